@@ -1,5 +1,6 @@
 import itertools
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,6 +9,7 @@ from tfdialog.decoding.bans import is_private
 from tfdialog.decoding.chance import uniforms
 from tfdialog.decoding.picking import pick_values
 from tfdialog.decoding.search import Searches, search
+from tfdialog.layers.word_table import NEVER, WordTable
 
 END, A, B, C = 2, 3, 4, 5
 # The next word's chances after each word. Greedy search takes A, though B and then the end is likelier.
@@ -22,7 +24,7 @@ def found(rows=1, **changes):
     usual = {"width": 1, "temperature": 0.0, "top_k": 6, "top_p": 1.0, "min_length": 1, "max_length": 6}
     settings = {name: tf.fill([rows], value) for name, value in {**usual, "no_repeat": 0, **changes}.items()}
 
-    def step(owner, last, states, k):
+    def step(owner, last, states, k, floor):
         return *tf.math.top_k(
             tf.pad(tf.gather(np.log(CHANCES), last), [[0, 0], [0, 20]], constant_values=-1e9), k
         ), states
@@ -74,3 +76,32 @@ def test_only_seen_combinations_are_picked_unless_one_is_forced():
 def test_private_words():
     assert all(map(is_private, ["me@a.example", "https://a.example", "@ana", "5550123", "555", "4.111.111"]))
     assert not any(map(is_private, ["tea", "12", "100", "1,000", "1999", "10:30", "#tag"]))
+
+
+def test_skipping_clusters_below_the_beam_changes_no_result():
+    keras.utils.set_random_seed(0)
+    table, rows = WordTable(40, 8, (10, 20)), 60
+    table.clusters.bias.assign([-1, -1])
+    likeliest, first = table.searcher(tf.one_hot(0, 40, NEVER, 0.0)), 2 * tf.random.normal([rows, 8])
+    turn = np.arange(rows, dtype=np.int32)
+    settings = Searches(
+        *map(tf.constant, (np.where(turn % 6, turn % 6, 1), np.float32(turn % 6 == 0))),
+        *(tf.fill([rows], value) for value in (20, 1.0, 2, 5, 1)),
+        uniforms(tf.strings.as_string(turn), 5),
+    )
+
+    def run(prune):
+        offered = []
+
+        def step(owner, last, states, k, floor):
+            features = tf.gather(first, owner) + table.embed(last)
+            log_prob, ids = likeliest(features, k, floor if prune else lambda *_: NEVER)
+            offered.append(np.count_nonzero(ids >= 10))
+            return log_prob, ids, states
+
+        return search(step, [tf.zeros([rows, 1])], settings), sum(offered)
+
+    (pruned, fewer), (whole, more) = run(True), run(False)
+    assert fewer < more and np.any(whole.ids >= 20)
+    np.testing.assert_array_equal(pruned.ids, whole.ids)
+    np.testing.assert_allclose(pruned.log_prob, whole.log_prob, atol=1e-5)

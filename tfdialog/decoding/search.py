@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfdialog.layers.word_table import NEVER
+from tfdialog.layers.word_table import NEVER, Floor
 from tfdialog.text.tokenizer import END, PAD
 
-Step = Callable[[tf.Tensor, tf.Tensor, Any, tf.Tensor], tuple[tf.Tensor, tf.Tensor, Any]]
-"""From L hypotheses' searches, last words and states, and a count k: the log-probabilities and ids of each
-one's k likeliest next words [L, k], and the new states."""
+Step = Callable[[tf.Tensor, tf.Tensor, Any, tf.Tensor, Floor], tuple[tf.Tensor, tf.Tensor, Any]]
+"""From L hypotheses' searches, last words and states, a count k and a floor: the log-probabilities and ids of
+each one's k likeliest next words [L, k], and the new states. It may leave out words below the floor."""
+
+_ROUNDING = 1e-3
 
 
 class Searches(NamedTuple):
@@ -63,9 +65,24 @@ def search(step: Step, states: Any, searches: Searches) -> Hypotheses:
         early = tf.where(t < tf.gather(searches.min_length, live.search), END, PAD)
         banned = tf.concat([repeats, early[:, None]], 1)
         spare = tf.reduce_max(tf.reduce_sum(tf.sign(banned), 1))
-        log_prob, ids, states = step(live.search, last, states, choices + spare)
-        log_prob = tf.where(tf.reduce_any(ids[:, :, None] == banned[:, None], 2), NEVER, log_prob)
-        log_prob, best = tf.math.top_k(log_prob, choices)
+        cell = tf.stack([live.search, slot], 1)
+
+        def allowed(log_prob: tf.Tensor, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            log_prob = tf.where(tf.reduce_any(ids[:, :, None] == banned[:, None], 2), NEVER, log_prob)
+            return tf.math.top_k(log_prob, choices)
+
+        def best_of_search(total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            table = tf.tensor_scatter_nd_update(tf.fill([count, widest, widest], NEVER), cell, total)
+            return tf.math.top_k(tf.reshape(table, [count, widest * widest]), widest)
+
+        def floor(log_prob: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+            """These words already fill the beam down to some total, which any other would have to beat."""
+            total, _ = best_of_search(live.log_prob[:, None] + allowed(log_prob, ids)[0][:, :widest])
+            worst = tf.gather_nd(total, tf.stack([live.search, tf.gather(room, live.search) - 1], 1))
+            return tf.where(tf.gather(samples, live.search), NEVER, worst - live.log_prob - _ROUNDING)
+
+        log_prob, ids, states = step(live.search, last, states, choices + spare, floor)
+        log_prob, best = allowed(log_prob, ids)
         drawn = tf.cond(any_samples, lambda: _draw(log_prob, searches, live.search, t), lambda: 0 * last)
         column = tf.minimum(drawn[:, None] + tf.range(widest), choices - 1)
         log_prob = tf.gather(log_prob, column, batch_dims=1)
@@ -74,9 +91,7 @@ def search(step: Step, states: Any, searches: Searches) -> Hypotheses:
         total = tf.where(own, live.log_prob[:, None] + log_prob, NEVER)
 
         # Each search's best continuations.
-        cell = tf.stack([live.search, slot], 1)
-        table = tf.tensor_scatter_nd_update(tf.fill([count, widest, widest], NEVER), cell, total)
-        total, choice = tf.math.top_k(tf.reshape(table, [count, widest * widest]), widest)
+        total, choice = best_of_search(total)
         kept = tf.cast(tf.where((tf.range(widest) < room[:, None]) & (total > NEVER / 2)), tf.int32)
         owner, slot = tf.unstack(kept, 2, axis=1)
         choice = tf.gather_nd(choice, kept)

@@ -1,7 +1,7 @@
 """Word vectors that serve as both the embedding and the output layer."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -11,6 +11,9 @@ from tfdialog.layers.gru import product
 
 NEVER = -1e9
 """The log-probability of what may not be chosen. Unlike minus infinity, it survives arithmetic."""
+
+Floor = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+"""From some words' log-probabilities and ids [L, k] to the one [L] below which no word matters."""
 
 
 class WordTable(keras.layers.Layer):
@@ -66,21 +69,22 @@ class WordTable(keras.layers.Layer):
         return -loss
 
     def searcher(self, penalty: tf.Tensor) -> Any:
-        """A function from features [L, dim] and k to the k likeliest words' log-probabilities and ids.
+        """A function from features [L, dim], k and a `Floor` to the k best words' log-probabilities and ids.
 
-        `penalty` [size] is 0 or `NEVER`. The search is exact, yet skips a cluster for each row where the
-        whole of it is less likely than the k-th word found so far.
+        `penalty` [size] is 0 or `NEVER`. The search is exact above the floor, yet skips a cluster for each
+        row where the whole of it is less likely than that, or than the k-th word found so far.
         """
         head, *tails = self._parts()
         penalties = [penalty[start:end] for start, end in itertools.pairwise(self.bounds)]
         frequent = self.bounds[1]
 
-        def best(features: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def best(features: tf.Tensor, k: tf.Tensor, floor: Floor) -> tuple[tf.Tensor, tf.Tensor]:
             first = tf.nn.log_softmax(_logits(features, *head))
             found = _top(first[:, :frequent] + penalties[0], k)
+            lowest = floor(*found) if tails else NEVER
             for number, tail in enumerate(tails, 1):
                 mass = first[:, frequent + number - 1]
-                rows = tf.where(mass > found[0][:, -1])
+                rows = tf.where(mass > tf.maximum(found[0][:, -1], lowest))
 
                 def search(
                     found: Any = found,
