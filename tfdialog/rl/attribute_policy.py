@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from tfdialog.models.hred import HRED
 from tfdialog.progress import Progress
 from tfdialog.rewards import Reward
 from tfdialog.rl.attribute_agent import AttributeAgent
+from tfdialog.rl.journal import Folder, Journal, logging_to
 from tfdialog.rl.policy_checks import Standing, best_standing, standing
 from tfdialog.rl.reward_mix import RewardMix
 from tfdialog.rl.self_chat import SelfChat
@@ -24,8 +24,6 @@ from tfdialog.settings.chat import AttributeTuning
 from tfdialog.settings.parsing import resolve
 from tfdialog.text.tokenizer import RESERVED
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, batch_turns, sample_exchanges
-
-Folder = str | os.PathLike[str] | None
 
 
 class Tuning(NamedTuple):
@@ -66,29 +64,23 @@ def tune_attribute_policy(
     held_out = sample_exchanges(validation, settings.validation_contexts)
     contexts, truths = [e.context for e in held_out], [e.reply for e in held_out]
 
-    best, record = [tf.Variable(weight) for weight in agent.weights], tf.Variable("[]")
-    checkpoint = tf.train.Checkpoint(state=agent.state, best=best, history=record)
-    manager = checkpoint_dir and tf.train.CheckpointManager(checkpoint, os.fspath(checkpoint_dir), 1)
-    if manager:
-        manager.restore_or_initialize()
-    history = msgspec.json.decode(record.numpy(), type=list[Standing])
+    best = [tf.Variable(weight) for weight in agent.weights]
+    journal = Journal(Standing, checkpoint_dir, state=agent.state, best=best)
+    history = journal.entries
 
     def compare(step: int) -> None:
         played = chat.play(contexts, agent.pick)
-        history.append(standing(step, played, truths, vectors))
-        for name, value in msgspec.structs.asdict(history[-1]).items():
+        found = standing(step, played, truths, vectors)
+        for name, value in msgspec.structs.asdict(found).items():
             if name != "step":
                 tf.summary.scalar(f"policy_validation/{name}", value, step)
         log_replies(contexts, list(map(chat.spell, played.values[:, 0])), played.reply[:, 0].tolist(), step)
-        if best_standing(history, settings).step == step:
+        if best_standing([*history, found], settings).step == step:
             for kept, weight in zip(best, agent.weights, strict=True):
                 kept.assign(weight)
-        record.assign(msgspec.json.encode(history))
-        if manager:
-            manager.save()
+        journal.add(found)
 
-    writer = tf.summary.create_file_writer(os.fspath(log_dir)) if log_dir else tf.summary.create_noop_writer()
-    with writer.as_default():
+    with logging_to(log_dir):
         if not history:
             compare(0)
         with Progress("tuning the policy", settings.steps, history[-1].step) as progress:
@@ -103,7 +95,6 @@ def tune_attribute_policy(
                 if step % settings.validate_every == 0 or step == settings.steps:
                     compare(step)
                 progress.advance(note=f"reward {played.reward.mean():.3f}")
-    writer.close()
 
     for weight, kept in zip(agent.weights, best, strict=True):
         weight.assign(kept)

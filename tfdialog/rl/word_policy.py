@@ -1,12 +1,10 @@
 """Tuning an intent model's word policy."""
 
 import html
-import os
 import re
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -15,12 +13,12 @@ from tfdialog.evaluation.abstention import calibrate
 from tfdialog.evaluation.intent import Observed, Observer
 from tfdialog.models.intent import IntentClassifier
 from tfdialog.progress import Progress, say
+from tfdialog.rl.journal import Folder, Journal, logging_to
 from tfdialog.rl.word_agent import WordAgent, delayed_reward
 from tfdialog.settings.intent import Calibration, WordTuning
 from tfdialog.settings.parsing import resolve
 from tfdialog.text.words import is_blank, repair
 
-Folder = str | os.PathLike[str] | None
 History = list[dict[str, float]]
 
 _MOST_TEXTS = 200_000
@@ -64,12 +62,8 @@ def reinforce_words(
     model._calibration = Calibration()
     agent, observer = WordAgent(model, settings), Observer(model)
     mean_reward = _mean_reward(model, settings)
-    record = tf.Variable("[]")
-    checkpoint = tf.train.Checkpoint(state=agent.state, history=record)
-    manager = checkpoint_dir and tf.train.CheckpointManager(checkpoint, os.fspath(checkpoint_dir), 1)
-    if manager:
-        manager.restore_or_initialize()
-    history: History = msgspec.json.decode(record.numpy())
+    journal = Journal(dict, checkpoint_dir, state=agent.state)
+    history: History = journal.entries
 
     def validate(step: int) -> None:
         seen = observer.observe(validation)
@@ -78,13 +72,9 @@ def reinforce_words(
         for name, value in figures.items():
             tf.summary.scalar(f"policy_validation/{name}", value, step)
         tf.summary.text("policy_validation/masks", _masks(seen), step)
-        history.append({"step": step, **figures})
-        record.assign(msgspec.json.encode(history))
-        if manager:
-            manager.save()
+        journal.add({"step": step, **figures})
 
-    writer = tf.summary.create_file_writer(os.fspath(log_dir)) if log_dir else tf.summary.create_noop_writer()
-    with writer.as_default():
+    with logging_to(log_dir):
         if not history:
             validate(0)
         done = int(history[-1]["step"])
@@ -99,7 +89,6 @@ def reinforce_words(
                 if step % settings.validate_every == 0 or step == settings.steps:
                     validate(step)
                 progress.advance(note=f"reward {figures['reward']:.3f}, kept {figures['kept_fraction']:.0%}")
-    writer.close()
     return history
 
 
