@@ -1,5 +1,6 @@
 import msgspec
 import pytest
+import tensorflow as tf
 
 import tfdialog
 from tfdialog import HRED, InputError, Tokenizer
@@ -73,9 +74,24 @@ def test_candidates_are_distinct_and_ranked(served):
     assert row["candidate_scores"][0] == pytest.approx(row["log_prob"])
     (reranked,) = served.predict([TEA], "generate", options="beam=6;mmi=1")
     assert reranked["candidate_scores"][0] > reranked["log_prob"]
-    (steered,) = served.predict([TEA], "generate", options="beam=6;mmi=0;steer=5", attributes="act=inform")
+    (steered,) = served.predict(
+        [TEA], "generate", options="beam=6;mmi=0;steer=5;emphasis=0", attributes="act=inform"
+    )
     assert sorted(steered["candidates"]) == sorted(row["candidates"])
     assert steered["candidate_scores"][-1] < row["candidate_scores"][-1] - 1
+
+
+def test_emphasis_overstates_the_forced_value_alone(served, chat_model):
+    plain, stressed = served.predict([TEA] * 2, "generate", options=["emphasis=0", "emphasis=3"])
+    assert plain == stressed
+    asked = {"attributes": "act=question", "options": ["emphasis=0;beam=1", "emphasis=2;beam=1"]}
+    plain, stressed = served.predict([TEA] * 2, "generate", **asked)
+    vectors = chat_model.attribute_vectors.vectors
+    no_act, question = vectors[0], vectors[3]
+    vectors.assign(tf.tensor_scatter_nd_add(vectors, [[3]], [2 * (question - no_act)]))
+    (reply,), _, (log_prob,) = Replier(chat_model, None).replies([TEA], ["act=question"], "emphasis=0;beam=1")
+    assert (stressed["reply"], stressed["log_prob"]) == (reply, pytest.approx(log_prob, abs=1e-5))
+    assert plain["log_prob"] != pytest.approx(log_prob, abs=1e-4)
 
 
 def test_no_trigram_repeats_over_ten_turns_of_self_chat(served):

@@ -40,6 +40,15 @@ def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(chat_m
     assert {"policy/reward", "policy/entropy", "policy/loss", "replies"} <= set(logged)
 
 
+def test_an_episode_gets_the_reply_that_serving_gives_for_the_same_pick(chat_model):
+    contexts = ["Tell me about tea.", "Tell me about rain.\nWhy rain?", "music"]
+    chat = SelfChat(chat_model, planted, turns=1)
+    played = chat.play(contexts, AttributeAgent(chat_model, AttributeTuning()).pick)
+    replies, _, log_prob = Replier(chat_model, None).replies(contexts)
+    assert played.reply[:, 0].tolist() == replies
+    np.testing.assert_allclose(played.log_prob[:, 0], log_prob, atol=1e-5)
+
+
 def test_an_interrupted_tuning_goes_on_to_the_same_weights(chat_model, dialogs, tmp_path):
     calls = []
 

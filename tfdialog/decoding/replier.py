@@ -12,7 +12,7 @@ from tfdialog.decoding.picking import allowed_combinations, pick_values, spell_v
 from tfdialog.decoding.requests import read_attributes, read_options
 from tfdialog.decoding.search import Hypotheses, Searches, search
 from tfdialog.layers.attributes import values_log_prob
-from tfdialog.layers.word_table import NEVER
+from tfdialog.layers.word_table import NEVER, Floor
 from tfdialog.models.hred import HRED, Reading
 from tfdialog.settings.chat import MAX_CANDIDATES
 from tfdialog.text.tokenizer import END, PAD
@@ -68,7 +68,7 @@ class Replier:
         reading = model._read_contexts(context)
         logits = model._next_logits(reading, self._tuned)
         values = pick_values(logits, forced, allowed_combinations(model), chosen["temperature"], keys)
-        found = self._search(model._condition(reading.context, values), chosen, keys, error == "")
+        found = self._search(self._condition(reading, values, forced, chosen), chosen, keys, error == "")
 
         length = tf.cast(tf.math.count_nonzero(found.ids, 1), tf.float32)
         score = (found.log_prob - self._generic(found, chosen)) / length
@@ -92,6 +92,21 @@ class Replier:
             "truncated": reading.truncated,
         }
 
+    def _condition(
+        self, reading: Reading, values: tf.Tensor, forced: tf.Tensor, chosen: dict[str, tf.Tensor]
+    ) -> tf.Tensor:
+        """The decoder's condition, with `emphasis * (v(forced value) - v(no value))` added.
+
+        A context can outweigh a value that is rare after it. The decoder has learned what no value means from
+        `condition_dropout`, so this is classifier-free guidance, applied to its input at no cost a word.
+        """
+        model = self._model
+        condition = model._condition(reading.context, values)
+        if not (model.attribute_names and model.settings.condition_dropout):
+            return condition
+        unforced = model._condition(reading.context, tf.where(forced < 0, values, -1))
+        return condition + chosen["emphasis"][:, None] * (condition - unforced)
+
     def _search(
         self, condition: tf.Tensor, chosen: dict[str, tf.Tensor], keys: tf.Tensor, sound: tf.Tensor
     ) -> Hypotheses:
@@ -112,10 +127,12 @@ class Replier:
         fixed, states = model.decoder.start(tf.gather(condition, row))
         likeliest_words = model.words.searcher(tf.constant(self._penalties))
 
-        def step(owner: tf.Tensor, last: tf.Tensor, states: Any, k: tf.Tensor) -> tuple[Any, Any, Any]:
+        def step(
+            owner: tf.Tensor, last: tf.Tensor, states: Any, k: tf.Tensor, floor: Floor
+        ) -> tuple[Any, ...]:
             own = [tf.gather(part, owner) for part in fixed]
             features, states = model.decoder.step(model.words.embed(last), own, states)
-            return *likeliest_words(features, k), states
+            return *likeliest_words(features, k, floor), states
 
         found = search(step, states, searches)
         return found._replace(search=tf.gather(row, found.search))

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfdialog.models.adam import FusedAdam
+from tfdialog.settings.earlier import unstored
 from tfdialog.text.tokenizer import Tokenizer
 
 
@@ -119,4 +120,8 @@ class TextModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        lacking = unstored(cls.kind)
+        config = lacking["model"] | config
+        if lacking["answers"]:
+            config["answers"] = lacking["answers"] | config["answers"]
         return cls(**{**config, "tokenizer": keras.saving.deserialize_keras_object(config["tokenizer"])})

@@ -47,8 +47,8 @@ class SelfChat:
         requests = list(zip(contexts, map(self.spell, values), strict=True))
         distinct = {request: index for index, request in enumerate(dict.fromkeys(requests))}
         context, forced = zip(*distinct, strict=True)
-        # When serving, the policy's picks do not count as forced, so they earn no rank.
-        replies, _, log_prob = self._replier.replies(context, forced, f"{FIXED_SEED};steer=0")
+        # When serving, the policy's picks do not count as forced, so they get no rank or emphasis.
+        replies, _, log_prob = self._replier.replies(context, forced, f"{FIXED_SEED};steer=0;emphasis=0")
         reward = np.asarray(self._reward(context, replies), np.float32)
         rows = [distinct[request] for request in requests]
         return np.array(replies, object)[rows], log_prob[rows], reward[rows]

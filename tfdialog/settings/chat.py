@@ -73,6 +73,10 @@ class DecodingOptions(Section, frozen=True):
     steer: Annotated[
         float, Meta(ge=0, le=10, description="How far candidates gain rank for showing forced attributes.")
     ] = 0.3
+    emphasis: Annotated[
+        float,
+        Meta(ge=0, le=4, description="How far forced attributes are overstated. More costs fluency."),
+    ] = 1.0
 
     def __post_init__(self) -> None:
         if self.min_length > self.max_length:
@@ -189,6 +193,7 @@ class ChatSettings(Settings, frozen=True):
             "rl.learning_rate": 1e-4,
             "answers.mmi": 0.0,
             "answers.steer": 0.0,
+            "answers.emphasis": 0.0,
         }
     }
 

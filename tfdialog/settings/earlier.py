@@ -1,0 +1,13 @@
+"""The settings that runs and `.keras` files of an earlier format lack."""
+
+from typing import Any
+
+_ADDED: dict[str, dict[str, dict[str, Any]]] = {
+    "chat": {"answers": {"emphasis": 0.0}},
+    "intent": {"model": {"pairs": 0, "learned_scale": 0.25}},
+}
+
+
+def unstored(kind: str) -> dict[str, dict[str, Any]]:
+    """By section, the values under which a model that was stored without them works as it did."""
+    return {"model": {}, "answers": {}} | _ADDED.get(kind, {})
