@@ -23,6 +23,11 @@ class Packing(NamedTuple):
     step: tf.Tensor
     """[P]: each element's place in its sequence."""
 
+    @property
+    def places(self) -> tf.Tensor:
+        """[P]: where each element stands when the sequences are laid end to end."""
+        return tf.gather(tf.cumsum(self.lengths, exclusive=True), self.row) + self.step
+
     def take(self, ragged: tf.RaggedTensor) -> tf.Tensor:
         """The values of [N, length, ...] in packed order, [P, ...]."""
         starts = tf.cast(ragged.row_starts(), tf.int32)

@@ -16,7 +16,6 @@ SPARSE_ROWS = "sparse_rows"
 _SIZES = (3, 4, 5)
 _SPELLED = 20  # a longer word's later characters make no n-grams
 _PRETRAINED_RMS = 0.4
-_BESIDE_PRETRAINED = 0.25  # scales the learned vector, with which the LSTM would else learn texts by heart
 
 
 class Features(NamedTuple):
@@ -28,6 +27,8 @@ class Features(NamedTuple):
     """[U, K]"""
     familiarity: tf.Tensor
     """[U]: 1 for a known word, and else the share of its n-grams that are known."""
+    listed: tf.Tensor
+    """[U]: the word if the vocabulary has it, and else blank."""
 
 
 class WordFeatures(keras.layers.Layer):
@@ -42,6 +43,7 @@ class WordFeatures(keras.layers.Layer):
         classes: The width of the votes, which stand in the same rows.
         vector_words: The words that have pretrained vectors, which `set_pretrained` fills in.
         vector_dim: The width of those.
+        learned_scale: Of the learned vector beside those. With much of it, the LSTM learns texts by heart.
     """
 
     def __init__(
@@ -52,11 +54,12 @@ class WordFeatures(keras.layers.Layer):
         classes: int,
         vector_words: Sequence[str] = (),
         vector_dim: int = 0,
+        learned_scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.dim, self.classes, self.vector_dim, self.spells = dim, classes, vector_dim, subwords > 0
-        self.width = dim + vector_dim
+        self.width, self.learned_scale = dim + vector_dim, learned_scale
         self.seeds = keras.random.SeedGenerator()
         with tf.init_scope():
             keys, whole, _ = _keys(fold(as_tensor(vocabulary)), self.spells)
@@ -109,9 +112,9 @@ class WordFeatures(keras.layers.Layer):
             rows = self._pretrained_rows.lookup(words)
             rows = tf.where(rows > 0, rows, self._pretrained_rows.lookup(plain))
             pretrained = tf.cast(tf.gather(tf.convert_to_tensor(self.pretrained), rows), tf.float32)
-            vectors = tf.concat([_BESIDE_PRETRAINED * vectors, pretrained], 1)
+            vectors = tf.concat([self.learned_scale * vectors, pretrained], 1)
             familiarity = tf.maximum(familiarity, tf.cast(rows > 0, tf.float32))
-        return Features(vectors, votes, familiarity)
+        return Features(vectors, votes, familiarity, tf.where(listed > 0, words, ""))
 
 
 def _keys(words: tf.Tensor, spells: bool) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

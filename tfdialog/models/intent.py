@@ -14,6 +14,7 @@ from tfdialog.errors import InputError
 from tfdialog.layers.critic import Critic, blend
 from tfdialog.layers.keep_mask import KeepMaskCell
 from tfdialog.layers.packing import Packing, pack
+from tfdialog.layers.pair_votes import PairVotes
 from tfdialog.layers.word_features import Features, WordFeatures
 from tfdialog.models.base import Tally, TextModel
 from tfdialog.settings.intent import Abstention, Calibration, ClassifierSettings
@@ -50,10 +51,9 @@ class Episodes(NamedTuple):
 
     def in_text_order(self, packed: tf.Tensor) -> tf.RaggedTensor:
         """[P, ...] as [N, words, ...]."""
-        lengths = self.packing.lengths
-        places = tf.gather(tf.cumsum(lengths, exclusive=True), self.packing.row) + self.packing.step
-        values = tf.gather(packed, tf.math.invert_permutation(places))
-        return tf.RaggedTensor.from_row_lengths(values, tf.cast(lengths, tf.int64), validate=False)
+        values = tf.gather(packed, tf.math.invert_permutation(self.packing.places))
+        lengths = tf.cast(self.packing.lengths, tf.int64)
+        return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
 
 
 @keras.saving.register_keras_serializable("tfdialog")
@@ -110,9 +110,11 @@ class IntentClassifier(TextModel):
             classes * sizes.votes,
             self._vector_words.split("\n"),
             vector_dim,
+            sizes.learned_scale,
         )
         if pretrained is not None:
             self.features.set_pretrained(pretrained)
+        self.pairs = PairVotes(sizes.pairs, classes) if sizes.votes and sizes.pairs else None
         self.cell = KeepMaskCell(sizes.units, sizes.actor_units, sizes.sees_word)
         self.cell.build((None, self.features.width))
         self.critic = Critic(sizes.units, sizes.critic_units, classes, sizes.pooling, sizes.dropout)
@@ -184,7 +186,17 @@ class IntentClassifier(TextModel):
         which = packing.take(reading.which)
         bars = tf.zeros(tf.shape(which)) if bars is None else bars
         candidates, keep = self.cell._select(reading.features.vectors, which, packing, bars)
-        return Episodes(packing, which, candidates, tf.gather(reading.features.votes, which), keep)
+        return Episodes(packing, which, candidates, self._votes(reading, which, keep, packing), keep)
+
+    def _votes(
+        self, reading: Reading, which: tf.Tensor, keep: tf.Tensor, packing: Packing, training: bool = False
+    ) -> tf.Tensor:
+        """[P, K]: what each packed word adds to the tally if it is kept."""
+        votes = tf.gather(reading.features.votes, which)
+        if self.pairs is None:
+            return votes
+        rate = self.settings.dropout if training else 0.0
+        return votes + self.pairs.look_up(tf.gather(reading.features.listed, which), keep, packing, rate)
 
     def _logits(self, episodes: Episodes) -> tf.Tensor:
         """[N, K], before calibration."""
@@ -202,8 +214,9 @@ class IntentClassifier(TextModel):
         packing = pack(kept.row_lengths())
         which = packing.take(kept)
         states = self.cell._read(reading.features.vectors, which, packing)
-        votes = tf.gather(reading.features.votes, which)
-        return self.critic.at_end(states, votes, tf.ones_like(which, tf.bool), packing, training)
+        every = tf.ones_like(which, tf.bool)
+        votes = self._votes(reading, which, every, packing, training)
+        return self.critic.at_end(states, votes, every, packing, training)
 
     def _lesson(self, reading: Reading, keep: tf.RaggedTensor, truth: tf.Tensor) -> dict[str, Tally]:
         """The training loss when these words are kept."""

@@ -25,6 +25,9 @@ class ClassifierSettings(Section, frozen=True):
     max_vectors: Annotated[
         int, Meta(ge=1, description="Words taken from the top of a file of pretrained vectors.")
     ] = 100_000
+    learned_scale: Annotated[
+        float, Meta(ge=0, description="Scales the learned vectors, if there are pretrained ones beside them.")
+    ] = 0.05
     critic_units: Annotated[int, Meta(ge=1, description="Width of the critic's hidden layer.")] = 256
     actor_units: Annotated[int, Meta(ge=1, description="Width of the actor's hidden layer.")] = 32
     sees_word: Annotated[bool, Meta(description="Show the actor the word, beside the candidate state.")] = (
@@ -36,6 +39,10 @@ class ClassifierSettings(Section, frozen=True):
     votes: Annotated[
         bool, Meta(description="Average the critic with a linear classifier over the kept words.")
     ] = True
+    pairs: Annotated[
+        int,
+        Meta(ge=0, description="Most rows for the votes of pairs of kept words; 0 is none."),
+    ] = 131_072
     dropout: Annotated[
         float, Meta(ge=0, lt=1, description="Dropout on n-grams, word vectors and the critic's input.")
     ] = 0.3
@@ -110,6 +117,7 @@ class IntentSettings(Settings, frozen=True):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {
             "model.subwords": 0,
+            "model.learned_scale": 0.25,
             "model.sees_word": False,
             "model.pooling": "last",
             "model.votes": False,

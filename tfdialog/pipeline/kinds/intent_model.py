@@ -62,6 +62,8 @@ def _inherit(model: IntentClassifier, previous: IntentClassifier) -> None:
     table = model.features.table.numpy().copy()
     table[np.ix_(new, columns)] = previous.features.table.numpy()[old]
     model.features.table.assign(table)
+    if model.pairs and previous.pairs:
+        model.pairs.inherit(previous.pairs, classes)
 
     for name in ("kernel", "recurrent_kernel", "bias"):
         getattr(model.cell, name).assign(getattr(previous.cell, name))
