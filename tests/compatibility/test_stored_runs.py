@@ -1,6 +1,7 @@
 """Runs that earlier releases stored must open and answer alike. Never write them again to make this pass."""
 
 import json
+import shutil
 import tarfile
 
 import pytest
@@ -11,6 +12,7 @@ from tfdialog.errors import InputError
 from tfdialog.pipeline.components.transform import Transform
 from tfdialog.pipeline.model_files import load_model
 from tfdialog.pipeline.run_folder import FORMAT, RunFolder
+from tfdialog.pipeline.training import export_again
 from tfdialog.settings.parsing import KINDS
 
 STORED = sorted(RELEASES.glob("*/*.tar.xz"))
@@ -48,7 +50,11 @@ def assert_answers_alike(model, expected):
         answers = model.predict(expected["texts"], request["signature"], **request["inputs"])
         pairs += zip(answers, request["answers"], strict=True)
     for now, then in pairs:
-        assert {key: now[key] for key in then} == alike(then)
+        assert without_additions(now, then) == alike(then)
+
+
+def without_additions(now, then):
+    return {key: without_additions(now[key], then[key]) for key in then} if isinstance(then, dict) else now
 
 
 def test_the_stored_export_answers_as_it_did(stored):
@@ -69,6 +75,16 @@ def test_the_stored_settings_and_label_rules_open(stored):
     assert (version.kind, version.settings.model.units) == (described["kind"], 16)
     values = Transform.read(version.file(Transform.FILE)).values
     assert list(values.values()) == list(described.get("attributes", {"": described.get("labels")}).values())
+
+
+def test_the_stored_run_takes_new_answer_settings_and_keeps_the_rest(stored, tmp_path):
+    run, expected = shutil.copytree(stored[0], tmp_path / "run"), stored[1]
+    changes = {"chat": {"answers.measured_replies": 4}, "intent": {"bless.tolerance": 0.5}, "tagger": {}}
+    outcome = export_again(run, changes[expected["description"]["kind"]])
+    assert_answers_alike(tfdialog.load(run), expected)
+    version = RunFolder.open(run).published()
+    assert version.settings.model == load_model(version.model, 0).settings
+    assert not outcome.is_new or json.loads((run / "run.json").read_text())["format"] == FORMAT
 
 
 def test_a_run_from_a_newer_format_is_refused(tmp_path):

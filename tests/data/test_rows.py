@@ -8,7 +8,7 @@ import types
 import openpyxl
 import pytest
 
-from tfdialog.data import ReadOptions, fresh_names, read_rows, read_table, write_sheet
+from tfdialog.data import ReadOptions, fresh_names, open_corpus, read_rows, read_table, write_sheet
 from tfdialog.errors import InputError
 
 
@@ -143,3 +143,33 @@ def test_half_an_emoji_is_written_as_an_escape(tmp_path):
 def test_fresh_names_overwrite_nothing():
     names = fresh_names(["label", "confidence"], ["Label ", "predicted label"])
     assert names == {"label": "predicted_label_2", "confidence": "confidence"}
+
+
+TRAINED = ReadOptions(("text=Summary", "label=Queue", "split="))
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "expected"),
+    [
+        ("Export of May\n\nid;summary;Description;Queue\n1;late;long story;post\n", (), ("late", "post")),
+        ("Summary\nlate\n", (), ("late", "")),
+        ("message,intent\nlate,post\n", (), ("late", "post")),
+        ("Summary,Description,Queue\nlate,long story,post\n", ("text=Description",), ("long story", "post")),
+        ("Summary,Queue\nlate,post\n", ("text=Queue",), ("post", "")),
+    ],
+)
+def test_trainings_columns_count_where_they_are_there_and_no_flag_says_otherwise(
+    save, content, flags, expected
+):
+    (row,) = read_rows(save("t.csv", content), ReadOptions(flags).recalling(TRAINED))
+    assert (row.text, row.label) == expected
+
+
+def test_trainings_attribute_is_read_though_it_looks_like_none(save):
+    path = save("t.csv", "Case,Said,Stars\n1,Hello,4\n1,Bye,5\n")
+    trained = ReadOptions(("dialog_id=Case", "text=Said", "attribute=Stars"))
+    (dialog,) = open_corpus(path, ReadOptions().recalling(trained), "dialogs").splits["train"]
+    assert [(turn.text, turn.labels) for turn in dialog.turns] == [
+        ("Hello", {"stars": "4"}),
+        ("Bye", {"stars": "5"}),
+    ]

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.pipeline import toy
-from tfdialog.pipeline import storage
+from tfdialog.data import atomic
 from tfdialog.pipeline.failure import RunFailure
 from tfdialog.pipeline.run_folder import RunFolder
 from tfdialog.pipeline.training import train
@@ -54,7 +54,7 @@ def test_sigkill_within_an_epoch_and_then_within_the_export(toy_run, posts, mome
 
 def test_a_disk_that_fills_at_every_write_in_turn(toy_run, posts, contents, monkeypatch):
     """Each attempt gets past one more rename than the last, and must leave a run that is whole."""
-    first, commit, failed = contents(toy_run / "serving/1"), storage.commit, set()
+    first, commit, failed = contents(toy_run / "serving/1"), atomic.commit, set()
 
     def commit_or_fail(draft, path):
         if ".partial-" not in str(path) and path not in failed:
@@ -62,7 +62,7 @@ def test_a_disk_that_fills_at_every_write_in_turn(toy_run, posts, contents, monk
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         commit(draft, path)
 
-    monkeypatch.setattr(storage, "commit", commit_or_fail)
+    monkeypatch.setattr(atomic, "commit", commit_or_fail)
     settings = {"rl.scale": 2}
     for _ in range(20):
         try:

@@ -20,10 +20,10 @@ from tfdialog.cli.shared import (
     warn,
 )
 from tfdialog.data import ReadOptions, open_corpus, read_rows
+from tfdialog.data.table import as_json
 from tfdialog.pipeline.answering import Request, answer_rows, write_answers
 from tfdialog.pipeline.batches import Engine, as_they_come, in_process
-from tfdialog.pipeline.run_folder import find_saved_model
-from tfdialog.pipeline.storage import as_json
+from tfdialog.pipeline.run_folder import find_saved_model, reading_for
 from tfdialog.progress import track
 
 
@@ -54,7 +54,7 @@ def command(
 
     RUN is a run, or any folder that tfdialog exported.
     """
-    saved_model = find_saved_model(run)
+    saved_model, reading = find_saved_model(run), reading_for(run, reading)
     if source != "-":
         open_corpus(source)  # a missing file need not wait for TensorFlow
     if out:

@@ -8,9 +8,9 @@ from tfdialog.cli.options import read_options
 from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, check_output, warn
 from tfdialog.data import ReadOptions, read_rows, write_sheet
+from tfdialog.data.table import as_json
 from tfdialog.errors import InputError
-from tfdialog.pipeline.run_folder import find_saved_model
-from tfdialog.pipeline.storage import as_json
+from tfdialog.pipeline.run_folder import find_saved_model, reading_for
 from tfdialog.pipeline.triage import collapse, rank, sheet
 
 
@@ -26,7 +26,7 @@ def command(run: Path, source: str, out: Path | None, limit: int | None, reading
     Unlabelled rows are ranked by uncertainty, and labelled ones by how likely the label is wrong.
     Duplicates are listed once, with a count. Once filled in, the sheet can be trained on.
     """
-    saved_model = find_saved_model(run)
+    saved_model, reading = find_saved_model(run), reading_for(run, reading)
     if out:
         check_output(out, source)
     rows = read_rows(source, reading, "texts")

@@ -32,6 +32,8 @@ class Attributes:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._chosen = chosen_attributes(reading.options)
+        recalled = reading.options.recalled()
+        self._recalled = [*recalled.get("attribute", ()), *recalled.get("label", ())]
         self._values: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._in_tables: set[str] = set()
         self._certain = set(_USUAL)
@@ -47,6 +49,9 @@ class Attributes:
             column: name for column, name in names.items() if name in _USUAL or key(name) not in filtered
         }
         names = {column: name for column, name in names.items() if not _BOOKKEEPING.fullmatch(name)}
+        for column in filter(None, map(columns.named, self._recalled)):
+            names[column] = attribute_name(column)
+            self._certain.add(names[column])
         if MODEL_LABELLED in columns.names:  # what `annotate` wrote is all labels
             self._certain.update(names.values())
         if flat:

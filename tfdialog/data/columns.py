@@ -49,11 +49,12 @@ _RANKS = {role: [{key(name) for name in rank.split()} for rank in ranks] for rol
 
 def header_score(cells: Sequence[str], options: ReadOptions) -> int:
     """How many of `cells` name a column that is looked for; 0 unless one names the text."""
-    given = options.roles()
+    given, recalled = options.roles(), options.recalled()
     keys = {key(cell) for cell in cells if len(cell) < 200} - {""}
-    if keys.isdisjoint(map(key, given["text"]) if "text" in given else set().union(*_RANKS["text"])):
+    texts = given.get("text") or set(recalled.get("text", ())).union(*_RANKS["text"])
+    if keys.isdisjoint(map(key, texts)):
         return 0
-    known = {key(name) for names in given.values() for name in names} | {"id"}
+    known = {key(name) for names in (given | recalled).values() for name in names} | {"id"}
     return len(keys & known.union(*(rank for ranks in _RANKS.values() for rank in ranks)))
 
 
@@ -62,7 +63,8 @@ class Columns:
 
     def __init__(self, names: Sequence[str], options: ReadOptions, place: str) -> None:
         self.names, self._options, self._place = list(names), options, place
-        self._given = options.roles()
+        recalled = {role: names for role, names in options.recalled().items() if self.named(names[0])}
+        self._given = recalled | options.roles()
 
     def named(self, name: str) -> str | None:
         """The column of this name, in any case and spacing."""

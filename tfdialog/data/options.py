@@ -31,6 +31,14 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         """The values accepted in each column."""
         return _pairs(self.where, "--where", "COLUMN=VALUE, such as language=en")
 
+    def recalled(self) -> dict[str, list[str]]:
+        """The names that each role had in training. They count only where such a column is there."""
+        return {}
+
+    def recalling(self, training: "ReadOptions") -> "ReadOptions":
+        """These options, with the columns that `training` names for the roles that they leave open."""
+        return _Recalling(**msgspec.structs.asdict(self), training=training.column)
+
     def over(self, defaults: "ReadOptions") -> "ReadOptions":
         """These options, and those of `defaults` that they do not replace."""
         given = self.roles()
@@ -41,6 +49,16 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
             self.no_header or defaults.no_header,
             self.no_quoting or defaults.no_quoting,
         )
+
+
+class _Recalling(ReadOptions, frozen=True):
+    training: tuple[str, ...] = ()
+
+    def recalled(self) -> dict[str, list[str]]:
+        given = self.roles()
+        taken = {name for role, names in given.items() if role != "attribute" for name in names}
+        earlier = ReadOptions(self.training).roles().items()
+        return {role: names for role, names in earlier if role not in given and names[0] not in {"", *taken}}
 
 
 def _pairs(items: tuple[str, ...], flag: str, form: str) -> dict[str, list[str]]:

@@ -43,6 +43,7 @@ class Reading:
 
 
 def as_json(value: Any) -> bytes:
+    """One line of JSON, in which a number that is not finite is null."""
     try:
         return _ENCODER.encode(value)
     except UnicodeEncodeError:  # half an emoji, which only an escape can spell

@@ -3,8 +3,6 @@
 import importlib
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
+from tfdialog.data.atomic import staged
 from tfdialog.errors import InputError
 from tfdialog.models.base import TextModel
 
@@ -48,16 +47,10 @@ def export(model: TextModel, path: str | os.PathLike[str]) -> None:
         for value in vars(layer).values()
         if isinstance(value, tf.lookup.StaticHashTable)
     ]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=".export-", dir=target.parent))
-    try:
-        written = staging / "model"
+    with staged(target, shared=True) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, str(written), functions, options)
-        _write_warm_up(written / WARM_UP_FILE, functions)
-        written.replace(target)
-    finally:
-        shutil.rmtree(staging)
+        tf.saved_model.save(module, str(draft), functions, options)
+        _write_warm_up(draft / WARM_UP_FILE, functions)
 
 
 def signature(*inputs: str) -> Callable[[Callable[..., dict[str, tf.Tensor]]], Any]:

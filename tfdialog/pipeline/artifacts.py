@@ -10,9 +10,10 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import msgspec
 
 from tfdialog.data import Dialog, DialogFile
+from tfdialog.data.atomic import remove, staged
 from tfdialog.pipeline.blocks import Findings
 from tfdialog.pipeline.failure import RunFailure
-from tfdialog.pipeline.storage import link, read_json, remove, staged, write_json
+from tfdialog.pipeline.storage import link, read_json, write_json
 from tfdialog.progress import say
 
 

@@ -8,7 +8,7 @@ import keras
 import msgspec
 import numpy as np
 
-from tfdialog.pipeline.storage import staged
+from tfdialog.data.atomic import staged
 
 
 class Position(msgspec.Struct):

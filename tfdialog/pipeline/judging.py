@@ -10,11 +10,12 @@ from typing import Any
 import msgspec
 
 from tfdialog.data import Dialog, ReadOptions, open_corpus, read_table, write_sheet
+from tfdialog.data.table import as_json
 from tfdialog.errors import InputError
 from tfdialog.pipeline.answering import Request
 from tfdialog.pipeline.batches import in_process
-from tfdialog.pipeline.run_folder import find_saved_model
-from tfdialog.pipeline.storage import as_json, write_json
+from tfdialog.pipeline.run_folder import find_saved_model, reading_for
+from tfdialog.pipeline.storage import write_json
 from tfdialog.progress import say, track
 
 CRITERIA = ("relevance", "diversity")
@@ -48,7 +49,7 @@ def write_comparison(
     if taken := next((path for path in (out, key_path(out)) if path.exists()), None):
         raise InputError(f"{taken} exists already, and judges may have worked from it. Choose another name.")
     models = [find_saved_model(run) for run in runs]
-    corpus = open_corpus(source, reading, "dialogs")
+    corpus = open_corpus(source, reading_for(runs[0], reading), "dialogs")
     chance = random.Random(seed)
     found = _contexts(corpus.evaluation_split())
     for note in corpus.notes:
@@ -75,11 +76,12 @@ def write_comparison(
     ]
     if same := sum(row["A"] == row["B"] for row in rows):
         say(f"warning: both runs gave the same reply to {same} of the {len(rows)} contexts")
+    count = write_sheet(out, list(rows[0]), rows)
     write_json(
         key_path(out),
         Key(str(runs[0]), str(runs[1]), {r["item"]: s for r, s in zip(rows, sides, strict=True)}),
     )
-    return write_sheet(out, list(rows[0]), rows)
+    return count
 
 
 def tally(key_file: Path, sheets: Sequence[Path]) -> dict[str, Any]:

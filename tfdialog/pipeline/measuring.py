@@ -10,7 +10,7 @@ from tfdialog.data import Dialog, ReadOptions, Turn, open_corpus
 from tfdialog.errors import InputError
 from tfdialog.pipeline.components.transform import Transform, require_targets
 from tfdialog.pipeline.kinds.base import Data, load_kind
-from tfdialog.pipeline.run_folder import RunFolder
+from tfdialog.pipeline.run_folder import RunFolder, reading_for
 from tfdialog.pipeline.seen import count_seen
 from tfdialog.progress import say
 from tfdialog.settings.base import Settings
@@ -34,7 +34,7 @@ def measure(
         raise InputError(f"There is no file of word vectors at {vectors}.")
     if not vectors and Path(version.step.vectors).is_file():
         vectors = Path(version.step.vectors)
-    corpus = open_corpus(source, reading, settings.shape)
+    corpus = open_corpus(source, reading_for(run, reading), settings.shape)
     name = split or next((name for name in ("test", "validation") if name in corpus.splits), "train")
     for note in corpus.notes:
         say(f"warning: {note}")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import jinja2
 
+from tfdialog.data.atomic import staged
 from tfdialog.pipeline.blocks import Cell, Chapter, Plot
-from tfdialog.pipeline.storage import staged
 
 _MARKERS = "os^Dv<>P"
 

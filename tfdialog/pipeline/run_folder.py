@@ -15,16 +15,19 @@ from typing import Any, Self
 
 import msgspec
 
+from tfdialog.data import ReadOptions
+from tfdialog.data.atomic import commit, remove, staged
 from tfdialog.errors import InputError
 from tfdialog.pipeline.recipe import TrainStep, read_run_recipe
-from tfdialog.pipeline.storage import commit, digest, locked, read_json, remove, staged, write_json
+from tfdialog.pipeline.storage import digest, locked, read_json, write_json
 from tfdialog.settings.base import Settings
-from tfdialog.settings.parsing import restore, settings_class
+from tfdialog.settings.earlier import unstored
+from tfdialog.settings.parsing import flatten, restore, settings_class
 
-FORMAT = 1
+FORMAT = 2
 """Rises when a release writes runs that an earlier one would misread."""
 
-_LEFT_BY_A_KILL = (".partial-*", ".export-*", "artifacts/.partial-*", "versions/.partial-*")
+_LEFT_BY_A_KILL = (".partial-*", "artifacts/.partial-*", "versions/.partial-*")
 _WITHDRAWN = "withdrawn"
 _SHOWN_AT_TOP = ("recipe.toml", "model.keras", "report.html", "report.json")
 
@@ -71,7 +74,8 @@ class Version:
 
     @property
     def settings(self) -> Settings:
-        return restore(settings_class(self.kind)(), self.step.settings)
+        stored = flatten(unstored(self.kind)) | flatten(self.step.settings)
+        return restore(settings_class(self.kind)(), stored)
 
     def file(self, name: str) -> Path:
         if not (self.path / name).is_file():
@@ -116,7 +120,7 @@ class RunFolder:
             raise InputError(f"{path} holds other files and is not a run. Choose a new or empty folder.")
         with locked(path):
             if not (path / "run.json").exists():
-                write_json(path / "run.json", _Header(FORMAT, kind))
+                cls(path, kind).mark_format()
             run = cls.open(path, kind)
             run.show_published()  # the last command may have died just after publishing
             for pattern in _LEFT_BY_A_KILL:
@@ -147,6 +151,10 @@ class RunFolder:
         if not (versions := self.versions):
             raise InputError(f"{self.path} has no published model yet. Run `tfdialog train` to its end.")
         return versions[-1]
+
+    def mark_format(self) -> None:
+        """Says that the run holds what this release writes, so that an earlier one refuses it."""
+        write_json(self.path / "run.json", _Header(FORMAT, self.kind))
 
     def next_version(self) -> Version:
         """A withdrawn version's number is not used again, since a server may still hold that model."""
@@ -191,6 +199,14 @@ def find_saved_model(path: str | os.PathLike[str]) -> Path:
     if saved := [version for version in versions if (version / "saved_model.pb").is_file()]:
         return saved[-1]
     return RunFolder.open(folder).published().saved_model
+
+
+def reading_for(path: Path, reading: ReadOptions) -> ReadOptions:
+    """`reading`, with the columns that training was told of if `path` is a run and not only an export."""
+    if not (path / "run.json").exists():
+        return reading
+    version = RunFolder.open(path).published()
+    return reading.recalling(version.step.reading) if (version.path / "recipe.toml").exists() else reading
 
 
 def _numbers(folder: Path) -> list[int]:

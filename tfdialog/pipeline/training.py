@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from tfdialog.data import ReadOptions
+from tfdialog.data.atomic import remove
 from tfdialog.errors import InputError
 from tfdialog.pipeline.artifacts import (
     Evaluated,
@@ -30,7 +31,7 @@ from tfdialog.pipeline.kinds.base import load_kind
 from tfdialog.pipeline.measuring import without_lost_taggers
 from tfdialog.pipeline.recipe import TrainStep
 from tfdialog.pipeline.run_folder import RunFolder, Version
-from tfdialog.pipeline.storage import locked, remove
+from tfdialog.pipeline.storage import locked
 from tfdialog.settings.base import Settings
 from tfdialog.settings.parsing import as_table, flatten, resolve, settings_class
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from tfdialog import InputError
 from tfdialog.cli.main import cli
-from tfdialog.data import LABEL, Dialog, Turn, open_corpus
+from tfdialog.data import LABEL, Dialog, ReadOptions, Turn, open_corpus
 from tfdialog.pipeline.kinds import intent_model
 from tfdialog.pipeline.kinds.base import Data
 from tfdialog.pipeline.training import train
@@ -40,13 +40,28 @@ def invoke(*arguments):
 def run(tmp_path_factory):
     """One word gives the label, but every fifth label is drawn by lot."""
     folder, random = tmp_path_factory.mktemp("intent"), np.random.default_rng(0)
-    rows = [["text", "label"], ["nobody has labelled this", ""]]
+    rows = [["Summary", "Queue"], ["nobody has labelled this", ""]]
     for number, word in enumerate(random.choice(list(SIGNALS), 600, p=[0.5, 0.3, 0.2])):
         text = " ".join(random.permutation([word, *random.choice(NOISE, 4)]))
         rows.append([text, SIGNALS[word if number % 5 else random.choice(list(SIGNALS))]])
     settings = {**SIZES, "fit.epochs": 2, "fit.learning_rate": 0.02, "data.validation_fraction": 0.25}
     settings |= {"rl.steps": 40, "rl.learning_rate": 0.02, "answers.precision": 1.0}
-    return train("intent", write(folder / "posts.csv", rows), folder / "run", settings=settings)
+    reading = ReadOptions(("text=Summary", "label=Queue"))
+    return train(
+        "intent", write(folder / "posts.csv", rows), folder / "run", settings=settings, reading=reading
+    )
+
+
+def test_later_commands_find_the_columns_that_training_was_told_of(run, tmp_path):
+    rows = [["Description", "Summary", "Category", "Queue"], ["jazz", "rain", "music", "weather"]]
+    path = write(tmp_path / "new.csv", rows)
+    assert json.loads(invoke("predict", run.folder, path).stdout)["label"] == "weather"
+    assert json.loads(invoke("evaluate", run.folder, path, "--json").stdout)["accuracy"] == 1
+    assert json.loads(invoke("triage", run.folder, path).stdout)["priority"] < 0.5
+    assert (
+        json.loads(invoke("predict", run.folder, path, "--column=text=Description").stdout)["label"]
+        == "music"
+    )
 
 
 def test_the_report_holds_baselines_and_shows_that_the_mask_means_something(run):

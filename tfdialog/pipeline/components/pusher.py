@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tfdialog.data.atomic import remove, staged
 from tfdialog.pipeline import seen
 from tfdialog.pipeline.artifacts import Artifact, Evaluated, Prepared, Trained, Tuned
 from tfdialog.pipeline.blocks import Chapter, Table, Text
@@ -15,7 +16,7 @@ from tfdialog.pipeline.model_files import load_model
 from tfdialog.pipeline.recipe import TrainStep, write_run_recipe
 from tfdialog.pipeline.report import write_page
 from tfdialog.pipeline.run_folder import RunFolder, Version
-from tfdialog.pipeline.storage import link, remove, staged, write_json
+from tfdialog.pipeline.storage import link, write_json
 from tfdialog.progress import say
 from tfdialog.settings.parsing import as_table, fields
 
@@ -38,6 +39,7 @@ class Candidate:
 def push(run: RunFolder, kind: Kind, candidate: Candidate, checks: Sequence[Check]) -> Version:
     """The version's record is complete before its SavedModel appears in `serving/`, in one rename."""
     version = run.next_version()
+    run.mark_format()
     say(f"exporting version {version.number}")
     with staged(version.saved_model, beside=run.path) as saved_model:
         kind.export(load_model(candidate.evaluated.model, kind.settings.seed), saved_model)
