@@ -54,6 +54,15 @@ def test_a_policy_that_masks_every_word_still_gives_an_answer():
     assert np.isfinite(found["vacuity"] + found["dissonance"]).all()
 
 
+def test_votes_tell_word_order_unless_there_are_too_many_classes():
+    def votes(model):
+        reading = model._read(tf.constant(["play jazz", "jazz play"]))
+        return model._judges(reading, reading.which >= 0)[1].numpy()
+
+    assert not np.allclose(*votes(random_model(pair_classes=2)), atol=1e-3)
+    assert_allclose(*votes(random_model(pair_classes=1)), atol=1e-6)
+
+
 def test_a_typo_is_near_its_word_and_gibberish_is_nothing():
     features = random_model().features.look_up(tf.constant(["balance", "balanse", "jazz", "qwvzx"]))
     word, typo, other, gibberish = features.vectors.numpy()

@@ -1,16 +1,14 @@
 """Class votes from pairs of words."""
 
-import math
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfdialog.layers.packing import Packing
 from tfdialog.layers.word_features import SPARSE_ROWS
 
-_MOST_WEIGHTS = 2**23
+_ROWS = 2**17
 _HASHES = 2**31 - 1
 _MIXER = 1_000_003
 
@@ -20,17 +18,12 @@ class PairVotes(keras.layers.Layer):
 
     So masking a word gives what deleting it would. Pairs are hashed, since a model is built from a vocabulary
     and not from texts. A row starts at zero, and stays so unless training uses it.
-
-    Args:
-        rows: The most rows. They are cut to a power of two, and to 32 MB.
-        classes: K.
     """
 
-    def __init__(self, rows: int, classes: int, **kwargs: Any) -> None:
+    def __init__(self, classes: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.seeds = keras.random.SeedGenerator()
-        shape = (2 ** int(math.log2(max(min(rows, _MOST_WEIGHTS // classes), 1))), classes)
-        self.table = self.add_weight(shape, "zeros", name=SPARSE_ROWS)
+        self.table = self.add_weight((_ROWS, classes), "zeros", name=SPARSE_ROWS)
         self.built = True
 
     def look_up(self, words: tf.Tensor, keep: tf.Tensor, packing: Packing, dropout: float = 0.0) -> tf.Tensor:
@@ -42,16 +35,9 @@ class PairVotes(keras.layers.Layer):
             words == "", tf.constant(-1, tf.int64), 1 + tf.strings.to_hash_bucket_fast(words, _HASHES)
         )
         before = _last_kept(own, keep, packing)
-        votes = tf.gather(self.table.value, (before * _MIXER + own) % self.table.shape[0])
+        votes = tf.gather(self.table.value, (before * _MIXER + own) % _ROWS)
         votes *= tf.cast(tf.minimum(before, own) >= 0, tf.float32)[:, None]
         return keras.random.dropout(votes, dropout, (None, 1), self.seeds) if dropout else votes
-
-    def inherit(self, earlier: "PairVotes", classes: np.ndarray) -> None:
-        """Takes over an earlier table of any size, whose columns become `classes`."""
-        old, table = earlier.table.numpy(), np.zeros(self.table.shape, np.float32)
-        rows = np.arange(max(len(old), len(table)))
-        np.add.at(table, np.ix_(rows % len(table), classes), old[rows % len(old)])
-        self.table.assign(table)
 
 
 def _last_kept(values: tf.Tensor, keep: tf.Tensor, packing: Packing) -> tf.Tensor:

@@ -114,7 +114,7 @@ class IntentClassifier(TextModel):
         )
         if pretrained is not None:
             self.features.set_pretrained(pretrained)
-        self.pairs = PairVotes(sizes.pairs, classes) if sizes.votes and sizes.pairs else None
+        self.pairs = PairVotes(classes) if sizes.votes and classes <= sizes.pair_classes else None
         self.cell = KeepMaskCell(sizes.units, sizes.actor_units, sizes.sees_word)
         self.cell.build((None, self.features.width))
         self.critic = Critic(sizes.units, sizes.critic_units, classes, sizes.pooling, sizes.dropout)

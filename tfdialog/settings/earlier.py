@@ -4,7 +4,7 @@ from typing import Any
 
 _ADDED: dict[str, dict[str, dict[str, Any]]] = {
     "chat": {"answers": {"emphasis": 0.0}},
-    "intent": {"model": {"pairs": 0, "learned_scale": 0.25}},
+    "intent": {"model": {"pair_classes": 0, "learned_scale": 0.25}},
 }
 
 

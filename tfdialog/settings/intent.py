@@ -39,10 +39,9 @@ class ClassifierSettings(Section, frozen=True):
     votes: Annotated[
         bool, Meta(description="Average the critic with a linear classifier over the kept words.")
     ] = True
-    pairs: Annotated[
-        int,
-        Meta(ge=0, description="Most rows for the votes of pairs of kept words; 0 is none."),
-    ] = 131_072
+    pair_classes: Annotated[
+        int, Meta(ge=0, description="With up to this many classes, word pairs vote too. Each costs 0.5 MB.")
+    ] = 64
     dropout: Annotated[
         float, Meta(ge=0, lt=1, description="Dropout on n-grams, word vectors and the critic's input.")
     ] = 0.3

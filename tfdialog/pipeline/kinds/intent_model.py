@@ -63,7 +63,9 @@ def _inherit(model: IntentClassifier, previous: IntentClassifier) -> None:
     table[np.ix_(new, columns)] = previous.features.table.numpy()[old]
     model.features.table.assign(table)
     if model.pairs and previous.pairs:
-        model.pairs.inherit(previous.pairs, classes)
+        table = model.pairs.table.numpy().copy()
+        table[:, classes] = previous.pairs.table.numpy()
+        model.pairs.table.assign(table)
 
     for name in ("kernel", "recurrent_kernel", "bias"):
         getattr(model.cell, name).assign(getattr(previous.cell, name))
