@@ -23,6 +23,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.parse
 from collections.abc import Awaitable, Callable, Iterator
 from importlib import resources
 from pathlib import Path
@@ -45,6 +46,7 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 
 CLIENTS = 32
 ROUNDS = 5  # the two sides of a ratio take turns, so that both meet the same machine
+ROUND_SECONDS = 5
 AWKWARD = ["", "   ", "👍", "a\0b", "ça va ?", "word " * 400]
 
 with resources.files("tfdialog").joinpath("demo/posts.csv").open(encoding="utf-8") as file:
@@ -95,17 +97,28 @@ async def latency(http: aiohttp.ClientSession, url: str, export: Path) -> bool:
     return report(figure, f"at most {2 * bare_ms + 1:.2f} ms", rest_ms <= 2 * bare_ms + 1)
 
 
-async def rate(http: aiohttp.ClientSession, url: str, model: str, seconds: float) -> float:
-    """Requests a second, from clients that each send one row and wait for its answer."""
-    texts = TEXTS if model == "intent" else CONTEXTS
-    bodies = itertools.cycle([orjson.dumps({"instances": [text]}) for text in texts])
+async def rate(url: str, model: str) -> float:
+    """Requests a second, from clients that each send one row and wait for its answer.
+
+    They write HTTP themselves, since a client library would take a good part of the cores that are measured.
+    """
+    address = urllib.parse.urlsplit(url)
+    head = f"POST /v1/models/{model}:predict HTTP/1.1\r\nHost: {address.netloc}\r\nContent-Length: ".encode()
+    bodies = [orjson.dumps({"instances": [text]}) for text in (TEXTS if model == "intent" else CONTEXTS)]
+    requests = itertools.cycle([b"%b%d\r\n\r\n%b" % (head, len(body), body) for body in bodies])
     started, answered = time.perf_counter(), 0
 
     async def client() -> None:
         nonlocal answered
-        while time.perf_counter() < started + seconds:
-            await post(http, url, model, next(bodies))
-            answered += 1
+        reader, writer = await asyncio.open_connection(address.hostname, address.port)
+        with contextlib.closing(writer):
+            while time.perf_counter() < started + ROUND_SECONDS:
+                writer.write(next(requests))
+                headers = await reader.readuntil(b"\r\n\r\n")
+                if not (found := re.match(rb"(?s)HTTP/1.1 200 .*Content-Length: (\d+)", headers)):
+                    raise RuntimeError(headers.decode())
+                await reader.readexactly(int(found[1]))
+                answered += 1
 
     await crowd(client)
     return answered / (time.perf_counter() - started)
@@ -116,7 +129,7 @@ async def speed(folder: Path) -> bool:
         async with aiohttp.ClientSession() as http:
             met = [await latency(http, batched, folder / "intent/1")]
             for model in ("intent", "chat"):
-                rates = [[await rate(http, url, model, 2) for url in (batched, alone)] for _ in range(ROUNDS)]
+                rates = [[await rate(url, model) for url in (batched, alone)] for _ in range(ROUNDS)]
                 on, off = np.median(rates, axis=0)
                 figure = (
                     f"{model}, {CLIENTS} clients: {on:.0f} requests/s batched, {off:.0f} not: {on / off:.1f}x"

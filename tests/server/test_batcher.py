@@ -57,6 +57,17 @@ def test_a_lone_request_does_not_wait_for_the_batch_timeout(echo):
     assert answer["echo"].tolist() == [b"a"]
 
 
+def test_the_last_of_a_crowd_does_not_wait_for_the_batch_timeout_either(echo):
+    async def run():
+        batcher = Batcher(Batching(batch_timeout_micros=3600 * 10**6), Metrics())
+        await asyncio.gather(*(batcher.run(echo.signature(""), texts(b"a")) for _ in range(32)))
+        answer = await asyncio.wait_for(batcher.run(echo.signature(""), texts(b"late")), 600)
+        await batcher.close()
+        return answer
+
+    assert asyncio.run(run())["echo"].tolist() == [b"late"]
+
+
 def test_a_request_that_fails_the_graph_fails_alone(echo):
     first, bad, last = together(echo.signature("parse"), [texts(b"1"), texts(b"one"), texts(b"3", b"4")])
     assert (first["value"].tolist(), last["value"].tolist()) == ([1], [3, 4])

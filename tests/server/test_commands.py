@@ -104,7 +104,7 @@ def test_deploy_writes_configs_that_parse(runs):
     assert (chat.name, chat.base_path, chat.model_platform) == ("chat", "/models/chat", "tensorflow")
     assert dict(chat.version_labels) == {"stable": 1} and chat.model_version_policy.HasField("all")
     assert not intent.HasField("model_version_policy")
-    assert read_batching(Path("out/batching.config")) == Batching()
+    assert read_batching(Path("out/batching.config")) == Batching(batch_timeout_micros=2000)
     assert read_batching(Path("out/batching.gpu.config")).allowed_batch_sizes[-1] == Batching().max_batch_size
     assert read_metrics_path(Path("out/monitoring.config")) == METRICS_PATH
     assert (
@@ -133,7 +133,7 @@ def test_deploy_keeps_a_file_that_was_edited(runs):
     assert result.exit_code == 2 and "different batching.config" in result.stderr
     assert Path("out/batching.config").read_text() == "# mine" and not Path("out/Dockerfile").exists()
     assert tfdialog("deploy", *runs, "--out", "out", "--force").exit_code == 0
-    assert read_batching(Path("out/batching.config")) == Batching()
+    assert read_batching(Path("out/batching.config")) == Batching(batch_timeout_micros=2000)
 
 
 def test_deploy_refuses_a_name_that_a_container_would_misread(runs):

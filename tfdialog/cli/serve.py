@@ -1,6 +1,7 @@
 """`tfdialog serve`"""
 
 import logging
+import os
 import re
 from pathlib import Path
 
@@ -81,6 +82,8 @@ def command(
     if not model_config_file:
         configure_models(runs, labels)  # a mistyped path should not wait for TensorFlow
 
+    # Two batches run side by side, each on a thread of its own. Threads that share an op get the other cores.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max((os.cpu_count() or 1) - 2, 1)))
     import_tensorflow()
     from tfdialog.server import Server
 

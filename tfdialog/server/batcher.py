@@ -35,7 +35,7 @@ class _Lane:
     def __init__(self) -> None:
         self.jobs: collections.deque[_Job] = collections.deque()
         self.workers = self.running = 0
-        self.expected = 1
+        self.expected, self.last_seconds = 1, 0.0
         self.gathered = asyncio.Event()
 
     @property
@@ -53,7 +53,7 @@ class _Lane:
         if self.expected > max(len(self.jobs), 1):
             self.gathered.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
+                async with asyncio.timeout(min(seconds, self.last_seconds)):
                     await self.gathered.wait()
 
     def take(self, room: int) -> tuple[list[_Job], bool]:
@@ -70,8 +70,8 @@ class Batcher:
     """Runs requests on a pool of threads. Its public methods belong to one event loop.
 
     A request to an idle model runs at once. Under load two workers take turns, so that one batch is computed
-    while the other's answers are written and its clients' next requests read. Each waits, up to the batch
-    timeout, for half of the requests that were under way during the last batch.
+    while the other's answers are written and its clients' next requests read. Each waits for half of the
+    requests that were under way during the last batch: as long as that took, but within the batch timeout.
     """
 
     def __init__(self, settings: Batching | None, metrics: Metrics) -> None:
@@ -143,7 +143,9 @@ class Batcher:
                 self._hold(asyncio.create_task(self._answer(key[0], batch)))
                 continue
             lane.running += len(batch)
+            started = time.perf_counter()
             await self._answer(key[0], batch)
+            lane.last_seconds = time.perf_counter() - started
             lane.expected = min(lane.share, self._settings.max_batch_size)
             lane.running -= len(batch)
             await lane.gather(self._settings.batch_timeout_micros / 1e6)

@@ -53,7 +53,7 @@ class Batching:
     """
 
     max_batch_size: int = 128
-    batch_timeout_micros: int = 2000
+    batch_timeout_micros: int = 20_000
     max_enqueued_batches: int = 16
     num_batch_threads: int = max(os.cpu_count() or 1, 8)
     allowed_batch_sizes: tuple[int, ...] = ()

@@ -13,6 +13,7 @@ from tfdialog.errors import InputError
 from tfdialog.server.config import METRICS_PATH, Batching
 
 _IMAGE = "tensorflow/serving:2.20.0"
+_STOCK_BATCHING = Batching(batch_timeout_micros=2000)  # stock TF Serving makes even a lone request wait
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
@@ -65,7 +66,7 @@ def _render(models: list[ModelConfig], out: Path) -> dict[str, str]:
             image=_IMAGE,
             names=[model.name for model in models],
             mounts=mounts,
-            batching=Batching(),
+            batching=_STOCK_BATCHING,
             metrics_path=METRICS_PATH,
         )
 
