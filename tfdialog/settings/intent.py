@@ -55,7 +55,7 @@ class ClassifierSettings(Section, frozen=True):
 class WordTuning(Section, frozen=True):
     """REINFORCE on the word policy. These are also the keyword arguments of `tune_policy`."""
 
-    steps: Annotated[int, Meta(ge=0, description="Updates; with 0, every word is kept.")] = 400
+    steps: Annotated[int, Meta(ge=0, description="Updates; with 0, every word is kept.")] = 1000
     batch_size: Annotated[int, Meta(ge=1, description="Texts in an update.")] = 64
     episodes: Annotated[
         int, Meta(ge=2, description="Episodes from each text. Their mean reward is the baseline.")
@@ -78,8 +78,8 @@ class WordTuning(Section, frozen=True):
     ] = 0.0
     joint: Annotated[
         float, Meta(ge=0, le=1, description="In this last share of the updates, the classifier learns too.")
-    ] = 0.6
-    classifier_rate: Annotated[float, Meta(gt=0, description="The classifier's step size in those.")] = 1e-3
+    ] = 0.8
+    classifier_rate: Annotated[float, Meta(gt=0, description="The classifier's step size in those.")] = 2e-3
     validate_every: Annotated[int, Meta(ge=1, description="Updates between validations and checkpoints.")] = (
         100
     )
@@ -123,6 +123,7 @@ class IntentSettings(Settings, frozen=True):
             "model.l2": 1e-5,
             "model.balance": 0.0,
             "model.word_dropout": 0.0,
+            "rl.steps": 400,
             "rl.min_kept": 0.0,
             "rl.joint": 0.0,
             "rl.mask_weight": 0.1,
