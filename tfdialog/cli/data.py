@@ -1,6 +1,5 @@
 """`tfdialog data`: what is read from a corpus."""
 
-import json
 import re
 
 import click
@@ -8,6 +7,7 @@ import msgspec
 
 from tfdialog.cli.options import read_options
 from tfdialog.data import Dialog, ReadOptions, SplitProfile, dialog_json, open_corpus, profile
+from tfdialog.data.table import as_json
 from tfdialog.progress import say
 
 _VALUES = 12
@@ -21,19 +21,17 @@ def command() -> None:
 
 @command.command()
 @click.argument("data")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--json", "wants_json", is_flag=True, help="Print one JSON object.")
 @read_options
-def show(data: str, as_json: bool, reading: ReadOptions) -> None:
+def show(data: str, wants_json: bool, reading: ReadOptions) -> None:
     """Show the counts, labels and first rows of DATA: a file, a folder, a zip or a named set."""
     corpus = open_corpus(data, reading)
     found = profile(corpus.splits)
     first = next(iter(corpus.splits.values()))[: 5 if corpus.shape == "texts" else 2]
     entry = corpus.source.entry
-    if as_json:
+    if wants_json:
         result = {"shape": corpus.shape, **msgspec.to_builtins(found), "notes": corpus.notes}
-        click.echo(
-            json.dumps({**result, "first": [dialog_json(dialog) for dialog in first]}, ensure_ascii=False)
-        )
+        click.echo(as_json({**result, "first": [dialog_json(dialog) for dialog in first]}))
         return
     lines = [f"{data}: {corpus.shape}" + (f" ({entry.credit}; {entry.terms})" if entry else ""), ""]
     width = max(map(len, found.splits))

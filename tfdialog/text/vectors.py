@@ -11,10 +11,11 @@ import numpy as np
 from tfdialog.errors import InputError
 from tfdialog.progress import track
 
-__all__ = ["read_vectors"]
+MOST_WORDS = 200_000
+"""Files list the commonest words first, and whole ones take gigabytes."""
 
 
-def read_vectors(path: str | os.PathLike[str], limit: int | None = None) -> tuple[list[str], np.ndarray]:
+def read_vectors(path: str | os.PathLike[str], limit: int = MOST_WORDS) -> tuple[list[str], np.ndarray]:
     """The first `limit` words of a file, and their vectors [words, width] in float32.
 
     Each line is a word and its numbers, separated by spaces. word2vec's first line, which gives the two

@@ -14,7 +14,6 @@ def validator(store: Store, examples: Examples) -> Statistics:
         found = profile(examples.splits)
         for warning in found.warnings:
             say(f"warning: {warning}")
-        write_json(draft.path / "profile.json", found)
         write_json(draft.path / "findings.json", _findings(found))
 
     return store.make(Statistics, {"examples": examples}, write)

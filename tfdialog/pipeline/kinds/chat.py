@@ -30,7 +30,6 @@ from tfdialog.text.turns import MOST_EXCHANGES, Exchange, exchanges, sample_exch
 from tfdialog.text.vectors import read_vectors
 
 _HELD_OUT_BATCH = 32
-_MOST_VECTORS = 200_000
 
 
 class ChatKind(Kind[ChatSettings]):
@@ -147,4 +146,4 @@ class ChatKind(Kind[ChatSettings]):
 
 @functools.lru_cache(1)
 def _vectors(path: Path) -> WordVectors:
-    return WordVectors(*read_vectors(path, _MOST_VECTORS))
+    return WordVectors(*read_vectors(path))
