@@ -6,7 +6,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog import IntentClassifier, opinions
-from tfdialog.layers.critic import blend
 from tfdialog.layers.lstm import lstm_step
 from tfdialog.models.adam import FusedAdam
 from tfdialog.rl.word_agent import WordAgent
@@ -51,7 +50,7 @@ def looped_episodes(
 
     @tf.function(input_signature=[matrix(cell.units), matrix(model.features.classes), matrix(1)])
     def judge(pooled: tf.Tensor, votes: tf.Tensor, kept: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        logits = blend(model.critic._judge(pooled, votes, kept, training=False))
+        logits = model.critic.blend(model.critic._judge(pooled, votes, kept, training=False))
         return tf.nn.softmax(logits[-1]), tf.reduce_mean(
             opinions.maximize_vacuity(logits, model._base_rate).vacuity
         )

@@ -5,7 +5,6 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tfdialog import InputError, IntentClassifier, Tokenizer, opinions
-from tfdialog.layers.critic import blend
 from tfdialog.models.intent_answers import CONFLICTING, answer, explain, verdict
 from tfdialog.settings.intent import Calibration
 
@@ -32,7 +31,7 @@ def test_the_answer_is_that_of_the_kept_words_alone(model):
     found = answer(model, tf.constant(TEXTS))
     kept = model._read(found["kept_text"])
     assert 0 < len(kept.which.values) < len(model._read(tf.constant(TEXTS)).which.values)
-    logits = blend(model._judges(kept, kept.which >= 0))
+    logits = model.critic.blend(model._judges(kept, kept.which >= 0))
     assert_allclose(found["probabilities"], tf.nn.softmax(logits), atol=1e-5)
 
 
@@ -61,6 +60,16 @@ def test_votes_tell_word_order_unless_there_are_too_many_classes():
 
     assert not np.allclose(*votes(random_model(pair_classes=2)), atol=1e-3)
     assert_allclose(*votes(random_model(pair_classes=1)), atol=1e-6)
+
+
+@pytest.mark.parametrize(("each", "share"), [(100, 0.06), (1000, 0.6), (5000, 0.6), (1, 0.6)])
+def test_the_network_counts_for_less_the_fewer_texts_it_learns_from(each, share):
+    model = IntentClassifier(Tokenizer.from_texts(TEXTS), {"a": each, "b": each}, units=4, pair_classes=0)
+    model.critic.scores.set_weights([np.zeros(model.critic.scores.kernel.shape), np.array([1, 0])])
+    for copy in (model, IntentClassifier.from_config(model.get_config())):
+        copy.set_weights(model.get_weights())
+        ((first, second),) = np.log(copy(["play jazz"]))
+        assert first - second == pytest.approx(share, abs=1e-5)
 
 
 def test_a_typo_is_near_its_word_and_gibberish_is_nothing():

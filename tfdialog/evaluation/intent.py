@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from tfdialog.errors import InputError
 from tfdialog.evaluation.classification import class_numbers
-from tfdialog.layers.critic import blend
 from tfdialog.models.intent import IntentClassifier
 from tfdialog.models.intent_answers import familiarity, verdict
 
@@ -109,7 +108,9 @@ class Observer:
 
     def _guess_from(self, text: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
         reading = self.model._read(text)
-        return tf.argmax(blend(self.model._judges(reading, reading.which.with_values(keep))), 1)
+        return tf.argmax(
+            self.model.critic.blend(self.model._judges(reading, reading.which.with_values(keep))), 1
+        )
 
 
 def most_kept_words(seen: Observed, count: int) -> dict[int, list[str]]:

@@ -9,12 +9,14 @@ from tfdialog.layers.lstm import joined, scan
 from tfdialog.layers.packing import Packing
 
 _VOTE_GAIN = 4.0
-_NETWORK_SHARE = 0.6
+_ENOUGH_TEXTS = 2000
+
+FULL_SHARE = 0.6
 
 
-def blend(judges: list[tf.Tensor]) -> tf.Tensor:
-    """The answer's logits, from the network's and, if there are votes, theirs."""
-    return _NETWORK_SHARE * judges[0] + (1 - _NETWORK_SHARE) * judges[1] if judges[1:] else judges[0]
+def network_share(texts: int) -> float:
+    """The network's part in the answer if it learns its words from `texts` texts. Few it learns by heart."""
+    return FULL_SHARE * min(texts / _ENOUGH_TEXTS, 1)
 
 
 class Critic(keras.layers.Layer):
@@ -29,6 +31,7 @@ class Critic(keras.layers.Layer):
         classes: K.
         pooling: `max` reads the maximum over the kept words' states and the first one, which is zero.
         dropout: On the network's input and hidden layer.
+        share: The network's part in the blend.
     """
 
     def __init__(
@@ -38,15 +41,20 @@ class Critic(keras.layers.Layer):
         classes: int,
         pooling: Literal["max", "last"],
         dropout: float,
+        share: float,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.pooling, self.dropout = pooling, dropout
+        self.pooling, self.dropout, self.share = pooling, dropout, share
         self.seeds = keras.random.SeedGenerator()
         self.hidden, self.scores = keras.layers.Dense(units, "relu"), keras.layers.Dense(classes)
         self.hidden.build((None, state_dim))
         self.scores.build((None, units))
         self.built = True
+
+    def blend(self, judges: list[tf.Tensor]) -> tf.Tensor:
+        """The answer's logits, from the network's and, if there are votes, theirs."""
+        return self.share * judges[0] + (1 - self.share) * judges[1] if judges[1:] else judges[0]
 
     def at_end(
         self, states: tf.Tensor, votes: tf.Tensor, keep: tf.Tensor, packing: Packing, training: bool = False

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.errors import InputError
-from tfdialog.layers.critic import Critic, blend
+from tfdialog.layers.critic import FULL_SHARE, Critic, network_share
 from tfdialog.layers.keep_mask import KeepMaskCell
 from tfdialog.layers.packing import Packing, pack
 from tfdialog.layers.pair_votes import PairVotes
@@ -117,7 +117,10 @@ class IntentClassifier(TextModel):
         self.pairs = PairVotes(classes) if sizes.votes and classes <= sizes.pair_classes else None
         self.cell = KeepMaskCell(sizes.units, sizes.actor_units, sizes.sees_word)
         self.cell.build((None, self.features.width))
-        self.critic = Critic(sizes.units, sizes.critic_units, classes, sizes.pooling, sizes.dropout)
+        # Labels that are only listed, once each, say nothing of how many texts there are.
+        few = not (saved or vector_dim) and max(self._counts) > 1
+        share = network_share(sum(self._counts)) if few else saved.get("network_share", FULL_SHARE)
+        self.critic = Critic(sizes.units, sizes.critic_units, classes, sizes.pooling, sizes.dropout, share)
         self.built = True
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
@@ -200,11 +203,13 @@ class IntentClassifier(TextModel):
 
     def _logits(self, episodes: Episodes) -> tf.Tensor:
         """[N, K], before calibration."""
-        return blend(self.critic.at_end(episodes.candidates, episodes.votes, episodes.keep, episodes.packing))
+        return self.critic.blend(
+            self.critic.at_end(episodes.candidates, episodes.votes, episodes.keep, episodes.packing)
+        )
 
     def _step_logits(self, episodes: Episodes) -> tf.Tensor:
         """[P, K], before calibration."""
-        return blend(
+        return self.critic.blend(
             self.critic.at_steps(episodes.candidates, episodes.votes, episodes.keep, episodes.packing)
         )
 
@@ -227,7 +232,7 @@ class IntentClassifier(TextModel):
             loss += (
                 count * self.settings.l2 * 2 * tf.add_n([tf.nn.l2_loss(w) for w in self._classifier_weights])
             )
-        return {"loss": Tally(loss, count), "accuracy": _accuracy(blend(judges), truth)}
+        return {"loss": Tally(loss, count), "accuracy": _accuracy(self.critic.blend(judges), truth)}
 
     def _cross_entropy(self, logits: tf.Tensor, truth: tf.Tensor) -> tf.Tensor:
         """Summed, with class weights whose mean over the training data is 1."""
@@ -243,6 +248,7 @@ class IntentClassifier(TextModel):
             "answers": msgspec.to_builtins(self.answers),
             "_saved": {
                 "calibration": msgspec.to_builtins(self._calibration),
+                "network_share": self.critic.share,
                 "vector_words": self._vector_words,
                 "vector_dim": self.features.vector_dim,
             },

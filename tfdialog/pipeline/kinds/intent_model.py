@@ -8,6 +8,7 @@ import numpy as np
 
 from tfdialog.data.records import LABEL
 from tfdialog.errors import InputError
+from tfdialog.layers.critic import network_share
 from tfdialog.models.intent import IntentClassifier
 from tfdialog.pipeline.kinds.base import Data
 from tfdialog.settings.intent import IntentSettings
@@ -35,7 +36,11 @@ def build(settings: IntentSettings, data: Data, previous: IntentClassifier | Non
         raise InputError(f"model.{changed[0]} must stay as it is in the run that --init-from names.")
     words = dict.fromkeys([*previous.tokenizer.vocabulary, *tokenizer.vocabulary])
     tokenizer = Tokenizer(list(words), settings.text.max_tokens)
-    saved = {"vector_words": previous._vector_words, "vector_dim": previous.features.vector_dim}
+    saved = {
+        "vector_words": previous._vector_words,
+        "vector_dim": previous.features.vector_dim,
+        "network_share": max(previous.critic.share, network_share(counts.total())),
+    }
     counts = Counter(dict.fromkeys(previous.labels, 1) | counts)
     if data.vectors:
         model = IntentClassifier(tokenizer, counts, vectors=data.vectors, **sizes)
