@@ -119,6 +119,12 @@ def test_the_evidence_opinion_tells_conflict_from_ignorance():
     assert found["abstain"].numpy().tolist() == [False, True, True, True]
 
 
+def test_a_verdict_leaves_its_logits_as_they_were():
+    logits = np.float32([[4, 2]])
+    verdict(logits, np.ones(1, np.float32), np.full(2, 0.5), Calibration(temperature=2.0))
+    assert logits.tolist() == [[4, 2]]
+
+
 def test_a_torn_model_gives_conflict_as_its_reason():
     model = IntentClassifier(Tokenizer.from_texts(TEXTS), ["a", "b", "c"], votes=False)
     model.critic.scores.set_weights([np.zeros(model.critic.scores.kernel.shape), np.array([9, 9, 0])])

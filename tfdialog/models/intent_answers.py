@@ -37,7 +37,7 @@ def verdict(
     The opinion comes from `evidence = familiarity * exp(logits / temperature - offset)`. Only the likeliest
     classes get any, since dissonance costs the square of their number.
     """
-    logits /= calibration.temperature
+    logits = logits / calibration.temperature
     probabilities = tf.nn.softmax(logits)
     top, classes = tf.math.top_k(logits - calibration.evidence_offset, min(_CONTENDERS, logits.shape[1]))
     evidence = familiar[:, None] * tf.exp(top - tf.nn.relu(top[:, :1] - _MOST_LOG_EVIDENCE))
