@@ -59,6 +59,8 @@ class ToySettings(Settings, frozen=True):
 
 @keras.saving.register_keras_serializable("tests")
 class Toy(TextModel):
+    kind = "toy"
+
     def __init__(self, tokenizer, labels, **kwargs):
         super().__init__(tokenizer, **kwargs)
         self.labels, self.seeds = tuple(labels), keras.random.SeedGenerator()

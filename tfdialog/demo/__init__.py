@@ -38,7 +38,7 @@ _CONTEXT = "Hi there!\nHey! I went hiking this weekend."
 REQUESTS: list[tuple[str, str, dict[str, str]]] = [
     ("chat", "serving_default", {"context": "Hi! How are you doing today?"}),
     ("chat", "generate", {"context": _CONTEXT, "attributes": "question=yes;length=short", "options": ""}),
-    ("chat", "generate", {"context": _CONTEXT, "attributes": "question=no;length=medium", "options": ""}),
+    ("chat", "generate", {"context": _CONTEXT, "attributes": "question=no", "options": "min_length=6"}),
     ("intent", "serving_default", {"text": "Third time this week that my parcel is late. Awful service"}),
     ("intent", "serving_default", {"text": "does anyone know where I can get a bike fixed?"}),
     ("intent", "serving_default", {"text": "qwvzx plomtr"}),
