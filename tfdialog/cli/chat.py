@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 from tfdialog.cli.quiet import import_tensorflow
-from tfdialog.cli.shared import PATH, attribute_option, decoding_option, printable
+from tfdialog.cli.shared import PATH, attribute_option, decoding_option
+from tfdialog.cli.terminal import printable
 from tfdialog.errors import InputError
 from tfdialog.pipeline.answering import spelled
 from tfdialog.pipeline.conversation import Conversation

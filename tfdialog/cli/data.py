@@ -1,11 +1,10 @@
 """`tfdialog data`: what is read from a corpus."""
 
-import re
-
 import click
 import msgspec
 
 from tfdialog.cli.options import read_options
+from tfdialog.cli.terminal import printable
 from tfdialog.data import Dialog, ReadOptions, SplitProfile, dialog_json, open_corpus, profile
 from tfdialog.data.table import as_json
 from tfdialog.progress import say
@@ -46,9 +45,9 @@ def show(data: str, wants_json: bool, reading: ReadOptions) -> None:
     lines += ["", f"First {corpus.shape}:"]
     for dialog in first:
         lines += _turns(dialog) + ([""] if corpus.shape == "dialogs" else [])
-    click.echo(_printable("\n".join(lines).rstrip()))
+    click.echo("\n".join(map(printable, lines)).rstrip())
     for note in (*corpus.notes, *found.warnings):
-        say(_printable(f"Note: {note}"))
+        say(printable(f"Note: {note}"))
 
 
 def _several(count: int, noun: str) -> str:
@@ -75,8 +74,3 @@ def _turns(dialog: Dialog) -> list[str]:
     if len(dialog.turns) > _TURNS:
         lines.append(f"  and {len(dialog.turns) - _TURNS:,} more")
     return lines
-
-
-def _printable(text: str) -> str:
-    """Keeps a file's control characters from steering the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text)

@@ -16,9 +16,9 @@ from tfdialog.cli.shared import (
     beam_option,
     check_output,
     decoding_option,
-    printable,
     warn,
 )
+from tfdialog.cli.terminal import printable
 from tfdialog.data import ReadOptions, open_corpus, read_rows
 from tfdialog.data.table import as_json
 from tfdialog.pipeline.answering import Request, answer_rows, write_answers

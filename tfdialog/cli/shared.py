@@ -1,7 +1,6 @@
 """Flags and printing that several commands share."""
 
 import functools
-import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import rich.table
 import rich.text
 
 from tfdialog.cli.quiet import import_tensorflow
+from tfdialog.cli.terminal import printable
 from tfdialog.data import check_sheet_path
 from tfdialog.errors import InputError
 from tfdialog.pipeline.batches import Engine, with_beam
@@ -21,8 +21,6 @@ from tfdialog.pipeline.training import Outcome
 from tfdialog.settings.parsing import assignments
 
 PATH = click.Path(path_type=Path)
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _WIDTH_OF_A_FILE = 10_000
 
 
@@ -59,11 +57,6 @@ def check_output(out: Path, source: str) -> None:
     check_sheet_path(out)
     if out.exists() and Path(source).exists() and out.samefile(source):
         raise InputError(f"--out names the input, {source}. Choose another file.")
-
-
-def printable(text: str) -> str:
-    """Users' text without the control characters that a terminal would obey."""
-    return _CONTROL.sub(" ", text)
 
 
 def print_table(table: Table) -> None:

@@ -1,6 +1,7 @@
 """Writes that either happen whole or leave things as they were, through a kill or a full disk."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
@@ -43,7 +44,7 @@ def commit(draft: Path, path: Path) -> None:
     for part in (*draft.rglob("*"), draft):
         _sync(part)
     draft.replace(path)
-    with contextlib.suppress(OSError):  # a network share may not sync folders
+    with contextlib.suppress(PermissionError):  # a drop folder can be written but not read
         _sync(path.parent)
 
 
@@ -58,5 +59,8 @@ def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a network share may not sync folders
+            raise
     finally:
         os.close(descriptor)

@@ -30,8 +30,7 @@ class Packing(NamedTuple):
 
     def take(self, ragged: tf.RaggedTensor) -> tf.Tensor:
         """The values of [N, length, ...] in packed order, [P, ...]."""
-        starts = tf.cast(ragged.row_starts(), tf.int32)
-        return tf.gather(ragged.values, tf.gather(starts, self.row) + self.step)
+        return tf.gather(ragged.values, self.places)
 
     def sum(self, packed: tf.Tensor) -> tf.Tensor:
         """Each sequence's sum: [P, ...] to [N, ...]."""

@@ -1,4 +1,4 @@
-"""Reading pretrained word vectors in the text formats of GloVe, word2vec and fastText."""
+"""Pretrained word vectors, in the text formats of GloVe, word2vec and fastText."""
 
 import gzip
 import os
@@ -49,6 +49,11 @@ def read_vectors(path: str | os.PathLike[str], limit: int = MOST_WORDS) -> tuple
     if not rows:
         raise InputError(f"{path} holds no word vectors.")
     return list(rows), np.stack(list(rows.values()))
+
+
+def along_principal_axes(vectors: np.ndarray, width: int) -> np.ndarray:
+    """`vectors` in the coordinates of the `width` axes through the origin that hold the most of them."""
+    return vectors @ np.linalg.svd(vectors, full_matrices=False)[2][:width].T
 
 
 def _ends_in_number(word: str) -> bool:

@@ -12,6 +12,7 @@ from tfdialog.models.hred import HRED
 from tfdialog.pipeline.kinds.base import Data
 from tfdialog.settings.chat import ChatSettings
 from tfdialog.text.tokenizer import RESERVED, UNKNOWN, Tokenizer
+from tfdialog.text.vectors import along_principal_axes
 from tfdialog.text.words import as_tensor, fold
 
 _SHAPE = ("units", "layers", "embedding_dim", "attribute_dim", "mlp_units", "cutoffs")
@@ -69,7 +70,6 @@ def _start_from(model: HRED, vectors: WordVectors) -> None:
         return
     table, found = model.words.vectors.numpy().copy(), vectors.of(keys)
     found = found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
-    found -= found.mean(0)
-    parts = found @ np.linalg.svd(found, full_matrices=False)[2][: table.shape[1]].T
+    parts = along_principal_axes(found - found.mean(0), table.shape[1])
     table[rows, : parts.shape[1]] = parts * table.std() / max(parts.std(), 1e-12)
     model.words.vectors.assign(table)

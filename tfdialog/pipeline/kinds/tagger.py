@@ -18,7 +18,7 @@ from tfdialog.progress import say, track
 from tfdialog.settings.tagger import TaggerNetwork, TaggerSettings
 from tfdialog.text.datasets import dialog_dataset
 from tfdialog.text.tokenizer import RESERVED, Tokenizer
-from tfdialog.text.vectors import read_vectors
+from tfdialog.text.vectors import along_principal_axes, read_vectors
 
 _DIALOGS_AT_ONCE = 128
 _PRETRAINED_SCALE = 0.3
@@ -149,7 +149,7 @@ def _start_from_vectors(model: Tagger, words: Sequence[str], vectors: np.ndarray
         return
     table, found = model.vectors.numpy(), vectors[list(rows.values())]
     if found.shape[1] > table.shape[1]:
-        found = found @ np.linalg.svd(found, full_matrices=False)[2][: table.shape[1]].T
+        found = along_principal_axes(found, table.shape[1])
     table[list(rows), : found.shape[1]] = found * _PRETRAINED_SCALE / (np.sqrt(np.mean(found**2)) or 1.0)
     model.vectors.assign(table)
 
