@@ -56,6 +56,7 @@ setup(
         "tomli-w",
         "tqdm",
         "urllib3>=2",
+        "uvloop",
     ],
     extras_require={
         "demo": ["chitchat-dataset"],

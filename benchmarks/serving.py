@@ -132,7 +132,7 @@ async def speed(folder: Path) -> bool:
                 rates = [[await rate(url, model) for url in (batched, alone)] for _ in range(ROUNDS)]
                 on, off = np.median(rates, axis=0)
                 figure = (
-                    f"{model}, {CLIENTS} clients: {on:.0f} requests/s batched, {off:.0f} not: {on / off:.1f}x"
+                    f"{model}, {CLIENTS} clients: {on:.0f} requests/s batched, {off:.0f} not: {on / off:.2f}x"
                 )
                 met.append(report(figure, "at least 3x", on >= 3 * off))
     return all(met)

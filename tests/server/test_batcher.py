@@ -1,6 +1,8 @@
 """The batcher alone. Requests started in one turn of the event loop are sure to meet."""
 
 import asyncio
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ def together(signature, requests, settings=Batching()):  # noqa: B008
         batcher = Batcher(settings, Metrics())
         calls = (batcher.run(signature, inputs) for inputs in requests)
         answers = await asyncio.gather(*calls, return_exceptions=True)
-        await batcher.close()
+        batcher.close()
         return answers
 
     return asyncio.run(run())
@@ -62,7 +64,7 @@ def test_the_last_of_a_crowd_does_not_wait_for_the_batch_timeout_either(echo):
         batcher = Batcher(Batching(batch_timeout_micros=3600 * 10**6), Metrics())
         await asyncio.gather(*(batcher.run(echo.signature(""), texts(b"a")) for _ in range(32)))
         answer = await asyncio.wait_for(batcher.run(echo.signature(""), texts(b"late")), 600)
-        await batcher.close()
+        batcher.close()
         return answer
 
     assert asyncio.run(run())["echo"].tolist() == [b"late"]
@@ -88,3 +90,19 @@ def test_outputs_that_are_not_rows_are_not_split(echo):
 def test_a_signature_without_rows_runs_alone(echo):
     answers = together(echo.signature("negate"), [{"value": np.array(value, np.float32)} for value in (1, 2)])
     assert [answer["negated"].tolist() for answer in answers] == [-1, -2]
+
+
+def test_an_idle_batcher_lets_go_of_the_model(echoes):
+    async def run():
+        batcher, signature = Batcher(Batching(), Metrics()), Servable("echo", 1, echoes(1)).signature("")
+        await asyncio.gather(*(batcher.run(signature, texts(b"a")) for _ in range(32)))
+        held = weakref.ref(signature)
+        del signature
+        async with asyncio.timeout(60):
+            while held():
+                await asyncio.sleep(0.05)
+                gc.collect()
+        batcher.close()
+        return held()
+
+    assert asyncio.run(run()) is None

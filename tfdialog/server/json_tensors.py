@@ -51,14 +51,17 @@ def read_inputs(request: Mapping[str, Any], dtypes: Mapping[str, tf.DType]) -> T
 
 
 def write_outputs(outputs: Tensors, as_rows: bool) -> bytes:
-    columns = {name: _column(name, values) for name, values in outputs.items()}
+    body = _dump(outputs, as_rows, finite=True)
+    return _dump(outputs, as_rows, finite=False) if b"null" in body else body  # how orjson writes NaN
+
+
+def _dump(outputs: Tensors, as_rows: bool, finite: bool) -> bytes:
+    columns = {name: _column(name, values, finite) for name, values in outputs.items()}
     if as_rows:
-        if (
-            len({values.shape[:1] for values in outputs.values()}) > 1
-            or not next(iter(outputs.values())).ndim
-        ):
+        size, *others = {values.shape[:1] for values in outputs.values()}
+        if others or not size:
             raise Refusal("The outputs have inconsistent batch size or none; send 'inputs', not 'instances'")
-        answer: Any = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        answer: Any = [{name: column[row] for name, column in columns.items()} for row in range(size[0])]
     else:
         answer = columns
     if len(columns) == 1:
@@ -155,19 +158,20 @@ def _bytes(leaf: Any) -> bytes:
         raise Refusal("Unable to base64 decode") from None
 
 
-def _column(name: str, values: np.ndarray) -> Any:
+def _column(name: str, values: np.ndarray, finite: bool) -> Any:
     """What orjson should be given. It writes a float32 array with the fewest digits that read back."""
-    if values.dtype == object:
+    kind = values.dtype.kind
+    if kind == "O":
         leaves = [
             {"b64": base64.b64encode(leaf).decode()}
             if name.endswith("_bytes")
             else leaf.decode(errors="replace")
-            for leaf in values.flat
+            for leaf in values.ravel().tolist()
         ]
         return _nest(leaves, values.shape)
-    if values.dtype.kind not in _JSON_TYPES:
+    if kind not in _JSON_TYPES:
         raise Refusal(f"Failed to write JSON value for tensor type: {values.dtype}")
-    if values.dtype.kind == "f" and not np.isfinite(values).all():  # orjson would write null
+    if not finite and kind == "f" and not np.isfinite(values).all():
         return _nest([orjson.Fragment(json.dumps(float(str(leaf)))) for leaf in values.flat], values.shape)
     return np.ascontiguousarray(values) if values.ndim else values[()]
 

@@ -58,6 +58,7 @@ class Signature:
         # Session.run would look up and convert every feed and fetch in Python on each call.
         feeds = [self.definition.inputs[name].name for name in self.dtypes]
         options = config_pb2.CallableOptions(feed=feeds, fetch=self._fetches.values())
+        options.run_options.inter_op_thread_pool = -1  # the ops run on the batch's own thread
         return self._session._make_callable_from_options(options)
 
 
@@ -67,7 +68,7 @@ class Servable:
     def __init__(self, model: str, version: int, folder: Path) -> None:
         self.model, self.version = model, version
         graph = tf.Graph()
-        # In a pool that all models share, one's decoding loop holds the threads that another is waiting for.
+        # A graph on several devices still needs a pool. In a shared one, a slow model would hold up the rest.
         config = config_pb2.ConfigProto(allow_soft_placement=True, use_per_session_threads=True)
         session = tf.compat.v1.Session(graph=graph, config=config)
         with graph.as_default():

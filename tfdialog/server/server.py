@@ -10,6 +10,7 @@ from collections.abc import Coroutine, Iterable
 from pathlib import Path
 from typing import Any, Self
 
+import uvloop
 from aiohttp import web
 
 from tfdialog.errors import InputError
@@ -82,7 +83,7 @@ class Server:
             listener = cleanup.enter_context(self._listen())
             core = Core(Repository(self._configure), self._limits, self._batching)
             self._start_loop(cleanup)
-            cleanup.callback(lambda: self._await(core.batcher.close()))
+            cleanup.callback(self._loop.call_soon_threadsafe, core.batcher.close)
 
             rpc = grpc_server(core, self._loop)
             try:
@@ -130,7 +131,7 @@ class Server:
             ) from None
 
     def _start_loop(self, cleanup: contextlib.ExitStack) -> None:
-        self._loop = loop = asyncio.new_event_loop()
+        self._loop = loop = uvloop.new_event_loop()
         thread = threading.Thread(target=loop.run_forever, name="tfdialog-server", daemon=True)
         thread.start()
         cleanup.callback(loop.close)
