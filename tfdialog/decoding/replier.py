@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfdialog.decoding.bans import word_penalties
 from tfdialog.decoding.chance import row_keys, uniforms
 from tfdialog.decoding.picking import allowed_combinations, pick_values, spell_values
+from tfdialog.decoding.prefixes import generic_log_prob
 from tfdialog.decoding.requests import read_attributes, read_options
 from tfdialog.decoding.search import Hypotheses, Searches, search
 from tfdialog.layers.attributes import values_log_prob
@@ -146,9 +147,8 @@ class Replier:
         weight = _ranking_weight(found, chosen, "mmi")
 
         def weighted() -> tf.Tensor:
-            condition = nothing[:, None] + model.decoder.no_condition
             floor = found.log_prob - _MOST_SURPRISE * tf.cast(tf.math.count_nonzero(found.ids, 1), tf.float32)
-            return weight * tf.maximum(model._log_prob(condition, _ragged(found.ids)), floor)
+            return weight * tf.maximum(generic_log_prob(model, found.ids), floor)
 
         return tf.cond(tf.reduce_any(weight > 0), weighted, lambda: nothing)
 

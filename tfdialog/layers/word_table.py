@@ -78,34 +78,34 @@ class WordTable(keras.layers.Layer):
         penalties = [penalty[start:end] for start, end in itertools.pairwise(self.bounds)]
         frequent = self.bounds[1]
 
+        def with_cluster(number: int, features: tf.Tensor, mass: tf.Tensor, found: Any, lowest: Any) -> Any:
+            """`found`, joined by this cluster's words. Only those above `bar` within it can matter."""
+            bar = tf.maximum(found[0][:, -1], lowest) - mass
+            possible = tf.where(bar < 0)
+
+            def search() -> tuple[tf.Tensor, tf.Tensor]:
+                within = tf.nn.log_softmax(_logits(tf.gather_nd(features, possible), *tails[number - 1]))
+                hopeful = tf.where(tf.reduce_max(within, 1) > tf.gather_nd(bar, possible))
+                rows, k = tf.gather_nd(possible, hopeful), tf.shape(found[0])[1]
+                values, ids = _top(tf.gather_nd(within, hopeful) + penalties[number], k)
+                values = tf.concat(
+                    [tf.gather_nd(found[0], rows), values + tf.gather_nd(mass, rows)[:, None]], 1
+                )
+                ids = tf.concat([tf.gather_nd(found[1], rows), ids + self.bounds[number]], 1)
+                values, kept = tf.math.top_k(values, k)
+                return (
+                    tf.tensor_scatter_nd_update(found[0], rows, values),
+                    tf.tensor_scatter_nd_update(found[1], rows, tf.gather(ids, kept, batch_dims=1)),
+                )
+
+            return tf.cond(tf.size(possible) > 0, search, lambda: found)
+
         def best(features: tf.Tensor, k: tf.Tensor, floor: Floor) -> tuple[tf.Tensor, tf.Tensor]:
             first = tf.nn.log_softmax(_logits(features, *head))
             found = _top(first[:, :frequent] + penalties[0], k)
             lowest = floor(*found) if tails else NEVER
-            for number, tail in enumerate(tails, 1):
-                mass = first[:, frequent + number - 1]
-                rows = tf.where(mass > tf.maximum(found[0][:, -1], lowest))
-
-                def search(
-                    found: Any = found,
-                    number: int = number,
-                    tail: Any = tail,
-                    mass: Any = mass,
-                    rows: Any = rows,
-                ) -> tuple[tf.Tensor, tf.Tensor]:
-                    within = tf.nn.log_softmax(_logits(tf.gather_nd(features, rows), *tail))
-                    values, ids = _top(within + penalties[number], k)
-                    values = tf.concat(
-                        [tf.gather_nd(found[0], rows), values + tf.gather_nd(mass, rows)[:, None]], 1
-                    )
-                    ids = tf.concat([tf.gather_nd(found[1], rows), ids + self.bounds[number]], 1)
-                    values, kept = tf.math.top_k(values, k)
-                    return (
-                        tf.tensor_scatter_nd_update(found[0], rows, values),
-                        tf.tensor_scatter_nd_update(found[1], rows, tf.gather(ids, kept, batch_dims=1)),
-                    )
-
-                found = tf.cond(tf.size(rows) > 0, search, lambda found=found: found)
+            for number in range(1, len(tails) + 1):
+                found = with_cluster(number, features, first[:, frequent + number - 1], found, lowest)
             return found
 
         return best
