@@ -18,6 +18,7 @@ def client(request, models):
 
 
 def close_to(row):
+    """On some CPUs, a number's last digits depend on its row's place in the batch."""
     return {name: pytest.approx(value, abs=1e-4) for name, value in row.items()}
 
 
@@ -45,7 +46,7 @@ def test_bad_rows_leave_their_neighbours_intact(models, model):
     body = b'{"instances": ["how are you", %s, "how are you"]}' % bad
     status, answer = call(models.url, f"/v1/models/{model}:predict", body)
     first, *others, last = answer["predictions"]
-    assert status == 200 and first == last == close_to(alone)
+    assert status == 200 and [first, last] == [close_to(alone)] * 2
     assert [row["truncated"] for row in others] == [False] * 6 + [True]
     json.dumps(answer, allow_nan=False)  # a browser could not read NaN
 
