@@ -23,8 +23,8 @@ GREEDY = "beam=1"
 def prepare(run: str, source: str) -> dict[str, Any]:
     from tfdialog import load
     from tfdialog.data import open_corpus
-    from tfdialog.pipeline.model_files import load_model
-    from tfdialog.pipeline.run_folder import RunFolder
+    from tfdialog.runs.folder import RunFolder
+    from tfdialog.runs.model_files import load_model
     from tfdialog.text.turns import exchanges, sample_exchanges
 
     version = RunFolder.open(run).published()

@@ -43,7 +43,7 @@ def prepare(contender: str, run: Path) -> Callable[[], int]:
     import keras
     import tensorflow as tf
 
-    from tfdialog.pipeline.run_folder import find_saved_model
+    from tfdialog.runs.folder import find_saved_model
     from tfdialog.settings.intent import WordTuning
 
     if contender == "SavedModel":

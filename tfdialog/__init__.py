@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from tfdialog import client, opinions, rewards
     from tfdialog.errors import InputError
     from tfdialog.exporting.saved_model import export
+    from tfdialog.inference.predictor import load
     from tfdialog.layers.keep_mask import KeepMaskCell
     from tfdialog.models import HRED, IntentClassifier, Tagger
-    from tfdialog.predictor import load
     from tfdialog.rl.tuning import tune_policy
     from tfdialog.text.datasets import dialog_dataset, text_dataset
     from tfdialog.text.tokenizer import Tokenizer
@@ -44,7 +44,7 @@ _HOMES = {
     "Tokenizer": "text.tokenizer",
     "dialog_dataset": "text.datasets",
     "export": "exporting.saved_model",
-    "load": "predictor",
+    "load": "inference.predictor",
     "text_dataset": "text.datasets",
     "tune_policy": "rl.tuning",
 }

@@ -21,7 +21,7 @@ import tfdialog
 from tfdialog.cli.main import cli
 from tfdialog.cli.predict import highlighted
 from tfdialog.data import open_corpus
-from tfdialog.pipeline import batches
+from tfdialog.inference import batches
 from tfdialog.server import Server
 
 RECIPE = Path(__file__).parents[2] / "pipelines" / "raw-to-chat.toml"

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import tfdialog
 from tfdialog.data import ReadOptions
-from tfdialog.pipeline.run_folder import RunFolder
 from tfdialog.pipeline.training import train
+from tfdialog.runs.folder import RunFolder
 
 RELEASES = Path(__file__).with_name("releases")
 

@@ -7,7 +7,8 @@ import threading
 
 import pytest
 
-from tfdialog.data import catalog, label_values, open_corpus, profile
+from tfdialog.data import label_values, open_corpus, profile
+from tfdialog.data.sources import catalog
 from tfdialog.errors import InputError
 
 CONTENT = b"text,label\nhi,a\n"

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tfdialog.decoding.bans import is_private
-from tfdialog.decoding.chance import uniforms
+from tfdialog.decoding.noise import uniforms
 from tfdialog.decoding.picking import pick_values
 from tfdialog.decoding.search import Searches, search
 from tfdialog.layers.word_table import NEVER, WordTable

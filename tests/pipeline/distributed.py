@@ -10,8 +10,8 @@ from unittest import mock
 
 import tensorflow as tf
 
-from tfdialog.pipeline.cluster import Cluster
 from tfdialog.pipeline.training import train
+from tfdialog.training.cluster import Cluster
 
 # 22 rows in batches of 7 end in a batch of one, so a replica also gets uneven and empty shares.
 SHARED = {

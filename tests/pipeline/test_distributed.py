@@ -14,7 +14,7 @@ import pytest
 import tfdialog
 from tests.pipeline import distributed
 from tfdialog.errors import InputError
-from tfdialog.pipeline.cluster import Cluster
+from tfdialog.training.cluster import Cluster
 
 WORDS = ["tea", "rice", "jazz", "chess", "rain", "snow", "cats", "dogs"]
 

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from tests.pipeline import toy
-from tfdialog.data import atomic
-from tfdialog.pipeline.failure import RunFailure
-from tfdialog.pipeline.run_folder import RunFolder
+from tfdialog.data.storage import atomic
 from tfdialog.pipeline.training import train
+from tfdialog.runs.failure import RunFailure
+from tfdialog.runs.folder import RunFolder
 
 SETTINGS = {"seed": 1, "fit.checkpoint_seconds": 0, "fit.decay": 0.5}
 

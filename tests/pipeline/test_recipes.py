@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tfdialog.errors import InputError
-from tfdialog.pipeline.planning import plan
-from tfdialog.pipeline.recipe import read_recipe
-from tfdialog.pipeline.runner import run_recipe
+from tfdialog.recipes.planning import plan
+from tfdialog.recipes.runner import run_recipe
+from tfdialog.runs.steps import read_recipe
 
 CHAIN = """
 [settings]

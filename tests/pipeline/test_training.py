@@ -10,14 +10,14 @@ import tensorflow as tf
 import tfdialog
 from tests.pipeline.toy import ToyKind, write_posts
 from tfdialog.errors import InputError
-from tfdialog.pipeline.checkpoints import Position
-from tfdialog.pipeline.failure import RunFailure
-from tfdialog.pipeline.fitting import step_size
-from tfdialog.pipeline.run_folder import RunFolder
-from tfdialog.pipeline.runner import run_recipe
-from tfdialog.pipeline.storage import locked
 from tfdialog.pipeline.training import export_again, train
+from tfdialog.recipes.runner import run_recipe
+from tfdialog.runs.failure import RunFailure
+from tfdialog.runs.folder import RunFolder
+from tfdialog.runs.storage import locked
 from tfdialog.settings.base import FitSettings
+from tfdialog.training.checkpoints import Position
+from tfdialog.training.fitting import step_size
 
 
 def weights(run):

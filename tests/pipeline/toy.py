@@ -17,8 +17,8 @@ import tensorflow as tf
 from tfdialog.data import LABEL
 from tfdialog.exporting.saved_model import describe, signature
 from tfdialog.models.base import Tally, TextModel
-from tfdialog.pipeline.blocks import Findings
 from tfdialog.pipeline.kinds.base import Kind
+from tfdialog.reports.blocks import Findings
 from tfdialog.settings import parsing
 from tfdialog.settings.base import FitSettings, Section, Settings
 from tfdialog.text.datasets import text_dataset

@@ -9,9 +9,9 @@ from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, beam_engine, beam_option, check_output, pairs_option
 from tfdialog.data import ReadOptions
 from tfdialog.errors import InputError
-from tfdialog.pipeline.batches import in_process
+from tfdialog.inference.batches import in_process
 from tfdialog.pipeline.components.annotator import annotate
-from tfdialog.pipeline.recipe import AnnotateStep
+from tfdialog.runs.steps import AnnotateStep
 
 
 @click.command()

@@ -12,9 +12,9 @@ from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, attribute_option, decoding_option
 from tfdialog.cli.terminal import printable
 from tfdialog.errors import InputError
-from tfdialog.pipeline.answering import spelled
-from tfdialog.pipeline.conversation import Conversation
-from tfdialog.pipeline.run_folder import find_saved_model
+from tfdialog.inference.answering import spelled
+from tfdialog.inference.conversation import Conversation
+from tfdialog.runs.folder import find_saved_model
 from tfdialog.settings.parsing import assignments
 
 _HELP = """\

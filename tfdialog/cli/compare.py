@@ -8,9 +8,9 @@ from tfdialog.cli.options import read_options
 from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, check_output, print_table
 from tfdialog.data import ReadOptions
-from tfdialog.data.table import as_json
-from tfdialog.pipeline import judging
-from tfdialog.pipeline.blocks import Table
+from tfdialog.data.tables.table import as_json
+from tfdialog.inference import comparison
+from tfdialog.reports.blocks import Table
 
 
 @click.group()
@@ -33,12 +33,12 @@ def sheet(
 ) -> None:
     """Write the replies of the runs FIRST and SECOND to contexts from DATA, shuffled as A and B."""
     check_output(out, data)
-    count = judging.write_comparison((first, second), data, reading, out, items, seed, import_tensorflow)
+    count = comparison.write_comparison((first, second), data, reading, out, items, seed, import_tensorflow)
     click.echo(
         f"Wrote {count} items to {out}. Give each judge a copy, to fill in with A, B or tie:\n"
         "  relevance: which reply fits the context better?\n"
         "  diversity: which reply is more interesting, and less generic?\n"
-        f"Keep {judging.key_path(out)} from the judges: `tfdialog compare tally` needs it."
+        f"Keep {comparison.key_path(out)} from the judges: `tfdialog compare tally` needs it."
     )
 
 
@@ -48,10 +48,12 @@ def sheet(
 @click.option("--json", "wants_json", is_flag=True, help="Print one JSON object.")
 def tally(key: Path, sheets: tuple[Path, ...], wants_json: bool) -> None:
     """Count the first run's wins, losses and ties in the judges' filled sheets."""
-    result = judging.tally(key, sheets)
+    result = comparison.tally(key, sheets)
     if wants_json:
         click.echo(as_json(result))
         return
     click.echo(f"{result['first']} against {result['second']}; judges: {result['judges']}")
-    columns = list(result[judging.CRITERIA[0]])
-    print_table(Table(["criterion", *columns], [[name, *result[name].values()] for name in judging.CRITERIA]))
+    columns = list(result[comparison.CRITERIA[0]])
+    print_table(
+        Table(["criterion", *columns], [[name, *result[name].values()] for name in comparison.CRITERIA])
+    )

@@ -6,7 +6,7 @@ import msgspec
 from tfdialog.cli.options import read_options
 from tfdialog.cli.terminal import printable
 from tfdialog.data import Dialog, ReadOptions, SplitProfile, dialog_json, open_corpus, profile
-from tfdialog.data.table import as_json
+from tfdialog.data.tables.table import as_json
 from tfdialog.progress import say
 
 _VALUES = 12

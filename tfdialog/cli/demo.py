@@ -11,8 +11,8 @@ import urllib3
 from tfdialog import demo
 from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH
-from tfdialog.pipeline.recipe import TrainStep
 from tfdialog.pipeline.training import run_step
+from tfdialog.runs.steps import TrainStep
 
 _PORT = click.IntRange(0, 65535)
 _SHOWN = ("reply", "attributes", "label", "confidence", "kept_text", "vacuity", "abstain", "abstain_reason")

@@ -8,9 +8,9 @@ from tfdialog.cli.options import read_options
 from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, print_table
 from tfdialog.data import ReadOptions
-from tfdialog.data.table import as_json
-from tfdialog.pipeline.blocks import Table
+from tfdialog.data.tables.table import as_json
 from tfdialog.pipeline.measuring import measure
+from tfdialog.reports.blocks import Table
 
 
 @click.command()

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tfdialog.errors import InputError
-from tfdialog.pipeline.failure import RunFailure
+from tfdialog.runs.failure import RunFailure
 
 COMMANDS = {
     "demo": "Train two small models, serve them and show their answers.",

@@ -20,11 +20,11 @@ from tfdialog.cli.shared import (
 )
 from tfdialog.cli.terminal import printable
 from tfdialog.data import ReadOptions, open_corpus, read_rows
-from tfdialog.data.table import as_json
-from tfdialog.pipeline.answering import Request, answer_rows, write_answers
-from tfdialog.pipeline.batches import Engine, as_they_come, in_process
-from tfdialog.pipeline.run_folder import find_saved_model, reading_for
+from tfdialog.data.tables.table import as_json
+from tfdialog.inference.answering import Request, answer_rows, write_answers
+from tfdialog.inference.batches import Engine, as_they_come, in_process
 from tfdialog.progress import track
+from tfdialog.runs.folder import find_saved_model, reading_for
 
 
 @click.command()

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tfdialog.cli.shared import PATH
-from tfdialog.pipeline.run_folder import RunFolder
+from tfdialog.runs.folder import RunFolder
 
 
 @click.command()

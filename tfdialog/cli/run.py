@@ -6,7 +6,7 @@ import click
 
 from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, pairs_option, print_table
-from tfdialog.pipeline.runner import run_recipe
+from tfdialog.recipes.runner import run_recipe
 
 
 @click.command()

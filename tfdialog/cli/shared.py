@@ -14,10 +14,10 @@ from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.terminal import printable
 from tfdialog.data import check_sheet_path
 from tfdialog.errors import InputError
-from tfdialog.pipeline.batches import Engine, with_beam
-from tfdialog.pipeline.blocks import Table
-from tfdialog.pipeline.report import shown
+from tfdialog.inference.batches import Engine, with_beam
 from tfdialog.pipeline.training import Outcome
+from tfdialog.reports.blocks import Table
+from tfdialog.reports.page import shown
 from tfdialog.settings.parsing import assignments
 
 PATH = click.Path(path_type=Path)

@@ -9,8 +9,8 @@ from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, pairs_option, print_outcome
 from tfdialog.data import ReadOptions
 from tfdialog.errors import InputError
-from tfdialog.pipeline.recipe import TrainStep
 from tfdialog.pipeline.training import run_step
+from tfdialog.runs.steps import TrainStep
 from tfdialog.settings.parsing import KINDS
 
 

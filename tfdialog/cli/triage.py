@@ -8,10 +8,10 @@ from tfdialog.cli.options import read_options
 from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, check_output, warn
 from tfdialog.data import ReadOptions, read_rows, write_sheet
-from tfdialog.data.table import as_json
+from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
-from tfdialog.pipeline.run_folder import find_saved_model, reading_for
-from tfdialog.pipeline.triage import collapse, rank, sheet
+from tfdialog.inference.triage import collapse, rank, sheet
+from tfdialog.runs.folder import find_saved_model, reading_for
 
 
 @click.command()
@@ -34,7 +34,7 @@ def command(run: Path, source: str, out: Path | None, limit: int | None, reading
     if not cases:
         raise InputError(f"{source} holds no text to rank.")
     import_tensorflow()
-    from tfdialog.predictor import load
+    from tfdialog.inference.predictor import load
 
     model = load(saved_model)
     if (kind := model.description["kind"]) != "intent":

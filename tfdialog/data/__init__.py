@@ -1,16 +1,16 @@
 """Reading, checking and writing data. Nothing here imports TensorFlow."""
 
-from tfdialog.data.computed import COMPUTED, Computed, fit_computed
 from tfdialog.data.corpus import SPLITS, Corpus, open_corpus
-from tfdialog.data.keys import pair_key
-from tfdialog.data.labels import OTHER, fold_rare, label_values, merge_speakers, relabel
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.profiling import Profile, SplitProfile, profile
+from tfdialog.data.preparation.computed import COMPUTED, Computed, fit_computed
+from tfdialog.data.preparation.keys import pair_key
+from tfdialog.data.preparation.labels import OTHER, fold_rare, label_values, merge_speakers, relabel
+from tfdialog.data.preparation.profiling import Profile, SplitProfile, profile
+from tfdialog.data.preparation.splitting import split
 from tfdialog.data.records import LABEL, RATING, Dialog, Shape, Turn, dialog_json
-from tfdialog.data.rows import Row, Rows, read_rows, read_table
-from tfdialog.data.sheets import check_sheet_path, fresh_names, write_sheet
-from tfdialog.data.splitting import split
-from tfdialog.data.store import DialogFile, write_dialogs
+from tfdialog.data.sheets.writing import check_sheet_path, fresh_names, write_sheet
+from tfdialog.data.storage.dialog_files import DialogFile, write_dialogs
+from tfdialog.data.tables.rows import Row, Rows, read_rows, read_table
 
 __all__ = [
     "COMPUTED",

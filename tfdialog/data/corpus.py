@@ -9,15 +9,15 @@ from pathlib import Path
 
 import msgspec
 
-from tfdialog.data.assembly import Assembler, Rows
-from tfdialog.data.catalog import Source, locate
-from tfdialog.data.files import open_files
 from tfdialog.data.formats import read_tables
 from tfdialog.data.formats.plain import read_sst_phrases
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
 from tfdialog.data.records import Dialog, Shape, with_labels
-from tfdialog.data.store import Spool
-from tfdialog.data.table import Reading, Table
+from tfdialog.data.sources.catalog import Source, locate
+from tfdialog.data.sources.files import open_files
+from tfdialog.data.storage.dialog_files import Spool
+from tfdialog.data.tables.assembly import Assembler, Rows
+from tfdialog.data.tables.table import Reading, Table
 from tfdialog.errors import InputError
 from tfdialog.progress import Progress
 

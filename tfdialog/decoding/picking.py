@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from tfdialog.decoding.chance import uniforms
+from tfdialog.decoding.noise import uniforms
 from tfdialog.layers.attributes import likeliest
 from tfdialog.layers.word_table import NEVER
 from tfdialog.models.hred import HRED

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.decoding.bans import word_penalties
-from tfdialog.decoding.chance import row_keys, uniforms
+from tfdialog.decoding.noise import row_keys, uniforms
 from tfdialog.decoding.picking import allowed_combinations, pick_values, spell_values
 from tfdialog.decoding.prefixes import generic_log_prob
 from tfdialog.decoding.requests import read_attributes, read_options

@@ -10,9 +10,9 @@ from tfdialog.data import Dialog, ReadOptions, Turn, open_corpus
 from tfdialog.errors import InputError
 from tfdialog.pipeline.components.transform import Transform, require_targets
 from tfdialog.pipeline.kinds.base import Data, load_kind
-from tfdialog.pipeline.run_folder import RunFolder, reading_for
-from tfdialog.pipeline.seen import count_seen
 from tfdialog.progress import say
+from tfdialog.runs.folder import RunFolder, reading_for
+from tfdialog.runs.trained_on import count_seen
 from tfdialog.settings.base import Settings
 
 
@@ -52,7 +52,7 @@ def measure(
     if outside := corpus.splits.get(f"out_of_scope_{name}"):
         splits["out_of_scope_test"] = outside
     before_tensorflow()
-    from tfdialog.pipeline.model_files import load_model  # loads TensorFlow
+    from tfdialog.runs.model_files import load_model  # loads TensorFlow
 
     kind = load_kind(version.kind, settings)
     return kind.evaluate(

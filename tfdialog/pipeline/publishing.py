@@ -1,14 +1,14 @@
 """The part of a run that needs TensorFlow: fit, tune, evaluate, bless, publish."""
 
-from tfdialog.pipeline.artifacts import Prepared, Store, Trained, Tuned
 from tfdialog.pipeline.components.evaluator import bless, check_thresholds, evaluator
 from tfdialog.pipeline.components.policy_tuner import policy_tuner
 from tfdialog.pipeline.components.pusher import Candidate, push, reject
 from tfdialog.pipeline.components.trainer import trainer
-from tfdialog.pipeline.failure import RunFailure
 from tfdialog.pipeline.kinds.base import Data, Kind
-from tfdialog.pipeline.recipe import TrainStep
-from tfdialog.pipeline.run_folder import RunFolder, Version
+from tfdialog.runs.artifacts import Prepared, Store, Trained, Tuned
+from tfdialog.runs.failure import RunFailure
+from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.steps import TrainStep
 
 
 def check_and_fit(

@@ -10,9 +10,14 @@ from typing import Any
 import msgspec
 
 from tfdialog.data import ReadOptions
-from tfdialog.data.atomic import remove
+from tfdialog.data.storage.atomic import remove
 from tfdialog.errors import InputError
-from tfdialog.pipeline.artifacts import (
+from tfdialog.pipeline.components.example_gen import example_gen
+from tfdialog.pipeline.components.transform import model_data, transform
+from tfdialog.pipeline.components.validator import validator
+from tfdialog.pipeline.kinds.base import load_kind
+from tfdialog.pipeline.measuring import without_lost_taggers
+from tfdialog.runs.artifacts import (
     Evaluated,
     Examples,
     Features,
@@ -22,18 +27,13 @@ from tfdialog.pipeline.artifacts import (
     Trained,
     Tuned,
 )
-from tfdialog.pipeline.cluster import Cluster
-from tfdialog.pipeline.components.example_gen import example_gen
-from tfdialog.pipeline.components.transform import model_data, transform
-from tfdialog.pipeline.components.validator import validator
-from tfdialog.pipeline.failure import full_disk_explained
-from tfdialog.pipeline.kinds.base import load_kind
-from tfdialog.pipeline.measuring import without_lost_taggers
-from tfdialog.pipeline.recipe import TrainStep
-from tfdialog.pipeline.run_folder import RunFolder, Version
-from tfdialog.pipeline.storage import locked
+from tfdialog.runs.failure import full_disk_explained
+from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.steps import TrainStep
+from tfdialog.runs.storage import locked
 from tfdialog.settings.base import Settings
 from tfdialog.settings.parsing import as_table, flatten, resolve, settings_class
+from tfdialog.training.cluster import Cluster
 
 __all__ = ["Outcome", "train"]
 

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from grpc import StatusCode
 
+from tfdialog.server.batch_queue import Batch, Job, Lane
 from tfdialog.server.config import Batching
-from tfdialog.server.lane import Batch, Job, Lane
 from tfdialog.server.metrics import Metrics
 from tfdialog.server.refusal import Refusal
 from tfdialog.server.servable import Signature, Tensors

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from tfdialog.data.columns import header_score
-from tfdialog.data.files import File
 from tfdialog.data.formats.chitchat import is_chitchat, read_chitchat
 from tfdialog.data.formats.convokit import read_convokit
 from tfdialog.data.formats.delimited import find_separator, read_delimited
@@ -17,7 +15,9 @@ from tfdialog.data.formats.subtitles import read_subtitles
 from tfdialog.data.formats.switchboard import read_switchboard
 from tfdialog.data.formats.workbook import read_workbook
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.table import Reading, Table
+from tfdialog.data.sources.files import File
+from tfdialog.data.tables.columns import header_score
+from tfdialog.data.tables.table import Reading, Table
 from tfdialog.errors import InputError
 
 _LAYOUTS = (read_dailydialog, read_switchboard, read_label_files, read_convokit)

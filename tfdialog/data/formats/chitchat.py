@@ -5,9 +5,9 @@ import statistics
 
 import msgspec
 
-from tfdialog.data.files import File
 from tfdialog.data.records import RATING
-from tfdialog.data.table import Cells, Reading, Table
+from tfdialog.data.sources.files import File
+from tfdialog.data.tables.table import Cells, Reading, Table
 from tfdialog.errors import InputError
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tfdialog.data.files import File
 from tfdialog.data.formats.json_text import json_lines
-from tfdialog.data.table import Cells, Reading, Table, as_text
+from tfdialog.data.sources.files import File
+from tfdialog.data.tables.table import Cells, Reading, Table, as_text
 from tfdialog.errors import InputError
 
 _COLUMNS = ["id", "turns"]

@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tfdialog.data.escaping import unprotect
-from tfdialog.data.files import MAX_LINE, File
 from tfdialog.data.formats.grid import HEAD_ROWS, find_header, grid_table
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.table import Reading, Table
+from tfdialog.data.sheets.escaping import unprotect
+from tfdialog.data.sources.files import MAX_LINE, File
+from tfdialog.data.tables.table import Reading, Table
 from tfdialog.errors import InputError
 
 _SEPARATORS = "\t,;|"

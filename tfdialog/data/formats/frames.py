@@ -2,8 +2,8 @@
 
 import msgspec
 
-from tfdialog.data.files import File
-from tfdialog.data.table import Reading, Table
+from tfdialog.data.sources.files import File
+from tfdialog.data.tables.table import Reading, Table
 from tfdialog.errors import InputError
 
 

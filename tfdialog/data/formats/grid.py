@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from tfdialog.data.columns import header_score, key
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.table import Cells, Reading, Table, tidy
+from tfdialog.data.tables.columns import header_score, key
+from tfdialog.data.tables.table import Cells, Reading, Table, tidy
 from tfdialog.errors import InputError
 
 HEAD_ROWS = 60

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from tfdialog.data.columns import Columns, header_score
-from tfdialog.data.files import SPLIT_NAMES, File
 from tfdialog.data.formats.grid import MAX_COLUMNS
 from tfdialog.data.notes import listing
-from tfdialog.data.table import Cells, Reading, Table
+from tfdialog.data.sources.files import SPLIT_NAMES, File
+from tfdialog.data.tables.columns import Columns, header_score
+from tfdialog.data.tables.table import Cells, Reading, Table
 from tfdialog.errors import InputError
 
 MAX_DEPTH = 100

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from tfdialog.data.files import File
 from tfdialog.data.formats.plain import split_turns
-from tfdialog.data.table import Cells, Reading, Table
+from tfdialog.data.sources.files import File
+from tfdialog.data.tables.table import Cells, Reading, Table
 from tfdialog.errors import InputError
 
 _DAILYDIALOG = {

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from tfdialog.data.files import File
-from tfdialog.data.table import Cells, Reading, Table
+from tfdialog.data.sources.files import File
+from tfdialog.data.tables.table import Cells, Reading, Table
 from tfdialog.errors import InputError
 
 END_OF_TURN = "__eou__"

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import yaml
 
-from tfdialog.data.files import MAX_LINE, File
 from tfdialog.data.formats.json_text import MAX_DEPTH
-from tfdialog.data.table import Cells, Reading, Table
+from tfdialog.data.sources.files import MAX_LINE, File
+from tfdialog.data.tables.table import Cells, Reading, Table
 from tfdialog.errors import InputError
 
 # [Paris](city), [Paris]{"entity": "city"} and [Paris][{"entity": "city"}, ...]

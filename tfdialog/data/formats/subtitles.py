@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from tfdialog.data.files import File
 from tfdialog.data.formats.json_text import MAX_DEPTH
 from tfdialog.data.formats.plain import MAX_TURNS
-from tfdialog.data.table import Cells, Reading, Table
+from tfdialog.data.sources.files import File
+from tfdialog.data.tables.table import Cells, Reading, Table
 from tfdialog.errors import InputError
 
 PAUSE = 5.0

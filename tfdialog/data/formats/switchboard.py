@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from tfdialog.data.files import File
-from tfdialog.data.table import Cells, Reading, Table
+from tfdialog.data.sources.files import File
+from tfdialog.data.tables.table import Cells, Reading, Table
 from tfdialog.errors import InputError
 
 # The 42 clusters of the SWBD-DAMSL coders' manual (Jurafsky et al. 1997), and the tags in each.

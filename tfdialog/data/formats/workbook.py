@@ -14,10 +14,10 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from tfdialog.data.files import MAX_DOCUMENT, File, check_expansion, split_in_name
 from tfdialog.data.formats.grid import HEAD_ROWS, find_header, grid_table
 from tfdialog.data.notes import Notes
-from tfdialog.data.table import Reading, Table
+from tfdialog.data.sources.files import MAX_DOCUMENT, File, check_expansion, split_in_name
+from tfdialog.data.tables.table import Reading, Table
 from tfdialog.errors import InputError
 
 MAX_ROWS = 1_048_576

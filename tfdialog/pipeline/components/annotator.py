@@ -9,12 +9,12 @@ from typing import Any
 from tfdialog.data import Corpus, dialog_json, merge_speakers, open_corpus, write_sheet
 from tfdialog.data.records import MODEL_LABELLED
 from tfdialog.errors import InputError
-from tfdialog.pipeline.artifacts import Annotations, Store
-from tfdialog.pipeline.batches import Engine, in_process, predictor
+from tfdialog.inference.batches import Engine, in_process, predictor
 from tfdialog.pipeline.components.example_gen import subset
-from tfdialog.pipeline.recipe import AnnotateStep
-from tfdialog.pipeline.run_folder import RunFolder, Version
 from tfdialog.progress import say, track
+from tfdialog.runs.artifacts import Annotations, Store
+from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.steps import AnnotateStep
 
 _RESERVED = ("text", "speaker", "id", "dialog_id", "order", "split", MODEL_LABELLED)
 

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from tfdialog.errors import InputError
-from tfdialog.pipeline.artifacts import Evaluated, Prepared, Store, Tuned
 from tfdialog.pipeline.components.transform import Transform, has_targets
 from tfdialog.pipeline.kinds.base import Data, Kind
-from tfdialog.pipeline.model_files import load_model
-from tfdialog.pipeline.run_folder import RunFolder, Version
-from tfdialog.pipeline.seen import unseen
-from tfdialog.pipeline.storage import write_json
 from tfdialog.progress import say
+from tfdialog.runs.artifacts import Evaluated, Prepared, Store, Tuned
+from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.model_files import load_model
+from tfdialog.runs.storage import write_json
+from tfdialog.runs.trained_on import unseen
 
 HELD_OUT = ("validation", "test")
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from tfdialog.data import Corpus, Dialog, open_corpus, split, write_dialogs
 from tfdialog.errors import InputError
-from tfdialog.pipeline.artifacts import Examples, Store
-from tfdialog.pipeline.blocks import Chapter, Findings, Text
-from tfdialog.pipeline.recipe import TrainStep
-from tfdialog.pipeline.storage import write_json
 from tfdialog.progress import say
+from tfdialog.reports.blocks import Chapter, Findings, Text
+from tfdialog.runs.artifacts import Examples, Store
+from tfdialog.runs.steps import TrainStep
+from tfdialog.runs.storage import write_json
 from tfdialog.settings.base import DataSettings, Settings
 
 _SETTINGS = ("validation_fraction", "test_fraction", "split_seed", "max_train", "max_held_out")

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.pipeline.artifacts import Store, Trained, Tuned
-from tfdialog.pipeline.blocks import Findings
-from tfdialog.pipeline.failure import RunFailure
 from tfdialog.pipeline.kinds.base import Data, Kind
-from tfdialog.pipeline.model_files import load_model
-from tfdialog.pipeline.storage import digest, write_json
+from tfdialog.reports.blocks import Findings
+from tfdialog.runs.artifacts import Store, Trained, Tuned
+from tfdialog.runs.failure import RunFailure
+from tfdialog.runs.model_files import load_model
+from tfdialog.runs.storage import digest, write_json
 
 _ADVICE = "Try a lower rl.learning_rate, or smaller weights on the rewards."
 

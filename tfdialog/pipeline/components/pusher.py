@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfdialog.data.atomic import remove, staged
-from tfdialog.pipeline import seen
-from tfdialog.pipeline.artifacts import Artifact, Evaluated, Prepared, Trained, Tuned
-from tfdialog.pipeline.blocks import Chapter, Table, Text
+from tfdialog.data.storage.atomic import remove, staged
 from tfdialog.pipeline.components.evaluator import HELD_OUT, Check
 from tfdialog.pipeline.components.transform import Transform
 from tfdialog.pipeline.kinds.base import Kind
-from tfdialog.pipeline.model_files import load_model
-from tfdialog.pipeline.recipe import TrainStep, write_run_recipe
-from tfdialog.pipeline.report import write_page
-from tfdialog.pipeline.run_folder import RunFolder, Version
-from tfdialog.pipeline.storage import link, write_json
 from tfdialog.progress import say
+from tfdialog.reports.blocks import Chapter, Table, Text
+from tfdialog.reports.page import write_page
+from tfdialog.runs import trained_on
+from tfdialog.runs.artifacts import Artifact, Evaluated, Prepared, Trained, Tuned
+from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.model_files import load_model
+from tfdialog.runs.steps import TrainStep, write_run_recipe
+from tfdialog.runs.storage import link, write_json
 from tfdialog.settings.parsing import as_table, fields
 
 
@@ -48,7 +48,7 @@ def push(run: RunFolder, kind: Kind, candidate: Candidate, checks: Sequence[Chec
             record.mkdir()
             link(candidate.evaluated.model, record / "model.keras")
             link(candidate.prepared.features.path / Transform.FILE, record / Transform.FILE)
-            link(candidate.trained.path / seen.FILE, record / seen.FILE)
+            link(candidate.trained.path / trained_on.FILE, record / trained_on.FILE)
             _write_reports(record, run, kind, candidate, checks, version.number)
     run.show_published()
     remove(run.path / "rejected")

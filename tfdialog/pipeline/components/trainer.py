@@ -7,17 +7,17 @@ import msgspec
 import tensorflow as tf
 
 from tfdialog.models.adam import FusedAdam
-from tfdialog.pipeline import seen
-from tfdialog.pipeline.artifacts import Prepared, Store, Trained
-from tfdialog.pipeline.blocks import Chapter, Findings, Plot, Table, Text
-from tfdialog.pipeline.checkpoints import Checkpoint, Position
-from tfdialog.pipeline.cluster import Cluster, strategy
-from tfdialog.pipeline.fitting import fit
 from tfdialog.pipeline.kinds.base import Data, Kind
-from tfdialog.pipeline.model_files import load_model
-from tfdialog.pipeline.run_folder import Version
-from tfdialog.pipeline.storage import digest, write_json
 from tfdialog.progress import say
+from tfdialog.reports.blocks import Chapter, Findings, Plot, Table, Text
+from tfdialog.runs import trained_on
+from tfdialog.runs.artifacts import Prepared, Store, Trained
+from tfdialog.runs.folder import Version
+from tfdialog.runs.model_files import load_model
+from tfdialog.runs.storage import digest, write_json
+from tfdialog.training.checkpoints import Checkpoint, Position
+from tfdialog.training.cluster import Cluster, strategy
+from tfdialog.training.fitting import fit
 
 
 def trainer(
@@ -56,7 +56,7 @@ def trainer(
     def write(draft: Trained) -> None:
         checkpoint = train()
         checkpoint.model.save(draft.model)
-        seen.write_seen(draft.path / seen.FILE, prepared.examples.splits["train"], earlier)
+        trained_on.write_seen(draft.path / trained_on.FILE, prepared.examples.splits["train"], earlier)
         write_json(draft.path / "findings.json", _findings(checkpoint.position, checkpoint.model))
 
     if cluster.is_chief:

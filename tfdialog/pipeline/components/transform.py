@@ -21,12 +21,12 @@ from tfdialog.data import (
     write_dialogs,
 )
 from tfdialog.errors import InputError
-from tfdialog.pipeline.artifacts import Examples, Features, Store
-from tfdialog.pipeline.blocks import Chapter, Findings, Text
 from tfdialog.pipeline.kinds.base import Data
-from tfdialog.pipeline.run_folder import Version
-from tfdialog.pipeline.storage import read_json, write_json
 from tfdialog.progress import say
+from tfdialog.reports.blocks import Chapter, Findings, Text
+from tfdialog.runs.artifacts import Examples, Features, Store
+from tfdialog.runs.folder import Version
+from tfdialog.runs.storage import read_json, write_json
 from tfdialog.settings.base import ChatDataSettings, DialogDataSettings, Settings
 
 _SPEAKER = "speaker"

@@ -1,10 +1,10 @@
 """Validator: describes the examples, and warns of what would make a model or its figures worse."""
 
 from tfdialog.data import Profile, profile
-from tfdialog.pipeline.artifacts import Examples, Statistics, Store
-from tfdialog.pipeline.blocks import Cell, Chapter, Findings, Table, Text
-from tfdialog.pipeline.storage import write_json
 from tfdialog.progress import say
+from tfdialog.reports.blocks import Cell, Chapter, Findings, Table, Text
+from tfdialog.runs.artifacts import Examples, Statistics, Store
+from tfdialog.runs.storage import write_json
 
 _VALUES_SHOWN = 200
 

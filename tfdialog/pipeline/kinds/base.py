@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from tfdialog.data.records import Dialog
-from tfdialog.pipeline.blocks import Findings
+from tfdialog.reports.blocks import Findings
 from tfdialog.settings.base import Settings
 
 if TYPE_CHECKING:

@@ -16,12 +16,12 @@ from tfdialog.evaluation.control import Judge
 from tfdialog.evaluation.embeddings import METRICS, WordVectors
 from tfdialog.evaluation.likelihood import likelihood_metrics, nats_per_character
 from tfdialog.evaluation.samples import SampleReplies
+from tfdialog.inference.predictor import load
 from tfdialog.models.hred import HRED, check_attributes
-from tfdialog.pipeline.blocks import Findings
-from tfdialog.pipeline.kinds import chat_report
 from tfdialog.pipeline.kinds.base import Data, Kind
 from tfdialog.pipeline.kinds.chat_model import build_model
-from tfdialog.predictor import load
+from tfdialog.reports import chat as chat_report
+from tfdialog.reports.blocks import Findings
 from tfdialog.rl import require_agents
 from tfdialog.rl.reward_mix import BUILT_IN, import_reward, read_ratings
 from tfdialog.settings.chat import ChatSettings, ReplySettings

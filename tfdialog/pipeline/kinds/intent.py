@@ -11,16 +11,18 @@ import tensorflow as tf
 from sklearn.metrics import roc_auc_score
 
 from tfdialog.data.records import LABEL, Dialog
-from tfdialog.data.store import Selection
+from tfdialog.data.storage.dialog_files import Selection
 from tfdialog.errors import InputError
 from tfdialog.evaluation import abstention, classification
 from tfdialog.evaluation.baselines import tfidf_svm
 from tfdialog.evaluation.intent import Observed, Observer
 from tfdialog.models.intent import IntentClassifier
-from tfdialog.pipeline.blocks import Findings
-from tfdialog.pipeline.kinds import classifier_report, intent_model, intent_report
+from tfdialog.pipeline.kinds import intent_model
 from tfdialog.pipeline.kinds.base import Data, Kind
 from tfdialog.progress import say
+from tfdialog.reports import classifier as classifier_report
+from tfdialog.reports import intent as intent_report
+from tfdialog.reports.blocks import Findings
 from tfdialog.rl import require_agents
 from tfdialog.settings.intent import IntentSettings
 from tfdialog.text.datasets import text_dataset

@@ -11,10 +11,10 @@ from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.evaluation.classification import class_numbers, summary
 from tfdialog.models.tagger import Tagger
-from tfdialog.pipeline.blocks import Chapter, Findings, Table, Text
 from tfdialog.pipeline.kinds.base import Data, Kind
-from tfdialog.pipeline.kinds.classifier_report import classes_chapter, confidence_chapter, worst_errors
 from tfdialog.progress import say, track
+from tfdialog.reports.blocks import Chapter, Findings, Table, Text
+from tfdialog.reports.classifier import classes_chapter, confidence_chapter, worst_errors
 from tfdialog.settings.tagger import TaggerNetwork, TaggerSettings
 from tfdialog.text.datasets import dialog_dataset
 from tfdialog.text.tokenizer import RESERVED, Tokenizer

@@ -1,0 +1,1 @@
+"""Checking and splitting a corpus, and preparing its labels."""

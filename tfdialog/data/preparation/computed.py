@@ -1,0 +1,124 @@
+"""Attributes computed from a turn's own text, so that a corpus without labels can be steered."""
+
+import bisect
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from tfdialog.data.preparation.keys import words_of
+from tfdialog.data.records import Dialog, with_labels
+from tfdialog.errors import InputError
+
+COMPUTED = ("question", "length", "specificity", "cluster")
+
+_LEVELS = {"length": ("short", "medium", "long"), "specificity": ("low", "medium", "high")}
+_SAMPLE_TURNS = 50_000
+_CLUSTER_WORDS = 1_000
+_KNOWN_WORDS = 10_000
+
+
+class Computed(msgspec.Struct, frozen=True):
+    """The rules that `fit_computed` found. It can be stored as JSON."""
+
+    names: tuple[str, ...] = ()
+    bounds: dict[str, tuple[float, float]] = {}
+    """The greatest value of the first and of the second level."""
+    rarity: dict[str, float] = {}
+    """Inverse document frequency, scaled so that an unknown word has 1."""
+    clusters: tuple[str, ...] = ()
+    centres: dict[str, tuple[float, ...]] = {}
+    """Each word's coordinate in each cluster's centre, which has length 1."""
+
+    @property
+    def values(self) -> dict[str, list[str]]:
+        values = {"question": ("no", "yes"), "cluster": self.clusters, **_LEVELS}
+        return {name: list(values[name]) for name in self.names}
+
+    def labels(self, text: str) -> dict[str, str]:
+        words = words_of(text)
+        labels = {}
+        for name in self.names:
+            if name == "question":
+                labels[name] = "yes" if any(mark in text for mark in "?？؟") else "no"
+            elif name == "cluster":
+                known = [self.centres[word] for word in sorted(set(words)) if word in self.centres]
+                scores = [sum(column) for column in zip(*known, strict=True)] or [0.0]
+                labels[name] = self.clusters[scores.index(max(scores))]
+            else:
+                labels[name] = _LEVELS[name][
+                    bisect.bisect_left(self.bounds[name], _measure(name, words, self.rarity))
+                ]
+        return labels
+
+    def apply(self, dialog: Dialog) -> Dialog:
+        """`dialog` with the computed labels added to each turn."""
+        if not self.names:
+            return dialog
+        turns = (with_labels(turn, {**turn.labels, **self.labels(turn.text)}) for turn in dialog.turns)
+        return Dialog(tuple(turns), dialog.id)
+
+
+def fit_computed(
+    train: Sequence[Dialog], names: Sequence[str], seed: int = 0, *, clusters: int = 8
+) -> Computed:
+    """Fits the attributes `names` on a seeded sample of the training dialogs.
+
+    `question` is whether the text has a question mark. `length` (in words) and `specificity` (the words' mean
+    rarity) are cut into thirds. `cluster` is the nearest of `clusters` k-means centres.
+    """
+    if unknown := [name for name in names if name not in COMPUTED]:
+        raise InputError(
+            f"{unknown[0]!r} cannot be computed. The computed attributes are {', '.join(COMPUTED)}."
+        )
+    if set(names) <= {"question"}:
+        return Computed(tuple(names))
+    texts: list[list[str]] = []
+    for index in random.Random(seed).sample(range(len(train)), min(len(train), _SAMPLE_TURNS)):
+        texts += [words_of(turn.text) for turn in train[index].turns]
+        if len(texts) >= _SAMPLE_TURNS:
+            break
+    frequency = Counter(word for words in texts for word in dict.fromkeys(words))
+    if not frequency:
+        raise InputError("Attributes cannot be computed from dialogs that have no words.")
+    common = frequency.most_common(_KNOWN_WORDS if "specificity" in names else 0)
+    rarity = {
+        word: round(1 - math.log(count) / math.log(len(texts) + 1), 4) for word, count in common if count > 1
+    }
+    bounds = {}
+    for name in _LEVELS.keys() & set(names):
+        low, high = np.quantile([_measure(name, words, rarity) for words in texts], [1 / 3, 2 / 3])
+        bounds[name] = float(low), float(high)
+    kinds, centres = _cluster(texts, frequency, clusters, seed) if "cluster" in names else ((), {})
+    return Computed(tuple(dict.fromkeys(names)), dict(sorted(bounds.items())), rarity, kinds, centres)
+
+
+def _measure(name: str, words: list[str], rarity: dict[str, float]) -> float:
+    if name == "length":
+        return len(words)
+    return sum(rarity.get(word, 1.0) for word in words) / max(len(words), 1)
+
+
+def _cluster(
+    texts: list[list[str]], frequency: Counter[str], count: int, seed: int
+) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]:
+    """Clusters' names and centres. Common words are kept at full weight, since they tell a reply's kind."""
+    from sklearn.cluster import KMeans  # slow to import, and seldom needed
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    vocabulary = [word for word, _ in frequency.most_common(_CLUSTER_WORDS)]
+    vectors = TfidfVectorizer(analyzer=list, vocabulary=vocabulary, binary=True, use_idf=False).fit_transform(
+        texts
+    )
+    distinct = len({frozenset(words).intersection(vocabulary) for words in texts[:2_000]})
+    means = KMeans(min(count, distinct), n_init=1, max_iter=30, random_state=seed % 2**32).fit(vectors)
+    centres = means.cluster_centers_[np.argsort(-np.bincount(means.labels_), kind="stable")]
+    names: list[str] = []
+    for number, centre in enumerate(centres - np.asarray(vectors.mean(axis=0)), 1):
+        name = "_".join(vocabulary[index] for index in np.argsort(-centre, kind="stable")[:2])
+        names.append(f"{name}_{number}" if name in names else name)
+    centres = centres / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-9)
+    return tuple(names), dict(zip(vocabulary, map(tuple, centres.T.round(4).tolist()), strict=True))

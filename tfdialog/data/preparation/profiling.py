@@ -1,0 +1,142 @@
+"""What is in a corpus, and what in it would mislead a measurement."""
+
+import itertools
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from tfdialog.data.notes import listing
+from tfdialog.data.preparation.keys import dialog_key, pair_key, words_of
+from tfdialog.data.preparation.labels import ranked
+from tfdialog.data.records import LABEL, Dialog
+
+_EXAMPLES = 5
+_FEW = 5
+_IMBALANCE = 20
+
+
+class SplitProfile(msgspec.Struct, frozen=True):
+    dialogs: int
+    turns: int
+    words: dict[str, float]
+    """Of a turn, counted at spaces: mean, median, p95 and max."""
+    labels: dict[str, dict[str, int]]
+    unlabelled: dict[str, int]
+    duplicates: int
+    """Dialogs that repeat an earlier one, apart from case, spacing and punctuation."""
+    conflicts: int
+    """Texts that stand with more than one class."""
+    conflict_examples: list[str]
+    overlap: float = 0.0
+    """The fraction of its texts, or of its pairs of a turn and the reply, that also stand in train."""
+    near_overlap: float = 0.0
+    """The same, apart from case, spacing and punctuation, as `pair_key` compares."""
+    unknown_words: float = 0.0
+    """The fraction of its running words that train lacks."""
+
+
+class Profile(msgspec.Struct, frozen=True):
+    splits: dict[str, SplitProfile]
+    warnings: list[str]
+
+
+class _Traces(NamedTuple):
+    """What splits are compared by: hashes of their texts or reply pairs, and their words."""
+
+    exact: np.ndarray
+    near: np.ndarray
+    words: Counter[str]
+
+
+def profile(splits: Mapping[str, Iterable[Dialog]]) -> Profile:
+    """Goes through each split once, and keeps hashes rather than texts."""
+    measured = {name: _measure(dialogs) for name, dialogs in splits.items()}
+    profiles = {name: part for name, (part, _) in measured.items()}
+    for name, (part, own) in measured.items():
+        if name != "train" and "train" in measured and part.dialogs:
+            _, train = measured["train"]
+            unknown = sum(count for word, count in own.words.items() if word not in train.words)
+            profiles[name] = msgspec.structs.replace(
+                part,
+                overlap=float(np.isin(own.exact, train.exact).mean()),
+                near_overlap=float(np.isin(own.near, train.near).mean()),
+                unknown_words=unknown / max(own.words.total(), 1),
+            )
+    return Profile(profiles, _warnings(profiles))
+
+
+def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Traces]:
+    lengths, keys, pairs, lone = array("q"), array("q"), array("q"), array("q")
+    labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    vocabulary: Counter[str] = Counter()
+    classes: dict[int, str] = {}
+    conflicts: dict[int, str] = {}
+    for dialog in dialogs:
+        keys.append(dialog_key(dialog))
+        vocabulary.update(words_of(" ".join(turn.text for turn in dialog.turns)))
+        for turn in dialog.turns:
+            lengths.append(len(turn.text.split()))
+            for name, value in turn.labels.items():
+                labels[name][value] += 1
+        for pair in itertools.pairwise(turn.text for turn in dialog.turns):
+            pairs.extend((hash(pair), pair_key(*pair)))
+        if len(dialog.turns) == 1:
+            (turn,) = dialog.turns
+            lone.extend((hash(turn.text), keys[-1]))
+            if (label := turn.labels.get(LABEL)) and (first := classes.setdefault(keys[-1], label)) != label:
+                conflicts.setdefault(keys[-1], f"{turn.text[:80]!r} is {first} and {label}")
+    sizes = np.asarray(lengths or [0])
+    words = {
+        "mean": sizes.mean(),
+        "median": np.median(sizes),
+        "p95": np.percentile(sizes, 95),
+        "max": sizes.max(),
+    }
+    part = SplitProfile(
+        dialogs=len(keys),
+        turns=len(lengths),
+        words={name: round(float(value), 1) for name, value in words.items()},
+        labels={name: dict(ranked(labels[name])) for name in sorted(labels)},
+        unlabelled={name: len(lengths) - labels[name].total() for name in sorted(labels)},
+        duplicates=len(keys) - len(np.unique(keys)),
+        conflicts=len(conflicts),
+        conflict_examples=list(conflicts.values())[:_EXAMPLES],
+    )
+    exact, near = np.asarray(pairs or lone).reshape(-1, 2).T
+    return part, _Traces(exact, near, vocabulary)
+
+
+def _warnings(parts: dict[str, SplitProfile]) -> list[str]:
+    warnings = []
+    train = parts.get("train")
+    for name, part in parts.items():
+        unit, units = ("texts", "texts") if part.turns == part.dialogs else ("reply pairs", "dialogs")
+        if part.near_overlap >= 0.02:
+            warnings.append(
+                f"{part.overlap:.0%} of the {unit} in {name} also stand in train "
+                f"({part.near_overlap:.0%} apart from case and punctuation), which flatters results."
+            )
+        if part.duplicates > part.dialogs / 100:
+            warnings.append(f"{name} repeats {part.duplicates:,} of its {part.dialogs:,} {units}.")
+        if part.conflicts:
+            warnings.append(
+                f"Texts with conflicting labels in {name}: {part.conflicts:,} ({part.conflict_examples[0]})."
+            )
+        for attribute, counts in part.labels.items():
+            if train and (
+                unseen := [value for value in counts if value not in train.labels.get(attribute, ())]
+            ):
+                warnings.append(f"{name} has values of {attribute} that train lacks: {listing(unseen, 5)}.")
+    if train and (counts := train.labels.get(LABEL, {})):
+        if few := [value for value, count in counts.items() if count < _FEW]:
+            warnings.append(f"Classes with fewer than {_FEW} training rows: {listing(few, 5)}.")
+        (most, high), (least, low) = next(iter(counts.items())), next(reversed(counts.items()))
+        if high > _IMBALANCE * low:
+            warnings.append(
+                f"The classes are unbalanced: {most!r} has {high:,} training rows, {least!r} {low:,}."
+            )
+    return warnings

@@ -1,0 +1,1 @@
+"""Writing rows for people to read in a spreadsheet."""

@@ -1,0 +1,116 @@
+"""Writing rows for people: CSV, TSV, xlsx and JSON Lines."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import openpyxl
+from openpyxl.cell import WriteOnlyCell
+
+from tfdialog.data.formats.workbook import MAX_ROWS
+from tfdialog.data.sheets.escaping import protect
+from tfdialog.data.storage.atomic import replacing
+from tfdialog.data.tables.columns import key
+from tfdialog.data.tables.table import as_json, as_text
+from tfdialog.errors import InputError
+
+_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
+_MAX_CELL = 32_767
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+
+
+def check_sheet_path(path: str | Path) -> None:
+    """Refuses, before any work is done, a path that `write_sheet` could not write."""
+    path = Path(path)
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"{path}: the name must end in {', '.join(_SUFFIXES[:-1])} or {_SUFFIXES[-1]}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder.")
+    if blocker := next((parent for parent in path.parents if parent.is_file()), None):
+        raise InputError(f"{path} cannot be written, since {blocker} is a file.")
+
+
+def write_sheet(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> int:
+    """Streams `rows` to the format that the suffix names, whole or not at all, and returns their number.
+
+    No text can run as a formula, and each reads back as it was given. Lists and mappings become JSON.
+    """
+    path = Path(path)
+    check_sheet_path(path)
+    count = 0
+
+    def values() -> Iterator[list[Any]]:
+        nonlocal count
+        for row in rows:
+            count += 1
+            yield [row.get(column) for column in columns]
+
+    with replacing(path) as stream:
+        match path.suffix.lower():
+            case ".xlsx":
+                _write_workbook(stream, columns, values(), path)
+            case ".jsonl":
+                for row in values():
+                    stream.write(as_json(dict(zip(columns, row, strict=True))) + b"\n")
+            case suffix:
+                _write_delimited(stream, columns, values(), "\t" if suffix == ".tsv" else ",")
+    return count
+
+
+def fresh_names(wanted: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
+    """A name for each wanted column that differs from all that are taken, even without case and spacing."""
+    used = set(map(key, taken))
+    names = {}
+    for column in wanted:
+        name, number = column, 1
+        while key(name) in used or (name != column and name in wanted):
+            name = f"predicted_{column}" + (f"_{number}" if number > 1 else "")
+            number += 1
+        used.add(key(name))
+        names[column] = name
+    return names
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _write_delimited(
+    stream: IO[bytes], columns: Sequence[str], rows: Iterable[list[Any]], separator: str
+) -> None:
+    text = io.TextIOWrapper(stream, "utf-8-sig", newline="")  # Excel needs the mark to read UTF-8
+    # Quotes round all text keep its spaces, and keep it whole where a spreadsheet expects another separator.
+    csv.writer(text, delimiter=separator).writerow(map(protect, columns))
+    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(
+        [value if _is_number(value) else protect(as_text(value)) for value in row] for row in rows
+    )
+    text.detach()
+
+
+def _write_workbook(stream: IO[bytes], columns: Sequence[str], rows: Iterable[list[Any]], path: Path) -> None:
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("rows")
+    sheet.freeze_panes = "A2"
+
+    def cell(value: Any, number: int) -> Any:
+        if value is None or isinstance(value, int | float):
+            return value
+        text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", as_text(value))
+        if len(text) > _MAX_CELL:
+            raise InputError(f"{path}, row {number}: an xlsx cell holds {_MAX_CELL:,} characters. Write CSV.")
+        written = WriteOnlyCell(sheet, text)
+        written.data_type = "s"  # else `=1+1` would be a formula
+        return written
+
+    try:
+        sheet.append([cell(name, 1) for name in columns])
+        for number, row in enumerate(rows, 2):
+            if number > MAX_ROWS:
+                raise InputError(f"{path}: an xlsx sheet holds {MAX_ROWS:,} rows. Write CSV.")
+            sheet.append([cell(value, number) for value in row])
+    finally:
+        book.save(stream)  # which also removes openpyxl's temporary file

@@ -1,0 +1,1 @@
+"""Where data comes from: files, standard input and the named data sets."""

@@ -1,0 +1,1 @@
+"""From the rows that a reader gives to dialogs and labelled texts."""

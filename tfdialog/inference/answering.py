@@ -1,0 +1,98 @@
+"""Answering every row of a file with an exported model."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from tfdialog.data import Row, Rows, fresh_names, write_sheet
+from tfdialog.errors import InputError
+from tfdialog.inference.batches import Engine, predictor
+
+Answered = dict[str, Any]
+"""A row's `text`, its `cells` and the model's `answer`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What is asked of a model for each row. It pickles, so that Beam's workers can ask the same."""
+
+    saved_model: str
+    signature: str = "serving_default"
+    inputs: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def checked(
+        cls,
+        saved_model: Path,
+        attributes: Mapping[str, str],
+        options: Mapping[str, str],
+        explain: bool = False,
+    ) -> Self:
+        """Loads the model, and refuses what it would refuse in every row."""
+        request = cls(str(saved_model.resolve()))
+        kind = request.description["kind"]
+        if explain and kind != "intent":
+            raise InputError(f"--explain is for intent models, and this is a {kind} model.")
+        if not (attributes or options):
+            return cls(request.saved_model, "explain") if explain else request
+        if kind != "chat":
+            raise InputError(f"--attribute and --option are for chat models, and this one's kind is {kind}.")
+        request = cls(
+            request.saved_model, "generate", {"attributes": spelled(attributes), "options": spelled(options)}
+        )
+        if error := request.ask([""])[0]["error"]:
+            raise InputError(error)
+        return request
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return predictor(self.saved_model).description
+
+    def ask(self, texts: list[str]) -> list[dict[str, Any]]:
+        return predictor(self.saved_model).predict(texts, self.signature, **self.inputs)
+
+    def __call__(self, rows: list[Answered]) -> list[Answered]:
+        answers = self.ask([row["text"] for row in rows])
+        keys = sorted(answers[0], key=lambda key: _reading_order(key, answers[0][key])) if answers else []
+        return [
+            row | {"answer": {key: answer[key] for key in keys}}
+            for row, answer in zip(rows, answers, strict=True)
+        ]
+
+
+def _reading_order(key: str, value: Any) -> tuple[bool, bool, bool]:
+    """The answer itself first, and the long lists and tables last."""
+    return (
+        key not in ("label", "reply"),
+        key not in ("confidence", "attributes"),
+        isinstance(value, list | dict),
+    )
+
+
+def spelled(pairs: Mapping[str, str]) -> str:
+    return ";".join(f"{name}={value}" for name, value in pairs.items())
+
+
+def answer_rows(request: Request, rows: Iterable[Row], engine: Engine) -> Iterator[Answered]:
+    reach = request.description["limits"].get("context_turns", 0)
+    asked = (
+        # One turn more than the model reads: it then knows where a context begins.
+        {"text": "\n".join(row.context[-reach - 1 :]) if row.context else row.text, "cells": row.cells}
+        for row in rows
+    )
+    return engine(request, asked)
+
+
+def write_answers(path: Path, rows: Rows, answered: Iterable[Answered]) -> int:
+    """Writes each row's own cells and then its answer, under names that the input has not taken."""
+    stream = iter(answered)
+    first = list(itertools.islice(stream, 1))
+    keys = [key for row in first for key in row["answer"]]
+    names = fresh_names(keys, rows.columns)
+    merged = (
+        row["cells"] | {names[key]: value for key, value in row["answer"].items()}
+        for row in itertools.chain(first, stream)
+    )
+    return write_sheet(path, [*rows.columns, *names.values()], merged)

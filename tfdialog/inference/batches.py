@@ -1,0 +1,112 @@
+"""Answering a long stream of rows in order: in this process, or over sharded files with Apache Beam."""
+
+import functools
+import itertools
+import queue
+import shlex
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from tfdialog.errors import InputError
+from tfdialog.progress import say
+
+T = TypeVar("T")
+
+Work = Callable[[list[Any]], list[Any]]
+"""Gives one result for each row of a batch. Rows and results are JSON values, and the function pickles."""
+
+Engine = Callable[[Work, Iterable[Any]], Iterator[Any]]
+"""Applies the work to all rows, and gives the results in their order."""
+
+_BATCH_ROWS = 256
+_SHARD_BATCHES = 8
+
+
+def batched(rows: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(rows)
+    return iter(lambda: list(itertools.islice(iterator, size)), [])
+
+
+@functools.cache
+def predictor(saved_model: str) -> Any:
+    """The model at an absolute path, loaded once in each process."""
+    from tfdialog.inference.predictor import load
+
+    return load(saved_model)
+
+
+def in_process(work: Work, rows: Iterable[Any]) -> Iterator[Any]:
+    for batch in batched(rows, _BATCH_ROWS):
+        yield from work(batch)
+
+
+def as_they_come(work: Work, rows: Iterable[Any]) -> Iterator[Any]:
+    """Like `in_process`, but no answer waits for later rows, which a pipe may be slow to bring."""
+    waiting: queue.Queue[Any] = queue.Queue(2 * _BATCH_ROWS)
+
+    def read() -> None:
+        try:
+            for row in rows:
+                waiting.put(row)
+            waiting.put(StopIteration())
+        except Exception as error:
+            waiting.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        batch = [waiting.get() for _ in range(min(max(waiting.qsize(), 1), _BATCH_ROWS))]
+        end = batch.pop() if isinstance(batch[-1], Exception) else None
+        yield from work(batch)
+        if isinstance(end, StopIteration):
+            return
+        if end:
+            raise end
+
+
+def with_beam(
+    work: Work, rows: Iterable[Any], options: str, scratch: Path, setup: Callable[[], None]
+) -> Iterator[Any]:
+    """The results of `in_process`, from the same batches.
+
+    Args:
+        work: What to do with a batch.
+        rows: They are written as shards, each of which is one element of the Beam pipeline.
+        options: Beam's own flags, such as `--direct_num_workers=4 --direct_running_mode=multi_processing`.
+        scratch: A folder that Beam's workers can reach under the same path.
+        setup: Called in a worker before each shard.
+    """
+    try:
+        import apache_beam as beam
+    except ModuleNotFoundError:
+        raise InputError("--beam needs Apache Beam: pip install 'tfdialog[beam]'.") from None
+    try:
+        # Beam's own default downloads a program, and then ignores the number of workers.
+        flags = beam.options.pipeline_options.PipelineOptions(["--runner=FnApiRunner", *shlex.split(options)])
+        pipeline = beam.Pipeline(options=flags)
+    except ValueError as error:
+        raise InputError(f"--beam: {error}") from None
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".shards-", dir=scratch.resolve()) as folder:
+        shards = []
+        for index, shard in enumerate(batched(rows, _BATCH_ROWS * _SHARD_BATCHES)):
+            shards.append(f"{folder}/{index}")
+            Path(shards[-1]).write_bytes(msgspec.json.encode(shard))
+        say(f"Beam is working on {len(shards):,} shards")
+        with pipeline:
+            pipeline | beam.Create(shards) | beam.Map(_answer_shard, work, setup)
+        for shard_path in shards:
+            yield from msgspec.json.decode(Path(f"{shard_path}.answers").read_bytes())
+
+
+def _answer_shard(path: str, work: Work, setup: Callable[[], None]) -> None:
+    """A runner may try a shard twice at once, so each try has its own draft."""
+    setup()
+    answers = list(in_process(work, msgspec.json.decode(Path(path).read_bytes())))
+    with tempfile.NamedTemporaryFile(dir=Path(path).parent, delete=False) as draft:
+        draft.write(msgspec.json.encode(answers))
+    Path(draft.name).replace(f"{path}.answers")

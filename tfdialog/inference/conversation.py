@@ -1,0 +1,42 @@
+"""One conversation with an exported chat model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfdialog.errors import InputError
+from tfdialog.inference.answering import Request
+
+
+class Conversation:
+    """Keeps the turns so far, the forced attributes and the decoding options."""
+
+    def __init__(self, saved_model: Path, attributes: Mapping[str, str], options: Mapping[str, str]) -> None:
+        self.description = Request.checked(saved_model, {}, {}).description
+        if (kind := self.description["kind"]) != "chat":
+            raise InputError(f"This model's kind is {kind}, so it cannot chat. Use `tfdialog predict`.")
+        self.turns: list[str] = []
+        self._saved_model = saved_model
+        self._choose(dict(attributes), dict(options))
+
+    def steer(self, changes: Mapping[str, str]) -> None:
+        """Sets attributes and options by name. A blank value frees one. A refusal changes nothing."""
+        attributes, options = dict(self._attributes), dict(self._options)
+        known = {"seed", *self.description["defaults"]} - set(self.description["attributes"])
+        for name, value in changes.items():
+            (options if name in known else attributes)[name] = value
+        self._choose(attributes, options)
+
+    def reply(self, text: str) -> dict[str, Any]:
+        """The answer to the conversation with `text` as its next turn, if that is not blank."""
+        if text.strip():
+            self.turns.append(" ".join(text.splitlines()))
+        del self.turns[: -self.description["limits"]["context_turns"] - 1]
+        (answer,) = self._request.ask(["\n".join(self.turns)])
+        self.turns.append(answer["reply"])
+        return answer
+
+    def _choose(self, attributes: dict[str, str], options: dict[str, str]) -> None:
+        # A blank option selects `generate`, which unlike the default signature samples anew in each turn.
+        self._request = Request.checked(self._saved_model, attributes, {"seed": ""} | options)
+        self._attributes, self._options = attributes, options

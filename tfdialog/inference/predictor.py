@@ -1,0 +1,101 @@
+"""Answers from an exported model, in this process."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfdialog.errors import InputError
+from tfdialog.runs.folder import find_saved_model
+from tfdialog.text.words import as_tensor
+
+_ROWS_AT_ONCE = 256
+_BY_LABEL = ("probabilities", "belief")
+
+
+class Predictor:
+    """A SavedModel that answers in plain Python values. `load` makes one.
+
+    Attributes:
+        description: What the `describe` signature says: kind, labels or attributes, defaults and limits.
+    """
+
+    def __init__(self, saved_model: Path) -> None:
+        try:
+            self._loaded = tf.saved_model.load(str(saved_model))
+            described = self._loaded.signatures["describe"](input=tf.constant([""]))
+        except (OSError, KeyError, tf.errors.OpError) as error:
+            raise InputError(f"{saved_model} is damaged, or is no export of tfdialog: {error}") from None
+        self.description: dict[str, Any] = json.loads(described["description"].numpy()[0])
+
+    def predict(
+        self, texts: Sequence[str], signature: str = "serving_default", **inputs: str | Sequence[str]
+    ) -> list[dict[str, Any]]:
+        """One dict for each text or context, with the signature's keys.
+
+        Probabilities, beliefs and attributes come by name, and padding is left out.
+
+        Args:
+            texts: The rows. A context is its turns joined by newlines.
+            signature: Also `generate` for chat, or `explain` for intent.
+            **inputs: The signature's other inputs, each one string or one a row. They default to blank.
+        """
+        if isinstance(texts, str):
+            raise InputError("predict takes a list of texts, not one string.")
+        names = sorted(set(self._loaded.signatures) - {"describe"})
+        if signature not in names:
+            raise InputError(f"This model has no signature {signature!r}. It has: {', '.join(names)}.")
+        function = self._loaded.signatures[signature]
+        wanted = function.structured_input_signature[1]
+        main = "text" if "text" in wanted else "context"
+        if unknown := [name for name in inputs if name not in wanted or name == main]:
+            raise InputError(f"The signature {signature} takes no input {unknown[0]!r} beside the texts.")
+        rows = list(texts)
+        columns = {}
+        for name, given in (dict.fromkeys(wanted, "") | inputs | {main: rows}).items():
+            columns[name] = [given] * len(rows) if isinstance(given, str) else list(given)
+            if len(columns[name]) != len(rows):
+                raise InputError(f"There are {len(rows)} texts but {len(columns[name])} of {name}.")
+
+        answers = []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            batch = {
+                name: as_tensor(values[start : start + _ROWS_AT_ONCE]) for name, values in columns.items()
+            }
+            outputs = {key: _plain(values) for key, values in sorted(function(**batch).items())}
+            for values in zip(*outputs.values(), strict=True):
+                answers.append(self._named(dict(zip(outputs, values, strict=True))))
+        return answers
+
+    def _named(self, row: dict[str, Any]) -> dict[str, Any]:
+        if "length" in row:
+            return {key: v[: row["length"]] if isinstance(v, list) else v for key, v in row.items()}
+        for key in row.keys() & _BY_LABEL:
+            row[key] = dict(zip(self.description["labels"], row[key], strict=True))
+        if "attributes" in row:
+            row["attributes"] = dict(pair.split("=", 1) for pair in row["attributes"].split(";") if pair)
+        if "candidates" in row:
+            row["candidates"] = [text for text in row["candidates"] if text]
+            row["candidate_scores"] = row["candidate_scores"][: len(row["candidates"])]
+        return row
+
+
+def load(path: str | os.PathLike[str]) -> Predictor:
+    """Opens a run's published model, the highest version in a TF Serving base folder, or one SavedModel.
+
+    Example:
+        >>> load("runs/chat").predict(["How are you?"], "generate", attributes="act=question")[0]["reply"]
+    """
+    return Predictor(find_saved_model(path))
+
+
+def _plain(tensor: tf.Tensor) -> list[Any]:
+    values = tensor.numpy().tolist()
+    if tensor.dtype != tf.string:
+        return values
+    if tensor.shape.rank == 1:
+        return [value.decode() for value in values]
+    return [[value.decode() for value in row] for row in values]

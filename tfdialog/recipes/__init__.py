@@ -1,0 +1,1 @@
+"""TOML recipes: planning their steps, running them and summarising the results."""

@@ -1,0 +1,1 @@
+"""report.html, and the chapters that each kind of model adds to it."""

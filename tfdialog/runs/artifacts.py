@@ -1,0 +1,163 @@
+"""The outputs of steps, each in a folder named by what it was made from."""
+
+import dataclasses
+import hashlib
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import msgspec
+
+from tfdialog.data import Dialog, DialogFile
+from tfdialog.data.storage.atomic import remove, staged
+from tfdialog.progress import say
+from tfdialog.reports.blocks import Findings
+from tfdialog.runs.failure import RunFailure
+from tfdialog.runs.storage import link, read_json, write_json
+
+
+@dataclasses.dataclass(frozen=True)
+class Artifact:
+    """A finished step's folder. It never changes."""
+
+    step: ClassVar[str]
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return read_json(self.path / "provenance.json", dict[str, Any])
+
+    def findings(self, name: str = "findings") -> Findings:
+        path = self.path / f"{name}.json"
+        return read_json(path, Findings) if path.exists() else Findings()
+
+
+class _Dialogs(Artifact):
+    @property
+    def splits(self) -> dict[str, Sequence[Dialog]]:
+        first = {"train": 0, "validation": 1, "test": 2}
+        paths = sorted(self.path.glob("*.jsonl"), key=lambda path: (first.get(path.stem, 3), path))
+        return {path.stem: DialogFile(path) for path in paths}
+
+
+class _Model(Artifact):
+    @property
+    def model(self) -> Path:
+        return self.path / "model.keras"
+
+
+class Examples(_Dialogs):
+    """The corpus as it was read, in its parts."""
+
+    step = "examples"
+
+
+class Statistics(Artifact):
+    """What the validator found in the examples."""
+
+    step = "statistics"
+
+
+class Annotations(Artifact):
+    """A corpus with model-labelled attributes."""
+
+    step = "annotations"
+
+    @property
+    def corpus(self) -> Path:
+        return self.path / "dialogs.jsonl"
+
+
+class Features(_Dialogs):
+    """The examples with the labels to be learned, and the transform that gave them."""
+
+    step = "features"
+
+
+class Trained(_Model):
+    """The model of the best supervised epoch."""
+
+    step = "trained"
+
+
+class Tuned(_Model):
+    """The model after policy tuning."""
+
+    step = "tuned"
+
+
+class Evaluated(_Model):
+    """The model with its `answers` settings, and its figures."""
+
+    step = "evaluated"
+
+
+class Prepared(NamedTuple):
+    """What the steps before training make."""
+
+    examples: Examples
+    statistics: Statistics
+    features: Features
+
+
+A = TypeVar("A", bound=Artifact)
+
+
+class Store:
+    """A folder of artifacts, which makes each one only once.
+
+    Args:
+        root: The folder.
+        others: Other stores' folders, whose artifacts are taken over rather than made again.
+        read_only: Whether another process makes the artifacts, as the chief does for the other workers.
+    """
+
+    def __init__(self, root: Path, others: Sequence[Path] = (), read_only: bool = False) -> None:
+        self.root, self._others, self._read_only = root, others, read_only
+        self.added: list[Artifact] = []
+
+    def locate(self, kind: type[A], made_from: Mapping[str, Any]) -> A:
+        """Where the artifact is, or will be."""
+        key = hashlib.sha256(msgspec.json.encode(_named(made_from), order="sorted")).hexdigest()[:12]
+        return kind(self.root / f"{kind.step}-{key}")
+
+    def workspace(self, artifact: Artifact) -> Path:
+        """A folder that outlives a kill, and goes when the artifact is finished."""
+        return self.root / f"{artifact.name}.checkpoints"
+
+    def make(self, kind: type[A], made_from: Mapping[str, Any], write: Callable[[A], object]) -> A:
+        """The artifact of `made_from`: input artifacts, hashes of files, and settings.
+
+        Unless it is there already, `write` gets it as an empty draft to fill.
+        """
+        artifact = self.locate(kind, made_from)
+        if artifact.path.exists():
+            if artifact not in self.added and not self._read_only:
+                say(f"{kind.step}: unchanged")
+            return artifact
+        if self._read_only:
+            raise RunFailure(
+                f"The chief has not made {artifact.path}. "
+                "All workers need the same command, data and run folder, on a shared file system."
+            )
+        twin = next((root / artifact.name for root in self._others if (root / artifact.name).exists()), None)
+        with staged(artifact.path) as draft:
+            if twin:
+                say(f"{kind.step}: the same as in {twin.parent.parent}")
+                shutil.copytree(twin, draft, copy_function=link)
+            else:
+                draft.mkdir()
+                write(kind(draft))
+                write_json(draft / "provenance.json", {"step": kind.step, "made_from": _named(made_from)})
+        remove(self.workspace(artifact))
+        self.added.append(artifact)
+        return artifact
+
+
+def _named(made_from: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value.name if isinstance(value, Artifact) else value for key, value in made_from.items()}

@@ -1,0 +1,213 @@
+"""The folder of a run, and its published versions.
+
+The highest folder in `serving/` alone says what is published, so one rename publishes and one withdraws.
+"""
+
+import contextlib
+import dataclasses
+import filecmp
+import os
+import shutil
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from tfdialog.data import ReadOptions
+from tfdialog.data.storage.atomic import commit, remove, staged
+from tfdialog.errors import InputError
+from tfdialog.runs.steps import TrainStep, read_run_recipe
+from tfdialog.runs.storage import digest, locked, read_json, write_json
+from tfdialog.settings.base import Settings
+from tfdialog.settings.earlier import unstored
+from tfdialog.settings.parsing import flatten, restore, settings_class
+
+FORMAT = 2
+"""Rises when a release writes runs that an earlier one would misread."""
+
+_LEFT_BY_A_KILL = (".partial-*", "artifacts/.partial-*", "versions/.partial-*")
+_WITHDRAWN = "withdrawn"
+_SHOWN_AT_TOP = ("recipe.toml", "model.keras", "report.html", "report.json")
+
+
+class _Header(msgspec.Struct):
+    format: int
+    kind: Any = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Version:
+    """One published model of a run."""
+
+    run: Path
+    kind: str
+    number: int
+
+    @property
+    def path(self) -> Path:
+        return self.run / "versions" / str(self.number)
+
+    @property
+    def saved_model(self) -> Path:
+        return self.run / "serving" / str(self.number)
+
+    @property
+    def model(self) -> Path:
+        if not zipfile.is_zipfile(path := self.file("model.keras")):
+            raise InputError(f"{path} is damaged: it is not a Keras file.")
+        return path
+
+    @property
+    def digest(self) -> str:
+        """Names the model's content, wherever the run is."""
+        return digest(self.model)
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return read_json(self.file("report.json"), dict[str, Any])
+
+    @property
+    def step(self) -> TrainStep:
+        return read_run_recipe(self.file("recipe.toml"))
+
+    @property
+    def settings(self) -> Settings:
+        stored = flatten(unstored(self.kind)) | flatten(self.step.settings)
+        return restore(settings_class(self.kind)(), stored)
+
+    def file(self, name: str) -> Path:
+        if not (self.path / name).is_file():
+            raise InputError(f"{self.run} is incomplete: {self.path / name} is missing.")
+        return self.path / name
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    """A folder that holds the versions of one model. Nothing in it refers to its own place."""
+
+    path: Path
+    kind: str
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], kind: str | None = None) -> Self:
+        """An existing run, which must be of `kind` if that is given."""
+        path = Path(path)
+        if not (path / "run.json").is_file():
+            cause = "it has no run.json" if path.exists() else "there is no such folder"
+            raise InputError(f"{path} is not a run: {cause}. Give the --out folder of `tfdialog train`.")
+        header = read_json(path / "run.json", _Header)
+        if header.format > FORMAT:
+            raise InputError(
+                f"{path} was written by a newer tfdialog, in format {header.format}; this one reads up to "
+                f"format {FORMAT}. Upgrade tfdialog."
+            )
+        if kind not in (None, header.kind):
+            raise InputError(f"{path} is a run of kind {header.kind}, but kind {kind} is needed here.")
+        return cls(path, header.kind)
+
+    @classmethod
+    @contextlib.contextmanager
+    def claim(cls, path: Path, kind: str) -> Iterator[Self]:
+        """Locks a run for training, and starts it if need be. Bad input leaves no empty run behind."""
+        if path.is_file():
+            raise InputError(f"{path} is a file. A run needs a folder.")
+        fresh, existed = not (path / "run.json").exists(), path.exists()
+        if not fresh:
+            cls.open(path, kind)
+        elif any(not entry.name.startswith(".") for entry in path.glob("*")):
+            raise InputError(f"{path} holds other files and is not a run. Choose a new or empty folder.")
+        with locked(path):
+            if not (path / "run.json").exists():
+                cls(path, kind).mark_format()
+            run = cls.open(path, kind)
+            run.show_published()  # the last command may have died just after publishing
+            for pattern in _LEFT_BY_A_KILL:
+                for draft in path.glob(pattern):
+                    remove(draft)
+            try:
+                yield run
+            except InputError:
+                if fresh and not any(run.artifacts.glob("*")):
+                    for made in (run.artifacts, path / "run.json", path / ".lock") if existed else (path,):
+                        remove(made)
+                raise
+
+    @property
+    def artifacts(self) -> Path:
+        return self.path / "artifacts"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def versions(self) -> list[Version]:
+        """The versions in `serving/`, oldest first."""
+        return [Version(self.path, self.kind, number) for number in _numbers(self.path / "serving")]
+
+    def published(self) -> Version:
+        if not (versions := self.versions):
+            raise InputError(f"{self.path} has no published model yet. Run `tfdialog train` to its end.")
+        return versions[-1]
+
+    def mark_format(self) -> None:
+        """Says that the run holds what this release writes, so that an earlier one refuses it."""
+        write_json(self.path / "run.json", _Header(FORMAT, self.kind))
+
+    def next_version(self) -> Version:
+        """A withdrawn version's number is not used again, since a server may still hold that model."""
+        withdrawn = [int(mark.parent.name) for mark in self.path.glob(f"versions/*/{_WITHDRAWN}")]
+        used = _numbers(self.path / "serving") + withdrawn
+        return Version(self.path, self.kind, max(used, default=0) + 1)
+
+    def show_published(self) -> None:
+        """Keeps copies of the published version's model, recipe and report at the top of the folder."""
+        for version in self.versions[-1:]:
+            for name in _SHOWN_AT_TOP:
+                source, shown = version.path / name, self.path / name
+                if source.exists() and not (shown.exists() and filecmp.cmp(source, shown, shallow=False)):
+                    with staged(shown) as draft:
+                        shutil.copyfile(source, draft)
+
+    def rollback(self) -> tuple[Version, Version]:
+        """Withdraws the newest version. Returns it, and the one that is published now."""
+        with locked(self.path):
+            withdrawn = self.published()
+            if len(self.versions) == 1:
+                raise InputError(
+                    f"{self.path} has only version {withdrawn.number}: there is none to go back to."
+                )
+            withdrawn.path.mkdir(parents=True, exist_ok=True)
+            (withdrawn.path / _WITHDRAWN).touch()
+            aside = self.path / ".withdrawn"
+            remove(aside)
+            commit(withdrawn.saved_model, aside)
+            remove(aside)
+            self.show_published()
+            return withdrawn, self.published()
+
+
+def find_saved_model(path: str | os.PathLike[str]) -> Path:
+    """A run's published SavedModel, the highest version in a TF Serving base folder, or `path` itself."""
+    folder = Path(path)
+    if (folder / "saved_model.pb").is_file():
+        return folder
+    bases = [] if (folder / "run.json").exists() else [folder, folder / "serving"]
+    versions = [base / str(number) for base in bases for number in _numbers(base)]
+    if saved := [version for version in versions if (version / "saved_model.pb").is_file()]:
+        return saved[-1]
+    return RunFolder.open(folder).published().saved_model
+
+
+def reading_for(path: Path, reading: ReadOptions) -> ReadOptions:
+    """`reading`, with the columns that training was told of if `path` is a run and not only an export."""
+    if not (path / "run.json").exists():
+        return reading
+    version = RunFolder.open(path).published()
+    return reading.recalling(version.step.reading) if (version.path / "recipe.toml").exists() else reading
+
+
+def _numbers(folder: Path) -> list[int]:
+    return sorted(int(entry.name) for entry in folder.glob("*") if entry.name.isdecimal() and entry.is_dir())

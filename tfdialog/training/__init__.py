@@ -1,0 +1,1 @@
+"""The supervised training loop, with its checkpoints and its devices."""

@@ -1,0 +1,163 @@
+"""`model.fit`, made to survive a kill at any step."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from tfdialog.progress import Progress, say
+from tfdialog.runs.failure import RunFailure
+from tfdialog.settings.base import FitSettings
+from tfdialog.training.checkpoints import Checkpoint, Position
+
+_STEPS_BETWEEN_SUMMARIES = 50
+
+
+def fit(
+    checkpoint: Checkpoint,
+    batches: Callable[[], tf.data.Dataset],
+    validation: tf.data.Dataset,
+    settings: FitSettings,
+    callbacks: Sequence[keras.callbacks.Callback],
+    log_dir: Path | None,
+) -> None:
+    """Trains the checkpoint's model from where it stands, and leaves it with the best epoch's weights.
+
+    Args:
+        checkpoint: A compiled model and its position.
+        batches: Makes the training data anew, with the same passes in the same order each time.
+        validation: Batches for the validation loss.
+        settings: When to stop.
+        callbacks: Further callbacks.
+        log_dir: TensorBoard's folder. A worker that is not the chief gives None, and writes nothing.
+    """
+    model, position = checkpoint.model, checkpoint.position
+    while not position.stopped_by:
+        dataset = batches()
+        epoch_steps = len(dataset)
+        epoch, done = divmod(position.step, epoch_steps)
+        supervisor = _Supervisor(checkpoint, settings, epoch_steps, log_dir)
+        logging = (
+            [keras.callbacks.TensorBoard(str(log_dir), write_graph=False), *callbacks] if log_dir else []
+        )
+        with contextlib.closing(supervisor):
+            # `fit` cannot start within an epoch, so the rest of a broken one gets a call of its own.
+            model.fit(
+                dataset.repeat().skip(position.step),
+                validation_data=validation,
+                initial_epoch=epoch,
+                epochs=epoch + 1 if done else settings.epochs,
+                steps_per_epoch=epoch_steps - done,
+                shuffle=False,
+                callbacks=[supervisor, *logging],
+                verbose=0,
+            )
+    model.set_weights(checkpoint.best_weights)
+
+
+def step_size(settings: FitSettings, position: Position, epoch_steps: int) -> float:
+    """`learning_rate * plateau_factor ** setbacks * min(1, share of the budget left / decay)`"""
+    losses = [logs["val_loss"] for logs in position.history]
+    setbacks = sum(loss >= min(losses[:epoch]) for epoch, loss in enumerate(losses) if epoch)
+    spent = position.step / _planned_steps(settings, epoch_steps)
+    if settings.max_minutes:
+        spent = max(spent, position.seconds / (60 * settings.max_minutes))
+    fading = min(max(1 - spent, 0) / settings.decay, 1) if settings.decay else 1
+    return settings.learning_rate * settings.plateau_factor**setbacks * fading
+
+
+def _planned_steps(settings: FitSettings, epoch_steps: int) -> int:
+    steps = settings.epochs * epoch_steps
+    return min(steps, settings.max_steps or steps)
+
+
+class _Supervisor(keras.callbacks.Callback):
+    """Decides when to stop, keeps the best epoch and writes checkpoints.
+
+    Keras's EarlyStopping, ReduceLROnPlateau and BackupAndRestore forget their counts and the best weights
+    when the process dies, so a resumed run would end elsewhere. Here all of that is in the checkpoint.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        settings: FitSettings,
+        epoch_steps: int,
+        log_dir: Path | None,
+    ) -> None:
+        super().__init__()
+        self._checkpoint, self._position, self._settings = checkpoint, checkpoint.position, settings
+        self._epoch_steps, self._chief = epoch_steps, log_dir is not None
+        self._progress: Progress | None = None
+        self._writer = (
+            tf.summary.create_file_writer(str(log_dir / "steps"))
+            if log_dir
+            else tf.summary.create_noop_writer()
+        )
+        self._step_size = math.nan
+        self._saved = time.monotonic()
+        self._started = self._saved - self._position.seconds
+
+    def on_train_batch_begin(self, batch: int, logs: dict[str, float] | None = None) -> None:
+        if (size := step_size(self._settings, self._position, self._epoch_steps)) != self._step_size:
+            self.model.optimizer.learning_rate = self._step_size = size
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        position, loss = self._position, float(logs["loss"])
+        position.step += 1
+        self._require_finite("loss", loss)
+        if self._progress:
+            self._progress.advance(note=f"epoch {len(position.history) + 1}, loss {loss:.3f}")
+        else:  # the first step builds the graph, and says nothing of the time left
+            total = _planned_steps(self._settings, self._epoch_steps)
+            self._progress = Progress("training", total, position.step)
+        if position.step % _STEPS_BETWEEN_SUMMARIES == 0:
+            with self._writer.as_default():
+                tf.summary.scalar("running_loss", loss, position.step)
+        position.seconds = time.monotonic() - self._started
+        position.stopped_by = self._spent_budget()
+        self.model.stop_training = bool(position.stopped_by)
+        validation_follows = position.stopped_by or position.step % self._epoch_steps == 0
+        if not validation_follows and time.monotonic() - self._saved >= self._settings.checkpoint_seconds:
+            self._save()
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        position, settings = self._position, self._settings
+        self._require_finite("validation loss", logs["val_loss"])
+        position.history.append({key: float(value) for key, value in logs.items() if math.isfinite(value)})
+        if epoch == 0 or logs["val_loss"] < position.history[position.best_epoch]["val_loss"]:
+            position.best_epoch, self._checkpoint.best_weights = epoch, self.model.get_weights()
+        if epoch + 1 >= settings.epochs:
+            position.stopped_by = position.stopped_by or "fit.epochs"
+        elif epoch - position.best_epoch >= settings.patience:
+            position.stopped_by = position.stopped_by or "fit.patience"
+        self.model.stop_training = bool(position.stopped_by)
+        say(f"epoch {epoch + 1}: " + ", ".join(f"{key} {value:.4g}" for key, value in logs.items()))
+        self._save()
+
+    def close(self) -> None:
+        if self._progress:
+            self._progress.close()
+        self._writer.close()
+
+    def _spent_budget(self) -> str:
+        if 0 < self._settings.max_steps <= self._position.step:
+            return "fit.max_steps"
+        return "fit.max_minutes" if 0 < self._settings.max_minutes * 60 <= self._position.seconds else ""
+
+    def _save(self) -> None:
+        if self._chief:
+            self._position.seconds = time.monotonic() - self._started
+            self._checkpoint.save()
+        self._saved = time.monotonic()
+
+    def _require_finite(self, name: str, value: float) -> None:
+        if not math.isfinite(value):
+            raise RunFailure(
+                f"The {name} became {value} at step {self._position.step}, so training stopped. "
+                f"Try a lower fit.learning_rate than {self._settings.learning_rate}."
+            )
