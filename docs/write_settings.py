@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfdialog.settings.parsing import KINDS, Field, describe_type, fields, flatten, settings_class
+from tfdialog.kinds import KINDS, settings_class
+from tfdialog.settings.parsing import Field, describe_type, fields, flatten
 
 PAGE = Path(__file__).with_name("settings.md")
 

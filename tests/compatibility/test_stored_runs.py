@@ -9,11 +9,11 @@ import pytest
 import tfdialog
 from tests.compatibility.store_runs import RELEASES
 from tfdialog.errors import InputError
+from tfdialog.kinds import KINDS
 from tfdialog.pipeline.components.transform import Transform
 from tfdialog.pipeline.training import export_again
 from tfdialog.runs.folder import FORMAT, RunFolder
 from tfdialog.runs.model_files import load_model
-from tfdialog.settings.parsing import KINDS
 
 STORED = sorted(RELEASES.glob("*/*.tar.xz"))
 

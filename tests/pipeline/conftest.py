@@ -10,7 +10,7 @@ from tfdialog.pipeline.training import train
 @pytest.fixture
 def moments(monkeypatch):
     """Makes `toy` a kind, and gives the list of what it does."""
-    toy.install(monkeypatch.setattr)
+    toy.install(monkeypatch.setitem)
     monkeypatch.setattr(toy.ToyKind, "moments", [])
     return toy.ToyKind.moments
 
@@ -23,7 +23,7 @@ def posts(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _first_run(posts, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        toy.install(patch.setattr)
+        toy.install(patch.setitem)
         return train("toy", posts, tmp_path_factory.mktemp("first") / "run").folder
 
 

@@ -27,7 +27,7 @@ def weights(run):
 @pytest.fixture(scope="module")
 def unbroken(posts, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        toy.install(patch.setattr)
+        toy.install(patch.setitem)
         return weights(
             train("toy", posts, tmp_path_factory.mktemp("whole") / "run", settings=SETTINGS).folder
         )

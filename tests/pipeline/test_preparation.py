@@ -6,12 +6,13 @@ import pytest
 
 from tfdialog.data import Dialog, Turn
 from tfdialog.errors import InputError
+from tfdialog.kinds import settings_class
 from tfdialog.pipeline.components.example_gen import example_gen
 from tfdialog.pipeline.components.transform import Transform, model_data, transform
 from tfdialog.pipeline.components.validator import validator
 from tfdialog.runs.artifacts import Store
 from tfdialog.runs.steps import TrainStep
-from tfdialog.settings.parsing import resolve, settings_class
+from tfdialog.settings.parsing import resolve
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ Run as a script, this is the `tfdialog` command with the toy among its kinds. `T
 moment at which the process sends itself SIGKILL.
 """
 
+import operator
 import os
 import random
 import signal
-import sys
 from typing import ClassVar
 
 import keras
@@ -16,10 +16,10 @@ import tensorflow as tf
 
 from tfdialog.data import LABEL
 from tfdialog.exporting.saved_model import describe, signature
+from tfdialog.kinds import KINDS, KindEntry
 from tfdialog.models.base import Tally, TextModel
 from tfdialog.pipeline.kinds.base import Kind
 from tfdialog.reports.blocks import Findings
-from tfdialog.settings import parsing
 from tfdialog.settings.base import FitSettings, Section, Settings
 from tfdialog.text.datasets import text_dataset
 from tfdialog.text.tokenizer import Tokenizer
@@ -143,10 +143,8 @@ class ToyKind(Kind):
         self.reach("export")
 
 
-def install(set_attribute=setattr):
-    for name in ("tfdialog.settings.toy", "tfdialog.pipeline.kinds.toy"):
-        sys.modules[name] = sys.modules[__name__]
-    set_attribute(parsing, "KINDS", (*parsing.KINDS, "toy"))
+def install(set_item=operator.setitem):
+    set_item(KINDS, "toy", KindEntry(ToySettings, f"{__name__}:ToyKind", signatures=""))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import pytest
 import tomli_w
 
 from docs.write_settings import PAGE, page
-from tfdialog.settings.parsing import KINDS, as_table, fields, resolve, restore, settings_class
+from tfdialog.kinds import KINDS, settings_class
+from tfdialog.settings.parsing import as_table, fields, resolve, restore
 
 
 def test_the_manuals_page_is_current():

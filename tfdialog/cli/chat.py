@@ -12,8 +12,8 @@ from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, attribute_option, decoding_option
 from tfdialog.cli.terminal import printable
 from tfdialog.errors import InputError
-from tfdialog.inference.answering import spelled
 from tfdialog.inference.conversation import Conversation
+from tfdialog.pairs import join_pairs
 from tfdialog.runs.folder import find_saved_model
 from tfdialog.settings.parsing import assignments
 
@@ -56,7 +56,7 @@ def command(run: Path, attributes: dict[str, str], options: dict[str, str]) -> N
             _help(conversation)
         else:
             answer = conversation.reply(line)
-            chosen = click.style(f"  {printable(spelled(answer['attributes']))}", dim=True)
+            chosen = click.style(f"  {printable(join_pairs(answer['attributes']))}", dim=True)
             click.echo(f"bot> {printable(answer['reply'])}{chosen}" if live else printable(answer["reply"]))
 
 

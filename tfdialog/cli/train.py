@@ -9,13 +9,13 @@ from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, pairs_option, print_outcome
 from tfdialog.data import ReadOptions
 from tfdialog.errors import InputError
+from tfdialog.kinds import KINDS
 from tfdialog.pipeline.training import run_step
 from tfdialog.runs.steps import TrainStep
-from tfdialog.settings.parsing import KINDS
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(KINDS))
+@click.argument("kind", type=click.Choice(list(KINDS)))
 @click.argument("data")
 @click.option("--out", required=True, metavar="RUN", type=PATH, help="The run's folder.")
 @click.option("--validation", default="", metavar="FILE", help="Validation data, instead of a part of DATA.")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from tfdialog.client.errors import InvalidRequest
+from tfdialog.pairs import split_pairs
 
 T = TypeVar("T")
 
@@ -97,6 +98,6 @@ def explanation_from_row(row: Mapping[str, Any]) -> Explanation:
 def reply_from_row(row: Mapping[str, Any]) -> Reply:
     if row["error"]:
         raise InvalidRequest(row["error"])
-    attributes = dict(pair.split("=", 1) for pair in row["attributes"].split(";") if pair)
+    attributes = split_pairs(row["attributes"])
     candidates = [pair for pair in zip(row["candidates"], row["candidate_scores"], strict=True) if pair[0]]
     return from_row(Reply, {**row, "attributes": attributes, "candidates": candidates})

@@ -10,6 +10,7 @@ from tfdialog.client.errors import InvalidRequest
 from tfdialog.client.rest import RestTransport
 from tfdialog.client.transport import Columns, ModelSpec, Transport
 from tfdialog.errors import InputError
+from tfdialog.pairs import join_pairs
 
 # All three stay within the servers' default limits, however the text is encoded.
 _ROWS_PER_REQUEST = 128
@@ -97,8 +98,8 @@ class Client:
         """A chat model's next turn. Attributes left out are predicted; options are such as `temperature`."""
         inputs = {
             "context": _context(turns),
-            "attributes": _pairs(attributes or {}),
-            "options": _pairs(options),
+            "attributes": join_pairs(attributes or {}),
+            "options": join_pairs(options),
         }
         (row,) = self.predict(model, {name: [value] for name, value in inputs.items()}, "generate")
         return answers.reply_from_row(row)
@@ -156,12 +157,6 @@ def _context(turns: Sequence[str]) -> str:
         size -= len(lines[first]) + 1
         first += 1
     return "\n".join(lines[first:])
-
-
-def _pairs(values: Mapping[str, Any]) -> str:
-    return ";".join(
-        f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in values.items()
-    )
 
 
 def _parts(columns: Columns) -> Iterator[Columns]:

@@ -1,6 +1,5 @@
 """Writing a model as one SavedModel that stock TF Serving can load."""
 
-import importlib
 import json
 import os
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from tfdialog.data.storage.atomic import staged
 from tfdialog.errors import InputError
+from tfdialog.kinds import signatures_of
 from tfdialog.models.base import TextModel
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
@@ -35,8 +35,13 @@ def export(model: TextModel, path: str | os.PathLike[str]) -> None:
     target = Path(path)
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise InputError(f"{target} exists already. Export to a new folder, such as the next version number.")
-    signatures = importlib.import_module(f"tfdialog.exporting.{model.kind}").signatures(model)
-    functions = {name: function.get_concrete_function() for name, function in signatures.items()}
+    with staged(target, shared=True) as draft:
+        write_saved_model(model, draft)
+
+
+def write_saved_model(model: TextModel, folder: Path) -> None:
+    """Writes straight into `folder`, which the caller stages."""
+    functions = {name: function.get_concrete_function() for name, function in signatures_of(model).items()}
 
     # A bare module: only the weights that the signatures read, and no optimizer.
     module = tf.Module()
@@ -47,10 +52,9 @@ def export(model: TextModel, path: str | os.PathLike[str]) -> None:
         for value in vars(layer).values()
         if isinstance(value, tf.lookup.StaticHashTable)
     ]
-    with staged(target, shared=True) as draft:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, str(draft), functions, options)
-        _write_warm_up(draft / WARM_UP_FILE, functions)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), functions, options)
+    _write_warm_up(folder / WARM_UP_FILE, functions)
 
 
 def signature(*inputs: str) -> Callable[[Callable[..., dict[str, tf.Tensor]]], Any]:

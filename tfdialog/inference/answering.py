@@ -9,6 +9,7 @@ from typing import Any, Self
 from tfdialog.data import Row, Rows, fresh_names, write_sheet
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, predictor
+from tfdialog.pairs import join_pairs
 
 Answered = dict[str, Any]
 """A row's `text`, its `cells` and the model's `answer`."""
@@ -40,7 +41,9 @@ class Request:
         if kind != "chat":
             raise InputError(f"--attribute and --option are for chat models, and this one's kind is {kind}.")
         request = cls(
-            request.saved_model, "generate", {"attributes": spelled(attributes), "options": spelled(options)}
+            request.saved_model,
+            "generate",
+            {"attributes": join_pairs(attributes), "options": join_pairs(options)},
         )
         if error := request.ask([""])[0]["error"]:
             raise InputError(error)
@@ -69,10 +72,6 @@ def _reading_order(key: str, value: Any) -> tuple[bool, bool, bool]:
         key not in ("confidence", "attributes"),
         isinstance(value, list | dict),
     )
-
-
-def spelled(pairs: Mapping[str, str]) -> str:
-    return ";".join(f"{name}={value}" for name, value in pairs.items())
 
 
 def answer_rows(request: Request, rows: Iterable[Row], engine: Engine) -> Iterator[Answered]:

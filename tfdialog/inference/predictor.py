@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfdialog.errors import InputError
+from tfdialog.pairs import split_pairs
 from tfdialog.runs.folder import find_saved_model
 from tfdialog.text.words import as_tensor
 
@@ -76,7 +77,7 @@ class Predictor:
         for key in row.keys() & _BY_LABEL:
             row[key] = dict(zip(self.description["labels"], row[key], strict=True))
         if "attributes" in row:
-            row["attributes"] = dict(pair.split("=", 1) for pair in row["attributes"].split(";") if pair)
+            row["attributes"] = split_pairs(row["attributes"])
         if "candidates" in row:
             row["candidates"] = [text for text in row["candidates"] if text]
             row["candidate_scores"] = row["candidate_scores"][: len(row["candidates"])]

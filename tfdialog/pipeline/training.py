@@ -12,6 +12,7 @@ import msgspec
 from tfdialog.data import ReadOptions
 from tfdialog.data.storage.atomic import remove
 from tfdialog.errors import InputError
+from tfdialog.kinds import settings_class
 from tfdialog.pipeline.components.example_gen import example_gen
 from tfdialog.pipeline.components.transform import model_data, transform
 from tfdialog.pipeline.components.validator import validator
@@ -32,7 +33,7 @@ from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.steps import TrainStep
 from tfdialog.runs.storage import locked
 from tfdialog.settings.base import Settings
-from tfdialog.settings.parsing import as_table, flatten, resolve, settings_class
+from tfdialog.settings.parsing import as_table, flatten, resolve
 from tfdialog.training.cluster import Cluster
 
 __all__ = ["Outcome", "train"]

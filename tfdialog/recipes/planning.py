@@ -11,8 +11,9 @@ from typing import Any
 import msgspec
 
 from tfdialog.errors import InputError
+from tfdialog.kinds import settings_class
 from tfdialog.runs.steps import SOURCES, AnnotateStep, Recipe, Step, TrainStep, map_sources, typed
-from tfdialog.settings.parsing import flatten, has_setting, resolve, settings_class
+from tfdialog.settings.parsing import flatten, has_setting, resolve
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfdialog.decoding.replier import FIXED_SEED, Replier
 from tfdialog.models.hred import HRED
+from tfdialog.pairs import join_pairs
 from tfdialog.rewards import Reward
 
 
@@ -40,7 +41,7 @@ class SelfChat:
     def spell(self, values: Sequence[int]) -> str:
         """One row of values as `act=question;emotion=joy`."""
         pairs = zip(self._attributes.items(), values, strict=True)
-        return ";".join(f"{name}={choices[value]}" for (name, choices), value in pairs)
+        return join_pairs({name: choices[value] for (name, choices), value in pairs})
 
     def _step(self, contexts: Sequence[str], values: np.ndarray) -> tuple[np.ndarray, ...]:
         """Episodes that make one choice in one context share the work."""

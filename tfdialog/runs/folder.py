@@ -18,11 +18,12 @@ import msgspec
 from tfdialog.data import ReadOptions
 from tfdialog.data.storage.atomic import commit, remove, staged
 from tfdialog.errors import InputError
+from tfdialog.kinds import settings_class
 from tfdialog.runs.steps import TrainStep, read_run_recipe
 from tfdialog.runs.storage import digest, locked, read_json, write_json
 from tfdialog.settings.base import Settings
 from tfdialog.settings.earlier import unstored
-from tfdialog.settings.parsing import flatten, restore, settings_class
+from tfdialog.settings.parsing import flatten, restore
 
 FORMAT = 2
 """Rises when a release writes runs that an earlier one would misread."""

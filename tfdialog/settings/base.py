@@ -117,7 +117,7 @@ class BlessSettings(Section, frozen=True):
 
 
 class Settings(Section, frozen=True):
-    """All that decides a run, besides its data. `settings/<kind>.py` defines `<Kind>Settings` from this.
+    """All that decides a run, besides its data. `tfdialog.kinds` lists the subclasses.
 
     A kind replaces sections with its own, and changes a shared default by giving another instance:
     `fit: FitSettings = FitSettings(epochs=8)`. A step is redone only when a section that it reads changes:

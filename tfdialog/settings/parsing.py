@@ -1,7 +1,6 @@
 """From `KEY=VALUE` flags and TOML tables to checked settings, and back."""
 
 import difflib
-import importlib
 import math
 import re
 import tomllib
@@ -13,8 +12,6 @@ from msgspec import inspect
 
 from tfdialog.errors import InputError
 from tfdialog.settings.base import Section, Settings
-
-KINDS = ("chat", "intent", "tagger")
 
 S = TypeVar("S", bound=Section)
 
@@ -28,12 +25,6 @@ class Field(NamedTuple):
     type: inspect.Type
     default: Any
     description: str
-
-
-def settings_class(kind: str) -> type[Settings]:
-    if kind not in KINDS:
-        raise InputError(f"There is no kind of model called {kind!r}. The kinds are {', '.join(KINDS)}.")
-    return getattr(importlib.import_module(f"tfdialog.settings.{kind}"), f"{kind.title()}Settings")
 
 
 def fields(section: msgspec.Struct, prefix: str = "") -> Iterator[Field]:

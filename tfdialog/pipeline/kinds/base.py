@@ -1,17 +1,19 @@
-"""What the pipeline asks of a kind of model. `kinds/<kind>.py` defines `<Kind>Kind` from this."""
+"""What the pipeline asks of a kind of model. `tfdialog.kinds` lists the subclasses."""
 
 from __future__ import annotations
 
 import abc
 import dataclasses
-import importlib
+import pkgutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from tfdialog.data.records import Dialog
+from tfdialog.kinds import KINDS
 from tfdialog.reports.blocks import Findings
 from tfdialog.settings.base import Settings
+from tfdialog.startup import start_tensorflow
 
 if TYPE_CHECKING:
     import keras
@@ -97,19 +99,19 @@ class Kind(abc.ABC, Generic[S]):
 
     @abc.abstractmethod
     def score(self, model: keras.Model, dialogs: Sequence[Dialog]) -> float:
-        """The one figure by which a new model is held against the published one.
+        """The metric on which a new model is compared with the published one.
 
         It must be fair between models with different vocabularies and labels.
         """
 
     def export(self, model: keras.Model, path: Path) -> None:
-        """Writes the SavedModel."""
-        from tfdialog.exporting.saved_model import export
+        """Writes the SavedModel into a draft folder, which the pusher then publishes."""
+        from tfdialog.exporting.saved_model import write_saved_model
 
-        export(model, path)
+        write_saved_model(model, path)
 
 
 def load_kind(name: str, settings: Settings) -> Kind:
     """The kind called `name`. This loads TensorFlow."""
-    module = importlib.import_module(f"tfdialog.pipeline.kinds.{name}")
-    return getattr(module, f"{name.title()}Kind")(settings)
+    start_tensorflow()
+    return pkgutil.resolve_name(KINDS[name].pipeline)(settings)
