@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfdialog import IntentClassifier, opinions
 from tfdialog.layers.lstm import lstm_step
-from tfdialog.models.adam import FusedAdam
+from tfdialog.models.optimizer import AdamWithSparseAdagrad
 from tfdialog.rl.word_agent import WordAgent
 from tfdialog.settings.intent import WordTuning
 
@@ -33,7 +33,7 @@ def looped_episodes(
 ) -> Work:
     """The same network and reward, trained as ID-LSTM is: a compiled call a word, and an update a text."""
     cell, random = model.cell, np.random.default_rng(0)
-    optimizer = FusedAdam(settings.learning_rate)
+    optimizer = AdamWithSparseAdagrad(settings.learning_rate)
     optimizer.build(cell.actor_weights)
 
     def matrix(width: int) -> tf.TensorSpec:

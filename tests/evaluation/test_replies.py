@@ -5,11 +5,12 @@ import pytest
 
 from tfdialog import dialog_dataset
 from tfdialog.data import Dialog
-from tfdialog.evaluation.embeddings import WordVectors
+from tfdialog.evaluation.embeddings import embedding_metrics
 from tfdialog.evaluation.likelihood import likelihood_metrics, nats_per_character
 from tfdialog.evaluation.replies import distinct, openings
 from tfdialog.text.datasets import as_turns
 from tfdialog.text.turns import Exchange, exchanges
+from tfdialog.text.word_vectors import WordVectors
 
 
 def test_distinct_n_is_over_the_words_written():
@@ -20,7 +21,9 @@ def test_distinct_n_is_over_the_words_written():
 
 def test_embedding_metrics():
     vectors = WordVectors(["X", "y", "z"], np.array([[1.0, 0], [0, 1], [-3, 0]]))
-    found = vectors.compare([["x", "y", "z", "unknown"], ["unknown"], ["x"]], [["y"], ["x"], ["unknown"]])
+    found = embedding_metrics(
+        vectors, [["x", "y", "z", "unknown"], ["unknown"], ["x"]], [["y"], ["x"], ["unknown"]]
+    )
     first = [
         1 / math.sqrt(5),
         (1 / 3 + 1) / 2,

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tfdialog import HRED, InputError, Tokenizer, dialog_dataset
 from tfdialog.decoding.scorer import Scorer
-from tfdialog.models.adam import FusedAdam
-from tfdialog.models.growth import inherit
+from tfdialog.models.optimizer import AdamWithSparseAdagrad
+from tfdialog.models.warm_start import warm_start
 
 DIALOG = [
     {"text": "Tell me about tea.", "act": "directive", "emotion": "none"},
@@ -123,7 +123,7 @@ def test_a_grown_model_keeps_what_it_knew(chat_model):
         "emotion": ["joy", "none", "woe"],
     }
     grown = HRED(Tokenizer([*chat_model.tokenizer.vocabulary, "biscuits"]), **config)
-    inherit(grown, chat_model)
+    warm_start(grown, chat_model)
     contexts = ["Tell me about tea.", "Why rain?"]
     before, after = (model._read_contexts(tf.constant(contexts)) for model in (chat_model, grown))
     for old, new in zip(before.tag_logits, after.tag_logits, strict=True):
@@ -148,7 +148,10 @@ def test_summing_attributes_out_is_exact_or_a_lower_bound():
 
 def test_fused_adam_equals_keras_adam():
     results = []
-    for optimizer in (FusedAdam(0.1, global_clipnorm=1.0), keras.optimizers.Adam(0.1, global_clipnorm=1.0)):
+    for optimizer in (
+        AdamWithSparseAdagrad(0.1, global_clipnorm=1.0),
+        keras.optimizers.Adam(0.1, global_clipnorm=1.0),
+    ):
         weight = keras.Variable([1.0, -2.0, 3.0])
         for _ in range(5):
             optimizer.apply([2 * weight.value], [weight])

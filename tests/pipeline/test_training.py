@@ -16,8 +16,7 @@ from tfdialog.runs.failure import RunFailure
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.storage import locked
 from tfdialog.settings.base import FitSettings
-from tfdialog.training.checkpoints import Position
-from tfdialog.training.fitting import step_size
+from tfdialog.training.fitting import Position, step_size
 
 
 def weights(run):

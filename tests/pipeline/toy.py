@@ -17,7 +17,8 @@ import tensorflow as tf
 from tfdialog.data import LABEL
 from tfdialog.exporting.saved_model import describe, signature
 from tfdialog.kinds import KINDS, KindEntry
-from tfdialog.models.base import Tally, TextModel
+from tfdialog.models.base import TextModel
+from tfdialog.models.metrics import Tally
 from tfdialog.pipeline.kinds.base import Kind
 from tfdialog.reports.blocks import Findings
 from tfdialog.settings.base import FitSettings, Section, Settings

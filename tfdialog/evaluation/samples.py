@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfdialog.decoding.replier import Replier
+from tfdialog.summaries import summaries_to
 
 _SHOWN = 8
 
@@ -31,12 +32,8 @@ class SampleReplies(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._replier = Replier(self.model, tuned=None)
-        self._writer = tf.summary.create_file_writer(str(self._log_dir))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         replies, attributes, _ = self._replier.replies(self._contexts)
-        with self._writer.as_default():
+        with summaries_to(self._log_dir):
             log_replies(self._contexts, attributes, replies, epoch)
-
-    def on_train_end(self, logs: Any = None) -> None:
-        self._writer.close()

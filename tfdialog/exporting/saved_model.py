@@ -46,12 +46,7 @@ def write_saved_model(model: TextModel, folder: Path) -> None:
     # A bare module: only the weights that the signatures read, and no optimizer.
     module = tf.Module()
     module.held = list({v.ref(): v for function in functions.values() for v in function.variables}.values())
-    module.tables = [
-        value
-        for layer in model._flatten_layers()
-        for value in vars(layer).values()
-        if isinstance(value, tf.lookup.StaticHashTable)
-    ]
+    module.tables = model.lookup_tables()
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), functions, options)
     _write_warm_up(folder / WARM_UP_FILE, functions)

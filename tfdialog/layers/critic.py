@@ -5,8 +5,8 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from tfdialog.layers.lstm import joined, scan
 from tfdialog.layers.packing import Packing
+from tfdialog.layers.scan import concatenated, scan
 
 _VOTE_GAIN = 4.0
 _ENOUGH_TEXTS = 2000
@@ -73,20 +73,21 @@ class Critic(keras.layers.Layer):
         self, states: tf.Tensor, votes: tf.Tensor, keep: tf.Tensor, packing: Packing
     ) -> list[tf.Tensor]:
         """Logits [P, K] after each word."""
-        ends, kept = tf.cumsum(packing.sizes), tf.cast(keep, tf.float32)[:, None]
+        kept = tf.cast(keep, tf.float32)[:, None]
         widths = [states.shape[1], votes.shape[1] + 1]
         inputs = (states * kept, tf.concat([votes * kept, kept], 1), kept)
 
-        def step(number: tf.Tensor, before: list[tf.Tensor]) -> Any:
-            size, end = packing.sizes[number], ends[number]
-            pooled, tally = (part[:size] for part in before)
-            state, vote, taken = (part[end - size : end] for part in inputs)
+        def step(time: tf.Tensor, rows: slice, before: list[tf.Tensor]) -> Any:
+            pooled, tally = before
+            state, vote, taken = (part[rows] for part in inputs)
             pooled = tf.maximum(pooled, state) if self.pooling == "max" else pooled * (1 - taken) + state
             after = (pooled, tally + vote)
             return after, after
 
-        stores = scan(step, tf.size(ends), [tf.zeros([packing.sizes[0], width]) for width in widths], widths)
-        pooled, tally = map(joined, stores, widths)
+        _, stores = scan(
+            step, packing.sizes, [tf.zeros([packing.sizes[0], width]) for width in widths], widths
+        )
+        pooled, tally = map(concatenated, stores, widths)
         return self._judge(pooled, tally[:, :-1], tally[:, -1:], training=False)
 
     def _judge(self, pooled: tf.Tensor, votes: tf.Tensor, kept: tf.Tensor, training: bool) -> list[tf.Tensor]:

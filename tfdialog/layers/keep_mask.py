@@ -5,8 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfdialog.layers.lstm import joined, lstm_step, packed_lstm, scan
+from tfdialog.layers.lstm import lstm_step, packed_lstm
 from tfdialog.layers.packing import Packing
+from tfdialog.layers.scan import concatenated, scan
 
 _KEEP_LOGIT = 1.5  # an untrained actor keeps every word, and masks 18% when it samples
 
@@ -102,22 +103,20 @@ class KeepMaskCell(keras.layers.Layer):
         """Candidates `h` [P, H] and decisions [P]. A word is kept if its log-odds exceed its bar [P]."""
         projected, glance = self._project(words), self._glance(words)
         kernel, bars = tf.convert_to_tensor(self.recurrent_kernel), bars[:, None]
-        ends = tf.cumsum(packing.sizes)
 
-        def step(number: tf.Tensor, states: list[tf.Tensor]) -> Any:
-            size, end = packing.sizes[number], ends[number]
-            h, c, here = states[0][:size], states[1][:size], which[end - size : end]
+        def step(time: tf.Tensor, rows: slice, states: list[tf.Tensor]) -> Any:
+            (h, c), here = states, which[rows]
             new_h, new_c = lstm_step(tf.gather(projected, here) + tf.matmul(h, kernel), c)[:2]
             logits = self._choose(new_h, tf.gather(glance, here) if self.sees_word else glance)
-            keep = _keeps(logits, bars[end - size : end])
+            keep = _keeps(logits, bars[rows])
             # `Select` takes whole rows, and is several times faster than the broadcasting `tf.where`.
-            rows = keep[:, 0]
-            states = [tf.raw_ops.Select(condition=rows, x=x, y=y) for x, y in ((new_h, h), (new_c, c))]
+            kept = keep[:, 0]
+            states = [tf.raw_ops.Select(condition=kept, x=x, y=y) for x, y in ((new_h, h), (new_c, c))]
             return states, (new_h, tf.cast(keep, tf.float32))
 
         zeros = tf.zeros([packing.sizes[0], self.units])
-        candidates, keep = scan(step, tf.size(packing.sizes), [zeros, zeros], [self.units, 1])
-        return joined(candidates, self.units), joined(keep, 1)[:, 0] > 0
+        _, (candidates, keep) = scan(step, packing.sizes, [zeros, zeros], [self.units, 1])
+        return concatenated(candidates, self.units), concatenated(keep, 1)[:, 0] > 0
 
     def _keep_all(self) -> None:
         """Gives up what the actor has learned."""

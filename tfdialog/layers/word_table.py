@@ -68,6 +68,12 @@ class WordTable(keras.layers.Layer):
             loss = tf.tensor_scatter_nd_add(loss, rows, within)
         return -loss
 
+    def probabilities(self, features: tf.Tensor) -> tf.Tensor:
+        """Every word's probability [P, size], given features [P, dim]."""
+        head, *tails = (tf.nn.softmax(_logits(features, *part)) for part in self._parts())
+        frequent, *clusters = tf.split(head, [self.bounds[1]] + [1] * len(tails), axis=1)
+        return tf.concat([frequent, *(mass * tail for mass, tail in zip(clusters, tails, strict=True))], 1)
+
     def searcher(self, penalty: tf.Tensor) -> Any:
         """A function from features [L, dim], k and a `Floor` to the k best words' log-probabilities and ids.
 

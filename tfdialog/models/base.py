@@ -1,119 +1,158 @@
-"""What the models share: raw strings in, and a training step that is the same on any number of replicas."""
+"""What the models share: raw strings in, Keras's training calls, and the interface that the rest uses."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tfdialog.models.adam import FusedAdam
+from tfdialog.errors import InputError
+from tfdialog.models import replicas
+from tfdialog.models.metrics import CompiledMetrics, Perplexity, Tally
+from tfdialog.models.optimizer import AdamWithSparseAdagrad
 from tfdialog.settings.earlier import unstored
+from tfdialog.text.outputs import text_list
 from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.words import as_tensor
 
-
-class Tally(NamedTuple):
-    """A sum, and how many things were summed. Tallies of batches and replicas add up to an exact mean."""
-
-    total: tf.Tensor
-    count: tf.Tensor
-
-
-class _Perplexity(keras.metrics.Mean):
-    def result(self) -> tf.Tensor:
-        return tf.exp(super().result())
+NamedAxis = tuple[keras.Variable, int, Sequence[Hashable]]
+"""A weight, one of its axes, and what each entry along that axis stands for, such as a label."""
 
 
 class TextModel(keras.Model):
-    """A model that holds its tokenizer. A subclass makes its weights in `__init__` and defines `measure`.
+    """A model that holds its tokenizer and defines its own loss.
+
+    A subclass makes all its weights in `__init__`, ends that with `mark_built()`, and defines `measure` and
+    `targets_and_probabilities`. For `warm_start`, it also sets `warm_start_parts` and `shape_settings`.
 
     Args:
         tokenizer: Saved with the model.
         measures: The keys of `measure`'s result, which `fit` and `evaluate` report as means. `loss` is
             the one minimised. `perplexity` is tallied as a log-loss and reported as its exponential.
+
+    Attributes:
+        labels: A classifier's classes, in output order.
+        class_weights: `fit`'s `class_weight` as a vector [labels], or 1. A classifier multiplies each
+            example's training loss by its class's weight.
     """
 
     kind: ClassVar[str]
+    warm_start_parts: ClassVar[tuple[str, ...]] = ()
+    """The attribute paths of the layers and weights that a warm start copies, where both models have them."""
+    shape_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that a warm start cannot change."""
+    labels: Sequence[str] = ()
 
     def __init__(self, tokenizer: Tokenizer, measures: Sequence[str] = ("loss",), **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.tokenizer = tokenizer
+        self.class_weights: np.ndarray | float = 1.0
         self._means = [
-            (_Perplexity if name == "perplexity" else keras.metrics.Mean)(name=name) for name in measures
+            (Perplexity if name == "perplexity" else keras.metrics.Mean)(name=name) for name in measures
         ]
+        self._given_metrics = CompiledMetrics()
+        # Else Keras would turn the strings that a call is given into tensors of floats.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
 
     def measure(self, batch: Any, training: bool) -> dict[str, Tally]:
-        """The loss and the other measures of one batch, which may be empty on a replica."""
+        """The loss and the model's own metrics on one batch, which may be empty on a replica."""
         raise NotImplementedError
+
+    def targets_and_probabilities(self, batch: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """For `compile`'s metrics: true class numbers [N], -1 for none, and probabilities [N, classes]."""
+        raise NotImplementedError
+
+    def named_axes(self) -> list[NamedAxis]:
+        """The axes that a warm start matches by name. Along any other, entries keep their positions."""
+        return []
+
+    def prediction_batches(self, rows: Any, batch_size: int) -> tf.data.Dataset:
+        """What `predict` makes of a list or a pandas column. Unless overridden, its rows are texts."""
+        return tf.data.Dataset.from_tensor_slices(as_tensor(text_list(rows))).batch(batch_size)
+
+    def lookup_tables(self) -> list[tf.lookup.StaticHashTable]:
+        """The tables of all layers, which an export must hold beside the weights."""
+        attributes = (value for layer in self._flatten_layers() for value in vars(layer).values())
+        return [value for value in attributes if isinstance(value, tf.lookup.StaticHashTable)]
+
+    def mark_built(self) -> None:
+        """Ends a subclass's `__init__`. The layers are held to float32, which their gradients assume."""
+        if (policy := self.dtype_policy).name != "float32":
+            problem = f"{type(self).__name__} does not follow Keras's global dtype policy {policy.name}"
+            if policy.variable_dtype != "float32":
+                raise InputError(f"{problem}. Build it under the policy float32.")
+            warnings.warn(f"{problem}. It computes in float32, without mixed precision.", stacklevel=3)
+            for layer in self._flatten_layers():
+                layer.dtype_policy = "float32"
+        self.built = True
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
-        return list(self._means)
+        return [*self._means, *self._given_metrics.metrics]
 
     def compile(self, optimizer: Any = None, **kwargs: Any) -> None:
-        """As in Keras. The model has its own loss, and the optimizer defaults to Adam.
+        """As in Keras, but the model has its own loss.
 
-        XLA, which Keras would turn on beside a GPU, cannot compile strings and stays off.
+        Args:
+            optimizer: By default, `AdamWithSparseAdagrad` at 0.002, with the gradient's norm clipped to 5.
+            **kwargs: Keras's other arguments. `metrics` compare a classifier's probabilities with the labels,
+                and an `HRED`'s with the next word. They cost a second forward pass, without dropout.
+                `loss`, `loss_weights` and `jit_compile=True` cannot apply, and give a warning.
         """
-        if optimizer is None:
-            optimizer = FusedAdam(2e-3, global_clipnorm=5.0)
-        super().compile(optimizer=optimizer, **{**kwargs, "jit_compile": False})
+        for name in ("loss", "loss_weights"):
+            if kwargs.pop(name, None) is not None:
+                warnings.warn(f"`{name}` is ignored: {type(self).__name__} has its own loss.", stacklevel=2)
+        if kwargs.pop("jit_compile", None) is True:
+            warnings.warn("`jit_compile` is ignored: XLA cannot compile ops on strings.", stacklevel=2)
+        with self.distribute_strategy.scope():
+            if optimizer is None:
+                optimizer = AdamWithSparseAdagrad(2e-3, global_clipnorm=5.0)
+            super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
+            self._given_metrics = CompiledMetrics(
+                kwargs.get("metrics"), kwargs.get("weighted_metrics"), (mean.name for mean in self._means)
+            )
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        """Keras skips this for a model with a `compile` of its own."""
+        """Compiles a loaded model, which Keras leaves to a class that has its own `compile`."""
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
 
-    def fit(self, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras. The dataset shuffles itself."""
+    def fit(self, *args: Any, class_weight: Mapping[Any, float] | None = None, **kwargs: Any) -> Any:
+        """As in Keras. The dataset shuffles itself. `class_weight` has labels or their positions as keys."""
+        weights = self._weights_by_class(class_weight) if class_weight else 1.0
+        if not np.array_equal(weights, self.class_weights):
+            self.class_weights, self.train_function = weights, None  # the traced step holds the old ones
         if self.compiled and not self.optimizer.built:  # else the step is traced twice
             with self.distribute_strategy.scope():
                 self.optimizer.build(self.trainable_weights)
         return super().fit(*args, **{"shuffle": False, **kwargs})
 
+    def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras, and `x` may also be a list, an array or a pandas column."""
+        if isinstance(x, Sequence) or (hasattr(x, "__array__") and not tf.is_tensor(x)):
+            if not len(x):
+                raise InputError("There are no rows to predict.")
+            x, batch_size = self.prediction_batches(x, batch_size or 32), None
+        return super().predict(x, batch_size, *args, **kwargs)
+
     def train_step(self, batch: Any) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             tallies = self.measure(batch, training=True)
-            loss = self.share_of_mean(tallies["loss"])
+            loss = replicas.share_of_mean(tallies["loss"])
             if self.losses:
                 loss += tf.nn.scale_regularization_loss(tf.add_n(self.losses))
+            loss = self.optimizer.scale_loss(loss)
+        logs = self._record(batch, tallies, self.class_weights)
         weights = self.trainable_weights
         gradients = tape.gradient(loss, [w.value for w in weights], unconnected_gradients="zero")
-        self.optimizer.apply_gradients(zip(gradients, weights, strict=True))
-        return self.record(tallies)
+        self.optimizer.apply_gradients(zip(replicas.whole_gradients(gradients), weights, strict=True))
+        return logs
 
     def test_step(self, batch: Any) -> dict[str, tf.Tensor]:
-        return self.record(self.measure(batch, training=False))
-
-    @staticmethod
-    def share_of_mean(tally: Tally) -> tf.Tensor:
-        """This replica's part of the mean over the global batch. The optimizer sums the parts' gradients."""
-        count = tf.distribute.get_replica_context().all_reduce("sum", tf.cast(tally.count, tf.float32))
-        return tf.math.divide_no_nan(tally.total, tf.stop_gradient(count))
-
-    def record(self, tallies: dict[str, Tally]) -> dict[str, tf.Tensor]:
-        """Adds a batch to the running means, and returns those."""
-        for mean in self._means:
-            total, count = (tf.cast(part, tf.float32) for part in tallies[mean.name])
-            mean.update_state(tf.math.divide_no_nan(total, count), sample_weight=count)
-        return self.get_metrics_result()
-
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        """The weights exist already. Keras would call the model on a batch, which fails across workers."""
-
-    def _make_function(self, step_function: Callable[[Any], Any]) -> Callable[[Iterator[Any]], Any]:
-        strategy = self.distribute_strategy
-        if strategy.num_replicas_in_sync == 1:
-            return super()._make_function(step_function)
-
-        # Keras would report one replica's means, and cannot reduce them across workers at all.
-        @tf.function
-        def on_all_replicas(iterator: Iterator[Any]) -> dict[str, tf.Tensor]:
-            strategy.run(step_function, args=(next(iterator),))
-            return self.get_metrics_result()
-
-        return on_all_replicas
+        return self._record(batch, self.measure(batch, training=False), 1.0)
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "tokenizer": keras.saving.serialize_keras_object(self.tokenizer)}
@@ -125,3 +164,34 @@ class TextModel(keras.Model):
         if lacking["answers"]:
             config["answers"] = lacking["answers"] | config["answers"]
         return cls(**{**config, "tokenizer": keras.saving.deserialize_keras_object(config["tokenizer"])})
+
+    def _record(self, batch: Any, tallies: dict[str, Tally], class_weights: Any) -> dict[str, tf.Tensor]:
+        """Adds a batch to the metrics, and returns their results so far."""
+        for mean in self._means:
+            total, count = (tf.cast(part, tf.float32) for part in tallies[mean.name])
+            mean.update_state(tf.math.divide_no_nan(total, count), sample_weight=count)
+        if self._given_metrics.metrics:
+            self._given_metrics.update(*self.targets_and_probabilities(batch), class_weights)
+        return self.get_metrics_result()
+
+    def _weights_by_class(self, class_weight: Mapping[Any, float]) -> np.ndarray:
+        if not self.labels:
+            raise InputError(f"`class_weight` needs a classifier, and {type(self).__name__} has no classes.")
+        numbers = {key: number for number, label in enumerate(self.labels) for key in (label, number)}
+        weights = np.ones(len(self.labels), np.float32)
+        for key, weight in class_weight.items():
+            if key not in numbers:
+                raise InputError(
+                    f"`class_weight` names {key!r}, which is neither a label nor a label's position in "
+                    f"{list(self.labels)!r:.200}."
+                )
+            weights[numbers[key]] = weight
+        return weights
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        """The weights exist already. Keras would call the model on a batch, which fails across workers."""
+
+    def _make_function(self, step_function: Callable[[Any], Any]) -> Callable[[Iterator[Any]], Any]:
+        if self.distribute_strategy.num_replicas_in_sync == 1:
+            return super()._make_function(step_function)
+        return replicas.on_all_replicas(self, step_function)

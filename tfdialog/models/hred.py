@@ -1,5 +1,6 @@
 """The attribute-conditional HRED of Sankar and Ravi (2019)."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -16,15 +17,17 @@ from tfdialog.layers.attributes import (
     values_log_prob,
 )
 from tfdialog.layers.dialog_encoder import DialogEncoder
-from tfdialog.layers.packing import pack
+from tfdialog.layers.packing import Packing, pack
 from tfdialog.layers.recurrence import prefers_padding
 from tfdialog.layers.reply_decoder import ReplyDecoder
 from tfdialog.layers.word_table import WordTable
-from tfdialog.models.base import Tally, TextModel
+from tfdialog.models.base import NamedAxis, TextModel
+from tfdialog.models.metrics import Tally
 from tfdialog.settings.chat import HREDSettings, ReplySettings
 from tfdialog.settings.parsing import resolve
 from tfdialog.text.tokenizer import END, Tokenizer
 from tfdialog.text.turns import Turns, any_in_window, batch_labels, batch_turns, context_turns
+from tfdialog.text.word_vectors import WordVectors
 
 
 class Reading(NamedTuple):
@@ -53,6 +56,7 @@ class HRED(TextModel):
     Args:
         tokenizer: Saved with the model.
         attributes: The values of each attribute. With none, this is a plain HRED.
+        vectors: A file of pretrained word vectors, from which the embedding starts.
         combinations: The only combinations of values to pick, each in the order of `attributes`.
         answers: Defaults for writing replies, such as `{"beam": 1, "block": ["darn"]}`.
         tuned: Set by `tune_policy`: the part of the policy for which a tuned copy is in use.
@@ -66,12 +70,15 @@ class HRED(TextModel):
     """
 
     kind = "chat"
+    warm_start_parts = ("words", "encoder", "decoder", "attribute_vectors", "tagger", "policy")
+    shape_settings = ("units", "layers", "embedding_dim", "attribute_dim", "mlp_units", "cutoffs")
 
     def __init__(
         self,
         tokenizer: Tokenizer,
         attributes: Mapping[str, Sequence[str]] | None = None,
         *,
+        vectors: str | os.PathLike[str] | WordVectors | None = None,
         combinations: Sequence[Sequence[str]] = (),
         answers: Mapping[str, Any] | None = None,
         tuned: Literal["heads", "encoders"] | None = None,
@@ -111,7 +118,10 @@ class HRED(TextModel):
             self.tuned_policy = AttributePolicy(sizes.units, sizes.mlp_units, counts, sizes.attribute_dim)
             self.tuned_encoder = DialogEncoder(sizes.embedding_dim, sizes.units, recurrence)
             self.tuned_policy.trainable = self.tuned_encoder.trainable = False
-        self.built = True
+        if vectors:
+            scale = self.words.vectors.numpy().std()  # that of the random rows
+            WordVectors.read(vectors).initialize(self.words.vectors, tokenizer, scale, standardize=True)
+        self.mark_built()
 
     @property
     def attributes(self) -> dict[str, list[str]]:
@@ -157,6 +167,27 @@ class HRED(TextModel):
                 tf.math.count_nonzero(right), tf.math.count_nonzero(labelled)
             )
         return {"loss": Tally(loss, words), **tallies}
+
+    def targets_and_probabilities(self, batch: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
+        reading, labels, targets = self._read_batch(batch, training=False)
+        replies = tf.gather(reading.ids, targets)
+        condition = self._condition(reading.context, tf.gather(labels, targets))
+        packing, features = self._decode(condition, replies, False, self.padded)
+        return packing.take(replies), self.words.probabilities(features)
+
+    def named_axes(self) -> list[NamedAxis]:
+        if not self.attribute_names:
+            return []
+        values = [(name, value) for name, values in self.attributes.items() for value in values]
+        or_none = [(name, value) for name, values in self.attributes.items() for value in (None, *values)]
+        return [
+            *((table.vectors, 0, or_none) for table in (self.attribute_vectors, self.policy.embedding)),
+            *(
+                (weight, -1, values)
+                for heads in (self.tagger, self.policy.heads)
+                for weight in heads.logits.weights
+            ),
+        ]
 
     # What follows is for decoding, evaluation and policy tuning, and is not public.
 
@@ -218,12 +249,17 @@ class HRED(TextModel):
         self, condition: tf.Tensor, replies: tf.RaggedTensor, training: bool = False, padded: bool = False
     ) -> tf.Tensor:
         """The summed log-probability [M] of each reply's ids, given its condition [M, C]."""
+        packing, features = self._decode(condition, replies, training, padded)
+        return packing.sum(self.words.log_prob(features, packing.take(replies), training))
+
+    def _decode(
+        self, condition: tf.Tensor, replies: tf.RaggedTensor, training: bool, padded: bool
+    ) -> tuple[Packing, tf.Tensor]:
         packing = pack(replies.row_lengths())
         before = packing.take(replies.with_values(tf.concat([[END], replies.values], 0)[:-1]))
         words = self._dropped(self.words.embed(tf.where(packing.step == 0, END, before), training), training)
         features = self.decoder.run(words, packing, condition, training=training, padded=padded)
-        features = self._dropped(features, training)
-        return packing.sum(self.words.log_prob(features, packing.take(replies), training))
+        return packing, self._dropped(features, training)
 
     def _dropped(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
         if training and self.settings.dropout:

@@ -16,7 +16,8 @@ from tfdialog.layers.keep_mask import KeepMaskCell
 from tfdialog.layers.packing import Packing, pack
 from tfdialog.layers.pair_votes import PairVotes
 from tfdialog.layers.word_features import Features, WordFeatures
-from tfdialog.models.base import Tally, TextModel
+from tfdialog.models.base import NamedAxis, TextModel
+from tfdialog.models.metrics import Tally
 from tfdialog.settings.intent import Abstention, Calibration, ClassifierSettings
 from tfdialog.settings.parsing import resolve
 from tfdialog.text.tokenizer import Tokenizer
@@ -78,6 +79,16 @@ class IntentClassifier(TextModel):
     """
 
     kind = "intent"
+    warm_start_parts = (
+        "features.table",
+        "pairs",
+        "cell.kernel",
+        "cell.recurrent_kernel",
+        "cell.bias",
+        "critic",
+    )
+    """The actor is left out, so that it starts by keeping every word."""
+    shape_settings = ("units", "embedding_dim", "critic_units", "votes")
 
     def __init__(
         self,
@@ -121,7 +132,7 @@ class IntentClassifier(TextModel):
         few = not (saved or vector_dim) and max(self._counts) > 1
         share = network_share(sum(self._counts)) if few else saved.get("network_share", FULL_SHARE)
         self.critic = Critic(sizes.units, sizes.critic_units, classes, sizes.pooling, sizes.dropout, share)
-        self.built = True
+        self.mark_built()
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. A tuned policy and the calibration are given up, since what they read will change."""
@@ -144,7 +155,7 @@ class IntentClassifier(TextModel):
         if training:
             reading = self._read(text, training=True)
             draws = keras.random.uniform((tf.size(reading.which.values),), seed=self.seeds)
-            return self._lesson(
+            return self.supervised_loss(
                 reading, reading.which.with_values(draws >= self.settings.word_dropout), truth
             )
         logits = self._logits(self._play(self._read(text)))
@@ -154,6 +165,20 @@ class IntentClassifier(TextModel):
             "loss": Tally(losses[best], tf.math.count_nonzero(truth >= 0)),
             "accuracy": _accuracy(logits, truth),
         }
+
+    def targets_and_probabilities(self, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        text, truth = self._labelled(batch)
+        return truth, self.call(text)
+
+    def named_axes(self) -> list[NamedAxis]:
+        features = self.features
+        columns = [*range(features.dim), *self.labels[: features.classes]]
+        by_label = [*self.critic.scores.weights, *(self.pairs.weights if self.pairs else ())]
+        return [
+            (features.table, 0, features.keys.tolist()),
+            (features.table, 1, columns),
+            *((weight, -1, self.labels) for weight in by_label),
+        ]
 
     # What follows is for evaluation, policy tuning and export, and is not public.
 
@@ -223,21 +248,23 @@ class IntentClassifier(TextModel):
         votes = self._votes(reading, which, every, packing, training)
         return self.critic.at_end(states, votes, every, packing, training)
 
-    def _lesson(self, reading: Reading, keep: tf.RaggedTensor, truth: tf.Tensor) -> dict[str, Tally]:
+    def supervised_loss(self, reading: Reading, keep: tf.RaggedTensor, truth: tf.Tensor) -> dict[str, Tally]:
         """The training loss when these words are kept."""
         judges = self._judges(reading, keep, training=True)
         count = tf.math.count_nonzero(truth >= 0, dtype=tf.float32)
-        loss = tf.reduce_mean([self._cross_entropy(logits, truth) for logits in judges])
+        loss = tf.reduce_mean([self._cross_entropy(logits, truth, self.class_weights) for logits in judges])
         if self.settings.l2:
             loss += (
                 count * self.settings.l2 * 2 * tf.add_n([tf.nn.l2_loss(w) for w in self._classifier_weights])
             )
         return {"loss": Tally(loss, count), "accuracy": _accuracy(self.critic.blend(judges), truth)}
 
-    def _cross_entropy(self, logits: tf.Tensor, truth: tf.Tensor) -> tf.Tensor:
-        """Summed, with class weights whose mean over the training data is 1."""
+    def _cross_entropy(self, logits: tf.Tensor, truth: tf.Tensor, class_weights: Any = 1.0) -> tf.Tensor:
+        """Summed, with `class_weights` times weights whose mean over the training data is 1."""
         weights = self._base_rate**-self.settings.balance
-        targets = tf.one_hot(truth, len(self.labels)) * (weights / (weights @ self._base_rate))
+        targets = tf.one_hot(truth, len(self.labels)) * (
+            class_weights * weights / (weights @ self._base_rate)
+        )
         return -tf.reduce_sum(targets * tf.nn.log_softmax(logits))
 
     def get_config(self) -> dict[str, Any]:

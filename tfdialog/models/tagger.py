@@ -1,5 +1,6 @@
 """The dialog-attribute classifiers of Sankar and Ravi (2019)."""
 
+import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,12 +13,16 @@ from tfdialog.data.records import LABEL
 from tfdialog.errors import InputError
 from tfdialog.layers.packing import pack
 from tfdialog.layers.recurrence import Recurrence, prefers_padding
-from tfdialog.models.base import Tally, TextModel
+from tfdialog.models.base import TextModel
+from tfdialog.models.metrics import Tally
+from tfdialog.progress import say
 from tfdialog.settings.parsing import resolve
 from tfdialog.settings.tagger import TaggerNetwork
 from tfdialog.text.tokenizer import RESERVED, UNKNOWN, Tokenizer
 from tfdialog.text.turns import batch_labels
+from tfdialog.text.word_vectors import WordVectors
 
+_PRETRAINED_SCALE = 0.3
 _REVISIONS = 2
 """How often all turns are tagged again, each from the latest guesses at the labels before it."""
 
@@ -49,6 +54,7 @@ class Tagger(TextModel):
         tokenizer: Saved with the model.
         labels: The values to choose among, in output order.
         attribute: The key under which a turn holds its label.
+        vectors: A file of pretrained word vectors, from which the embedding starts.
         name: As in Keras.
         **settings: A tagger run's `model` settings, such as `form` and `units`.
 
@@ -59,6 +65,8 @@ class Tagger(TextModel):
     """
 
     kind = "tagger"
+    warm_start_parts = ("vectors", "over_words", "from_text", "over_labels", "from_history", "to_labels")
+    shape_settings = ("form", "units", "layers", "embedding_dim", "history_units")
 
     def __init__(
         self,
@@ -66,6 +74,7 @@ class Tagger(TextModel):
         labels: Sequence[str],
         *,
         attribute: str = LABEL,
+        vectors: str | os.PathLike[str] | WordVectors | None = None,
         name: str | None = None,
         **settings: Any,
     ) -> None:
@@ -93,7 +102,12 @@ class Tagger(TextModel):
             self.from_history.build((None, sizes.history_units))
         self.to_labels = keras.layers.Dense(len(values))
         self.to_labels.build((None, sizes.units))
-        self.built = True
+        if vectors:
+            if sizes.form == "history":
+                raise InputError("A tagger of the form `history` reads no words, so it takes no vectors.")
+            found = WordVectors.read(vectors).initialize(self.vectors, tokenizer, _PRETRAINED_SCALE)
+            say(f"{found:,} of {len(tokenizer.vocabulary):,} words have a pretrained vector")
+        self.mark_built()
 
     @property
     def context_turns(self) -> int:
@@ -118,11 +132,16 @@ class Tagger(TextModel):
         def right(logits: tf.Tensor) -> Tally:
             return Tally(tf.math.count_nonzero(tf.argmax(logits, 1, tf.int32) == wanted), labelled)
 
+        targets = tf.one_hot(wanted, len(self.labels)) * (self.class_weights if training else 1.0)
         return {
-            "loss": Tally(-tf.reduce_sum(log_prob * tf.one_hot(wanted, len(self.labels))), labelled),
+            "loss": Tally(-tf.reduce_sum(log_prob * targets), labelled),
             "accuracy": right(rounds[-1]),
             "true_history_accuracy": right(informed),
         }
+
+    def targets_and_probabilities(self, batch: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
+        rounds, _, wanted = self._guess(batch)
+        return wanted, tf.nn.softmax(rounds[-1])
 
     # What follows is for evaluation and export, and is not public.
 

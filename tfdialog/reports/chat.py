@@ -8,13 +8,14 @@ import numpy as np
 from tfdialog.decoding.replier import Replier
 from tfdialog.decoding.scorer import Scorer
 from tfdialog.evaluation.control import Judge, control_accuracy, own_judge
-from tfdialog.evaluation.embeddings import WordVectors
+from tfdialog.evaluation.embeddings import embedding_metrics
 from tfdialog.evaluation.replies import distinct, openings
 from tfdialog.models.hred import HRED
 from tfdialog.reports.blocks import Chapter, Findings, Plot, Table, Text
 from tfdialog.rl.policy_checks import Standing, objection
 from tfdialog.settings.chat import AttributeTuning
 from tfdialog.text.turns import Exchange
+from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import word_lists
 
 _ROWS_SHOWN = 12
@@ -46,7 +47,7 @@ def reply_findings(model: HRED, sample: Sequence[Exchange], vectors: WordVectors
         figures[name]["length"] = float(np.mean(list(map(len, replies))))
         if name in written:
             figures[name]["fluency"] = float(written[name][2].mean())
-            figures[name] |= vectors.compare(replies, words["corpus"]) if vectors else {}
+            figures[name] |= embedding_metrics(vectors, replies, words["corpus"]) if vectors else {}
     ours = figures["model"]
     before = figures.get("supervised", ours)
     metrics = {**ours, "measured_replies": len(sample)}

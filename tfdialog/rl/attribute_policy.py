@@ -9,21 +9,23 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.checkpoints import Checkpoint
 from tfdialog.errors import InputError
-from tfdialog.evaluation.embeddings import WordVectors
 from tfdialog.evaluation.samples import log_replies
 from tfdialog.models.hred import HRED
 from tfdialog.progress import Progress
 from tfdialog.rewards import Reward
+from tfdialog.rl import Folder, checkpoint_file
 from tfdialog.rl.attribute_agent import AttributeAgent
-from tfdialog.rl.journal import Folder, Journal, logging_to
 from tfdialog.rl.policy_checks import Standing, best_standing, standing
 from tfdialog.rl.reward_mix import RewardMix
 from tfdialog.rl.self_chat import SelfChat
 from tfdialog.settings.chat import AttributeTuning
 from tfdialog.settings.parsing import resolve
+from tfdialog.summaries import log_scalars, summaries_to
 from tfdialog.text.tokenizer import RESERVED
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, batch_turns, sample_exchanges
+from tfdialog.text.word_vectors import WordVectors
 
 
 class Tuning(NamedTuple):
@@ -64,23 +66,21 @@ def tune_attribute_policy(
     held_out = sample_exchanges(validation, settings.validation_contexts)
     contexts, truths = [e.context for e in held_out], [e.reply for e in held_out]
 
-    best = [tf.Variable(weight) for weight in agent.weights]
-    journal = Journal(Standing, checkpoint_dir, state=agent.state, best=best)
-    history = journal.entries
+    checkpoint = Checkpoint(checkpoint_file(checkpoint_dir), agent.state, list[Standing])
+    history = checkpoint.position
 
     def compare(step: int) -> None:
         played = chat.play(contexts, agent.pick)
         found = standing(step, played, truths, vectors)
-        for name, value in msgspec.structs.asdict(found).items():
-            if name != "step":
-                tf.summary.scalar(f"policy_validation/{name}", value, step)
+        figures = {name: value for name, value in msgspec.structs.asdict(found).items() if name != "step"}
+        log_scalars("policy_validation", figures, step)
         log_replies(contexts, list(map(chat.spell, played.values[:, 0])), played.reply[:, 0].tolist(), step)
-        if best_standing([*history, found], settings).step == step:
-            for kept, weight in zip(best, agent.weights, strict=True):
-                kept.assign(weight)
-        journal.add(found)
+        history.append(found)
+        if best_standing(history, settings).step == step:
+            checkpoint.best_weights = [weight.numpy() for weight in agent.weights]
+        checkpoint.save()
 
-    with logging_to(log_dir):
+    with summaries_to(log_dir):
         if not history:
             compare(0)
         with Progress("tuning the policy", settings.steps, history[-1].step) as progress:
@@ -89,14 +89,13 @@ def tune_attribute_policy(
                 rows = random.integers(len(train), size=settings.batch_size).repeat(settings.episodes)
                 starts = [train[row].context for row in rows]
                 played = chat.play(starts, functools.partial(agent.sample, random=random))
-                tf.summary.scalar("policy/reward", played.reward.mean(), step)
-                tf.summary.scalar("policy/entropy", agent.entropy(starts), step)
-                tf.summary.scalar("policy/loss", agent.update(played), step)
+                figures = {"reward": played.reward.mean(), "entropy": agent.entropy(starts)}
+                log_scalars("policy", {**figures, "loss": agent.update(played)}, step)
                 if step % settings.validate_every == 0 or step == settings.steps:
                     compare(step)
                 progress.advance(note=f"reward {played.reward.mean():.3f}")
 
-    for weight, kept in zip(agent.weights, best, strict=True):
+    for weight, kept in zip(agent.weights, checkpoint.best_weights, strict=True):
         weight.assign(kept)
     winner = best_standing(history, settings)
     model.tuned = agent.part if winner.step else None  # type: ignore[assignment]

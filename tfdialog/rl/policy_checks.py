@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from tfdialog.evaluation.embeddings import WordVectors
+from tfdialog.evaluation.embeddings import embedding_metrics
 from tfdialog.evaluation.replies import distinct
 from tfdialog.rl.self_chat import Rollout
 from tfdialog.settings.chat import AttributeTuning
+from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import word_lists
 
 
@@ -31,7 +32,7 @@ class Standing(msgspec.Struct, frozen=True):
 
 def standing(step: int, played: Rollout, truths: Sequence[str], vectors: WordVectors) -> Standing:
     words = word_lists(played.reply[:, 0].tolist())
-    similarity = vectors.compare(words, word_lists(truths))
+    similarity = embedding_metrics(vectors, words, word_lists(truths))
     return Standing(
         step,
         reward=float(played.reward.mean()),

@@ -5,9 +5,9 @@ import tensorflow as tf
 
 from tfdialog import opinions
 from tfdialog.layers.keep_mask import logistic
-from tfdialog.models.adam import FusedAdam
 from tfdialog.models.intent import Episodes, IntentClassifier, Reading
 from tfdialog.models.intent_answers import step_opinions
+from tfdialog.models.optimizer import AdamWithSparseAdagrad
 from tfdialog.rl import reinforce
 from tfdialog.settings.intent import WordTuning
 
@@ -43,7 +43,10 @@ class WordAgent:
 
     def __init__(self, model: IntentClassifier, settings: WordTuning) -> None:
         self.model, self.settings = model, settings
-        self._optimizers = [FusedAdam(settings.learning_rate), FusedAdam(settings.classifier_rate)]
+        self._optimizers = [
+            AdamWithSparseAdagrad(settings.learning_rate),
+            AdamWithSparseAdagrad(settings.classifier_rate),
+        ]
         if settings.joint:
             self._optimizers[1].build(model._classifier_weights)
         # The agent reads padded episodes. Were they to hold the states, most of its work would be on padding.
@@ -143,7 +146,7 @@ class WordAgent:
     def _teach_classifier(self, text: tf.Tensor, keep: tf.RaggedTensor, truth: tf.Tensor) -> None:
         weights = self.model._classifier_weights
         with tf.GradientTape() as tape:
-            loss = self.model._lesson(self.model._read(text, training=True), keep, truth)["loss"]
+            loss = self.model.supervised_loss(self.model._read(text, training=True), keep, truth)["loss"]
             mean = tf.math.divide_no_nan(loss.total, loss.count)
         self._optimizers[1].apply_gradients(
             zip(tape.gradient(mean, [w.value for w in weights]), weights, strict=True)

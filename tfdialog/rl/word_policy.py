@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.checkpoints import Checkpoint
 from tfdialog.errors import InputError
 from tfdialog.evaluation.abstention import calibrate
 from tfdialog.evaluation.intent import Observed, Observer
 from tfdialog.models.intent import IntentClassifier
 from tfdialog.progress import Progress, say
-from tfdialog.rl.journal import Folder, Journal, logging_to
+from tfdialog.rl import Folder, checkpoint_file
 from tfdialog.rl.word_agent import WordAgent, delayed_reward
 from tfdialog.settings.intent import Calibration, WordTuning
 from tfdialog.settings.parsing import resolve
+from tfdialog.summaries import log_scalars, summaries_to
 from tfdialog.text.words import is_blank, repair
 
-History = list[dict[str, float]]
+History = list[dict[str, Any]]
 
 _MOST_TEXTS = 200_000
 _SHOWN_MASKS = 12
@@ -62,19 +64,19 @@ def reinforce_words(
     model._calibration = Calibration()
     agent, observer = WordAgent(model, settings), Observer(model)
     mean_reward = _mean_reward(model, settings)
-    journal = Journal(dict, checkpoint_dir, state=agent.state)
-    history: History = journal.entries
+    checkpoint = Checkpoint(checkpoint_file(checkpoint_dir), agent.state, History)
+    history = checkpoint.position
 
     def validate(step: int) -> None:
         seen = observer.observe(validation)
         figures = {"accuracy": float(seen.right.mean()), "kept_fraction": seen.kept_fraction}
         figures["reward"] = mean_reward(seen)
-        for name, value in figures.items():
-            tf.summary.scalar(f"policy_validation/{name}", value, step)
+        log_scalars("policy_validation", figures, step)
         tf.summary.text("policy_validation/masks", _masks(seen), step)
-        journal.add({"step": step, **figures})
+        history.append({"step": step, **figures})
+        checkpoint.save()
 
-    with logging_to(log_dir):
+    with summaries_to(log_dir):
         if not history:
             validate(0)
         done = int(history[-1]["step"])
@@ -84,8 +86,7 @@ def reinforce_words(
                     len(text), size=settings.batch_size
                 )
                 figures = agent.update(tf.constant(text[rows]), tf.constant(label[rows]), step)
-                for name, value in figures.items():
-                    tf.summary.scalar(f"policy/{name}", value, step)
+                log_scalars("policy", figures, step)
                 if step % settings.validate_every == 0 or step == settings.steps:
                     validate(step)
                 progress.advance(note=f"reward {figures['reward']:.3f}, kept {figures['kept_fraction']:.0%}")

@@ -7,44 +7,61 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
+import msgspec
 import tensorflow as tf
 
+from tfdialog.checkpoints import Checkpoint
 from tfdialog.progress import Progress, say
 from tfdialog.runs.failure import RunFailure
 from tfdialog.settings.base import FitSettings
-from tfdialog.training.checkpoints import Checkpoint, Position
+from tfdialog.summaries import summaries_to
 
 _STEPS_BETWEEN_SUMMARIES = 50
 
 
+class Position(msgspec.Struct):
+    """How far training has come. `history` holds the logs of each finished epoch."""
+
+    step: int = 0
+    seconds: float = 0.0
+    history: list[dict[str, float]] = []
+    best_epoch: int = 0
+    stopped_by: str = ""
+
+
 def fit(
-    checkpoint: Checkpoint,
+    model: keras.Model,
+    checkpoint_file: Path,
     batches: Callable[[], tf.data.Dataset],
     validation: tf.data.Dataset,
     settings: FitSettings,
     callbacks: Sequence[keras.callbacks.Callback],
     log_dir: Path | None,
-) -> None:
-    """Trains the checkpoint's model from where it stands, and leaves it with the best epoch's weights.
+) -> Position:
+    """Trains a model from where its checkpoint stands, and leaves it with the best epoch's weights.
 
     Args:
-        checkpoint: A compiled model and its position.
+        model: Compiled, and with its optimizer built.
+        checkpoint_file: Training resumes from it, if it exists.
         batches: Makes the training data anew, with the same passes in the same order each time.
         validation: Batches for the validation loss.
         settings: When to stop.
         callbacks: Further callbacks.
         log_dir: TensorBoard's folder. A worker that is not the chief gives None, and writes nothing.
     """
-    model, position = checkpoint.model, checkpoint.position
+    checkpoint = Checkpoint(checkpoint_file, [*model.variables, *model.optimizer.variables], Position)
+    position = checkpoint.position
+    if position.step:
+        say(f"resuming training at step {position.step:,}")
     while not position.stopped_by:
         dataset = batches()
         epoch_steps = len(dataset)
         epoch, done = divmod(position.step, epoch_steps)
-        supervisor = _Supervisor(checkpoint, settings, epoch_steps, log_dir)
+        supervisor = _Supervisor(checkpoint, settings, epoch_steps, is_chief=log_dir is not None)
         logging = (
             [keras.callbacks.TensorBoard(str(log_dir), write_graph=False), *callbacks] if log_dir else []
         )
-        with contextlib.closing(supervisor):
+        with contextlib.closing(supervisor), summaries_to(log_dir and log_dir / "steps"):
             # `fit` cannot start within an epoch, so the rest of a broken one gets a call of its own.
             model.fit(
                 dataset.repeat().skip(position.step),
@@ -57,6 +74,7 @@ def fit(
                 verbose=0,
             )
     model.set_weights(checkpoint.best_weights)
+    return position
 
 
 def step_size(settings: FitSettings, position: Position, epoch_steps: int) -> float:
@@ -83,21 +101,12 @@ class _Supervisor(keras.callbacks.Callback):
     """
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        settings: FitSettings,
-        epoch_steps: int,
-        log_dir: Path | None,
+        self, checkpoint: Checkpoint[Position], settings: FitSettings, epoch_steps: int, is_chief: bool
     ) -> None:
         super().__init__()
         self._checkpoint, self._position, self._settings = checkpoint, checkpoint.position, settings
-        self._epoch_steps, self._chief = epoch_steps, log_dir is not None
+        self._epoch_steps, self._chief = epoch_steps, is_chief
         self._progress: Progress | None = None
-        self._writer = (
-            tf.summary.create_file_writer(str(log_dir / "steps"))
-            if log_dir
-            else tf.summary.create_noop_writer()
-        )
         self._step_size = math.nan
         self._saved = time.monotonic()
         self._started = self._saved - self._position.seconds
@@ -116,8 +125,7 @@ class _Supervisor(keras.callbacks.Callback):
             total = _planned_steps(self._settings, self._epoch_steps)
             self._progress = Progress("training", total, position.step)
         if position.step % _STEPS_BETWEEN_SUMMARIES == 0:
-            with self._writer.as_default():
-                tf.summary.scalar("running_loss", loss, position.step)
+            tf.summary.scalar("running_loss", loss, position.step)
         position.seconds = time.monotonic() - self._started
         position.stopped_by = self._spent_budget()
         self.model.stop_training = bool(position.stopped_by)
@@ -142,7 +150,6 @@ class _Supervisor(keras.callbacks.Callback):
     def close(self) -> None:
         if self._progress:
             self._progress.close()
-        self._writer.close()
 
     def _spent_budget(self) -> str:
         if 0 < self._settings.max_steps <= self._position.step:

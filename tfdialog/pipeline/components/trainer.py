@@ -6,18 +6,16 @@ import keras
 import msgspec
 import tensorflow as tf
 
-from tfdialog.models.adam import FusedAdam
+from tfdialog.models.optimizer import AdamWithSparseAdagrad
 from tfdialog.pipeline.kinds.base import Data, Kind
-from tfdialog.progress import say
 from tfdialog.reports.blocks import Chapter, Findings, Plot, Table, Text
 from tfdialog.runs import trained_on
 from tfdialog.runs.artifacts import Prepared, Store, Trained
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.storage import digest, write_json
-from tfdialog.training.checkpoints import Checkpoint, Position
 from tfdialog.training.cluster import Cluster, strategy
-from tfdialog.training.fitting import fit
+from tfdialog.training.fitting import Position, fit
 
 
 def trainer(
@@ -38,26 +36,24 @@ def trainer(
     }
     target = store.locate(Trained, made_from)
 
-    def train() -> Checkpoint:
-        checkpoint = Checkpoint(store.workspace(target) / "state.npz", _compiled(kind, data, previous))
-        model, log_dir = checkpoint.model, logs / target.name if cluster.is_chief else None
-        if checkpoint.restore():
-            say(f"resuming training at step {checkpoint.position.step:,}")
-        fit(
-            checkpoint,
+    def train() -> tuple[keras.Model, Position]:
+        model, log_dir = _compiled(kind, data, previous), logs / target.name if cluster.is_chief else None
+        position = fit(
+            model,
+            store.workspace(target) / "state.npz",
             lambda: kind.dataset(model, data.train, training=True),
             kind.dataset(model, data.validation, training=False),
             settings.fit,
             kind.callbacks(model, data, log_dir) if log_dir else [],
             log_dir,
         )
-        return checkpoint
+        return model, position
 
     def write(draft: Trained) -> None:
-        checkpoint = train()
-        checkpoint.model.save(draft.model)
+        model, position = train()
+        model.save(draft.model)
         trained_on.write_seen(draft.path / trained_on.FILE, prepared.examples.splits["train"], earlier)
-        write_json(draft.path / "findings.json", _findings(checkpoint.position, checkpoint.model))
+        write_json(draft.path / "findings.json", _findings(position, model))
 
     if cluster.is_chief:
         return store.make(Trained, made_from, write)
@@ -74,7 +70,9 @@ def _compiled(kind: Kind, data: Data, previous: Path | None) -> keras.Model:
     keras.utils.set_random_seed(settings.seed)
     with strategy().scope():
         model = kind.build(data, earlier)
-        model.compile(FusedAdam(settings.fit.learning_rate, global_clipnorm=settings.fit.clip_norm or None))
+        model.compile(
+            AdamWithSparseAdagrad(settings.fit.learning_rate, global_clipnorm=settings.fit.clip_norm or None)
+        )
         model.optimizer.build(model.trainable_weights)
     return model
 

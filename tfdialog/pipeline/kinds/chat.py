@@ -13,7 +13,7 @@ from tfdialog.data import Dialog, pair_key
 from tfdialog.decoding.bans import check_block_list
 from tfdialog.errors import InputError
 from tfdialog.evaluation.control import Judge
-from tfdialog.evaluation.embeddings import METRICS, WordVectors
+from tfdialog.evaluation.embeddings import METRICS
 from tfdialog.evaluation.likelihood import likelihood_metrics, nats_per_character
 from tfdialog.evaluation.samples import SampleReplies
 from tfdialog.inference.predictor import load
@@ -27,7 +27,7 @@ from tfdialog.rl.reward_mix import BUILT_IN, import_reward, read_ratings
 from tfdialog.settings.chat import ChatSettings, ReplySettings
 from tfdialog.text.datasets import dialog_dataset
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, exchanges, sample_exchanges
-from tfdialog.text.vectors import read_vectors
+from tfdialog.text.word_vectors import WordVectors
 
 _HELD_OUT_BATCH = 32
 
@@ -146,4 +146,4 @@ class ChatKind(Kind[ChatSettings]):
 
 @functools.lru_cache(1)
 def _vectors(path: Path) -> WordVectors:
-    return WordVectors(*read_vectors(path))
+    return WordVectors.read(path)

@@ -11,18 +11,17 @@ from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.evaluation.classification import class_numbers, summary
 from tfdialog.models.tagger import Tagger
+from tfdialog.models.warm_start import warm_start
 from tfdialog.pipeline.kinds.base import Data, Kind
 from tfdialog.progress import say, track
 from tfdialog.reports.blocks import Chapter, Findings, Table, Text
 from tfdialog.reports.classifier import classes_chapter, confidence_chapter, worst_errors
-from tfdialog.settings.tagger import TaggerNetwork, TaggerSettings
+from tfdialog.settings.tagger import TaggerSettings
 from tfdialog.text.datasets import dialog_dataset
-from tfdialog.text.tokenizer import RESERVED, Tokenizer
-from tfdialog.text.vectors import along_principal_axes, read_vectors
+from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.word_vectors import WordVectors, merged_vocabulary
 
 _DIALOGS_AT_ONCE = 128
-_PRETRAINED_SCALE = 0.3
-"""The root mean square to which pretrained vectors are scaled, whatever file they come from."""
 
 
 class TaggerKind(Kind[TaggerSettings]):
@@ -45,22 +44,31 @@ class TaggerKind(Kind[TaggerSettings]):
     def build(self, data: Data, previous: keras.Model | None) -> Tagger:
         ((attribute, labels),) = data.labels.items()
         network, text = self.settings.model, self.settings.text
-        if network.form == "both" and not _has_history(data.train):
+        if network.form == "both" and previous:
+            form = "text" if previous.settings.form == "text" else "both"
+            network = msgspec.structs.replace(network, form=form)
+        elif network.form == "both" and not _has_history(data.train):
             # Its history weights would be untrained, and would disturb it on dialogs.
             say("no training turn follows another, so the tagger reads text only")
             network = msgspec.structs.replace(network, form="text")
         texts = (turn.text for dialog in data.train for turn in dialog.turns if network.form != "history")
         tokenizer = Tokenizer.from_texts(texts, text.size, text.min_count, text.max_tokens)
+        words, vectors = list(tokenizer.vocabulary), None
         if previous:
-            return _continued(previous, tokenizer, labels, attribute, self.settings.model)
-        if not data.vectors or network.form == "history":
-            return Tagger(tokenizer, labels, attribute=attribute, **msgspec.structs.asdict(network))
-
-        # Pretrained words fill the vocabulary up, since a tagger is used on other text than it learned from.
-        words, vectors = read_vectors(data.vectors)
-        tokenizer = _with_words(tokenizer, words, text.size)
-        model = Tagger(tokenizer, labels, attribute=attribute, **msgspec.structs.asdict(network))
-        _start_from_vectors(model, words, vectors)
+            words, labels = (
+                merged_vocabulary(previous.tokenizer.vocabulary, words),
+                [*previous.labels, *labels],
+            )
+        elif data.vectors and network.form != "history":
+            # Pretrained words fill the vocabulary up, since a tagger is used on other text than its own.
+            vectors = WordVectors.read(data.vectors)
+            words = merged_vocabulary(words, _single_words(tokenizer, vectors.words))[: text.size]
+        sizes = msgspec.structs.asdict(network)
+        model = Tagger(
+            Tokenizer(words, text.max_tokens), labels, attribute=attribute, vectors=vectors, **sizes
+        )
+        if previous:
+            warm_start(model, previous)
         return model
 
     def dataset(self, model: Tagger, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
@@ -129,49 +137,8 @@ def _has_history(dialogs: Sequence[Dialog]) -> bool:
     return any(len(dialog.turns) > 1 for dialog in dialogs)
 
 
-def _with_words(tokenizer: Tokenizer, words: Sequence[str], size: int) -> Tokenizer:
-    """`tokenizer`, followed by those of `words` that it lacks, up to `size` words in all."""
-    tokens = tokenizer.split(words).tokens
+def _single_words(tokenizer: Tokenizer, entries: Sequence[str]) -> list[str]:
+    """Those entries of a file of vectors that the tokenizer reads as one word, as it reads them."""
+    tokens = tokenizer.split(entries).tokens
     whole = tf.ragged.boolean_mask(tokens, tokens.row_lengths() == 1)
-    lacking = tf.boolean_mask(whole.values, tokenizer.ids(whole).values < RESERVED).numpy()
-    vocabulary = [*tokenizer.vocabulary, *(word.decode() for word in dict.fromkeys(lacking) if word)]
-    return Tokenizer(vocabulary[:size], tokenizer.max_tokens)
-
-
-def _start_from_vectors(model: Tagger, words: Sequence[str], vectors: np.ndarray) -> None:
-    """Gives each word its pretrained vector, reduced to the model's width along the principal axes."""
-    ids = model.tokenizer.ids(model.tokenizer.split(words).tokens).to_list()
-    rows = {
-        own[0]: row for row, own in reversed(list(enumerate(ids))) if len(own) == 1 and own[0] >= RESERVED
-    }
-    say(f"{len(rows):,} of {len(model.tokenizer.vocabulary):,} words have a pretrained vector")
-    if not rows:
-        return
-    table, found = model.vectors.numpy(), vectors[list(rows.values())]
-    if found.shape[1] > table.shape[1]:
-        found = along_principal_axes(found, table.shape[1])
-    table[list(rows), : found.shape[1]] = found * _PRETRAINED_SCALE / (np.sqrt(np.mean(found**2)) or 1.0)
-    model.vectors.assign(table)
-
-
-def _continued(
-    previous: Tagger, tokenizer: Tokenizer, labels: Sequence[str], attribute: str, network: TaggerNetwork
-) -> Tagger:
-    """`previous` with the new words and labels after its own, so that its weights keep their places."""
-    if network.form == "both" and previous.settings.form == "text":
-        network = msgspec.structs.replace(network, form="text")
-    for name in ("form", "units", "layers", "embedding_dim", "history_units"):
-        if getattr(network, name) != (before := getattr(previous.settings, name)):
-            raise InputError(f"model.{name} must stay {before}, as in the run that training starts from.")
-    old = Tokenizer(previous.tokenizer.vocabulary, tokenizer.max_tokens)
-    model = Tagger(
-        _with_words(old, tokenizer.vocabulary, old.size + tokenizer.size),
-        [*previous.labels, *labels],
-        attribute=attribute,
-        **msgspec.structs.asdict(network),
-    )
-    for weight, earlier in zip(model.weights, previous.weights, strict=True):
-        values = weight.numpy()
-        values[tuple(map(slice, earlier.shape))] = earlier.numpy()
-        weight.assign(values)
-    return model
+    return [word.decode() for word in whole.values.numpy() if word]

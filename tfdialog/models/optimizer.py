@@ -1,4 +1,4 @@
-"""Adam in one pass over each weight."""
+"""The default optimizer."""
 
 import keras
 import tensorflow as tf
@@ -9,15 +9,19 @@ _ADAGRAD_RATE = 20.0  # Adam moves a rarely used row about this many step sizes 
 _ADAGRAD_EPSILON = 1e-5
 
 
-@keras.saving.register_keras_serializable("tfdialog")
-class FusedAdam(keras.optimizers.Adam):
-    """`keras.optimizers.Adam`, with each update made by TensorFlow's fused kernel.
+@keras.saving.register_keras_serializable("tfdialog", "FusedAdam")  # the name that saved models hold
+class AdamWithSparseAdagrad(keras.optimizers.Adam):
+    """Adam for ordinary weights, and Adagrad at 20 times the learning rate for sparse tables.
 
-    Keras spells the update as a dozen element-wise ops, each a pass through memory. On a CPU that takes
-    a large share of a step of a model whose weights are mostly word vectors.
+    A sparse table is a weight named `SPARSE_ROWS`, of which a batch uses few rows. Only an intent model has
+    any: its words, n-grams and word pairs. Adagrad touches just the rows of the batch, where Adam would
+    pass over the whole table, and go on moving rows that got no gradient.
 
-    A weight named `SPARSE_ROWS` is a table of which a batch uses few rows. Those alone are updated, by
-    Adagrad, which unlike Adam leaves a row without a gradient as it is.
+    Other weights get exactly `keras.optimizers.Adam`'s update, from one fused kernel in place of a dozen
+    element-wise ops. So a stock optimizer only slows an `HRED` or a `Tagger` down. An intent model also
+    learns its tables differently with one, and its default settings were chosen with this optimizer.
+
+    The arguments are those of `keras.optimizers.Adam`. With `amsgrad`, every weight gets Keras's update.
     """
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
@@ -26,13 +30,13 @@ class FusedAdam(keras.optimizers.Adam):
             return
         index = self._get_variable_index(variable)
         if isinstance(gradient, tf.IndexedSlices) and self._trainable_variables[index].name == SPARSE_ROWS:
-            rows, places = tf.unique(gradient.indices)  # replicas may have used the same row
+            rows, positions = tf.unique(gradient.indices)  # replicas may have used the same row
             tf.raw_ops.ResourceSparseApplyAdagradV2(
                 var=variable.handle,
                 accum=self._velocities[index].value.handle,
                 lr=_ADAGRAD_RATE * tf.cast(learning_rate, variable.dtype),
                 epsilon=_ADAGRAD_EPSILON,
-                grad=tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows)),
+                grad=tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows)),
                 indices=rows,
             )
             return

@@ -1,0 +1,71 @@
+"""From Python strings to a signature's tensors, and from its outputs to one dict a row."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfdialog.errors import InputError
+from tfdialog.pairs import split_pairs
+from tfdialog.text.words import as_tensor
+
+_BATCH_ROWS = 256
+_BY_LABEL = ("probabilities", "belief")
+
+
+def answer_rows(
+    signature: Callable[..., Mapping[str, tf.Tensor]],
+    columns: Mapping[str, Sequence[str]],
+    labels: Sequence[str] = (),
+) -> list[dict[str, Any]]:
+    """Calls `signature` on batches of equally long columns, which are its arguments by name.
+
+    Returns:
+        One dict of Python values a row. Probabilities and beliefs come by their `labels`, attributes come by
+        name, and padding is left out.
+    """
+    answers = []
+    for start in range(0, max(map(len, columns.values())), _BATCH_ROWS):
+        batch = {name: as_tensor(values[start : start + _BATCH_ROWS]) for name, values in columns.items()}
+        outputs = {key: _as_lists(values) for key, values in sorted(signature(**batch).items())}
+        for values in zip(*outputs.values(), strict=True):
+            answers.append(_named(dict(zip(outputs, values, strict=True)), labels))
+    return answers
+
+
+def text_list(texts: Iterable[Any]) -> list[str]:
+    """A list, a pandas column or an array of texts as a list. A blank cell is an empty text."""
+    if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
+        raise InputError(
+            f"Expected a list of texts, or one column of a table, but got a {type(texts).__name__}."
+        )
+    return list(map(cell_text, texts))
+
+
+def cell_text(value: Any) -> str:
+    """A cell of a table as text. pandas marks a blank one with None, NaN or its own NA."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None or type(value).__name__ == "NAType" or value != value else str(value)
+
+
+def _as_lists(tensor: tf.Tensor) -> list[Any]:
+    values = tensor.numpy().tolist()
+    if tensor.dtype != tf.string:
+        return values
+    if tensor.shape.rank == 1:
+        return [value.decode() for value in values]
+    return [[value.decode() for value in row] for row in values]
+
+
+def _named(row: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
+    if "length" in row:
+        return {key: v[: row["length"]] if isinstance(v, list) else v for key, v in row.items()}
+    for key in row.keys() & _BY_LABEL:
+        row[key] = dict(zip(labels, row[key], strict=True))
+    if "attributes" in row:
+        row["attributes"] = split_pairs(row["attributes"])
+    if "candidates" in row:
+        row["candidates"] = [text for text in row["candidates"] if text]
+        row["candidate_scores"] = row["candidate_scores"][: len(row["candidates"])]
+    return row
