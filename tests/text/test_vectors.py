@@ -16,6 +16,8 @@ GLOVE = "the 0.5 -1\nçà 1e-2 2\n. . . 3 4\n2 5 6\nthe 9 9\n"
         ("word2vec.vec", ("5 2\n" + GLOVE.replace("\n", " \n")).encode()),
         ("windows.txt", GLOVE.replace("\n", "\r\n\r\n").encode("utf-8-sig")),
         ("glove.txt.gz", gzip.compress(GLOVE.encode())),
+        ("gzipped.txt", gzip.compress(GLOVE.encode())),
+        ("cut word.vec", "5 2\nяя".encode()[:-1] + b" 7 7\n" + GLOVE.encode()),
     ],
 )
 def test_every_form_of_the_file_reads_alike(tmp_path, name, content):

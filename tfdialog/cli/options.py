@@ -10,7 +10,7 @@ from tfdialog.data.options import ROLES, ReadOptions
 
 
 def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the column flags to a command, which gets them as `reading: ReadOptions`."""
+    """Adds the reading flags to a command, which gets them as `reading: ReadOptions`."""
 
     @click.option(
         "--column",
@@ -21,15 +21,18 @@ def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Read only such rows. Repeatable.")
     @click.option("--no-header", is_flag=True, help="The first row is data. Columns are numbered from 1.")
     @click.option("--no-quoting", is_flag=True, help="Quotes are plain text, and a line is a row.")
+    @click.option(
+        "--encoding", default="", metavar="NAME", help="The text's encoding, if the guess is wrong."
+    )
+    @click.option(
+        "--separator",
+        default="",
+        metavar="CHARACTER",
+        help="What separates a table's cells, such as ; or tab.",
+    )
     @functools.wraps(command)
-    def with_reading(
-        *args: Any,
-        column: tuple[str, ...],
-        where: tuple[str, ...],
-        no_header: bool,
-        no_quoting: bool,
-        **kwargs: Any,
-    ) -> Any:
-        return command(*args, reading=ReadOptions(column, where, no_header, no_quoting), **kwargs)
+    def with_reading(*args: Any, **kwargs: Any) -> Any:
+        flags = {name: kwargs.pop(name) for name in ReadOptions.__struct_fields__}
+        return command(*args, reading=ReadOptions(**flags), **kwargs)
 
     return with_reading

@@ -9,6 +9,7 @@ from tfdialog.data.preparation.profiling import Profile, SplitProfile, profile
 from tfdialog.data.preparation.splitting import split
 from tfdialog.data.records import LABEL, RATING, Dialog, Shape, Turn, dialog_json
 from tfdialog.data.sheets.writing import check_sheet_path, fresh_names, write_sheet
+from tfdialog.data.sources.in_memory import as_json_lines
 from tfdialog.data.storage.dialog_files import DialogFile, write_dialogs
 from tfdialog.data.tables.rows import Row, Rows, read_rows, read_table
 
@@ -29,6 +30,7 @@ __all__ = [
     "Shape",
     "SplitProfile",
     "Turn",
+    "as_json_lines",
     "check_sheet_path",
     "dialog_json",
     "fit_computed",

@@ -14,19 +14,17 @@ from tfdialog.data.formats.plain import read_sst_phrases
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
 from tfdialog.data.records import Dialog, Shape, with_labels
 from tfdialog.data.sources.catalog import Source, locate
-from tfdialog.data.sources.files import open_files
+from tfdialog.data.sources.in_memory import Data
 from tfdialog.data.storage.dialog_files import Spool
 from tfdialog.data.tables.assembly import Assembler, Rows
-from tfdialog.data.tables.table import Reading, Table
+from tfdialog.data.tables.table import ReadContext, Table
 from tfdialog.errors import InputError
 from tfdialog.progress import Progress
 
 SPLITS = ("train", "validation", "test", "out_of_scope_validation", "out_of_scope_test")
 
 
-def open_corpus(
-    source: str | Path, options: ReadOptions = NO_OPTIONS, shape: Shape | None = None
-) -> "Corpus":
+def open_corpus(source: Data, options: ReadOptions = NO_OPTIONS, shape: Shape | None = None) -> "Corpus":
     """Finds the files of a file, folder, zip or named set. They are read when `splits` is first used.
 
     Args:
@@ -36,14 +34,15 @@ def open_corpus(
             None for whichever the data holds.
     """
     found = locate(source)
-    return Corpus(str(source), found, options.over(found.entry.reading) if found.entry else options, shape)
+    name = str(source if found.content is None else found.root)
+    return Corpus(name, found, options.over(found.entry.reading) if found.entry else options, shape)
 
 
-def tables_of(source: Source, reading: Reading) -> Iterator[Table]:
-    files = open_files(source.root, source.paths)
+def tables_of(source: Source, context: ReadContext) -> Iterator[Table]:
+    files = source.files(context.options.encoding)
     if source.entry and source.entry.phrases:
-        return iter(read_sst_phrases(files, reading))
-    return read_tables(files, reading)
+        return iter(read_sst_phrases(files, context))
+    return read_tables(files, context)
 
 
 class Corpus:
@@ -76,6 +75,8 @@ class Corpus:
         """Changes with the files' bytes, their names within the source and the options. Parses nothing."""
         entry, root = self.source.entry, self.source.root
         digest = hashlib.sha256(msgspec.json.encode([self._options, self._shape, entry and entry.phrases]))
+        if self.source.content is not None:  # the same as for a file that holds these lines
+            digest.update(b".jsonl" + hashlib.sha256(self.source.content).digest())
         for path in self.source.paths:
             name = (
                 Path(path.name.lower().removesuffix(".gz")).suffix if path == root else path.relative_to(root)
@@ -90,17 +91,17 @@ class Corpus:
 
     @cached_property
     def _content(self) -> tuple[dict[str, Sequence[Dialog]], list[str], Shape]:
-        reading = Reading(self._options, self._shape)
-        assembler = Assembler(reading)
+        context = ReadContext(self._options, self._shape)
+        assembler = Assembler(context)
         spools: defaultdict[str, Spool] = defaultdict(Spool)
         with Progress(f"rows read from {self.name}") as progress:
-            for table in tables_of(self.source, reading):
+            for table in tables_of(self.source, context):
                 table.rows = _counted(table.rows, progress)
                 for split, dialog in assembler.read(table):
                     spools[split].append(dialog)
         rejected = assembler.finish(self.name)
         if not spools:
-            raise InputError(" ".join([f"{self.name} has no rows with text.", *reading.notes.lines()]))
+            raise InputError(" ".join([f"{self.name} has no rows with text.", *context.notes.lines()]))
         splits: dict[str, Sequence[Dialog]] = {
             name: Spool(_without(dialog, rejected) for dialog in spools[name]) if rejected else spools[name]
             for name in SPLITS
@@ -108,9 +109,9 @@ class Corpus:
         }
         if "train" not in splits and (first := next(iter(splits))) in ("validation", "test"):
             if len(splits) > 1:
-                reading.notes.add(f"{self.name} has no train part, so its {first} part is read as train.")
+                context.notes.add(f"{self.name} has no train part, so its {first} part is read as train.")
             splits = {"train": splits.pop(first), **splits}
-        return splits, reading.notes.lines(), assembler.shape
+        return splits, context.notes.lines(), assembler.shape
 
 
 def _counted(rows: Rows, progress: Progress) -> Rows:

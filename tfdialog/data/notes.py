@@ -27,7 +27,7 @@ class Notes:
         return [*counted, *self._remarks]
 
 
-def listing(names: list[str], most: int = 20) -> str:
+def format_names(names: list[str], most: int = 20) -> str:
     """Names for a message, cut short where a whole row of data stands in their place."""
     shown = [repr(name if len(name) <= 40 else f"{name[:37]}...") for name in names[:most]]
     return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -14,14 +14,30 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     where: tuple[str, ...] = ()
     no_header: bool = False
     no_quoting: bool = False
+    encoding: str = ""
+    separator: str = ""
 
     def __post_init__(self) -> None:
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(
+                f"--encoding {self.encoding}: there is no such encoding. "
+                "Use a name such as utf-8, utf-16, windows-1251, gbk or shift-jis."
+            ) from None
+        if len(self.delimiter) > 1 or self.delimiter in ('"', "\r", "\n"):
+            raise InputError(f"--separator {self.separator!r}: give one character, such as ';', or `tab`.")
         self.filters()
         for role, names in self.roles().items():
             if role not in ROLES:
                 raise InputError(f"--column {role}=...: the roles are {', '.join(ROLES)}.")
             if role != "attribute" and len(set(names)) > 1:
                 raise InputError(f"--column {role}=... is given twice; only `attribute` can be repeated.")
+
+    @property
+    def delimiter(self) -> str:
+        """The character that `separator` stands for, since a tab is hard to type."""
+        return "\t" if self.separator.lower() in ("tab", r"\t") else self.separator
 
     def roles(self) -> dict[str, list[str]]:
         """The names given for each role. A blank name says that no column has the role."""
@@ -48,6 +64,8 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
             (*defaults.where, *self.where),
             self.no_header or defaults.no_header,
             self.no_quoting or defaults.no_quoting,
+            self.encoding or defaults.encoding,
+            self.separator or defaults.separator,
         )
 
 

@@ -1,31 +1,34 @@
 """Pretrained word vectors, in the text formats of GloVe, word2vec and fastText."""
 
-import gzip
 import os
-import zlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from tfdialog.data.sources.files import File
 from tfdialog.errors import InputError
-from tfdialog.progress import track
+from tfdialog.progress import say, track
 
 MOST_WORDS = 200_000
 """Files list the commonest words first, and whole ones take gigabytes."""
+
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def read_vectors(path: str | os.PathLike[str], limit: int = MOST_WORDS) -> tuple[list[str], np.ndarray]:
     """The first `limit` words of a file, and their vectors [words, width] in float32.
 
     Each line is a word and its numbers, separated by spaces. word2vec's first line, which gives the two
-    sizes, is passed over. A name that ends in `.gz` is unpacked. Of a repeated word, the first counts.
+    sizes, is passed over. The file may be gzipped. Of a repeated word, the first counts. A word that is
+    not UTF-8 is skipped: word2vec cuts long words at a number of bytes, which can fall inside a character.
 
     Raises:
         InputError: The file is missing, empty, or not in this format.
     """
     rows: dict[str, np.ndarray] = {}
-    width = 0
+    width = skipped = 0
     for number, line in track(_lines(Path(path)), "Reading word vectors"):
         if not width:
             fields = line.split()
@@ -43,9 +46,14 @@ def read_vectors(path: str | os.PathLike[str], limit: int = MOST_WORDS) -> tuple
                 f"{path}, line {number}: expected a word and {width or 'its'} numbers, separated by spaces, "
                 f"but found {line[:40]!r}. Word vectors must be in GloVe's or word2vec's text format."
             )
-        rows.setdefault(word, vector)
+        if _UNDECODED_BYTE.search(word):
+            skipped += 1
+        else:
+            rows.setdefault(word, vector)
         if len(rows) == limit:
             break
+    if skipped:
+        say(f"warning: Words of {path} that are not UTF-8, skipped: {skipped:,}.")
     if not rows:
         raise InputError(f"{path} holds no word vectors.")
     return list(rows), np.stack(list(rows.values()))
@@ -63,15 +71,8 @@ def _ends_in_number(word: str) -> bool:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="\n") as file:
-            for number, line in enumerate(file, 1):
-                if line := line.replace("\t", " ").rstrip(" \r\n"):
-                    yield number, line
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path} is not UTF-8 text. Save binary word2vec vectors in the text format."
-        ) from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+    with File.at(path).bytes() as stream:
+        for number, raw in enumerate(stream, 1):
+            text = raw.decode("utf-8-sig", "surrogateescape")
+            if line := text.replace("\t", " ").rstrip(" \r\n"):
+                yield number, line

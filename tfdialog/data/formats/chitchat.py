@@ -7,7 +7,7 @@ import msgspec
 
 from tfdialog.data.records import RATING
 from tfdialog.data.sources.files import File
-from tfdialog.data.tables.table import Cells, Reading, Table
+from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
 
@@ -25,7 +25,7 @@ def is_chitchat(file: File) -> bool:
     return bool(re.search(r'"messages":\s*\[\s*\[\s*\{', file.head)) and '"sender"' in file.head
 
 
-def read_chitchat(file: File, reading: Reading) -> list[Table]:
+def read_chitchat(file: File, context: ReadContext) -> list[Table]:
     """A run of messages from one sender is a turn. The mean of a conversation's ratings is on each turn."""
     try:
         conversations = msgspec.json.decode(file.document(), type=dict[str, _Conversation], strict=False)

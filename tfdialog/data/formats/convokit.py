@@ -4,25 +4,25 @@ from collections.abc import Iterator
 
 from tfdialog.data.formats.json_text import json_lines
 from tfdialog.data.sources.files import File
-from tfdialog.data.tables.table import Cells, Reading, Table, as_text
+from tfdialog.data.tables.table import Cells, ReadContext, Table, as_text
 from tfdialog.errors import InputError
 
 _COLUMNS = ["id", "turns"]
 
 
-def read_convokit(files: list[File], reading: Reading) -> list[Table]:
+def read_convokit(files: list[File], context: ReadContext) -> list[Table]:
     return [
-        Table(file.name, _COLUMNS, _dialogs(file, reading), file.split)
+        Table(file.name, _COLUMNS, _dialogs(file, context), file.split)
         for file in files
         if file.path.name == "utterances.jsonl" and ('"reply-to"' in file.head or '"reply_to"' in file.head)
     ]
 
 
-def _dialogs(file: File, reading: Reading) -> Iterator[tuple[int, Cells]]:
+def _dialogs(file: File, context: ReadContext) -> Iterator[tuple[int, Cells]]:
     """Each path from a root to a leaf is a dialog. The paths of a tree share the root's id."""
     turns: dict[str, tuple[int, Cells]] = {}
     parents: dict[str, str] = {}
-    chosen = bool(reading.options.roles().keys() & {"attribute", "label"} or reading.options.where)
+    chosen = bool(context.options.roles().keys() & {"attribute", "label"} or context.options.where)
     for number, item in json_lines(file):
         if not isinstance(item, dict) or "id" not in item or as_text(item["id"]) in turns:
             raise InputError(f"{file.name}, line {number}: a ConvoKit utterance needs an id of its own.")

@@ -11,22 +11,22 @@ from tfdialog.data.formats.grid import HEAD_ROWS, find_header, grid_table
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.sheets.escaping import unprotect
 from tfdialog.data.sources.files import MAX_LINE, File
-from tfdialog.data.tables.table import Reading, Table
+from tfdialog.data.tables.table import ReadContext, Table
 from tfdialog.errors import InputError
 
 _SEPARATORS = "\t,;|"
 _ONE_COLUMN = "\uffff"  # not a character, so that it separates nothing
 
 
-def read_delimited(file: File, reading: Reading) -> list[Table]:
-    separator, _ = find_separator(file, reading.options)
-    return [grid_table(file.name, _grid(file, separator, reading), file.split, reading)]
+def read_delimited(file: File, context: ReadContext) -> list[Table]:
+    separator, _ = find_separator(file, context.options)
+    return [grid_table(file.name, _grid(file, separator, context), file.split, context)]
 
 
 def find_separator(file: File, options: ReadOptions) -> tuple[str, int]:
     """The separator that gives the best header and the most even rows, and that header's known names."""
     trials = []
-    for separator in _SEPARATORS:
+    for separator in options.delimiter or _SEPARATORS:
         rows = list(
             itertools.islice(_parser(io.StringIO(file.head, newline=""), separator, options), HEAD_ROWS)
         )
@@ -44,18 +44,18 @@ def _parser(lines: Iterable[str], separator: str, options: ReadOptions, strict: 
     return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)  # type: ignore[arg-type]
 
 
-def _grid(file: File, separator: str, reading: Reading) -> Iterator[list[str]]:
+def _grid(file: File, separator: str, context: ReadContext) -> Iterator[list[str]]:
     # The csv module refuses spaces after a closing quote, which is the last of an odd number of quotes.
     mark = re.escape(separator)
     padded = re.compile(rf'(?<=[^"{mark}])("(?:"")*) +(?=[{mark}\r\n]|$)')
-    quoting = not reading.options.no_quoting
+    quoting = not context.options.no_quoting
     lines = (padded.sub(r"\1", line) if quoting and '" ' in line else line for line in file.lines())
-    parser = _parser(lines, separator, reading.options, strict=True)
+    parser = _parser(lines, separator, context.options, strict=True)
     number = line = 0
     try:
         for number, row in enumerate(parser, 1):
             if parser.line_num > line + 1 and _holds_rows(row, separator):
-                reading.notes.count(
+                context.notes.count(
                     "Quoted cells that seem to hold other rows (--no-quoting reads quotes as text)",
                     f"{file.name}, row {number}",
                 )

@@ -3,7 +3,7 @@
 import msgspec
 
 from tfdialog.data.sources.files import File
-from tfdialog.data.tables.table import Reading, Table
+from tfdialog.data.tables.table import ReadContext, Table
 from tfdialog.errors import InputError
 
 
@@ -30,7 +30,7 @@ def is_frames(file: File) -> bool:
     return '"wizard_id"' in file.head and '"active_frame"' in file.head
 
 
-def read_frames(file: File, reading: Reading) -> list[Table]:
+def read_frames(file: File, context: ReadContext) -> list[Table]:
     """A turn with several acts takes the first, and a turn with none is unlabelled."""
     try:
         dialogs = msgspec.json.decode(file.document(), type=list[_Dialog])
@@ -42,7 +42,7 @@ def read_frames(file: File, reading: Reading) -> list[Table]:
         for turn in dialog.turns:
             acts = [act.name for act in turn.labels.acts]
             if len(set(acts)) > 1:
-                reading.notes.count("Turns with several acts, given the first", f"{file.name}, item {number}")
+                context.notes.count("Turns with several acts, given the first", f"{file.name}, item {number}")
             turns.append({"text": turn.text, "speaker": turn.author, "act": acts[0] if acts else ""})
         rows.append((number, {"id": dialog.id, "turns": turns}))
     return [Table(file.name, ["id", "turns"], rows, file.split, "item")]

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.tables.columns import header_score, key
-from tfdialog.data.tables.table import Cells, Reading, Table, tidy
+from tfdialog.data.tables.columns import header_score, name_key
+from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text
 from tfdialog.errors import InputError
 
 HEAD_ROWS = 60
@@ -23,7 +23,7 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> tuple[in
         on_top = all(count < filled[index] for count in filled[:index])
         if (
             known > score
-            and (on_top or known > max(1, filled[index] / 2) or "text" in map(key, row))
+            and (on_top or known > max(1, filled[index] / 2) or "text" in map(name_key, row))
             and not _recurs(row, rows, options)
         ):
             best, score = index, known
@@ -37,33 +37,33 @@ def _recurs(header: Sequence[str], rows: Sequence[Sequence[str]], options: ReadO
     """Whether the one known name in a row stands in its column again, as a label would."""
     if header_score(header, options) != 1 or "text" in options.roles():
         return False
-    named = [i for i, cell in enumerate(header) if header_score([cell], options) and key(cell) != "text"]
+    named = [i for i, cell in enumerate(header) if header_score([cell], options) and name_key(cell) != "text"]
     return any(row[i : i + 1] == [header[i]] for row in rows if row != header for i in named)
 
 
-def grid_table(name: str, grid: Iterable[list[str]], split: str, reading: Reading) -> Table:
+def grid_table(name: str, grid: Iterable[list[str]], split: str, context: ReadContext) -> Table:
     rows = _numbered(name, grid)
     head = list(itertools.islice(rows, HEAD_ROWS))
     if not any(cell.strip() for _, row in head for cell in row):
         raise InputError(f"{name} is empty.")
     width = max(_used(row) for _, row in head)
-    if reading.options.no_header:
+    if context.options.no_header:
         header, columns = [], [str(number) for number in range(1, width + 1)]
     else:
-        index, _ = find_header([row for _, row in head], reading.options)
-        if _recurs(head[index][1], [row for _, row in head], reading.options):
+        index, _ = find_header([row for _, row in head], context.options)
+        if _recurs(head[index][1], [row for _, row in head], context.options):
             raise InputError(
                 f"{name}, row {index + 1}: this looks like data, not a header. "
                 "Add --no-header, and give columns by number: --column text=1 --column label=2."
             )
         titles = [number for number, row in head[:index] if _used(row)]
         if titles:
-            reading.notes.count("Rows above the header, skipped", f"{name}, row {titles[0]}", len(titles))
+            context.notes.count("Rows above the header, skipped", f"{name}, row {titles[0]}", len(titles))
         header, head = head[index][1], head[index + 1 :]
         header = header[: max(_used(header), width)]
         columns = _names(header)
     return Table(
-        name, columns, _rows(name, itertools.chain(head, rows), header, columns, reading), split, "row"
+        name, columns, _rows(name, itertools.chain(head, rows), header, columns, context), split, "row"
     )
 
 
@@ -82,15 +82,19 @@ def _used(row: list[str]) -> int:
 def _names(header: list[str]) -> list[str]:
     names: dict[str, str] = {}
     for number, cell in enumerate(header, 1):
-        name = tidy(cell) or f"column {number}"
-        while key(name) in names:
+        name = clean_text(cell) or f"column {number}"
+        while name_key(name) in names:
             name = f"{name} ({number})"
-        names[key(name)] = name
+        names[name_key(name)] = name
     return list(names.values())
 
 
 def _rows(
-    name: str, rows: Iterable[tuple[int, list[str]]], header: list[str], columns: list[str], reading: Reading
+    name: str,
+    rows: Iterable[tuple[int, list[str]]],
+    header: list[str],
+    columns: list[str],
+    context: ReadContext,
 ) -> Iterator[tuple[int, Cells]]:
     width = len(columns)
     for number, row in rows:
@@ -101,8 +105,8 @@ def _rows(
             )
         # In a table of one column, a cell that is there but blank is a row whose text is blank.
         if not row or (width > 1 and not "".join(row).strip()):
-            reading.notes.count("Empty rows, skipped", f"{name}, row {number}")
+            context.notes.count("Empty rows, skipped", f"{name}, row {number}")
         elif width > 1 and row[:width] == header:
-            reading.notes.count("Repeats of the header, skipped", f"{name}, row {number}")
+            context.notes.count("Repeats of the header, skipped", f"{name}, row {number}")
         else:
             yield number, dict(itertools.zip_longest(columns, row[:width], fillvalue=""))

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from tfdialog.data.formats.grid import MAX_COLUMNS
-from tfdialog.data.notes import listing
+from tfdialog.data.notes import format_names
 from tfdialog.data.sources.files import SPLIT_NAMES, File
 from tfdialog.data.tables.columns import Columns, header_score
-from tfdialog.data.tables.table import Cells, Reading, Table
+from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
 MAX_DEPTH = 100
@@ -24,12 +24,12 @@ _SECOND_OBJECT = re.compile(r"\s*[{\[][^\r\n]*[}\]][ \t]*[\r\n]\s*[{\[]")
 _TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
-def read_json(file: File, reading: Reading) -> list[Table]:
+def read_json(file: File, context: ReadContext) -> list[Table]:
     one_line = len(file.head.strip().splitlines()) == 1 and not file.head.lstrip().startswith("[")
     if _SECOND_OBJECT.match(file.head) or (file.suffix in (".jsonl", ".ndjson") and one_line):
         return [_table(file.name, partial(json_lines, file), file.split, "line")]
     document = parse_json(file.document(), file.name)
-    parts = {file.split: document} if isinstance(document, list) else _parts(document, file, reading)
+    parts = {file.split: document} if isinstance(document, list) else _parts(document, file, context)
     return [
         _table(
             file.name if len(parts) == 1 else f"{file.name}, {split}",
@@ -75,26 +75,27 @@ def parse_json(text: str, name: str, line: int = 0) -> Any:
         raise InputError(f"{place}: {error}.") from None
     except RecursionError:
         raise InputError(f"{place}: {_TOO_DEEP}.") from None
-    if containers > MAX_DEPTH and _too_deep(value):
+    if containers > MAX_DEPTH and nesting_depth(value) > MAX_DEPTH:
         raise InputError(f"{place}: {_TOO_DEEP}.")
     return value
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, list | dict) else []
-    for _ in range(MAX_DEPTH):
-        children = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [child for group in children for child in group if isinstance(child, list | dict)]
-    return bool(level)
+def nesting_depth(value: Any) -> int:
+    """How many levels of lists and objects a decoded JSON value has."""
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, list | dict)]:
+        depth += 1
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    return depth
 
 
-def _parts(document: Any, file: File, reading: Reading) -> dict[str, list[Any]]:
+def _parts(document: Any, file: File, context: ReadContext) -> dict[str, list[Any]]:
     """The rows of each split in a JSON object."""
     if not isinstance(document, dict):
         raise InputError(f"{file.name} holds a single value, where a list or an object is expected.")
     lists = {name: value for name, value in document.items() if isinstance(value, list)}
     if "oos_test" in lists:
-        return _clinc(lists, file, reading)
+        return _clinc(lists, file, context)
     if lists and lists.keys() <= SPLIT_NAMES.keys():
         parts: dict[str, list[Any]] = {}
         for name, items in lists.items():
@@ -103,15 +104,15 @@ def _parts(document: Any, file: File, reading: Reading) -> dict[str, list[Any]]:
     if len(lists) == 1:
         ((name, items),) = lists.items()
         if name in _WRAPPERS or any(
-            isinstance(item, dict) and turns_column(item, file.name, reading) for item in items[:1]
+            isinstance(item, dict) and turns_column(item, file.name, context) for item in items[:1]
         ):
             return {file.split: items}
-    if rows := _by_column(document, file, reading):
+    if rows := _by_column(document, file, context):
         return {file.split: rows}
     scalars = [name for name, value in document.items() if isinstance(value, str)]
-    if turns_column(document, file.name, reading) or header_score(scalars, reading.options):
+    if turns_column(document, file.name, context) or header_score(scalars, context.options):
         return {file.split: [document]}
-    if reading.shape == "texts" and all(name in lists and _flat(value) for name, value in document.items()):
+    if context.shape == "texts" and all(name in lists and _flat(value) for name, value in document.items()):
         return {
             file.split: [{"text": text, "label": name} for name, texts in lists.items() for text in texts]
         }
@@ -122,7 +123,7 @@ def _flat(values: Iterable[Any]) -> bool:
     return not any(isinstance(value, list | dict) for value in values)
 
 
-def _by_column(document: Cells, file: File, reading: Reading) -> list[Cells]:
+def _by_column(document: Cells, file: File, context: ReadContext) -> list[Cells]:
     """The rows of an object that holds columns: lists, or objects keyed by row as pandas writes them."""
     columns = {
         name: dict(enumerate(cells)) if isinstance(cells, list) else cells for name, cells in document.items()
@@ -130,22 +131,22 @@ def _by_column(document: Cells, file: File, reading: Reading) -> list[Cells]:
     if not all(isinstance(cells, dict) and _flat(cells.values()) for cells in columns.values()):
         return []
     # One known name can be that of a class, as in {"question": [...], "greeting": [...]}.
-    known = header_score(list(columns), reading.options)
-    if not (known > 1 or (known and ("text" in columns or "text" in reading.options.roles()))):
+    known = header_score(list(columns), context.options)
+    if not (known > 1 or (known and ("text" in columns or "text" in context.options.roles()))):
         return []
     first = next(iter(columns.values()))
     if any(cells.keys() != first.keys() for cells in columns.values()):
-        raise InputError(f"{file.name}: the columns {listing(list(columns))} are not of one length.")
+        raise InputError(f"{file.name}: the columns {format_names(list(columns))} are not of one length.")
     return [{name: cells[row] for name, cells in columns.items()} for row in first]
 
 
-def turns_column(cells: Cells, place: str, reading: Reading) -> str | None:
+def turns_column(cells: Cells, place: str, context: ReadContext) -> str | None:
     """The key under which a row holds a list of turns, if it does."""
     lists = [name for name, value in cells.items() if isinstance(value, list)]
-    return Columns(lists, reading.options, place).find("turns") if lists else None
+    return Columns(lists, context.options, place).find("turns") if lists else None
 
 
-def _clinc(lists: dict[str, list[Any]], file: File, reading: Reading) -> dict[str, list[Any]]:
+def _clinc(lists: dict[str, list[Any]], file: File, context: ReadContext) -> dict[str, list[Any]]:
     """CLINC150 holds [text, intent] pairs. Its out-of-scope rows have no class."""
     parts = {}
     for name, pairs in lists.items():
@@ -156,7 +157,7 @@ def _clinc(lists: dict[str, list[Any]], file: File, reading: Reading) -> dict[st
                 {"text": text, "label": label if name in SPLIT_NAMES else ""} for text, label in pairs
             ]
         else:
-            reading.notes.count("Out-of-scope training rows, not used", f"{file.name}, {name}", len(pairs))
+            context.notes.count("Out-of-scope training rows, not used", f"{file.name}, {name}", len(pairs))
     return parts
 
 

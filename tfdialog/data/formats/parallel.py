@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from tfdialog.data.formats.plain import split_turns
 from tfdialog.data.sources.files import File
-from tfdialog.data.tables.table import Cells, Reading, Table
+from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
 _DAILYDIALOG = {
@@ -22,7 +22,7 @@ _DAILYDIALOG = {
 }
 
 
-def read_dailydialog(files: list[File], reading: Reading) -> list[Table]:
+def read_dailydialog(files: list[File], context: ReadContext) -> list[Table]:
     by_path = {file.path: file for file in files}
     tables = []
     for file in files:
@@ -31,13 +31,13 @@ def read_dailydialog(files: list[File], reading: Reading) -> list[Table]:
                 name: file.path.with_name(f"dialogues_{name}{match[1] or ''}.txt") for name in _DAILYDIALOG
             }
             labels = {name: by_path[path] for name, path in paths.items() if path in by_path}
-            tables.append(Table(file.name, ["turns"], _dialogs(file, labels, reading), file.split))
+            tables.append(Table(file.name, ["turns"], _dialogs(file, labels, context), file.split))
     if any(table.split for table in tables):  # the full download holds the whole set beside its parts
         return [table for table in tables if table.split]
     return tables
 
 
-def _dialogs(file: File, labels: dict[str, File], reading: Reading) -> Iterator[tuple[int, Cells]]:
+def _dialogs(file: File, labels: dict[str, File], context: ReadContext) -> Iterator[tuple[int, Cells]]:
     for number, (line, *label_lines) in _side_by_side([file, *labels.values()]):
         turns = [{"text": text, "speaker": "AB"[index % 2]} for index, text in enumerate(split_turns(line))]
         for name, codes in zip(labels, map(str.split, label_lines), strict=True):
@@ -45,14 +45,14 @@ def _dialogs(file: File, labels: dict[str, File], reading: Reading) -> Iterator[
             if unknown := set(codes) - _DAILYDIALOG[name].keys():
                 raise InputError(f"{place}: {min(unknown)!r} is not one of DailyDialog's {name} numbers.")
             if len(codes) != len(turns):
-                reading.notes.count(f"Dialogs without one {name} for each turn, read with none", place)
+                context.notes.count(f"Dialogs without one {name} for each turn, read with none", place)
                 continue
             for turn, code in zip(turns, codes, strict=True):
                 turn[name] = _DAILYDIALOG[name][code]
         yield number, {"turns": turns}
 
 
-def read_label_files(files: list[File], reading: Reading) -> list[Table]:
+def read_label_files(files: list[File], context: ReadContext) -> list[Table]:
     """`X_text.txt` with `X_labels.txt` and perhaps `mapping.txt`, or `seq.in` with `label`."""
     by_path = {file.path: file for file in files}
     tables, mappings = [], set()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from tfdialog.data.sources.files import File
-from tfdialog.data.tables.table import Cells, Reading, Table
+from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
 END_OF_TURN = "__eou__"
@@ -39,9 +39,9 @@ def markup_of(first: str) -> Markup | None:
     return None
 
 
-def read_lines(file: File, reading: Reading) -> list[Table]:
+def read_lines(file: File, context: ReadContext) -> list[Table]:
     """Each line is a text or, for dialogs, a turn; a blank line then ends the dialog."""
-    if reading.shape == "dialogs":
+    if context.shape == "dialogs":
         return [Table(file.name, ["turns"], _paragraphs(file), file.split)]
     return [
         Table(
@@ -53,7 +53,7 @@ def read_lines(file: File, reading: Reading) -> list[Table]:
     ]
 
 
-def read_sst_phrases(files: list[File], reading: Reading) -> list[Table]:
+def read_sst_phrases(files: list[File], context: ReadContext) -> list[Table]:
     """SST with each distinct phrase of its training trees as a row. The other splits keep whole sentences."""
     seen: set[str] = set()
 

@@ -7,7 +7,7 @@ import yaml
 
 from tfdialog.data.formats.json_text import MAX_DEPTH
 from tfdialog.data.sources.files import MAX_LINE, File
-from tfdialog.data.tables.table import Cells, Reading, Table
+from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
 # [Paris](city), [Paris]{"entity": "city"} and [Paris][{"entity": "city"}, ...]
@@ -16,7 +16,7 @@ _MAX_VALUES = 1_000_000
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
-def read_rasa(file: File, reading: Reading) -> list[Table]:
+def read_rasa(file: File, context: ReadContext) -> list[Table]:
     """Works on nodes, not values: `yes` and `007` stay text, and each example knows its line."""
     text = file.document(MAX_LINE)
     try:
@@ -29,10 +29,10 @@ def read_rasa(file: File, reading: Reading) -> list[Table]:
             f"{place}: not valid YAML ({getattr(error, 'problem', 'a control character')})."
         ) from None
     if isinstance(nlu, yaml.SequenceNode):
-        return [Table(file.name, ["text", "label"], _examples(nlu, file.name, reading), file.split)]
+        return [Table(file.name, ["text", "label"], _examples(nlu, file.name, context), file.split)]
     if file.alone:
         raise InputError(f"{file.name} has no `nlu:` list. Of YAML, only Rasa's NLU data can be read.")
-    reading.notes.count("YAML files without an `nlu:` list, skipped", file.name)
+    context.notes.count("YAML files without an `nlu:` list, skipped", file.name)
     return []
 
 
@@ -51,13 +51,13 @@ def _fields(node: yaml.Node | None) -> dict[str, yaml.Node]:
     return {name.value: value for name, value in pairs if isinstance(name, yaml.ScalarNode)}
 
 
-def _examples(nlu: yaml.Node, name: str, reading: Reading) -> Iterator[tuple[int, Cells]]:
+def _examples(nlu: yaml.Node, name: str, context: ReadContext) -> Iterator[tuple[int, Cells]]:
     used: set[int] = set()
     for entry in nlu.value:
         fields, place = _fields(entry), f"{name}, line {entry.start_mark.line + 1}"
         intent, examples = fields.get("intent"), fields.get("examples")
         if intent is None:
-            reading.notes.count("Synonyms, regexes and lookup tables, skipped", place)
+            context.notes.count("Synonyms, regexes and lookup tables, skipped", place)
             continue
         if not isinstance(intent, yaml.ScalarNode) or not isinstance(
             examples, yaml.ScalarNode | yaml.SequenceNode

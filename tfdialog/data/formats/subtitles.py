@@ -8,14 +8,14 @@ from defusedxml import DefusedXmlException, ElementTree
 from tfdialog.data.formats.json_text import MAX_DEPTH
 from tfdialog.data.formats.plain import MAX_TURNS
 from tfdialog.data.sources.files import File
-from tfdialog.data.tables.table import Cells, Reading, Table
+from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
 PAUSE = 5.0
 """A silence of more seconds than this ends a dialog."""
 
 
-def read_subtitles(file: File, reading: Reading) -> list[Table]:
+def read_subtitles(file: File, context: ReadContext) -> list[Table]:
     return [Table(file.name, ["turns"], _dialogs(file), file.split, "sentence")]
 
 

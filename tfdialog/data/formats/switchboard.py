@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from tfdialog.data.sources.files import File
-from tfdialog.data.tables.table import Cells, Reading, Table
+from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
 # The 42 clusters of the SWBD-DAMSL coders' manual (Jurafsky et al. 1997), and the tags in each.
@@ -28,11 +28,11 @@ _COLUMNS = ("conversation_no", "act_tag", "caller", "text")
 _MARKUP = re.compile(r"\*.*|<<[^>]*>>|\{[A-Z]\b|[{}\[\]+#()]|-?/|--|(?<!\w)-(?!\w)")
 
 
-def read_switchboard(files: list[File], reading: Reading) -> list[Table]:
+def read_switchboard(files: list[File], context: ReadContext) -> list[Table]:
     talks = [file for file in files if file.path.name.endswith(".utt.csv")]
     lists = [file for file in files if talks and file.path.name.endswith("_split.txt")]
     splits = {number: file.split for file in lists for number in re.findall(r"\d+", file.document())}
-    return [Table(file.name, ["id", "split", "turns"], _talk(file, splits, reading)) for file in talks]
+    return [Table(file.name, ["id", "split", "turns"], _talk(file, splits, context)) for file in talks]
 
 
 @cache
@@ -42,7 +42,7 @@ def act_of(tag: str) -> str:
     return _ACT_OF_TAG.get(tag) or _ACT_OF_TAG.get(re.sub(r"(?<=.)\^.*|[()@*]", "", tag), "")
 
 
-def _talk(file: File, splits: dict[str, str], reading: Reading) -> Iterator[tuple[int, Cells]]:
+def _talk(file: File, splits: dict[str, str], context: ReadContext) -> Iterator[tuple[int, Cells]]:
     turns: list[Cells] = []
     latest: dict[str, Cells] = {}
     talk = ""
@@ -54,7 +54,7 @@ def _talk(file: File, splits: dict[str, str], reading: Reading) -> Iterator[tupl
         act = act_of(tag)
         if act == "+" and speaker in latest:
             latest[speaker]["text"] += f" {_spoken(text)}"
-            reading.notes.count(
+            context.notes.count(
                 "Continuations, joined to the speaker's earlier turn", f"{file.name}, row {number}"
             )
         else:

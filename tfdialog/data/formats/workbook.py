@@ -17,13 +17,13 @@ from openpyxl.utils.escape import unescape
 from tfdialog.data.formats.grid import HEAD_ROWS, find_header, grid_table
 from tfdialog.data.notes import Notes
 from tfdialog.data.sources.files import MAX_DOCUMENT, File, check_expansion, split_in_name
-from tfdialog.data.tables.table import Reading, Table
+from tfdialog.data.tables.table import ReadContext, Table
 from tfdialog.errors import InputError
 
 MAX_ROWS = 1_048_576
 
 
-def read_workbook(file: File, reading: Reading) -> list[Table]:
+def read_workbook(file: File, context: ReadContext) -> list[Table]:
     with file.bytes() as stream:
         content = stream.read(MAX_DOCUMENT + 1)
     if len(content) > MAX_DOCUMENT:
@@ -41,7 +41,7 @@ def read_workbook(file: File, reading: Reading) -> list[Table]:
     visible = [sheet for sheet in filled if sheet.sheet_state == "visible"]
     if not visible:
         raise InputError(f"{file.name} is empty.")
-    chosen = [sheet for sheet in visible if find_header(heads[sheet], reading.options)[1]] or visible[:1]
+    chosen = [sheet for sheet in visible if find_header(heads[sheet], context.options)[1]] or visible[:1]
     tables = []
     for sheet in filled:
         name = file.name if len(filled) == 1 else f"{file.name}, sheet {sheet.title}"
@@ -49,10 +49,10 @@ def read_workbook(file: File, reading: Reading) -> list[Table]:
             split = split_in_name(sheet.title) if len(chosen) > 1 else ""
             # Unlike in CSV, a cell to the right of the header is no sign of a row gone wrong.
             width = max(map(len, heads[sheet]))
-            grid = map(partial(_padded, width), _grid(name, sheet, results, reading.notes))
-            tables.append(grid_table(name, grid, split or file.split, reading))
+            grid = map(partial(_padded, width), _grid(name, sheet, results, context.notes))
+            tables.append(grid_table(name, grid, split or file.split, context))
         else:
-            reading.notes.count("Sheets that are hidden or have no text column, skipped", name)
+            context.notes.count("Sheets that are hidden or have no text column, skipped", name)
     return tables
 
 

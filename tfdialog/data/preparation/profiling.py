@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from tfdialog.data.notes import listing
+from tfdialog.data.notes import format_names
 from tfdialog.data.preparation.keys import dialog_key, pair_key, words_of
 from tfdialog.data.preparation.labels import ranked
 from tfdialog.data.records import LABEL, Dialog
@@ -130,10 +130,12 @@ def _warnings(parts: dict[str, SplitProfile]) -> list[str]:
             if train and (
                 unseen := [value for value in counts if value not in train.labels.get(attribute, ())]
             ):
-                warnings.append(f"{name} has values of {attribute} that train lacks: {listing(unseen, 5)}.")
+                warnings.append(
+                    f"{name} has values of {attribute} that train lacks: {format_names(unseen, 5)}."
+                )
     if train and (counts := train.labels.get(LABEL, {})):
         if few := [value for value, count in counts.items() if count < _FEW]:
-            warnings.append(f"Classes with fewer than {_FEW} training rows: {listing(few, 5)}.")
+            warnings.append(f"Classes with fewer than {_FEW} training rows: {format_names(few, 5)}.")
         (most, high), (least, low) = next(iter(counts.items())), next(reversed(counts.items()))
         if high > _IMBALANCE * low:
             warnings.append(

@@ -13,7 +13,7 @@ from openpyxl.cell import WriteOnlyCell
 from tfdialog.data.formats.workbook import MAX_ROWS
 from tfdialog.data.sheets.escaping import protect
 from tfdialog.data.storage.atomic import replacing
-from tfdialog.data.tables.columns import key
+from tfdialog.data.tables.columns import name_key
 from tfdialog.data.tables.table import as_json, as_text
 from tfdialog.errors import InputError
 
@@ -62,14 +62,14 @@ def write_sheet(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping
 
 def fresh_names(wanted: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
     """A name for each wanted column that differs from all that are taken, even without case and spacing."""
-    used = set(map(key, taken))
+    used = set(map(name_key, taken))
     names = {}
     for column in wanted:
         name, number = column, 1
-        while key(name) in used or (name != column and name in wanted):
+        while name_key(name) in used or (name != column and name in wanted):
             name = f"predicted_{column}" + (f"_{number}" if number > 1 else "")
             number += 1
-        used.add(key(name))
+        used.add(name_key(name))
         names[column] = name
     return names
 

@@ -2,17 +2,19 @@
 
 import difflib
 import importlib.util
+import io
 import os
 import tomllib
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
-from tfdialog.data.sources.files import is_run, paths_under
+from tfdialog.data.sources.files import File, is_run, open_files, paths_under
+from tfdialog.data.sources.in_memory import Data, as_json_lines
 from tfdialog.errors import InputError
 from tfdialog.progress import say
 
@@ -45,6 +47,23 @@ class Source:
     root: Path
     paths: list[Path]
     entry: Entry | None = None
+    content: bytes | None = None
+    """Records that were given in memory, as JSON Lines. There are no paths then."""
+
+    def files(self, encoding: str) -> list[File]:
+        if self.content is None:
+            return open_files(self.root, self.paths, encoding)
+        content, path = self.content, PurePosixPath("records.jsonl")
+        return [
+            File(
+                str(self.root),
+                path,
+                lambda: io.BufferedReader(io.BytesIO(content)),
+                len(content),
+                True,
+                "utf-8",
+            )
+        ]
 
 
 @cache
@@ -53,8 +72,10 @@ def catalog() -> dict[str, Entry]:
     return msgspec.convert(tomllib.loads(text), dict[str, Entry])
 
 
-def locate(source: str | Path) -> Source:
+def locate(source: Data) -> Source:
     """A path that exists wins over a name in the catalog, unless it is a folder that holds a run."""
+    if not isinstance(source, str | os.PathLike):
+        return Source(Path(f"The {type(source).__name__}"), [], content=as_json_lines(source))
     path, name = Path(source).expanduser(), str(source).lower()
     if name in catalog() and (not path.exists() or is_run(path)):
         return _named(name, catalog()[name])

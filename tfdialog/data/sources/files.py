@@ -9,13 +9,12 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
-from bs4.dammit import UnicodeDammit
-
+from tfdialog.data.sources.encoding import EncodingDetector
 from tfdialog.errors import InputError
 
 MIB = 2**20
@@ -32,6 +31,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("dev", "val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+GZIP_MAGIC = b"\x1f\x8b"
 _HEAD = 2**18
 _CLUTTER = re.compile(r"(^|/)(\.|~\$|__MACOSX/|(readme|licen[cs]e)(\.\w+)?$)", re.IGNORECASE)
 
@@ -42,10 +42,17 @@ class File:
 
     name: str
     path: PurePosixPath
-    opener: Callable[[], IO[bytes]]
+    opener: Callable[[], Any]
     stored_size: int
     alone: bool = False
     """Whether the user named this very file. Its name then chooses no split."""
+    given_encoding: str = ""
+
+    @classmethod
+    def at(cls, path: Path, encoding: str = "") -> "File":
+        """The file that the user named."""
+        size = path.stat().st_size if path.is_file() else 0
+        return cls(str(path), PurePosixPath(path.name), partial(path.open, "rb"), size, True, encoding)
 
     @property
     def suffix(self) -> str:
@@ -61,25 +68,22 @@ class File:
         """The content, gunzipped if need be."""
         try:
             with self.opener() as stream:
-                packed = stream.read(2) == b"\x1f\x8b"
-                stream.seek(0)
-                yield gzip.open(stream) if packed else stream  # type: ignore[misc]  # noqa: SIM115
+                gzipped = stream.peek(2).startswith(GZIP_MAGIC)
+                yield gzip.open(stream) if gzipped else stream  # type: ignore[misc]  # noqa: SIM115
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InputError(f"{self.name} cannot be read: {cause}.") from None
 
     @cached_property
     def encoding(self) -> str:
-        """UTF-8, UTF-16 with its mark, or Windows-1252. This pass also checks the unpacked size."""
-        sample = b"\n"
+        """The encoding that was given, or else the likeliest. This pass also checks the unpacked size."""
+        detector = EncodingDetector()
         with self.bytes() as stream:
             while block := stream.read(MIB):
                 check_expansion(self.name, stream.tell(), self.stored_size)
-                if sample.isascii() and not block.isascii():
-                    while block[-1] >= 0x80 and len(block) < 2 * MIB and (more := stream.read(2)):
-                        block += more  # the sample must end on a whole character
-                    sample = block
-        return encoding_of(sample)
+                if not self.given_encoding:
+                    detector.feed(block + stream.readline(MIB))
+        return self.given_encoding or detector.encoding()
 
     @contextmanager
     def _text(self) -> Iterator[IO[str]]:
@@ -87,9 +91,20 @@ class File:
             try:
                 yield io.TextIOWrapper(stream, self.encoding, newline="")
             except UnicodeError:
-                raise InputError(
-                    f"{self.name} is not all in one encoding: it begins as {self.encoding}. Save it as UTF-8."
-                ) from None
+                raise self._decoding_error() from None
+
+    def _decoding_error(self) -> InputError:
+        with self.bytes() as stream:
+            lines = io.TextIOWrapper(stream, self.encoding, "replace")
+            try:
+                number = next(number for number, line in enumerate(lines, 1) if "\ufffd" in line)
+            except (UnicodeError, StopIteration):  # UTF-16 refuses a file that lacks its byte order mark
+                number = 1
+        advice = "Correct that line, or" if number > 1 else "Save it as UTF-8, or"
+        return InputError(
+            f"{self.name}, line {number}: this is not valid {self.encoding}. "
+            f"{advice} name the file's encoding with --encoding."
+        )
 
     @cached_property
     def head(self) -> str:
@@ -97,10 +112,7 @@ class File:
         with self._text() as stream:
             head = stream.read(_HEAD).lstrip("\ufeff")
         if head.count("\0") > len(head) // 20:
-            raise InputError(
-                f"{self.name} is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark. "
-                "Save it as CSV, xlsx or JSON."
-            )
+            raise InputError(f"{self.name} is not text in {self.encoding}. Save it as CSV, xlsx or JSON.")
         return head
 
     def lines(self) -> Iterator[str]:
@@ -128,10 +140,6 @@ class File:
                         "Use JSON Lines, or several files."
                     )
         return "".join(blocks).lstrip("\ufeff")
-
-
-def encoding_of(sample: bytes) -> str:
-    return UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
 
 
 def split_in_name(name: str) -> str:
@@ -168,18 +176,15 @@ def is_run(folder: Path) -> bool:
     return (folder / "run.json").is_file()
 
 
-def open_files(source: Path, paths: list[Path]) -> list[File]:
+def open_files(source: Path, paths: list[Path], encoding: str) -> list[File]:
     """`paths`, which lie under `source`, with each zip replaced by its members."""
     files = []
     for path in paths:
-        inner = PurePosixPath(path.name if path == source else path.relative_to(source).as_posix())
-        file = File(str(path), inner, partial(_open, path), path.stat().st_size, alone=path == source)
+        file = File.at(path, encoding)
+        if path != source:
+            file = replace(file, path=PurePosixPath(path.relative_to(source).as_posix()), alone=False)
         files += _members(file) if path.suffix.lower() == ".zip" else [file]
     return files
-
-
-def _open(path: Path) -> IO[bytes]:
-    return path.open("rb")
 
 
 def _members(file: File) -> list[File]:
@@ -192,7 +197,13 @@ def _members(file: File) -> list[File]:
         raise InputError(f"{file.name} is protected by a password. Unpack it first.")
     folder = PurePosixPath() if file.alone else file.path
     return [
-        File(f"{file.name}/{m.filename}", folder / m.filename, partial(archive.open, m), m.compress_size)
-        for m in sorted(archive.infolist(), key=lambda member: member.filename)
-        if not m.is_dir() and not _CLUTTER.search(m.filename.removeprefix("./"))
+        File(
+            f"{file.name}/{member.filename}",
+            folder / member.filename,
+            partial(archive.open, member),
+            member.compress_size,
+            given_encoding=file.given_encoding,
+        )
+        for member in sorted(archive.infolist(), key=lambda member: member.filename)
+        if not member.is_dir() and not _CLUTTER.search(member.filename.removeprefix("./"))
     ]

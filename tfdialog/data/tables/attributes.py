@@ -4,11 +4,11 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 
-from tfdialog.data.notes import listing
+from tfdialog.data.notes import format_names
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import MODEL_LABELLED, RATING
-from tfdialog.data.tables.columns import Columns, attribute_name, key
-from tfdialog.data.tables.table import Reading
+from tfdialog.data.tables.columns import Columns, attribute_name, name_key
+from tfdialog.data.tables.table import ReadContext
 
 _USUAL = {"act", "dialog_act", "dialogue_act", "emotion", "sentiment", "intent", "label", "topic", RATING}
 _BOOKKEEPING = re.compile(
@@ -29,10 +29,10 @@ def chosen_attributes(options: ReadOptions) -> list[str] | None:
 class Attributes:
     """Reads every column that may be an attribute, and says afterwards which ones turned out not to be."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        self._chosen = chosen_attributes(reading.options)
-        recalled = reading.options.recalled()
+    def __init__(self, context: ReadContext) -> None:
+        self._context = context
+        self._chosen = chosen_attributes(context.options)
+        recalled = context.options.recalled()
         self._recalled = [*recalled.get("attribute", ()), *recalled.get("label", ())]
         self._values: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._in_tables: set[str] = set()
@@ -43,10 +43,10 @@ class Attributes:
         if self._chosen is not None:
             found = filter(None, map(columns.named, self._chosen))
             return {column: attribute_name(column) for column in found}
-        filtered = set(map(key, self._reading.options.filters()))
+        filtered = set(map(name_key, self._context.options.filters()))
         names = {column: attribute_name(column) for column in columns.names if column not in used}
         names = {
-            column: name for column, name in names.items() if name in _USUAL or key(name) not in filtered
+            column: name for column, name in names.items() if name in _USUAL or name_key(name) not in filtered
         }
         names = {column: name for column, name in names.items() if not _BOOKKEEPING.fullmatch(name)}
         for column in filter(None, map(columns.named, self._recalled)):
@@ -68,8 +68,9 @@ class Attributes:
         """Attributes whose values are free text or measurements. Call it after the last row."""
         names = [name for name in self._values if self._chosen is None and not self._categorical(name)]
         if names:
-            self._reading.notes.add(
-                f"Not taken as attributes: {listing(names)}. Choose attributes with --column attribute=NAME."
+            self._context.notes.add(
+                f"Not taken as attributes: {format_names(names)}. "
+                "Choose attributes with --column attribute=NAME."
             )
         for name, values in self._values.items():
             if name not in names:
@@ -91,8 +92,8 @@ class Attributes:
         spellings = defaultdict(list)
         for value in values:
             spellings[unicodedata.normalize("NFKC", value).casefold().rstrip(".")].append(value)
-        if alike := [listing(sorted(group)) for group in spellings.values() if len(group) > 1]:
-            self._reading.notes.add(
+        if alike := [format_names(sorted(group)) for group in spellings.values() if len(group) > 1]:
+            self._context.notes.add(
                 f"Values of {name} that differ only in case, width or a final dot are kept apart: "
                 f"{'; '.join(alike[:10])}."
             )

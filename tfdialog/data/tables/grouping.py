@@ -12,7 +12,7 @@ import msgspec
 
 from tfdialog.data.notes import Notes
 from tfdialog.data.records import Dialog, Turn
-from tfdialog.data.tables.table import Table, tidy
+from tfdialog.data.tables.table import Table, clean_text
 from tfdialog.errors import InputError
 
 TIME_COLUMNS = ("timestamp", "time", "created_at", "sent_at", "datetime", "date")
@@ -30,7 +30,7 @@ class TurnRow(NamedTuple):
 
 def moment(cell: Any) -> float | None:
     """A number, or an ISO time in seconds."""
-    text = tidy(cell)
+    text = clean_text(cell)
     with suppress(ValueError):
         if math.isfinite(number := float(text.replace(",", "."))):
             return number
@@ -42,14 +42,14 @@ def moment(cell: Any) -> float | None:
 def order_of(cell: Any, place: str) -> float:
     if (position := moment(cell)) is None:
         raise InputError(
-            f"{place}: the order {tidy(cell)[:40]!r} is neither a number nor a time such as "
+            f"{place}: the order {clean_text(cell)[:40]!r} is neither a number nor a time such as "
             "2024-05-31 14:30. To take turns in the order of the rows, add --column order="
         )
     return position
 
 
 def dialog_name(cell: Any, place: str, column: str) -> str:
-    if not (name := tidy(cell)):
+    if not (name := clean_text(cell)):
         raise InputError(
             f"{place}: {column} is blank, so the row belongs to no dialog. "
             "Fill it in on every row, without merged cells."

@@ -1,21 +1,22 @@
 """Every row of a file with all its columns, for commands that answer row by row."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from tfdialog.data.corpus import tables_of
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
 from tfdialog.data.records import Shape
 from tfdialog.data.sources.catalog import locate
+from tfdialog.data.sources.in_memory import Data
 from tfdialog.data.sources.stdin import StandardInput
 from tfdialog.data.tables.assembly import Rows as NumberedRows
 from tfdialog.data.tables.assembly import passing, peek_turns
 from tfdialog.data.tables.columns import Columns
 from tfdialog.data.tables.grouping import dialog_name, order_of
-from tfdialog.data.tables.table import Cells, Reading, Table, as_text, tidy
-from tfdialog.data.tables.turns import TurnLists, spoken
+from tfdialog.data.tables.table import Cells, ReadContext, Table, as_text, clean_text
+from tfdialog.data.tables.turns import TurnLists, text_of
 from tfdialog.errors import InputError
 
 CONTEXT_TURNS = 64
@@ -37,7 +38,7 @@ class Row:
 class Rows:
     """Made by `read_rows`. Each iteration streams the source anew."""
 
-    def __init__(self, source: str | Path, options: ReadOptions, shape: Shape, live: bool) -> None:
+    def __init__(self, source: Data, options: ReadOptions, shape: Shape, live: bool) -> None:
         self._input = _Input(source, options, live)
         self._shape = shape
         self.notes: list[str] = []
@@ -45,10 +46,10 @@ class Rows:
         self.text_column: str | None = None
         self.label_column: str | None = None
         names: dict[str, str] = {}
-        reading = self._input.reading()
-        for table in self._input.tables(reading):
-            turns, _ = peek_turns(table, reading)
-            columns = Columns(table.columns, reading.options, table.name)
+        context = self._input.new_context()
+        for table in self._input.tables(context):
+            turns, _ = peek_turns(table, context)
+            columns = Columns(table.columns, context.options, table.name)
             names.update({name: name for name in table.columns})
             if table.columns and not turns:
                 text, label = self._roles(columns)
@@ -65,16 +66,16 @@ class Rows:
             return text, None
 
     def __iter__(self) -> Iterator[Row]:
-        reading = self._input.reading()
-        for table in self._input.tables(reading):
-            turns, rows = peek_turns(table, reading)
-            columns = Columns(table.columns, reading.options, table.name)
-            rows = passing(table, rows, columns, reading, strict=not turns)
+        context = self._input.new_context()
+        for table in self._input.tables(context):
+            turns, rows = peek_turns(table, context)
+            columns = Columns(table.columns, context.options, table.name)
+            rows = passing(table, rows, columns, context, strict=not turns)
             if turns:
-                yield from _dialog_rows(table, rows, turns, reading)
+                yield from _dialog_rows(table, rows, turns, context)
             elif table.columns:
                 yield from self._flat_rows(table, rows, columns)
-        self.notes = reading.notes.lines()
+        self.notes = context.notes.lines()
 
     def _flat_rows(self, table: Table, rows: NumberedRows, columns: Columns) -> Iterator[Row]:
         text, label = self._roles(columns)
@@ -82,24 +83,26 @@ class Rows:
         contexts = self._contexts(table, text, dialog_id, columns.optional("order")) if dialog_id else {}
         for number, cells in rows:
             place, cell = table.place(number), cells.get(text)
-            words = spoken(cell, place) if isinstance(cell, list | dict) else as_text(cell)
+            words = text_of(cell, place) if isinstance(cell, list | dict) else as_text(cell)
             context: tuple[str, ...] = ()
             if number in contexts:
                 turns, index = contexts[number]
                 context = tuple(turns[max(0, index + 1 - CONTEXT_TURNS) : index + 1])
             elif self._shape == "dialogs":
-                context = tuple(filter(None, map(tidy, words.splitlines())))
-            yield Row(cells, place, words, tidy(cells.get(label or "")), context)
+                context = tuple(filter(None, map(clean_text, words.splitlines())))
+            yield Row(cells, place, words, clean_text(cells.get(label or "")), context)
 
     def _contexts(
         self, table: Table, text: str, dialog_id: str, order: str | None
     ) -> dict[int, tuple[list[str], int]]:
         """For each row number, its dialog's texts and its index there. Later rows can be earlier turns."""
-        again = next(other for other in self._input.tables(self._input.reading()) if other.name == table.name)
+        again = next(
+            other for other in self._input.tables(self._input.new_context()) if other.name == table.name
+        )
         dialogs: dict[str, list[tuple[float, int, str]]] = {}
         for number, cells in again.rows:
             place = table.place(number)
-            if words := spoken(cells.get(text), place):
+            if words := text_of(cells.get(text), place):
                 turn = order_of(cells.get(order), place) if order else number, number, words
                 dialogs.setdefault(dialog_name(cells.get(dialog_id), place, dialog_id), []).append(turn)
         contexts = {}
@@ -110,7 +113,7 @@ class Rows:
 
 
 def read_rows(
-    source: str | Path, options: ReadOptions = NO_OPTIONS, shape: Shape = "texts", *, live: bool = False
+    source: Data, options: ReadOptions = NO_OPTIONS, shape: Shape = "texts", *, live: bool = False
 ) -> Rows:
     """The rows of a file, folder or named set, or of standard input for `-`, in order.
 
@@ -121,36 +124,36 @@ def read_rows(
     return Rows(source, options, shape, live)
 
 
-def read_table(source: str | Path, options: ReadOptions = NO_OPTIONS) -> Iterator[Row]:
+def read_table(source: Data, options: ReadOptions = NO_OPTIONS) -> Iterator[Row]:
     """The cells of every row, from a table that need have no text column."""
     opened = _Input(source, options)
-    reading = opened.reading()
-    for table in opened.tables(reading):
-        columns = Columns(table.columns, reading.options, table.name)
-        for number, cells in passing(table, table.rows, columns, reading, strict=True):
+    context = opened.new_context()
+    for table in opened.tables(context):
+        columns = Columns(table.columns, context.options, table.name)
+        for number, cells in passing(table, table.rows, columns, context, strict=True):
             yield Row(cells, table.place(number))
 
 
-def _dialog_rows(table: Table, rows: NumberedRows, listed: str, reading: Reading) -> Iterator[Row]:
-    turn_lists = TurnLists(reading)
+def _dialog_rows(table: Table, rows: NumberedRows, listed: str, context: ReadContext) -> Iterator[Row]:
+    turn_lists = TurnLists(context)
     for number, cells in rows:
         place = table.place(number)
-        context = tuple(text for text, *_ in turn_lists.read(cells.get(listed), place) if text)
-        yield Row(cells, place, context[-1] if context else "", context=context)
+        texts = tuple(text for text, *_ in turn_lists.read(cells.get(listed), place) if text)
+        yield Row(cells, place, texts[-1] if texts else "", context=texts)
 
 
 class _Input:
     """A source whose tables can be asked for several times."""
 
-    def __init__(self, source: str | Path, options: ReadOptions, live: bool = False) -> None:
+    def __init__(self, source: Data, options: ReadOptions, live: bool = False) -> None:
         self.options = options
-        self.tables: Callable[[Reading], Iterator[Table]]
-        if str(source) == "-":
-            self.tables = StandardInput(self.reading(), live).tables
+        self.tables: Callable[[ReadContext], Iterator[Table]]
+        if isinstance(source, str | os.PathLike) and str(source) == "-":
+            self.tables = StandardInput(self.new_context(), live).tables
         else:
             found = locate(source)
             self.options = options.over(found.entry.reading) if found.entry else options
             self.tables = partial(tables_of, found)
 
-    def reading(self) -> Reading:
-        return Reading(self.options, "texts")  # a line of plain text is a row, whatever the model
+    def new_context(self) -> ReadContext:
+        return ReadContext(self.options, "texts")  # a line of plain text is a row, whatever the model

@@ -28,13 +28,15 @@ class Table:
     split: str = ""
     unit: str = "line"
     """What the numbers count."""
+    live: bool = False
+    """Whether each row must be answered before the next arrives, so that nothing may read ahead."""
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadContext:
     """What a format's reader is told, and where it reports."""
 
     options: ReadOptions
@@ -57,6 +59,6 @@ def as_text(cell: Any) -> str:
     return "" if cell is None else as_json(cell).decode()
 
 
-def tidy(cell: Any) -> str:
+def clean_text(cell: Any) -> str:
     """A cell on one line, with single spaces and composed accents."""
     return unicodedata.normalize("NFC", " ".join(as_text(cell).split())).strip(_INVISIBLE)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfdialog.data.tables.columns import Columns
-from tfdialog.data.tables.table import Cells, Reading, tidy
+from tfdialog.data.tables.table import Cells, ReadContext, clean_text
 from tfdialog.errors import InputError
 
 _MESSAGE_KEYS = (("role", "content"), ("from", "value"))  # OpenAI's and ShareGPT's
@@ -14,21 +14,21 @@ _UNSPOKEN = ("system", "developer", "tool", "function")
 class TurnLists:
     """Gives each turn's cells, with the columns of the first turn that had the same keys."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
+    def __init__(self, context: ReadContext) -> None:
+        self._context = context
         self._known: dict[
             tuple[str, ...], tuple[Columns, str | None, str | None, Callable[[Cells], bool]]
         ] = {}
         self._first: Columns | None = None
         self._found_text = False
-        self._text_key = reading.options.roles().get("text", ["text"])[0]
+        self._text_key = context.options.roles().get("text", ["text"])[0]
         self.keys: dict[str, None] = {}
 
     def read(self, items: Any, place: str) -> Iterator[tuple[str, str, Cells, Columns]]:
         """Each spoken turn's text, speaker, cells and columns."""
-        notes = self._reading.notes
+        notes = self._context.notes
         if not isinstance(items, list):
-            if tidy(items):
+            if clean_text(items):
                 raise InputError(f"{place}: the turns must be a list.")
             return
         for item in items:
@@ -45,8 +45,8 @@ class TurnLists:
             else:
                 content = cells[text] if text else None
                 yield (
-                    spoken(content, place),
-                    tidy(cells[speaker]) if speaker else "",
+                    text_of(content, place),
+                    clean_text(cells[speaker]) if speaker else "",
                     cells,
                     columns,
                 )
@@ -60,7 +60,7 @@ class TurnLists:
         if keys not in self._known:
             if len(self._known) > 1_000:
                 self._known.clear()
-            columns = Columns(keys, self._reading.options, place)
+            columns = Columns(keys, self._context.options, place)
             text = columns.find("text")
             self._known[keys] = columns, text, columns.find("speaker"), columns.row_filter(strict=False)
             self._first = self._first or columns
@@ -69,10 +69,10 @@ class TurnLists:
         return self._known[keys]
 
 
-def spoken(content: Any, place: str) -> str:
+def text_of(content: Any, place: str) -> str:
     """A text cell on one line. OpenAI's content can be a list of parts, of which the text ones count."""
     if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
-        return tidy(" ".join(tidy(part.get("text")) for part in content))
+        return clean_text(" ".join(clean_text(part.get("text")) for part in content))
     if isinstance(content, list | dict):
         raise InputError(f"{place}: the text must be a string, not a list or an object.")
-    return tidy(content)
+    return clean_text(content)
