@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfdialog import client, opinions, rewards
+    from tfdialog.api.run import Run, load
+    from tfdialog.api.training import train
     from tfdialog.errors import InputError
     from tfdialog.exporting.saved_model import export
-    from tfdialog.inference.predictor import load
     from tfdialog.layers.keep_mask import KeepMaskCell
     from tfdialog.models import HRED, IntentClassifier, Tagger
     from tfdialog.rl.tuning import tune_policy
+    from tfdialog.runs.failure import RunFailure
     from tfdialog.text.datasets import dialog_dataset, text_dataset
     from tfdialog.text.tokenizer import Tokenizer
 
@@ -23,6 +25,8 @@ __all__ = [
     "InputError",
     "IntentClassifier",
     "KeepMaskCell",
+    "Run",
+    "RunFailure",
     "Tagger",
     "Tokenizer",
     "client",
@@ -32,27 +36,31 @@ __all__ = [
     "opinions",
     "rewards",
     "text_dataset",
+    "train",
     "tune_policy",
 ]
 
-_HOMES = {
+_MODULES = {
     "HRED": "models",
     "InputError": "errors",
     "IntentClassifier": "models",
     "KeepMaskCell": "layers.keep_mask",
+    "Run": "api.run",
+    "RunFailure": "runs.failure",
     "Tagger": "models",
     "Tokenizer": "text.tokenizer",
     "dialog_dataset": "text.datasets",
     "export": "exporting.saved_model",
-    "load": "inference.predictor",
+    "load": "api.run",
     "text_dataset": "text.datasets",
+    "train": "api.training",
     "tune_policy": "rl.tuning",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,8 +14,8 @@ import tempfile
 from pathlib import Path
 
 import tfdialog
-from tfdialog.data import ReadOptions
-from tfdialog.pipeline.training import train
+from tfdialog import train
+from tfdialog.runs.checksums import write_checksums
 from tfdialog.runs.folder import RunFolder
 
 RELEASES = Path(__file__).with_name("releases")
@@ -63,8 +63,8 @@ def write_corpus(path):
 
 
 def store(kind, target):
-    reading = ReadOptions(column=("label=act",) if kind == "intent" else ())
-    train(kind, "dialogs.jsonl", kind, settings=SMALL | SETTINGS[kind], reading=reading)
+    column = {"label": "act"} if kind == "intent" else {}
+    train(kind, "dialogs.jsonl", kind, set=SMALL | SETTINGS[kind], column=column)
     model = tfdialog.load(kind)
     answers = {
         "description": model.description,
@@ -78,6 +78,7 @@ def store(kind, target):
     shutil.rmtree(RunFolder.open(kind).logs)  # their names hold the machine's
     for recipe in Path(kind).rglob("recipe.toml"):
         recipe.write_text(recipe.read_text("utf-8").replace(str(Path.cwd()), "/data"), "utf-8")
+    write_checksums(RunFolder.open(kind).published().path)
     shutil.make_archive(str(target / kind), "xztar", kind, owner="root", group="root")
 
 

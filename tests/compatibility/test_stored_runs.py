@@ -8,10 +8,10 @@ import pytest
 
 import tfdialog
 from tests.compatibility.store_runs import RELEASES
+from tfdialog import Run
 from tfdialog.errors import InputError
 from tfdialog.kinds import KINDS
 from tfdialog.pipeline.components.transform import Transform
-from tfdialog.pipeline.training import export_again
 from tfdialog.runs.folder import FORMAT, RunFolder
 from tfdialog.runs.model_files import load_model
 
@@ -80,11 +80,12 @@ def test_the_stored_settings_and_label_rules_open(stored):
 def test_the_stored_run_takes_new_answer_settings_and_keeps_the_rest(stored, tmp_path):
     run, expected = shutil.copytree(stored[0], tmp_path / "run"), stored[1]
     changes = {"chat": {"answers.measured_replies": 4}, "intent": {"bless.tolerance": 0.5}, "tagger": {}}
-    outcome = export_again(run, changes[expected["description"]["kind"]])
+    outcome = Run(run).export(set=changes[expected["description"]["kind"]])
     assert_answers_alike(tfdialog.load(run), expected)
     version = RunFolder.open(run).published()
     assert version.settings.model == load_model(version.model, 0).settings
-    assert not outcome.is_new or json.loads((run / "run.json").read_text())["format"] == FORMAT
+    assert (outcome.is_new, version.number) == (True, 2)
+    assert json.loads((run / "run.json").read_text())["format"] == FORMAT
 
 
 def test_a_run_from_a_newer_format_is_refused(tmp_path):

@@ -4,14 +4,14 @@ import threading
 import pytest
 
 from tfdialog.errors import InputError
-from tfdialog.inference.batches import as_they_come, in_process
+from tfdialog.inference.batches import in_process, streaming
 
 
 def doubled(rows):
     return [2 * row for row in rows]
 
 
-@pytest.mark.parametrize("engine", [in_process, as_they_come])
+@pytest.mark.parametrize("engine", [in_process, streaming])
 def test_an_endless_stream_is_answered_in_order(engine):
     assert list(itertools.islice(engine(doubled, itertools.count()), 1000)) == list(range(0, 2000, 2))
 
@@ -25,7 +25,7 @@ def test_a_pipes_row_is_answered_before_the_next_is_written_and_its_error_comes_
         yield 2
         raise InputError("row 3")
 
-    answers = as_they_come(doubled, rows())
+    answers = streaming(doubled, rows())
     assert next(answers) == 2
     answered.set()
     assert next(answers) == 4

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.pipeline import toy
-from tfdialog.pipeline.training import train
+from tfdialog import train
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from unittest import mock
 
 import tensorflow as tf
 
-from tfdialog.pipeline.training import train
+from tfdialog import train
 from tfdialog.training.cluster import Cluster
 
 # 22 rows in batches of 7 end in a batch of one, so a replica also gets uneven and empty shares.
@@ -36,10 +36,10 @@ def fit(kinds, corpus, out):
     """Stops each run after supervised training: the later steps are the chief's alone."""
     for kind in kinds:
         with (
-            mock.patch("tfdialog.pipeline.publishing.publish", side_effect=Fitted),
+            mock.patch("tfdialog.pipeline.training._leaving_together", side_effect=Fitted),
             contextlib.suppress(Fitted),
         ):
-            train(kind, corpus, out / kind, settings=SHARED | SETTINGS[kind])
+            train(kind, corpus, out / kind, set=SHARED | SETTINGS[kind])
 
 
 if __name__ == "__main__":

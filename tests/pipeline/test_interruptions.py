@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from tests.pipeline import toy
+from tfdialog import train
 from tfdialog.data.storage import atomic
-from tfdialog.pipeline.training import train
 from tfdialog.runs.failure import RunFailure
 from tfdialog.runs.folder import RunFolder
 
@@ -28,9 +28,7 @@ def weights(run):
 def unbroken(posts, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         toy.install(patch.setitem)
-        return weights(
-            train("toy", posts, tmp_path_factory.mktemp("whole") / "run", settings=SETTINGS).folder
-        )
+        return weights(train("toy", posts, tmp_path_factory.mktemp("whole") / "run", set=SETTINGS).folder)
 
 
 def test_sigkill_within_an_epoch_and_then_within_the_export(toy_run, posts, moments, contents, unbroken):
@@ -46,7 +44,7 @@ def test_sigkill_within_an_epoch_and_then_within_the_export(toy_run, posts, mome
     assert "resuming training at step 9" in killed.stderr
 
     (toy_run / "artifacts/.partial-trained-with-other-settings").mkdir()
-    assert train("toy", posts, toy_run, settings=SETTINGS).version == 2
+    assert train("toy", posts, toy_run, set=SETTINGS).version == 2
     assert moments == ["export"]
     np.testing.assert_array_equal(weights(toy_run), unbroken)
     assert not [*toy_run.rglob(".partial-*"), *toy_run.rglob("*.checkpoints")]
@@ -66,7 +64,7 @@ def test_a_disk_that_fills_at_every_write_in_turn(toy_run, posts, contents, monk
     settings = {"rl.scale": 2}
     for _ in range(20):
         try:
-            train("toy", posts, toy_run, settings=settings)
+            train("toy", posts, toy_run, set=settings)
             break
         except RunFailure as error:
             assert "No space left" in str(error)
@@ -86,9 +84,9 @@ def test_writes_that_the_system_refuses(toy_run, posts, contents, unbroken, room
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
         with pytest.raises(RunFailure, match="Make room, and the same command will resume"):
-            train("toy", posts, toy_run, settings=SETTINGS)
+            train("toy", posts, toy_run, set=SETTINGS)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert contents(toy_run / "serving") == before
-    train("toy", posts, toy_run, settings=SETTINGS)
+    train("toy", posts, toy_run, set=SETTINGS)
     np.testing.assert_array_equal(weights(toy_run), unbroken)

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 import tfdialog
 from tests.pipeline.toy import ToyKind, write_posts
+from tfdialog import Run, train
 from tfdialog.errors import InputError
-from tfdialog.pipeline.training import export_again, train
 from tfdialog.recipes.runner import run_recipe
 from tfdialog.runs.failure import RunFailure
 from tfdialog.runs.folder import RunFolder
@@ -43,7 +43,7 @@ def test_a_run_holds_its_model_logs_and_reports(toy_run):
 def test_nothing_is_redone_for_the_same_data_under_another_name(toy_run, posts, moments, contents, tmp_path):
     before = contents(toy_run)
     outcome = train(
-        "toy", shutil.copy(posts, tmp_path / "renamed.csv"), toy_run, settings={"fit.checkpoint_seconds": 5}
+        "toy", shutil.copy(posts, tmp_path / "renamed.csv"), toy_run, set={"fit.checkpoint_seconds": 5}
     )
     assert (outcome.version, outcome.is_new, moments) == (1, False, [])
     assert contents(toy_run) == before
@@ -53,7 +53,7 @@ def test_nothing_is_redone_for_the_same_data_under_another_name(toy_run, posts, 
     ("change", "first"), [({"answers.note": "x"}, "evaluate"), ({"rl.scale": 2}, "tune")]
 )
 def test_a_change_redoes_only_the_steps_that_read_it(toy_run, posts, moments, change, first):
-    assert train("toy", posts, toy_run, settings=change).version == 2
+    assert train("toy", posts, toy_run, set=change).version == 2
     assert moments[0] == first
     assert served(toy_run) == ["1", "2"]
 
@@ -68,13 +68,13 @@ def test_a_runs_recipe_repeats_it_and_only_another_seed_differs(toy_run, tmp_pat
 def test_a_worse_model_is_not_published_unless_asked(toy_run, posts, moments, contents):
     before = contents(toy_run / "serving")
     with pytest.raises(RunFailure, match=r"accuracy is 0 against version 1's 1.*Version 1 stays"):
-        train("toy", posts, toy_run, settings={"rl.scale": -1})
+        train("toy", posts, toy_run, set={"rl.scale": -1})
     assert contents(toy_run / "serving") == before
     assert json.loads((toy_run / "rejected/report.json").read_text())["blessed"] is False
     assert json.loads((toy_run / "report.json").read_text())["version"] == 1
 
     moments.clear()
-    assert train("toy", posts, toy_run, settings={"rl.scale": -1, "bless.compare": False}).version == 2
+    assert train("toy", posts, toy_run, set={"rl.scale": -1, "bless.compare": False}).version == 2
     assert moments == ["export"]
     assert not (toy_run / "rejected").exists()
 
@@ -82,12 +82,12 @@ def test_a_worse_model_is_not_published_unless_asked(toy_run, posts, moments, co
 def test_a_model_below_a_threshold_is_not_published(toy_run, posts):
     settings = {"rl.scale": -1, "bless.compare": False, "bless.at_least.accuracy": 0.5}
     with pytest.raises(RunFailure, match=r"validation accuracy is 0, and must be at least 0\.5"):
-        train("toy", posts, toy_run, settings=settings)
+        train("toy", posts, toy_run, set=settings)
     assert served(toy_run) == ["1"]
 
 
 def test_versions_are_compared_on_rows_that_neither_trained_on(toy_run, posts):
-    (check,) = train("toy", posts, toy_run, settings={"data.split_seed": 1}).report["checks"]
+    (check,) = train("toy", posts, toy_run, set={"data.split_seed": 1}).report["checks"]
     old, new = (
         {
             line
@@ -102,7 +102,7 @@ def test_versions_are_compared_on_rows_that_neither_trained_on(toy_run, posts):
 
 
 def test_export_and_rollback(toy_run, moments):
-    assert export_again(toy_run, {"answers.note": "newer"}).version == 2
+    assert Run(toy_run).export(set={"answers.note": "newer"}).version == 2
     assert "build" not in moments and "tune" not in moments
     assert "newer" in (toy_run / "recipe.toml").read_text()
 
@@ -112,8 +112,8 @@ def test_export_and_rollback(toy_run, moments):
     with pytest.raises(InputError, match="none to go back to"):
         RunFolder.open(toy_run).rollback()
     with pytest.raises(InputError, match=r"fit\.epochs needs `tfdialog train`"):
-        export_again(toy_run, {"fit.epochs": 9})
-    assert export_again(toy_run, {"answers.note": "third"}).version == 3
+        Run(toy_run).export(set={"fit.epochs": 9})
+    assert Run(toy_run).export(set={"answers.note": "third"}).version == 3
 
 
 def test_training_goes_on_from_another_run_with_a_new_label(toy_run, tmp_path):
@@ -125,24 +125,16 @@ def test_training_goes_on_from_another_run_with_a_new_label(toy_run, tmp_path):
 
 def test_a_non_finite_loss_stops_with_its_step(toy_run, posts):
     with pytest.raises(RunFailure, match=r"loss became (nan|inf) at step \d.*fit\.learning_rate"):
-        train("toy", posts, toy_run, settings={"fit.learning_rate": 1e38})
+        train("toy", posts, toy_run, set={"fit.learning_rate": 1e38})
     with pytest.raises(RunFailure, match="Policy tuning left weights that are not finite"):
-        train("toy", posts, toy_run, settings={"rl.scale": 3e38})
+        train("toy", posts, toy_run, set={"rl.scale": 3e38})
     assert served(toy_run) == ["1"]
 
 
 def test_an_agents_non_finite_loss_is_a_message_too(toy_run, posts, monkeypatch):
     monkeypatch.setattr(ToyKind, "tune", lambda *_: tf.debugging.check_numerics(np.nan, "Loss is inf or nan"))
     with pytest.raises(RunFailure, match=r"loss was not finite.*rl\.learning_rate"):
-        train("toy", posts, toy_run, settings={"rl.scale": 2})
-
-
-@pytest.mark.parametrize("name", ["model.keras", "report.json", "transform.json"])
-def test_a_file_cut_short_in_copying_is_named(toy_run, posts, name):
-    path = toy_run / "versions/1" / name
-    path.write_bytes(path.read_bytes()[:20])
-    with pytest.raises(InputError, match=f"{name} is damaged"):
-        train("toy", posts, toy_run, settings={"answers.note": "x"})
+        train("toy", posts, toy_run, set={"rl.scale": 2})
 
 
 def test_the_serving_folder_alone_answers(toy_run, tmp_path):
@@ -154,8 +146,8 @@ def test_a_run_in_use_refuses_every_other_writer(toy_run, posts, contents):
     before = contents(toy_run)
     with locked(toy_run):
         for command in (
-            lambda: train("toy", posts, toy_run, settings={"seed": 1}),
-            lambda: export_again(toy_run, {"answers.note": "x"}),
+            lambda: train("toy", posts, toy_run, set={"seed": 1}),
+            lambda: Run(toy_run).export(set={"answers.note": "x"}),
             RunFolder.open(toy_run).rollback,
         ):
             with pytest.raises(RunFailure, match="Another command is changing"):
@@ -167,7 +159,7 @@ def test_a_run_in_use_refuses_every_other_writer(toy_run, posts, contents):
 def test_a_mistyped_threshold_is_refused_before_training(toy_run, posts, moments, contents):
     before = contents(toy_run)
     with pytest.raises(InputError, match="Did you mean accuracy"):
-        train("toy", posts, toy_run, settings={"data.split_seed": 3, "bless.at_least.acuracy": 0.5})
+        train("toy", posts, toy_run, set={"data.split_seed": 3, "bless.at_least.acuracy": 0.5})
     assert (moments, contents(toy_run)) == ([], before)
 
 

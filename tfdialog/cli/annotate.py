@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from tfdialog.cli.options import read_options
-from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, beam_engine, beam_option, check_output, pairs_option
 from tfdialog.data import ReadOptions
 from tfdialog.errors import InputError
@@ -37,5 +36,5 @@ def command(
         raise InputError("Name at least one tagger: --tagger NAME=RUN.")
     check_output(out, data)
     step = AnnotateStep(taggers, data, reading, merge_speakers=merge_speakers)
-    count = annotate(step, out, in_process if beam is None else beam_engine(beam, out), import_tensorflow)
+    count = annotate(step, out, in_process if beam is None else beam_engine(beam, out))
     click.echo(f"Wrote {count:,} dialogs to {out}.")

@@ -12,7 +12,7 @@ from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, attribute_option, decoding_option
 from tfdialog.cli.terminal import printable
 from tfdialog.errors import InputError
-from tfdialog.inference.conversation import Conversation
+from tfdialog.inference.conversation import ChatSession
 from tfdialog.pairs import join_pairs
 from tfdialog.runs.folder import find_saved_model
 from tfdialog.settings.parsing import assignments
@@ -33,34 +33,38 @@ def command(run: Path, attributes: dict[str, str], options: dict[str, str]) -> N
     """Talk to RUN's chat model. Each line of standard input is a turn, and gets a line in reply."""
     saved_model = find_saved_model(run)
     import_tensorflow()
-    conversation = Conversation(saved_model, attributes, options)
-    live = sys.stdin.isatty()
-    if live:
-        _help(conversation)
+    session = ChatSession(saved_model, attributes, options)
+    interactive = sys.stdin.isatty()
+    if interactive:
+        _help(session)
     for line in (
-        _typed() if live else (raw.decode("utf-8-sig", "replace").strip() for raw in sys.stdin.buffer)
+        _typed_lines()
+        if interactive
+        else (raw.decode("utf-8-sig", "replace").strip() for raw in sys.stdin.buffer)
     ):
         word, _, rest = line.partition(" ")
         if word == "/quit":
             break
         if word == "/reset":
-            conversation.turns.clear()
+            session.turns.clear()
         elif word == "/set":
             try:
-                conversation.steer(assignments(rest.split(";"), "/set"))
+                session.steer(assignments(rest.split(";"), "/set"))
             except InputError as error:
-                if not live:
+                if not interactive:
                     raise
                 click.echo(printable(str(error)), err=True)
-        elif word == "/help" or (live and word.startswith("/") and word[1:].isalpha()):
-            _help(conversation)
+        elif word == "/help" or (interactive and word.startswith("/") and word[1:].isalpha()):
+            _help(session)
         else:
-            answer = conversation.reply(line)
+            answer = session.reply(line)
             chosen = click.style(f"  {printable(join_pairs(answer['attributes']))}", dim=True)
-            click.echo(f"bot> {printable(answer['reply'])}{chosen}" if live else printable(answer["reply"]))
+            click.echo(
+                f"bot> {printable(answer['reply'])}{chosen}" if interactive else printable(answer["reply"])
+            )
 
 
-def _typed() -> Iterator[str]:
+def _typed_lines() -> Iterator[str]:
     with contextlib.suppress(ImportError):
         importlib.import_module("readline")  # gives `input` its line editing and history
     with contextlib.suppress(EOFError, KeyboardInterrupt):
@@ -69,8 +73,8 @@ def _typed() -> Iterator[str]:
     click.echo()
 
 
-def _help(conversation: Conversation) -> None:
+def _help(session: ChatSession) -> None:
     click.echo(_HELP, err=True)
-    for name, values in conversation.description["attributes"].items():
+    for name, values in session.description["attributes"].items():
         click.echo(printable(f"Values of {name}: {', '.join(values)}"), err=True)
-    click.echo(f"Options: {', '.join(conversation.description['defaults'])}, seed", err=True)
+    click.echo(f"Options: {', '.join(session.description['defaults'])}, seed", err=True)

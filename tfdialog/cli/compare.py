@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from tfdialog.cli.options import read_options
-from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, check_output, print_table
 from tfdialog.data import ReadOptions
 from tfdialog.data.tables.table import as_json
@@ -33,7 +32,7 @@ def sheet(
 ) -> None:
     """Write the replies of the runs FIRST and SECOND to contexts from DATA, shuffled as A and B."""
     check_output(out, data)
-    count = comparison.write_comparison((first, second), data, reading, out, items, seed, import_tensorflow)
+    count = comparison.write_comparison((first, second), data, reading, out, items, seed)
     click.echo(
         f"Wrote {count} items to {out}. Give each judge a copy, to fill in with A, B or tie:\n"
         "  relevance: which reply fits the context better?\n"

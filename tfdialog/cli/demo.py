@@ -9,10 +9,8 @@ import click
 import urllib3
 
 from tfdialog import demo
-from tfdialog.cli.quiet import import_tensorflow
+from tfdialog.api.training import train
 from tfdialog.cli.shared import PATH
-from tfdialog.pipeline.training import run_step
-from tfdialog.runs.steps import TrainStep
 
 _PORT = click.IntRange(0, 65535)
 _SHOWN = ("reply", "attributes", "label", "confidence", "kept_text", "vacuity", "abstain", "abstain_reason")
@@ -33,8 +31,7 @@ def command(out: Path, no_serve: bool, quick: bool, rest_api_port: int) -> None:
         for kind, data, settings in (("chat", "chitchat", chat), ("intent", str(posts), intent)):
             click.echo(f"Training {out / kind}", err=True)
             # The demo's models replace whatever an earlier demo left, better or not.
-            step = TrainStep(kind, data, settings=settings | {"bless.compare": False})
-            run_step(step, out / kind, before_tensorflow=import_tensorflow)
+            train(kind, data, out / kind, set=settings | {"bless.compare": False})
 
     from tfdialog.server import Server
 

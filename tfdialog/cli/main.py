@@ -7,8 +7,10 @@ from typing import Any
 
 import click
 
+from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.errors import InputError
 from tfdialog.runs.failure import RunFailure
+from tfdialog.startup import set_tensorflow_importer
 
 COMMANDS = {
     "demo": "Train two small models, serve them and show their answers.",
@@ -63,6 +65,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="tfdialog")
 def cli() -> None:
     """Train small, steerable, explainable conversation models on your own data, and serve them."""
+    set_tensorflow_importer(import_tensorflow)
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -22,7 +22,7 @@ from tfdialog.cli.terminal import printable
 from tfdialog.data import ReadOptions, open_corpus, read_rows
 from tfdialog.data.tables.table import as_json
 from tfdialog.inference.answering import Request, answer_rows, write_answers
-from tfdialog.inference.batches import Engine, as_they_come, in_process
+from tfdialog.inference.batches import Engine, in_process, streaming
 from tfdialog.progress import track
 from tfdialog.runs.folder import find_saved_model, reading_for
 
@@ -65,7 +65,7 @@ def command(
     rows = read_rows(
         source, reading, "texts" if request.description["kind"] == "intent" else "dialogs", live=live
     )
-    engine: Engine = as_they_come if live else in_process
+    engine: Engine = streaming if live else in_process
     on_terminal = sys.stdout.isatty()
     asked = rows if live or (on_terminal and not out) else track(rows, "rows")
     answered = answer_rows(request, asked, engine if beam is None else beam_engine(beam, out))

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.shared import PATH, pairs_option, print_table
 from tfdialog.recipes.runner import run_recipe
 
@@ -19,5 +18,5 @@ def command(recipe: Path, out: Path, changes: dict[str, str], only: tuple[str, .
 
     Run again, the command resumes where it was stopped and skips what has not changed.
     """
-    print_table(run_recipe(recipe, out, changes, only, import_tensorflow))
+    print_table(run_recipe(recipe, out, changes, only))
     click.echo(f"Summary: {out / 'summary.html'}")

@@ -10,18 +10,18 @@ import rich.console
 import rich.table
 import rich.text
 
+from tfdialog.api.run import Run
 from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.terminal import printable
 from tfdialog.data import check_sheet_path
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, with_beam
-from tfdialog.pipeline.training import Outcome
 from tfdialog.reports.blocks import Table
 from tfdialog.reports.page import shown
 from tfdialog.settings.parsing import assignments
 
 PATH = click.Path(path_type=Path)
-_WIDTH_OF_A_FILE = 10_000
+_UNLIMITED_WIDTH = 10_000
 
 
 def pairs_option(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], Any]:
@@ -62,7 +62,7 @@ def check_output(out: Path, source: str) -> None:
 def print_table(table: Table) -> None:
     console = rich.console.Console(highlight=False)
     if not console.is_terminal:
-        console.width = _WIDTH_OF_A_FILE
+        console.width = _UNLIMITED_WIDTH
     grid = rich.table.Table(box=None, pad_edge=False)
     for index, name in enumerate(table.columns):
         grid.add_column(rich.text.Text(name), justify="right" if index else "left", overflow="fold")
@@ -71,14 +71,13 @@ def print_table(table: Table) -> None:
     console.print(grid)
 
 
-def print_outcome(outcome: Outcome) -> None:
-    parts = {name: outcome.report[name] for name in ("validation", "test") if name in outcome.report}
+def print_run(run: Run) -> None:
+    report = run.report
+    parts = {name: report[name] for name in ("validation", "test") if name in report}
     names = dict.fromkeys(name for metrics in parts.values() for name in metrics)
     print_table(Table(["metric", *parts], [[name, *(m.get(name) for m in parts.values())] for name in names]))
-    state = "Published" if outcome.is_new else "Nothing changed. Still published:"
-    click.echo(
-        f"{state} version {outcome.version} in {outcome.folder}. Report: {outcome.folder / 'report.html'}"
-    )
+    state = "Published" if run.is_new else "Nothing changed. Still published:"
+    click.echo(f"{state} version {run.version} in {run.folder}. Report: {run.folder / 'report.html'}")
 
 
 def warn(notes: Iterable[str]) -> None:

@@ -34,9 +34,9 @@ def command(run: Path, source: str, out: Path | None, limit: int | None, reading
     if not cases:
         raise InputError(f"{source} holds no text to rank.")
     import_tensorflow()
-    from tfdialog.inference.predictor import load
+    from tfdialog.inference.predictor import Predictor
 
-    model = load(saved_model)
+    model = Predictor(saved_model)
     if (kind := model.description["kind"]) != "intent":
         raise InputError(f"Triage needs an intent model, but {run} is a {kind} model.")
     ranked = rank(cases, model.predict)[:limit]

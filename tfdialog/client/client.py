@@ -61,11 +61,11 @@ class Client:
 
         Long columns go in several requests.
         """
-        columns = {name: _listed(column) for name, column in inputs.items()}
+        columns = {name: _as_list(column) for name, column in inputs.items()}
         if len({len(column) for column in columns.values()}) != 1:
             raise InvalidRequest("give at least one input, and the same number of rows for each")
         rows: list[dict[str, Any]] = []
-        for part in _parts(columns):
+        for part in _split_into_requests(columns):
             outputs = self._transport.predict(ModelSpec(model, self._version, self._label), signature, part)
             rows += (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
         return rows
@@ -89,7 +89,7 @@ class Client:
 
     def tag(self, model: str, dialogs: Iterable[Sequence[str]]) -> list[Tag]:
         """A tagger's label for the last turn of each dialog."""
-        contexts = [_context(turns) for turns in _listed(dialogs)]
+        contexts = [_context(turns) for turns in _as_list(dialogs)]
         return [answers.from_row(Tag, row) for row in self.predict(model, {"context": contexts})]
 
     def reply(
@@ -105,6 +105,7 @@ class Client:
         return answers.reply_from_row(row)
 
     def conversation(self, model: str, history: Sequence[str] = ()) -> "Conversation":
+        """A dialog with a chat model, which remembers its turns."""
         return Conversation(self, model, history)
 
     def close(self) -> None:
@@ -132,7 +133,7 @@ class Conversation:
 
     def __init__(self, client: Client, model: str, history: Sequence[str] = ()) -> None:
         self._client, self._model = client, model
-        self.history: list[str] = _listed(history)
+        self.history: list[str] = _as_list(history)
 
     def say(self, text: str = "", attributes: Mapping[str, str] | None = None, **options: float) -> Reply:
         """Adds `text` and the reply to the history, or neither if the call fails. Blank text adds no turn."""
@@ -142,15 +143,15 @@ class Conversation:
         return reply
 
 
-def _listed(values: Iterable[Any]) -> list[Any]:
+def _as_list(values: Iterable[Any]) -> list[Any]:
     if isinstance(values, str | bytes):
         raise InvalidRequest("expected a list, but got one string: put it in a list")
     return list(values)
 
 
 def _context(turns: Sequence[str]) -> str:
-    """A turn to a line. Old turns, far beyond what a model reads, are left out."""
-    lines = [" ".join(turn.splitlines()) for turn in _listed(turns)]
+    """Joins the turns, one on each line. Old turns, far beyond what a model reads, are left out."""
+    lines = [" ".join(turn.splitlines()) for turn in _as_list(turns)]
     size = sum(map(len, lines)) + len(lines)
     first = 0
     while size > _CONTEXT_CHARACTERS and first < len(lines) - 1:
@@ -159,7 +160,7 @@ def _context(turns: Sequence[str]) -> str:
     return "\n".join(lines[first:])
 
 
-def _parts(columns: Columns) -> Iterator[Columns]:
+def _split_into_requests(columns: Columns) -> Iterator[Columns]:
     start = size = end = 0
     for end, row in enumerate(zip(*columns.values(), strict=True), start=1):
         characters = sum(len(value) for value in row if isinstance(value, str | bytes))

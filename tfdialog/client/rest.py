@@ -26,7 +26,7 @@ class RestTransport:
     def __init__(self, url: str, timeout: float) -> None:
         self._url, self._timeout = url.rstrip("/"), timeout
         self._pool = urllib3.PoolManager(maxsize=32, retries=False, timeout=urllib3.Timeout(total=timeout))
-        self._lone_outputs: dict[tuple[ModelSpec, str], str] = {}
+        self._single_output_names: dict[tuple[ModelSpec, str], str] = {}
 
     def predict(self, model: ModelSpec, signature: str, inputs: Columns) -> Columns:
         body = json.dumps(
@@ -35,10 +35,10 @@ class RestTransport:
         outputs = self._call(model, ":predict", well_formed(body).encode())["outputs"]
         if isinstance(outputs, dict):
             return outputs
-        if (model, signature) not in self._lone_outputs:  # it comes without its name, so ask for that once
+        if (model, signature) not in self._single_output_names:  # REST leaves out a single output's name
             signatures = self._call(model, "/metadata")["metadata"]["signature_def"]["signature_def"]
-            self._lone_outputs[model, signature] = next(iter(signatures[signature]["outputs"]))
-        return {self._lone_outputs[model, signature]: outputs}
+            self._single_output_names[model, signature] = next(iter(signatures[signature]["outputs"]))
+        return {self._single_output_names[model, signature]: outputs}
 
     def status(self, model: ModelSpec) -> list[VersionStatus]:
         return [
@@ -62,7 +62,7 @@ class RestTransport:
                 body=body,
                 headers={"Content-Type": "application/json"},
             )
-        except urllib3.exceptions.NewConnectionError as error:  # which urllib3 files under its time-outs
+        except urllib3.exceptions.NewConnectionError as error:  # in urllib3, a subclass of TimeoutError
             raise Unavailable(f"cannot reach {self._url}: {error.__cause__ or error}") from None
         except urllib3.exceptions.TimeoutError:
             raise Timeout(f"no answer from {self._url} within {self._timeout:g} s") from None

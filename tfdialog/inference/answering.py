@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tfdialog.data import Row, Rows, fresh_names, write_sheet
 from tfdialog.errors import InputError
-from tfdialog.inference.batches import Engine, predictor
+from tfdialog.inference.batches import Engine, cached_predictor
 from tfdialog.pairs import join_pairs
 
 Answered = dict[str, Any]
@@ -51,21 +51,21 @@ class Request:
 
     @property
     def description(self) -> dict[str, Any]:
-        return predictor(self.saved_model).description
+        return cached_predictor(self.saved_model).description
 
     def ask(self, texts: list[str]) -> list[dict[str, Any]]:
-        return predictor(self.saved_model).predict(texts, self.signature, **self.inputs)
+        return cached_predictor(self.saved_model).predict(texts, self.signature, **self.inputs)
 
     def __call__(self, rows: list[Answered]) -> list[Answered]:
         answers = self.ask([row["text"] for row in rows])
-        keys = sorted(answers[0], key=lambda key: _reading_order(key, answers[0][key])) if answers else []
+        keys = sorted(answers[0], key=lambda key: _column_order(key, answers[0][key])) if answers else []
         return [
             row | {"answer": {key: answer[key] for key in keys}}
             for row, answer in zip(rows, answers, strict=True)
         ]
 
 
-def _reading_order(key: str, value: Any) -> tuple[bool, bool, bool]:
+def _column_order(key: str, value: Any) -> tuple[bool, bool, bool]:
     """The answer itself first, and the long lists and tables last."""
     return (
         key not in ("label", "reply"),
@@ -75,10 +75,13 @@ def _reading_order(key: str, value: Any) -> tuple[bool, bool, bool]:
 
 
 def answer_rows(request: Request, rows: Iterable[Row], engine: Engine) -> Iterator[Answered]:
-    reach = request.description["limits"].get("context_turns", 0)
+    context_turns = request.description["limits"].get("context_turns", 0)
     asked = (
-        # One turn more than the model reads: it then knows where a context begins.
-        {"text": "\n".join(row.context[-reach - 1 :]) if row.context else row.text, "cells": row.cells}
+        # One extra turn tells the model that the dialog began before the turns that it reads.
+        {
+            "text": "\n".join(row.context[-context_turns - 1 :]) if row.context else row.text,
+            "cells": row.cells,
+        }
         for row in rows
     )
     return engine(request, asked)

@@ -8,12 +8,15 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from tfdialog.errors import InputError
 from tfdialog.progress import say
+
+if TYPE_CHECKING:
+    from tfdialog.inference.predictor import Predictor
 
 T = TypeVar("T")
 
@@ -33,11 +36,11 @@ def batched(rows: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 @functools.cache
-def predictor(saved_model: str) -> Any:
+def cached_predictor(saved_model: str) -> "Predictor":
     """The model at an absolute path, loaded once in each process."""
-    from tfdialog.inference.predictor import load
+    from tfdialog.inference.predictor import Predictor  # loads TensorFlow
 
-    return load(saved_model)
+    return Predictor(saved_model)
 
 
 def in_process(work: Work, rows: Iterable[Any]) -> Iterator[Any]:
@@ -45,8 +48,8 @@ def in_process(work: Work, rows: Iterable[Any]) -> Iterator[Any]:
         yield from work(batch)
 
 
-def as_they_come(work: Work, rows: Iterable[Any]) -> Iterator[Any]:
-    """Like `in_process`, but no answer waits for later rows, which a pipe may be slow to bring."""
+def streaming(work: Work, rows: Iterable[Any]) -> Iterator[Any]:
+    """Like `in_process`, but it answers the rows that have arrived without waiting for a full batch."""
     waiting: queue.Queue[Any] = queue.Queue(2 * _BATCH_ROWS)
 
     def read() -> None:

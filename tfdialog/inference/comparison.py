@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from tfdialog.inference.batches import in_process
 from tfdialog.progress import say, track
 from tfdialog.runs.folder import find_saved_model, reading_for
 from tfdialog.runs.storage import write_json
+from tfdialog.startup import start_tensorflow
 
 CRITERIA = ("relevance", "diversity")
 
@@ -43,14 +44,13 @@ def write_comparison(
     out: Path,
     items: int,
     seed: int,
-    before_tensorflow: Callable[[], None] = lambda: None,
 ) -> int:
     """Writes the sheet and its key, and returns the number of items. Each run is `A` in half of them."""
     if taken := next((path for path in (out, key_path(out)) if path.exists()), None):
         raise InputError(f"{taken} exists already, and judges may have worked from it. Choose another name.")
     models = [find_saved_model(run) for run in runs]
     corpus = open_corpus(source, reading_for(runs[0], reading), "dialogs")
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     found = _contexts(corpus.evaluation_split())
     for note in corpus.notes:
         say(f"warning: {note}")
@@ -58,19 +58,19 @@ def write_comparison(
         raise InputError(f"{source} has no turns to reply to.")
     if len(found) < items:
         say(f"warning: {source} has only {len(found):,} distinct contexts")
-    contexts = chance.sample(found, min(items, len(found)))
-    before_tensorflow()
+    contexts = rng.sample(found, min(items, len(found)))
+    start_tensorflow()
     first, second = (_replies(run, model, contexts) for run, model in zip(runs, models, strict=True))
     sides = ["AB"[index % 2] for index in range(len(contexts))]
-    chance.shuffle(sides)
+    rng.shuffle(sides)
 
     # Item names tell this sheet from any other, and begin with a letter so that no spreadsheet retypes them.
     name = "s" + hashlib.sha256(as_json([contexts, first, second, sides])).hexdigest()[:6]
     rows = [
-        {"item": f"{name}-{number}", "context": context, "A": ours, "B": theirs}
-        | ({"A": theirs, "B": ours} if side == "B" else {})
+        {"item": f"{name}-{number}", "context": context, "A": first_reply, "B": second_reply}
+        | ({"A": second_reply, "B": first_reply} if side == "B" else {})
         | dict.fromkeys(CRITERIA, "")
-        for number, (context, ours, theirs, side) in enumerate(
+        for number, (context, first_reply, second_reply, side) in enumerate(
             zip(contexts, first, second, sides, strict=True), 1
         )
     ]

@@ -8,7 +8,7 @@ from tfdialog.errors import InputError
 from tfdialog.inference.answering import Request
 
 
-class Conversation:
+class ChatSession:
     """Keeps the turns so far, the forced attributes and the decoding options."""
 
     def __init__(self, saved_model: Path, attributes: Mapping[str, str], options: Mapping[str, str]) -> None:
@@ -17,15 +17,15 @@ class Conversation:
             raise InputError(f"This model's kind is {kind}, so it cannot chat. Use `tfdialog predict`.")
         self.turns: list[str] = []
         self._saved_model = saved_model
-        self._choose(dict(attributes), dict(options))
+        self._set_request(dict(attributes), dict(options))
 
     def steer(self, changes: Mapping[str, str]) -> None:
-        """Sets attributes and options by name. A blank value frees one. A refusal changes nothing."""
+        """Sets attributes and options by name. A blank value unsets one. If any is refused, none changes."""
         attributes, options = dict(self._attributes), dict(self._options)
         known = {"seed", *self.description["defaults"]} - set(self.description["attributes"])
         for name, value in changes.items():
             (options if name in known else attributes)[name] = value
-        self._choose(attributes, options)
+        self._set_request(attributes, options)
 
     def reply(self, text: str) -> dict[str, Any]:
         """The answer to the conversation with `text` as its next turn, if that is not blank."""
@@ -36,7 +36,7 @@ class Conversation:
         self.turns.append(answer["reply"])
         return answer
 
-    def _choose(self, attributes: dict[str, str], options: dict[str, str]) -> None:
+    def _set_request(self, attributes: dict[str, str], options: dict[str, str]) -> None:
         # A blank option selects `generate`, which unlike the default signature samples anew in each turn.
         self._request = Request.checked(self._saved_model, attributes, {"seed": ""} | options)
         self._attributes, self._options = attributes, options

@@ -3,47 +3,51 @@
 import json
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from tfdialog.errors import InputError
 from tfdialog.pairs import split_pairs
+from tfdialog.runs.checksums import find_damage
 from tfdialog.runs.folder import find_saved_model
 from tfdialog.text.words import as_tensor
 
 _ROWS_AT_ONCE = 256
 _BY_LABEL = ("probabilities", "belief")
+_EXPORT_AGAIN = "If it is part of a run, `tfdialog export RUN` publishes it again."
 
 
 class Predictor:
-    """A SavedModel that answers in plain Python values. `load` makes one.
+    """A SavedModel that answers in plain Python values.
+
+    Args:
+        path: A run, a TF Serving base folder, or one SavedModel.
 
     Attributes:
         description: What the `describe` signature says: kind, labels or attributes, defaults and limits.
     """
 
-    def __init__(self, saved_model: Path) -> None:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        saved_model = find_saved_model(path)
+        if damage := find_damage(saved_model):
+            raise InputError(f"{damage}. {_EXPORT_AGAIN}")
         try:
             self._loaded = tf.saved_model.load(str(saved_model))
             described = self._loaded.signatures["describe"](input=tf.constant([""]))
-        except (OSError, KeyError, tf.errors.OpError) as error:
-            raise InputError(f"{saved_model} is damaged, or is no export of tfdialog: {error}") from None
-        self.description: dict[str, Any] = json.loads(described["description"].numpy()[0])
+            self.description: dict[str, Any] = json.loads(described["description"].numpy()[0])
+        except MemoryError:
+            raise
+        except Exception as error:  # TensorFlow raises half a dozen kinds, depending on where a file ends
+            cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+            raise InputError(
+                f"{saved_model} is damaged, or is no export of tfdialog: {cause}. {_EXPORT_AGAIN}"
+            ) from error
 
     def predict(
         self, texts: Sequence[str], signature: str = "serving_default", **inputs: str | Sequence[str]
     ) -> list[dict[str, Any]]:
-        """One dict for each text or context, with the signature's keys.
-
-        Probabilities, beliefs and attributes come by name, and padding is left out.
-
-        Args:
-            texts: The rows. A context is its turns joined by newlines.
-            signature: Also `generate` for chat, or `explain` for intent.
-            **inputs: The signature's other inputs, each one string or one a row. They default to blank.
-        """
+        """One dict for each text or context. `Run.predict` documents the arguments."""
         if isinstance(texts, str):
             raise InputError("predict takes a list of texts, not one string.")
         names = sorted(set(self._loaded.signatures) - {"describe"})
@@ -68,10 +72,10 @@ class Predictor:
             }
             outputs = {key: _plain(values) for key, values in sorted(function(**batch).items())}
             for values in zip(*outputs.values(), strict=True):
-                answers.append(self._named(dict(zip(outputs, values, strict=True))))
+                answers.append(self._decode_row(dict(zip(outputs, values, strict=True))))
         return answers
 
-    def _named(self, row: dict[str, Any]) -> dict[str, Any]:
+    def _decode_row(self, row: dict[str, Any]) -> dict[str, Any]:
         if "length" in row:
             return {key: v[: row["length"]] if isinstance(v, list) else v for key, v in row.items()}
         for key in row.keys() & _BY_LABEL:
@@ -82,15 +86,6 @@ class Predictor:
             row["candidates"] = [text for text in row["candidates"] if text]
             row["candidate_scores"] = row["candidate_scores"][: len(row["candidates"])]
         return row
-
-
-def load(path: str | os.PathLike[str]) -> Predictor:
-    """Opens a run's published model, the highest version in a TF Serving base folder, or one SavedModel.
-
-    Example:
-        >>> load("runs/chat").predict(["How are you?"], "generate", attributes="act=question")[0]["reply"]
-    """
-    return Predictor(find_saved_model(path))
 
 
 def _plain(tensor: tf.Tensor) -> list[Any]:

@@ -1,1 +1,1 @@
-"""From a corpus to a published model: recipes, components and the run folder."""
+"""From a corpus to a published model. `training.run_pipeline` calls the components in order."""

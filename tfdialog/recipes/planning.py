@@ -12,7 +12,7 @@ import msgspec
 
 from tfdialog.errors import InputError
 from tfdialog.kinds import settings_class
-from tfdialog.runs.steps import SOURCES, AnnotateStep, Recipe, Step, TrainStep, map_sources, typed
+from tfdialog.runs.steps import SOURCES, AnnotateStep, Recipe, Step, TrainStep, convert_table, map_sources
 from tfdialog.settings.parsing import flatten, has_setting, resolve
 
 
@@ -60,13 +60,13 @@ def plan(recipe: Recipe, changes: Mapping[str, str], only: Sequence[str] = ()) -
         own = {
             key.partition(".")[2]: value for key, value in changes.items() if key.partition(".")[0] == name
         }
-        own = {key: value for key, value in sources.items() if _takes(step, key)} | own
+        own = {key: value for key, value in sources.items() if _accepts_shared_source(step, key)} | own
         try:
             if isinstance(step, AnnotateStep):
-                made = [Job(name, typed(msgspec.to_builtins(step) | own, AnnotateStep, "--set"))]
+                made = [Job(name, convert_table(msgspec.to_builtins(step) | own, AnnotateStep, "--set"))]
             else:
                 step = msgspec.structs.replace(step, **{key: own.pop(key) for key in SOURCES if key in own})
-                made = list(_runs(name, step, shared, general, own))
+                made = list(_expand_grid(name, step, shared, general, own))
             for job in made:
                 map_sources(job.step, functools.partial(_check_reference, earlier=jobs))
         except InputError as error:
@@ -94,20 +94,20 @@ def _references(step: Step) -> list[str]:
     """The names of the earlier steps that `step` uses."""
     found = []
 
-    def note(_: str, source: str) -> str:
+    def collect(_: str, source: str) -> str:
         found.append(source)
         return source
 
-    map_sources(step, note)
+    map_sources(step, collect)
     return [source[1:] for source in found if source.startswith("@")]
 
 
-def _takes(step: Step, field: str) -> bool:
+def _accepts_shared_source(step: Step, field: str) -> bool:
     """Whether a source given for all steps applies to this one. It never replaces an earlier step."""
     return hasattr(step, field) and not getattr(step, field).startswith("@")
 
 
-def _runs(
+def _expand_grid(
     name: str, step: TrainStep, shared: dict[str, Any], general: dict[str, str], own: dict[str, str]
 ) -> Iterator[Job]:
     defaults = settings_class(step.train)()
@@ -121,7 +121,7 @@ def _runs(
         if not isinstance(values, list) or not values:
             raise InputError(f"grid.{key} must be a list of values, not {values!r}.")
     grid = {key: [flags[key]] if key in flags else values for key, values in grid.items()}
-    # An experiment must measure each setting, also one that is worse than what its folder held before.
+    # An experiment must publish each of its runs, even one that is worse than what its folder held before.
     experiment = {"bless.compare": False} if grid or step.variants else {}
     for variant, chosen in (step.variants or {"": {}}).items():
         for values in itertools.product(*grid.values()):

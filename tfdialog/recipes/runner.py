@@ -1,11 +1,11 @@
 """Runs a recipe's steps in order. What is finished is skipped, so running again resumes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tfdialog.errors import InputError
 from tfdialog.pipeline.components.annotator import annotator, check_annotation
-from tfdialog.pipeline.training import check_step, run_step
+from tfdialog.pipeline.training import check_step, run_pipeline
 from tfdialog.progress import say
 from tfdialog.recipes.planning import Job, plan
 from tfdialog.recipes.summary import summarize
@@ -17,13 +17,7 @@ from tfdialog.runs.storage import locked
 from tfdialog.training.cluster import Cluster
 
 
-def run_recipe(
-    path: Path,
-    out: Path,
-    changes: Mapping[str, str],
-    only: Sequence[str] = (),
-    before_tensorflow: Callable[[], None] = lambda: None,
-) -> Table:
+def run_recipe(path: Path, out: Path, changes: Mapping[str, str], only: Sequence[str] = ()) -> Table:
     """Runs every job of the recipe at `path` into a folder below `out`, and returns the summary."""
     recipe = read_recipe(path)
     jobs = plan(recipe, changes, only)
@@ -40,13 +34,13 @@ def run_recipe(
             say(f"[{number}/{len(jobs)}] {job.folder}")
             step = map_sources(job.step, lambda _, source: str(made.get(source, source)))
             if isinstance(step, AnnotateStep):
-                made[f"@{job.name}"] = annotator(Store(out / job.folder), step, before_tensorflow).corpus
+                made[f"@{job.name}"] = annotator(Store(out / job.folder), step).corpus
                 continue
-            others = [*out.glob("*/artifacts"), *out.glob("*/*/artifacts")]
-            outcome = run_step(step, out / job.folder, others, before_tensorflow)
+            other_stores = [*out.glob("*/artifacts"), *out.glob("*/*/artifacts")]
+            outcome = run_pipeline(step, out / job.folder, other_stores)
             assert outcome, "only the workers of a cluster have no outcome"
-            made[f"@{job.name}"] = outcome.folder
-            results.append((job, outcome.report))
+            made[f"@{job.name}"] = out / job.folder
+            results.append((job, outcome.version.report))
         return summarize(results, recipe.summary, recipe.title or path.stem, out)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import importlib.metadata
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from tfdialog.data import Dialog, DialogFile
 from tfdialog.data.storage.atomic import remove, staged
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Findings
+from tfdialog.runs import checksums
 from tfdialog.runs.failure import RunFailure
 from tfdialog.runs.storage import link, read_json, write_json
 
@@ -32,6 +34,10 @@ class Artifact:
     def provenance(self) -> dict[str, Any]:
         return read_json(self.path / "provenance.json", dict[str, Any])
 
+    def is_intact(self) -> bool:
+        """Whether it has been made, and all of its files are as they were written."""
+        return (self.path / checksums.FILE).exists() and not checksums.find_damage(self.path)
+
     def findings(self, name: str = "findings") -> Findings:
         path = self.path / f"{name}.json"
         return read_json(path, Findings) if path.exists() else Findings()
@@ -49,6 +55,15 @@ class _Model(Artifact):
     @property
     def model(self) -> Path:
         return self.path / "model.keras"
+
+
+class Records(Artifact):
+    """Data that was given in memory, as JSON Lines."""
+
+    step = "records"
+
+    def file(self, field: str) -> Path:
+        return self.path / f"{field}.jsonl"
 
 
 class Examples(_Dialogs):
@@ -97,12 +112,15 @@ class Evaluated(_Model):
     step = "evaluated"
 
 
-class Prepared(NamedTuple):
-    """What the steps before training make."""
+class Candidate(NamedTuple):
+    """A model that may be published, with all the artifacts that it was made from."""
 
     examples: Examples
     statistics: Statistics
     features: Features
+    trained: Trained
+    tuned: Tuned
+    evaluated: Evaluated
 
 
 A = TypeVar("A", bound=Artifact)
@@ -120,23 +138,26 @@ class Store:
     def __init__(self, root: Path, others: Sequence[Path] = (), read_only: bool = False) -> None:
         self.root, self._others, self._read_only = root, others, read_only
         self.added: list[Artifact] = []
+        """The artifacts that were not there before."""
 
     def locate(self, kind: type[A], made_from: Mapping[str, Any]) -> A:
-        """Where the artifact is, or will be."""
-        key = hashlib.sha256(msgspec.json.encode(_named(made_from), order="sorted")).hexdigest()[:12]
+        """Where the artifact is, or will be. Its name is a hash of its provenance."""
+        key = hashlib.sha256(msgspec.json.encode(_provenance(kind, made_from), order="sorted")).hexdigest()[
+            :12
+        ]
         return kind(self.root / f"{kind.step}-{key}")
 
     def workspace(self, artifact: Artifact) -> Path:
-        """A folder that outlives a kill, and goes when the artifact is finished."""
+        """A folder for checkpoints, which survives a kill and is removed when the artifact is finished."""
         return self.root / f"{artifact.name}.checkpoints"
 
     def make(self, kind: type[A], made_from: Mapping[str, Any], write: Callable[[A], object]) -> A:
         """The artifact of `made_from`: input artifacts, hashes of files, and settings.
 
-        Unless it is there already, `write` gets it as an empty draft to fill.
+        Unless it is there already and undamaged, `write` gets it as an empty draft to fill.
         """
         artifact = self.locate(kind, made_from)
-        if artifact.path.exists():
+        if artifact.is_intact():
             if artifact not in self.added and not self._read_only:
                 say(f"{kind.step}: unchanged")
             return artifact
@@ -145,7 +166,12 @@ class Store:
                 f"The chief has not made {artifact.path}. "
                 "All workers need the same command, data and run folder, on a shared file system."
             )
-        twin = next((root / artifact.name for root in self._others if (root / artifact.name).exists()), None)
+        if is_damaged := artifact.path.exists():
+            damage = checksums.find_damage(artifact.path) or f"{artifact.path} is incomplete"
+            say(f"warning: {damage}. It is made again.")
+            remove(artifact.path)
+        copies = (kind(root / artifact.name) for root in self._others)
+        twin = next((copy.path for copy in copies if copy.is_intact()), None)
         with staged(artifact.path) as draft:
             if twin:
                 say(f"{kind.step}: the same as in {twin.parent.parent}")
@@ -153,11 +179,15 @@ class Store:
             else:
                 draft.mkdir()
                 write(kind(draft))
-                write_json(draft / "provenance.json", {"step": kind.step, "made_from": _named(made_from)})
+                write_json(draft / "provenance.json", _provenance(kind, made_from))
+                checksums.write_checksums(draft)
         remove(self.workspace(artifact))
-        self.added.append(artifact)
+        if not is_damaged:
+            self.added.append(artifact)
         return artifact
 
 
-def _named(made_from: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value.name if isinstance(value, Artifact) else value for key, value in made_from.items()}
+def _provenance(kind: type[Artifact], made_from: Mapping[str, Any]) -> dict[str, Any]:
+    """It includes the release, because another one may make something else of the same inputs."""
+    inputs = {key: value.name if isinstance(value, Artifact) else value for key, value in made_from.items()}
+    return {"step": kind.step, "release": importlib.metadata.version("tfdialog"), "made_from": inputs}

@@ -8,6 +8,9 @@ from pathlib import Path
 
 _NO_ROOM = tuple(os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
 
+TRAIN_AGAIN = "Restore it from a copy, or repeat the `tfdialog train` command that made it."
+"""The advice for a damaged file of a run."""
+
 
 class RunFailure(RuntimeError):
     """A run stopped for a known reason, such as a non-finite loss or a full disk.
@@ -18,12 +21,12 @@ class RunFailure(RuntimeError):
 
 @contextlib.contextmanager
 def full_disk_explained(folder: Path) -> Iterator[None]:
-    """Python, HDF5 and TensorFlow each have their own error for it, and all quote the system's words."""
+    """Turns a full disk into a `RunFailure`. Each library has its own error class, so it reads the text."""
     try:
         yield
     except Exception as error:
-        said = f"{error} {error.__context__}"
-        if cause := next((words for words in _NO_ROOM if words in said), None):
+        message = f"{error} {error.__context__}"
+        if cause := next((words for words in _NO_ROOM if words in message), None):
             raise RunFailure(
                 f"Writing to {folder} failed: {cause}. What was published is unharmed. "
                 "Make room, and the same command will resume."

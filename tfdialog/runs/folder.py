@@ -8,7 +8,6 @@ import dataclasses
 import filecmp
 import os
 import shutil
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +18,10 @@ from tfdialog.data import ReadOptions
 from tfdialog.data.storage.atomic import commit, remove, staged
 from tfdialog.errors import InputError
 from tfdialog.kinds import settings_class
+from tfdialog.progress import say
+from tfdialog.runs.artifacts import Evaluated
+from tfdialog.runs.checksums import find_damage, read_checksums
+from tfdialog.runs.failure import TRAIN_AGAIN
 from tfdialog.runs.steps import TrainStep, read_run_recipe
 from tfdialog.runs.storage import digest, locked, read_json, write_json
 from tfdialog.settings.base import Settings
@@ -28,9 +31,9 @@ from tfdialog.settings.parsing import flatten, restore
 FORMAT = 2
 """Rises when a release writes runs that an earlier one would misread."""
 
-_LEFT_BY_A_KILL = (".partial-*", "artifacts/.partial-*", "versions/.partial-*")
+_DRAFTS = (".partial-*", "artifacts/.partial-*", "versions/.partial-*")
 _WITHDRAWN = "withdrawn"
-_SHOWN_AT_TOP = ("recipe.toml", "model.keras", "report.html", "report.json")
+_COPIED_TO_TOP = ("recipe.toml", "model.keras", "report.html", "report.json")
 
 
 class _Header(msgspec.Struct):
@@ -56,13 +59,11 @@ class Version:
 
     @property
     def model(self) -> Path:
-        if not zipfile.is_zipfile(path := self.file("model.keras")):
-            raise InputError(f"{path} is damaged: it is not a Keras file.")
-        return path
+        return self.file("model.keras")
 
     @property
     def digest(self) -> str:
-        """Names the model's content, wherever the run is."""
+        """The SHA-256 of the model, which stays the same when the run is moved."""
         return digest(self.model)
 
     @property
@@ -79,9 +80,31 @@ class Version:
         return restore(settings_class(self.kind)(), stored)
 
     def file(self, name: str) -> Path:
+        """The path of one of the version's files, after checking that it is undamaged."""
         if not (self.path / name).is_file():
-            raise InputError(f"{self.run} is incomplete: {self.path / name} is missing.")
+            raise InputError(f"{self.run} is incomplete: {self.path / name} is missing. {TRAIN_AGAIN}")
+        if damage := find_damage(self.path, name):
+            raise InputError(f"{damage}. {TRAIN_AGAIN}")
         return self.path / name
+
+    def is_made_from(self, evaluated: Evaluated) -> bool:
+        """Asks the report, even a damaged one. If that cannot be read, the answer is no."""
+        with contextlib.suppress(InputError, FileNotFoundError, KeyError):
+            return (
+                read_json(self.path / "report.json", dict[str, Any])["artifacts"]["evaluated"]["name"]
+                == evaluated.name
+            )
+        return False
+
+    def repair(self) -> None:
+        """Replaces each damaged file of which the run holds an undamaged copy."""
+        with contextlib.suppress(InputError):  # damaged checksums cannot say which copy is right
+            for name, checksum in read_checksums(self.path).items():
+                if Path(name).name == name and (damage := checksum.mismatch(self.path / name)):
+                    copies = (folder / name for folder in (self.run, *self.run.glob("artifacts/*")))
+                    if intact := next((copy for copy in copies if not checksum.mismatch(copy)), None):
+                        say(f"warning: {damage}. It is restored from {intact}.")
+                        _copy(intact, self.path / name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +134,7 @@ class RunFolder:
     @classmethod
     @contextlib.contextmanager
     def claim(cls, path: Path, kind: str) -> Iterator[Self]:
-        """Locks a run for training, and starts it if need be. Bad input leaves no empty run behind."""
+        """Locks a run for writing, and starts it if need be. Bad input leaves no empty run behind."""
         if path.is_file():
             raise InputError(f"{path} is a file. A run needs a folder.")
         fresh, existed = not (path / "run.json").exists(), path.exists()
@@ -123,8 +146,8 @@ class RunFolder:
             if not (path / "run.json").exists():
                 cls(path, kind).mark_format()
             run = cls.open(path, kind)
-            run.show_published()  # the last command may have died just after publishing
-            for pattern in _LEFT_BY_A_KILL:
+            run.copy_published_to_top()  # the last command may have died just after publishing
+            for pattern in _DRAFTS:
                 for draft in path.glob(pattern):
                     remove(draft)
             try:
@@ -144,6 +167,10 @@ class RunFolder:
         return self.path / "logs"
 
     @property
+    def rejected(self) -> Path:
+        return self.path / "rejected"
+
+    @property
     def versions(self) -> list[Version]:
         """The versions in `serving/`, oldest first."""
         return [Version(self.path, self.kind, number) for number in _numbers(self.path / "serving")]
@@ -152,6 +179,12 @@ class RunFolder:
         if not (versions := self.versions):
             raise InputError(f"{self.path} has no published model yet. Run `tfdialog train` to its end.")
         return versions[-1]
+
+    def version(self, number: int) -> Version:
+        if (found := Version(self.path, self.kind, number)) not in self.versions:
+            numbers = ", ".join(str(version.number) for version in self.versions) or "none"
+            raise InputError(f"{self.path} has no version {number}. Its versions are: {numbers}.")
+        return found
 
     def mark_format(self) -> None:
         """Says that the run holds what this release writes, so that an earlier one refuses it."""
@@ -163,14 +196,14 @@ class RunFolder:
         used = _numbers(self.path / "serving") + withdrawn
         return Version(self.path, self.kind, max(used, default=0) + 1)
 
-    def show_published(self) -> None:
+    def copy_published_to_top(self) -> None:
         """Keeps copies of the published version's model, recipe and report at the top of the folder."""
         for version in self.versions[-1:]:
-            for name in _SHOWN_AT_TOP:
-                source, shown = version.path / name, self.path / name
-                if source.exists() and not (shown.exists() and filecmp.cmp(source, shown, shallow=False)):
-                    with staged(shown) as draft:
-                        shutil.copyfile(source, draft)
+            version.repair()  # first, because the only undamaged copy may be the one at the top
+            for name in _COPIED_TO_TOP:
+                source, copy = version.path / name, self.path / name
+                if source.exists() and not (copy.exists() and filecmp.cmp(source, copy, shallow=False)):
+                    _copy(source, copy)
 
     def rollback(self) -> tuple[Version, Version]:
         """Withdraws the newest version. Returns it, and the one that is published now."""
@@ -186,7 +219,7 @@ class RunFolder:
             remove(aside)
             commit(withdrawn.saved_model, aside)
             remove(aside)
-            self.show_published()
+            self.copy_published_to_top()
             return withdrawn, self.published()
 
 
@@ -208,6 +241,11 @@ def reading_for(path: Path, reading: ReadOptions) -> ReadOptions:
         return reading
     version = RunFolder.open(path).published()
     return reading.recalling(version.step.reading) if (version.path / "recipe.toml").exists() else reading
+
+
+def _copy(source: Path, target: Path) -> None:
+    with staged(target) as draft:
+        shutil.copyfile(source, draft)
 
 
 def _numbers(folder: Path) -> list[int]:

@@ -1,13 +1,27 @@
 """How a model passes from one step to the next."""
 
 from pathlib import Path
+from typing import Any
 
-import keras
+from tfdialog.errors import InputError
+from tfdialog.runs.failure import TRAIN_AGAIN
 
-import tfdialog.models  # noqa: F401  (registers the classes)
 
+def load_model(path: Path, seed: int) -> Any:
+    """Loads a `.keras` file, uncompiled. It sets the seed first, so that a step's result is repeatable."""
+    import keras
 
-def load_model(path: Path, seed: int) -> keras.Model:
-    """Loads a `.keras` file, uncompiled, after seeding: a step gives the same whatever ran before it."""
+    import tfdialog.models.base  # importing the package registers the classes
+
     keras.utils.set_random_seed(seed)
-    return keras.saving.load_model(path, compile=False)
+    try:
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    except MemoryError:
+        raise
+    except Exception as error:  # the zip, JSON and HDF5 readers and Keras each raise their own kinds
+        # Keras's further sentences advise turning its safe mode off.
+        cause = str(error).partition("\n")[0].partition(". ")[0][:200]
+        raise InputError(f"{path} is damaged, or is not a tfdialog model: {cause}. {TRAIN_AGAIN}") from error
+    if not isinstance(model, tfdialog.models.base.TextModel):
+        raise InputError(f"{path} holds a {type(model).__name__}, not a tfdialog model. {TRAIN_AGAIN}")
+    return model

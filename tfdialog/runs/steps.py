@@ -82,7 +82,7 @@ def read_recipe(path: Path) -> Recipe:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
-    recipe = typed(table, Recipe, str(path))
+    recipe = convert_table(table, Recipe, str(path))
     steps: dict[str, Step] = {}
     for name, fields in recipe.steps.items():
         place = f"{path}, step {name}"
@@ -94,10 +94,12 @@ def read_recipe(path: Path) -> Recipe:
         if not isinstance(fields, dict) or ("train" in fields) == ("annotate" in fields):
             raise InputError(f"{place}: a step is a table with either `train` or `annotate`.")
         step: Step = (
-            typed(fields, TrainStep, place) if "train" in fields else typed(fields, AnnotateStep, place)
+            convert_table(fields, TrainStep, place)
+            if "train" in fields
+            else convert_table(fields, AnnotateStep, place)
         )
-        steps[name] = map_sources(step, lambda _, source: _beside(path, source))
-    shared = _map_settings(recipe.settings, lambda _, source: _beside(path, source))
+        steps[name] = map_sources(step, lambda _, source: _resolve_path(path, source))
+    shared = _map_settings(recipe.settings, lambda _, source: _resolve_path(path, source))
     return msgspec.structs.replace(recipe, steps=steps, settings=shared)
 
 
@@ -139,7 +141,7 @@ def read_run_recipe(path: Path) -> TrainStep:
     return step
 
 
-def typed(table: Any, kind: type[T], place: str) -> T:
+def convert_table(table: Any, kind: type[T], place: str) -> T:
     try:
         return msgspec.convert(table, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -150,7 +152,7 @@ def typed(table: Any, kind: type[T], place: str) -> T:
         raise InputError(f"{place}: {str(error).replace('`$.', '`')}.{hint}") from None
 
 
-def _beside(recipe: Path, source: str) -> str:
+def _resolve_path(recipe: Path, source: str) -> str:
     source = os.path.expanduser(os.path.expandvars(source))  # noqa: PTH111
     path = recipe.parent / source
     return str(path) if not source.startswith("@") and path.exists() else source

@@ -14,13 +14,13 @@ import msgspec
 from tfdialog.data.storage.atomic import staged
 from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
-from tfdialog.runs.failure import RunFailure
+from tfdialog.runs.failure import TRAIN_AGAIN, RunFailure
 
 T = TypeVar("T")
 
 
 def link(source: str | Path, target: str | Path) -> None:
-    """Copies a file that never changes, at no cost in room where the file system has hard links."""
+    """Copies a file that never changes, as a hard link where the file system has them."""
     try:
         os.link(source, target)
     except OSError:
@@ -31,7 +31,7 @@ def read_json(path: Path, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except msgspec.DecodeError as error:
-        raise InputError(f"{path} is damaged: {error}.") from None
+        raise InputError(f"{path} is damaged: {error}. {TRAIN_AGAIN}") from None
 
 
 def write_json(path: Path, value: Any) -> None:

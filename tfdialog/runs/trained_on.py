@@ -1,31 +1,42 @@
 """Which dialogs a version was trained on, kept as hashes rather than as text."""
 
 import hashlib
-from collections.abc import Iterable
+import itertools
+import tokenize
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tfdialog.data import Dialog
+from tfdialog.errors import InputError
+from tfdialog.runs.failure import TRAIN_AGAIN
 from tfdialog.runs.folder import Version
 
 FILE = "trained-on.npy"
 
 
-def write_seen(path: Path, dialogs: Iterable[Dialog], earlier: Version | None) -> None:
-    """Records `dialogs`, and all that the version from which training started had seen."""
+def write_trained_on(path: Path, dialogs: Iterable[Dialog], earlier: Version | None) -> None:
+    """Records `dialogs`, and all that `earlier`, from which training started, was trained on."""
     hashes = _hashes(dialogs)
-    np.save(path, np.union1d(hashes, np.load(earlier.file(FILE)) if earlier else hashes))
+    np.save(path, np.union1d(hashes, _read(earlier) if earlier else hashes))
 
 
-def unseen(dialogs: Iterable[Dialog], version: Version) -> list[Dialog]:
-    dialogs = list(dialogs)
-    seen = np.isin(_hashes(dialogs), np.load(version.file(FILE)))
-    return [dialog for dialog, known in zip(dialogs, seen, strict=True) if not known]
+def was_trained_on(dialogs: Iterable[Dialog], version: Version) -> np.ndarray:
+    """One boolean for each dialog."""
+    return np.isin(_hashes(dialogs), _read(version))
 
 
-def count_seen(dialogs: Iterable[Dialog], version: Version) -> int:
-    return int(np.isin(_hashes(dialogs), np.load(version.file(FILE))).sum())
+def not_trained_on(dialogs: Sequence[Dialog], version: Version) -> list[Dialog]:
+    return list(itertools.compress(dialogs, ~was_trained_on(dialogs, version)))
+
+
+def _read(version: Version) -> np.ndarray:
+    with (path := version.file(FILE)).open("rb") as file:
+        try:
+            return np.lib.format.read_array(file)
+        except (ValueError, SyntaxError, tokenize.TokenError):
+            raise InputError(f"{path} is damaged. {TRAIN_AGAIN}") from None
 
 
 def _hashes(dialogs: Iterable[Dialog]) -> np.ndarray:

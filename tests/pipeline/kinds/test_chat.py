@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 
 import tfdialog
-from tfdialog import InputError
-from tfdialog.pipeline.training import train
+from tfdialog import InputError, train
 
 TINY = {
     **{f"model.{name}": 16 for name in ("units", "embedding_dim", "mlp_units")},
@@ -38,7 +37,7 @@ def test_thirty_partly_labelled_dialogs_in_three_scripts_train_one_side(data, tm
     vectors = tmp_path / "vectors.txt"
     vectors.write_text("привет 1 0 0\n你 0 1 0\nça 0 0 1\nhello 1 1 0\n", "utf-8")
     settings = TINY | {"data.reply_as": "bot", "rl.steps": 1, "rl.rewards.non_repetition": 1}
-    report = train("chat", data, tmp_path / "run", settings=settings, vectors=vectors).report
+    report = train("chat", data, tmp_path / "run", set=settings, vectors=vectors).report
 
     forced = [f"language={language}" for language in REPLIES]
     rows = tfdialog.load(tmp_path / "run").predict(
@@ -65,5 +64,5 @@ def test_thirty_partly_labelled_dialogs_in_three_scripts_train_one_side(data, tm
 )
 def test_what_would_fail_after_training_is_refused_before(data, tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
-        train("chat", data, tmp_path / "run", settings=TINY | settings)
+        train("chat", data, tmp_path / "run", set=TINY | settings)
     assert not list(tmp_path.glob("run/logs/*"))

@@ -7,12 +7,11 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
-from tfdialog import InputError
+from tfdialog import InputError, train
 from tfdialog.cli.main import cli
-from tfdialog.data import LABEL, Dialog, ReadOptions, Turn, open_corpus
+from tfdialog.data import LABEL, Dialog, Turn, open_corpus
 from tfdialog.pipeline.kinds import intent_model
 from tfdialog.pipeline.kinds.base import Data
-from tfdialog.pipeline.training import train
 from tfdialog.settings.intent import IntentSettings
 from tfdialog.settings.parsing import resolve
 
@@ -46,10 +45,8 @@ def run(tmp_path_factory):
         rows.append([text, SIGNALS[word if number % 5 else random.choice(list(SIGNALS))]])
     settings = {**SIZES, "fit.epochs": 2, "fit.learning_rate": 0.02, "data.validation_fraction": 0.25}
     settings |= {"rl.steps": 40, "rl.learning_rate": 0.02, "answers.precision": 1.0}
-    reading = ReadOptions(("text=Summary", "label=Queue"))
-    return train(
-        "intent", write(folder / "posts.csv", rows), folder / "run", settings=settings, reading=reading
-    )
+    column = {"text": "Summary", "label": "Queue"}
+    return train("intent", write(folder / "posts.csv", rows), folder / "run", set=settings, column=column)
 
 
 def test_later_commands_find_the_columns_that_training_was_told_of(run, tmp_path):

@@ -2,46 +2,45 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tfdialog.data import Corpus, dialog_json, merge_speakers, open_corpus, write_sheet
 from tfdialog.data.records import MODEL_LABELLED
 from tfdialog.errors import InputError
-from tfdialog.inference.batches import Engine, in_process, predictor
+from tfdialog.inference.batches import Engine, cached_predictor, in_process
 from tfdialog.pipeline.components.example_gen import subset
 from tfdialog.progress import say, track
 from tfdialog.runs.artifacts import Annotations, Store
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.steps import AnnotateStep
+from tfdialog.startup import start_tensorflow
 
 _RESERVED = ("text", "speaker", "id", "dialog_id", "order", "split", MODEL_LABELLED)
 
 
-def annotator(store: Store, step: AnnotateStep, before_tensorflow: Callable[[], None]) -> Annotations:
-    corpus, taggers = _opened(step)
+def annotator(store: Store, step: AnnotateStep) -> Annotations:
+    corpus, taggers = _open_inputs(step)
     made_from = {
         "files": corpus.fingerprint(),
         "taggers": {name: version.digest for name, version in taggers.items()},
         "max_dialogs": step.max_dialogs,
         "merge_speakers": step.merge_speakers,
     }
-    return store.make(
-        Annotations, made_from, lambda draft: annotate(step, draft.corpus, in_process, before_tensorflow)
-    )
+    return store.make(Annotations, made_from, lambda draft: annotate(step, draft.corpus, in_process))
 
 
-def annotate(step: AnnotateStep, out: Path, engine: Engine, before_tensorflow: Callable[[], None]) -> int:
+def annotate(step: AnnotateStep, out: Path, engine: Engine) -> int:
     """Writes the corpus with the taggers' labels, and returns the number of dialogs.
 
     A label that no model gave is kept. JSON Lines get a dialog a line, and a sheet gets a turn a row.
     """
-    corpus, taggers = _opened(step)
+    corpus, taggers = _open_inputs(step)
     parts = {name: subset(dialogs, step.max_dialogs, 0) for name, dialogs in corpus.splits.items()}
     for note in corpus.notes:
         say(f"warning: {note}")
-    before_tensorflow()
+    start_tensorflow()
     dialogs = (
         dialog_json(merge_speakers(dialog) if step.merge_speakers else dialog)
         | ({"split": name} if list(parts) != ["train"] else {})
@@ -53,7 +52,7 @@ def annotate(step: AnnotateStep, out: Path, engine: Engine, before_tensorflow: C
 
     def labelled() -> Iterator[dict[str, Any]]:
         for dialog in engine(functools.partial(_label, models), track(dialogs, "annotating", total)):
-            kept.update(name for turn in dialog["turns"] for name in models if _has_own(turn, name))
+            kept.update(name for turn in dialog["turns"] for name in models if _has_given_label(turn, name))
             yield dialog
 
     split = ["split"] if list(parts) != ["train"] else []
@@ -80,7 +79,7 @@ def check_annotation(step: AnnotateStep) -> None:
         open_corpus(step.data, step.reading).fingerprint()
 
 
-def _opened(step: AnnotateStep) -> tuple[Corpus, dict[str, Version]]:
+def _open_inputs(step: AnnotateStep) -> tuple[Corpus, dict[str, Version]]:
     _check_names(step)
     taggers = {name: RunFolder.open(run, "tagger").published() for name, run in step.annotate.items()}
     return open_corpus(step.data, step.reading), taggers
@@ -98,15 +97,15 @@ def _check_names(step: AnnotateStep) -> None:
 def _label(models: Mapping[str, str], dialogs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Each tagger reads a turn with those before it, as it would when served."""
     for name, path in models.items():
-        tagger = predictor(path)
-        reach = tagger.description["limits"]["context_turns"]
+        tagger = cached_predictor(path)
+        context_turns = tagger.description["limits"]["context_turns"]
         turns, contexts = [], []
         for dialog in dialogs:
             lines = [" ".join(turn["text"].splitlines()) for turn in dialog["turns"]]
             for index, turn in enumerate(dialog["turns"]):
-                if not _has_own(turn, name) and turn["text"].strip():
+                if not _has_given_label(turn, name) and turn["text"].strip():
                     turns.append(turn)
-                    contexts.append("\n".join(lines[max(index + 1 - reach, 0) : index + 1]))
+                    contexts.append("\n".join(lines[max(index + 1 - context_turns, 0) : index + 1]))
         for turn, answer in zip(turns, tagger.predict(contexts), strict=True):
             if not answer["error"]:
                 turn[name] = answer["label"]
@@ -114,7 +113,8 @@ def _label(models: Mapping[str, str], dialogs: list[dict[str, Any]]) -> list[dic
     return dialogs
 
 
-def _has_own(turn: Mapping[str, Any], name: str) -> bool:
+def _has_given_label(turn: Mapping[str, Any], name: str) -> bool:
+    """Whether the turn came with this label, and no model gave it."""
     return name in turn and name not in turn.get(MODEL_LABELLED, ())
 
 

@@ -1,13 +1,16 @@
-"""ExampleGen: reads a corpus and settles its parts."""
+"""ExampleGen: reads a corpus and splits it into train, validation and test."""
 
+import hashlib
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import msgspec
 
 from tfdialog.data import Corpus, Dialog, open_corpus, split, write_dialogs
 from tfdialog.errors import InputError
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Chapter, Findings, Text
-from tfdialog.runs.artifacts import Examples, Store
+from tfdialog.runs.artifacts import Examples, Records, Store
 from tfdialog.runs.steps import TrainStep
 from tfdialog.runs.storage import write_json
 from tfdialog.settings.base import DataSettings, Settings
@@ -15,8 +18,22 @@ from tfdialog.settings.base import DataSettings, Settings
 _SETTINGS = ("validation_fraction", "test_fraction", "split_seed", "max_train", "max_held_out")
 
 
+def store_records(store: Store, step: TrainStep, records: Mapping[str, bytes]) -> TrainStep:
+    """Saves data that was given in memory, so that the run's recipe can name it. Returns the step with it."""
+    if not records:
+        return step
+
+    def write(draft: Records) -> None:
+        for field, lines in records.items():
+            draft.file(field).write_bytes(lines)
+
+    made_from = {field: hashlib.sha256(lines).hexdigest() for field, lines in records.items()}
+    stored = store.make(Records, made_from, write)
+    return msgspec.structs.replace(step, **{field: str(stored.file(field)) for field in records})
+
+
 def example_gen(store: Store, step: TrainStep, settings: Settings) -> Examples:
-    """Files are known by their content, so renaming or moving them redoes nothing."""
+    """The key holds the files' content, so renaming or moving them redoes nothing."""
     corpora = {
         field: open_corpus(source, step.reading, settings.shape)
         for field in ("data", "validation", "test")

@@ -1,19 +1,21 @@
 """Pusher: publishes a blessed model as the next version, or files the report of one that is not."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfdialog.data.storage.atomic import remove, staged
-from tfdialog.pipeline.components.evaluator import HELD_OUT, Check
+from tfdialog.pipeline.components.blessing import Check
+from tfdialog.pipeline.components.evaluator import HELD_OUT
 from tfdialog.pipeline.components.transform import Transform
 from tfdialog.pipeline.kinds.base import Kind
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Chapter, Table, Text
 from tfdialog.reports.page import write_page
 from tfdialog.runs import trained_on
-from tfdialog.runs.artifacts import Artifact, Evaluated, Prepared, Trained, Tuned
+from tfdialog.runs.artifacts import Candidate
+from tfdialog.runs.checksums import find_damage, write_checksums
+from tfdialog.runs.failure import RunFailure
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.steps import TrainStep, write_run_recipe
@@ -21,53 +23,60 @@ from tfdialog.runs.storage import link, write_json
 from tfdialog.settings.parsing import as_table, fields
 
 
-@dataclasses.dataclass(frozen=True)
-class Candidate:
-    """A model that asks to be published, with all that it was made from."""
+class Outcome(NamedTuple):
+    """The published version. `is_new` is false if nothing had changed."""
 
-    step: TrainStep
-    prepared: Prepared
-    trained: Trained
-    tuned: Tuned
-    evaluated: Evaluated
-
-    @property
-    def artifacts(self) -> list[Artifact]:
-        return [*self.prepared, self.trained, self.tuned, self.evaluated]
+    version: Version
+    is_new: bool
 
 
-def push(run: RunFolder, kind: Kind, candidate: Candidate, checks: Sequence[Check]) -> Version:
-    """The version's record is complete before its SavedModel appears in `serving/`, in one rename."""
+def pusher(
+    run: RunFolder, kind: Kind, step: TrainStep, candidate: Candidate, checks: Sequence[Check]
+) -> Outcome:
+    """Publishes the candidate, unless it is published already and undamaged.
+
+    Raises:
+        RunFailure: A check has failed. The candidate's reports are then in `rejected/`.
+    """
+    served = run.published() if run.versions else None
+    if failed := [check.text for check in checks if not check.passed]:
+        remove(run.rejected)
+        with staged(run.rejected) as record:
+            _write_reports(record, kind, step, candidate, checks, None)
+        stays = f" Version {served.number} stays." if served else ""
+        raise RunFailure(
+            f"The model was not published: {'; '.join(failed)}.{stays} See {run.rejected / 'report.html'}. "
+            "To publish it all the same, change the bless settings (such as --set bless.compare=false): "
+            "nothing is trained again."
+        )
+    if served and served.is_made_from(candidate.evaluated):
+        if not (damage := find_damage(served.saved_model) or find_damage(served.path)):
+            return Outcome(served, is_new=False)
+        say(f"warning: {damage}. The model is published again.")
+
     version = run.next_version()
     run.mark_format()
     say(f"exporting version {version.number}")
+    # The record in `versions/` is complete before the rename into `serving/` publishes the version.
     with staged(version.saved_model, beside=run.path) as saved_model:
         kind.export(load_model(candidate.evaluated.model, kind.settings.seed), saved_model)
-        remove(version.path)  # the record of an attempt that died before it was published
+        write_checksums(saved_model)
+        remove(version.path)  # an earlier attempt may have been killed between the two renames
         with staged(version.path) as record:
-            record.mkdir()
+            _write_reports(record, kind, step, candidate, checks, version.number)
             link(candidate.evaluated.model, record / "model.keras")
-            link(candidate.prepared.features.path / Transform.FILE, record / Transform.FILE)
+            link(candidate.features.path / Transform.FILE, record / Transform.FILE)
             link(candidate.trained.path / trained_on.FILE, record / trained_on.FILE)
-            _write_reports(record, run, kind, candidate, checks, version.number)
-    run.show_published()
-    remove(run.path / "rejected")
-    return version
-
-
-def reject(run: RunFolder, kind: Kind, candidate: Candidate, checks: Sequence[Check]) -> Path:
-    """Files the reports in `rejected/`, and returns the page."""
-    remove(run.path / "rejected")
-    with staged(run.path / "rejected") as record:
-        record.mkdir()
-        _write_reports(record, run, kind, candidate, checks, None)
-    return run.path / "rejected" / "report.html"
+            write_checksums(record)
+    run.copy_published_to_top()
+    remove(run.rejected)
+    return Outcome(version, is_new=True)
 
 
 def _write_reports(
     folder: Path,
-    run: RunFolder,
     kind: Kind,
+    step: TrainStep,
     candidate: Candidate,
     checks: Sequence[Check],
     number: int | None,
@@ -78,20 +87,21 @@ def _write_reports(
         "answers": evaluated.findings("answers"),
         "tuning": candidate.tuned.findings(),
         "training": candidate.trained.findings(),
-        "labels": candidate.prepared.features.findings(),
-        "data": candidate.prepared.statistics.findings(),
-        "examples": candidate.prepared.examples.findings(),
+        "labels": candidate.features.findings(),
+        "data": candidate.statistics.findings(),
+        "examples": candidate.examples.findings(),
     }
-    report: dict[str, Any] = {"kind": run.kind, "version": number, "metric": kind.metric}
+    report: dict[str, Any] = {"kind": step.train, "version": number, "metric": kind.metric}
     report |= {name: found.metrics for name, found in (held_out | stages).items()}
     report |= {
         "blessed": number is not None,
         "checks": checks,
         "settings": as_table(kind.settings),
-        "artifacts": {a.step: {"name": a.name, **a.provenance} for a in candidate.artifacts},
+        "artifacts": {a.step: {"name": a.name, **a.provenance} for a in candidate},
     }
+    folder.mkdir()
     write_json(folder / "report.json", report)
-    write_run_recipe(folder / "recipe.toml", candidate.step)
+    write_run_recipe(folder / "recipe.toml", step)
 
     names = dict.fromkeys(name for found in held_out.values() for name in found.metrics)
     figures = [[name, *(found.metrics.get(name) for found in held_out.values())] for name in names]
@@ -104,5 +114,5 @@ def _write_reports(
     chapters += [chapter for found in stages.values() for chapter in found.chapters]
     settings = [[field.key, str(field.default), field.description] for field in fields(kind.settings)]
     chapters.append(Chapter("Settings", [Table(["setting", "value", "meaning"], settings)]))
-    title = f"{run.kind.title()} model, " + (f"version {number}" if number else "not published")
+    title = f"{step.train.title()} model, " + (f"version {number}" if number else "not published")
     write_page(folder / "report.html", title, chapters)

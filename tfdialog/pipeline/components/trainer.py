@@ -10,7 +10,7 @@ from tfdialog.models.optimizer import AdamWithSparseAdagrad
 from tfdialog.pipeline.kinds.base import Data, Kind
 from tfdialog.reports.blocks import Chapter, Findings, Plot, Table, Text
 from tfdialog.runs import trained_on
-from tfdialog.runs.artifacts import Prepared, Store, Trained
+from tfdialog.runs.artifacts import Examples, Features, Store, Trained
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.storage import digest, write_json
@@ -19,13 +19,19 @@ from tfdialog.training.fitting import Position, fit
 
 
 def trainer(
-    store: Store, kind: Kind, prepared: Prepared, data: Data, earlier: Version | None, logs: Path
+    store: Store,
+    kind: Kind,
+    examples: Examples,
+    features: Features,
+    data: Data,
+    earlier: Version | None,
+    logs: Path,
 ) -> Trained:
     """Every worker calls this, and only the chief writes. `earlier` is a version to start from."""
     settings, cluster = kind.settings, Cluster.current()
     previous = earlier.model if earlier else None
     made_from = {
-        "features": prepared.features,
+        "features": features,
         "vectors": data.vectors and digest(data.vectors),
         "init_from": earlier and earlier.digest,
         "seed": settings.seed,
@@ -52,12 +58,12 @@ def trainer(
     def write(draft: Trained) -> None:
         model, position = train()
         model.save(draft.model)
-        trained_on.write_seen(draft.path / trained_on.FILE, prepared.examples.splits["train"], earlier)
+        trained_on.write_trained_on(draft.path / trained_on.FILE, examples.splits["train"], earlier)
         write_json(draft.path / "findings.json", _findings(position, model))
 
     if cluster.is_chief:
         return store.make(Trained, made_from, write)
-    if not target.path.exists():
+    if not target.is_intact():
         train()
     return target
 

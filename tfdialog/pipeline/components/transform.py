@@ -38,7 +38,7 @@ class Transform(msgspec.Struct, frozen=True):
     Attributes:
         labels: The values of each label that is taken from the data.
         folded: Those of each label's training values that became `other`.
-        closed: Whether a value that training lacks becomes `other` too, where others did.
+        closed: Whether a value that training lacks also becomes `other`, for labels that have folded values.
         merge_speakers: Whether a speaker's consecutive turns are joined.
         computed: The attributes computed from the text.
     """
@@ -72,7 +72,7 @@ class Transform(msgspec.Struct, frozen=True):
         return self.computed.apply(dialog) if self.computed else dialog
 
     def _labels(self, turn: Turn) -> dict[str, str]:
-        labels = {name: value for name, value in _offered(turn).items() if name in self.labels}
+        labels = {name: value for name, value in _labels_and_speaker(turn).items() if name in self.labels}
         for name in self.folded.keys() & labels.keys():
             if labels[name] in self.folded[name] or (self.closed and labels[name] not in self.labels[name]):
                 labels[name] = OTHER
@@ -128,25 +128,25 @@ def require_targets(dialogs: Sequence[Dialog], settings: Settings, what: str) ->
     raise InputError(f"{what} has no turn spoken by {wanted!r}. {hint}")
 
 
-def _offered(turn: Turn) -> Mapping[str, str]:
+def _labels_and_speaker(turn: Turn) -> Mapping[str, str]:
     return {_SPEAKER: turn.speaker, **turn.labels} if turn.speaker else turn.labels
 
 
 def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, source: str) -> Transform:
     rules = settings.data
-    extras = rules if isinstance(rules, DialogDataSettings) else DialogDataSettings(attributes=(LABEL,))
+    dialog_rules = rules if isinstance(rules, DialogDataSettings) else DialogDataSettings(attributes=(LABEL,))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     own: set[str] = set()
-    for dialog in map(merge_speakers, train) if extras.merge_speakers else train:
+    for dialog in map(merge_speakers, train) if dialog_rules.merge_speakers else train:
         for turn in dialog.turns:
             own.update(turn.labels)
-            for name, value in _offered(turn).items():
+            for name, value in _labels_and_speaker(turn).items():
                 counts[name][value] += 1
-    if settings.classifies and not (counts or extras.computed):
+    if settings.classifies and not (counts or dialog_rules.computed):
         raise InputError(f"{source} has no labels. Name their column with --column label=NAME.")
 
     labels, folded = {}, {}
-    for name in _chosen(extras, own, counts, source):
+    for name in _chosen_labels(dialog_rules, own, counts, source):
         known = set(before.labels.get(name, ())) if before else set()
         mapping = fold_rare(counts[name], min_count=rules.min_count, max_values=rules.top_values)
         rare = {value for value, becomes in mapping.items() if becomes != value} - known
@@ -155,21 +155,25 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
             folded[name] = rare
 
     computed = before.computed if before else None
-    if set(computed.values if computed else ()) != set(extras.computed):
-        texts = [merge_speakers(dialog) for dialog in train] if extras.merge_speakers else train
-        names = list(dict.fromkeys(extras.computed))
-        computed = fit_computed(texts, names, rules.split_seed, clusters=extras.clusters) if names else None
-    fitted = Transform(labels, folded, settings.classifies, extras.merge_speakers, computed)
+    if set(computed.values if computed else ()) != set(dialog_rules.computed):
+        texts = [merge_speakers(dialog) for dialog in train] if dialog_rules.merge_speakers else train
+        names = list(dict.fromkeys(dialog_rules.computed))
+        computed = (
+            fit_computed(texts, names, rules.split_seed, clusters=dialog_rules.clusters) if names else None
+        )
+    fitted = Transform(labels, folded, settings.classifies, dialog_rules.merge_speakers, computed)
     if settings.classifies:
         _require_classes(fitted, source)
     return fitted
 
 
-def _chosen(rules: DialogDataSettings, own: set[str], offered: Iterable[str], source: str) -> list[str]:
+def _chosen_labels(
+    rules: DialogDataSettings, own: set[str], available: Iterable[str], source: str
+) -> list[str]:
     names = own - {RATING} if rules.attributes == "all" else {name.lower() for name in rules.attributes}
-    offered = sorted(offered)
-    if missing := sorted(names.difference(offered)):
-        hint = _hint(missing[0], offered, "attributes") if offered else "It has none."
+    available = sorted(available)
+    if missing := sorted(names.difference(available)):
+        hint = _hint(missing[0], available, "attributes") if available else "It has none."
         raise InputError(
             f"{source} has no attribute {missing[0]!r}. {hint} A column becomes one with "
             "--column attribute=NAME, and data.computed makes some from the text."
@@ -198,25 +202,29 @@ def _hint(wanted: str, names: Sequence[str], what: str) -> str:
     by_case = {name.casefold(): name for name in names}
     if close := difflib.get_close_matches(wanted.casefold(), by_case, n=1, cutoff=0.75):
         return f"Did you mean {by_case[close[0]]!r}?"
-    return f"Its {what} are: {_some(names)}."
+    return f"Its {what} are: {_listing(names)}."
 
 
-def _some(values: Sequence[str], most: int = 12) -> str:
+def _listing(values: Sequence[str], most: int = 12) -> str:
     return ", ".join(values[:most]) + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
 def _findings(fitted: Transform, train: Iterable[Dialog]) -> Findings:
-    marked = Counter(name for dialog in train for turn in dialog.turns for name in turn.model_labelled)
+    model_labelled = Counter(
+        name for dialog in train for turn in dialog.turns for name in turn.model_labelled
+    )
     blocks, metrics = [], {}
     for name, values in fitted.values.items():
         metrics[f"{name}_values"] = len(values)
-        blocks.append(Text(f"{name}: {_some(values, 60)}."))
-        if marked[name]:
-            metrics[f"{name}_model_labelled"] = marked[name]
-            blocks.append(Text(f"{marked[name]:,} training turns have a model-labelled {name}."))
+        blocks.append(Text(f"{name}: {_listing(values, 60)}."))
+        if model_labelled[name]:
+            metrics[f"{name}_model_labelled"] = model_labelled[name]
+            blocks.append(Text(f"{model_labelled[name]:,} training turns have a model-labelled {name}."))
         if rare := sorted(fitted.folded.get(name, ())):
             metrics[f"{name}_folded"] = len(rare)
-            note = f"Rare values of {name} were folded into `{OTHER}`, {len(rare):,} in all: {_some(rare)}."
+            note = (
+                f"Rare values of {name} were folded into `{OTHER}`, {len(rare):,} in all: {_listing(rare)}."
+            )
             say(f"warning: {note}")
             blocks.append(Text(note, warning=True))
     return Findings(metrics, [Chapter("Labels", blocks)] if blocks else [])

@@ -11,15 +11,15 @@ _VALUES_SHOWN = 200
 
 def validator(store: Store, examples: Examples) -> Statistics:
     def write(draft: Statistics) -> None:
-        found = profile(examples.splits)
-        for warning in found.warnings:
+        stats = profile(examples.splits)
+        for warning in stats.warnings:
             say(f"warning: {warning}")
-        write_json(draft.path / "findings.json", _findings(found))
+        write_json(draft.path / "findings.json", _findings(stats))
 
     return store.make(Statistics, {"examples": examples}, write)
 
 
-def _findings(found: Profile) -> Findings:
+def _findings(stats: Profile) -> Findings:
     figures: dict[str, dict[str, float]] = {
         name: {
             "examples": part.dialogs,
@@ -33,18 +33,18 @@ def _findings(found: Profile) -> Findings:
             "overlap_with_train": part.overlap,
             "near_overlap_with_train": part.near_overlap,
         }
-        for name, part in found.splits.items()
+        for name, part in stats.splits.items()
     }
     rows: list[list[Cell]] = [[key, *(part[key] for part in figures.values())] for key in figures["train"]]
-    blocks: list[Text | Table] = [Text(warning, warning=True) for warning in found.warnings]
+    blocks: list[Text | Table] = [Text(warning, warning=True) for warning in stats.warnings]
     blocks.append(Table(["measure", *figures], rows))
-    blocks += [_balance(found, label) for label in found.splits["train"].labels]
+    blocks += [_label_counts(stats, label) for label in stats.splits["train"].labels]
     metrics = {f"{name}_{key}": value for name, part in figures.items() for key, value in part.items()}
     return Findings(metrics, [Chapter("Data", blocks)])
 
 
-def _balance(found: Profile, label: str) -> Table:
-    parts = {name: part for name, part in found.splits.items() if label in part.labels}
+def _label_counts(stats: Profile, label: str) -> Table:
+    parts = {name: part for name, part in stats.splits.items() if label in part.labels}
     trained = parts["train"].labels[label]
     values = list(dict.fromkeys(value for part in parts.values() for value in part.labels[label]))
     values.sort(key=lambda value: -trained.get(value, 0))

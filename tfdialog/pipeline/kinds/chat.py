@@ -16,7 +16,7 @@ from tfdialog.evaluation.control import Judge
 from tfdialog.evaluation.embeddings import METRICS
 from tfdialog.evaluation.likelihood import likelihood_metrics, nats_per_character
 from tfdialog.evaluation.samples import SampleReplies
-from tfdialog.inference.predictor import load
+from tfdialog.inference.predictor import Predictor
 from tfdialog.models.hred import HRED, check_attributes
 from tfdialog.pipeline.kinds.base import Data, Kind
 from tfdialog.pipeline.kinds.chat_model import build_model
@@ -134,7 +134,7 @@ class ChatKind(Kind[ChatSettings]):
             raise InputError(
                 f"answers.taggers names {name!r}, but the attributes are: {', '.join(attributes)}."
             )
-        tagger = load(run)
+        tagger = Predictor(run)
         if tagger.description["kind"] != "tagger" or not set(attributes[name]) & {
             *tagger.description["labels"]
         }:

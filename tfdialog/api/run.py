@@ -1,0 +1,166 @@
+"""A published model: its answers, its figures, and its next export."""
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfdialog.api.arguments import Pairs, PathLike, Source, as_items
+from tfdialog.data import ReadOptions
+from tfdialog.errors import InputError
+from tfdialog.pipeline.components.pusher import Outcome
+from tfdialog.pipeline.evaluating import evaluate
+from tfdialog.pipeline.records import as_file
+from tfdialog.pipeline.republishing import republish
+from tfdialog.runs.folder import RunFolder, Version
+
+if TYPE_CHECKING:
+    from tfdialog.inference.predictor import Predictor
+
+
+class Run:
+    """One published version of a model. `train` and `load` return it.
+
+    It stays at its version when the folder gets a newer one. `Run(path)` reads the model on first use, so
+    that `report` needs no TensorFlow.
+
+    Args:
+        path: A run's folder. For `predict` and `description`, an exported folder will do.
+        version: The version's number. The default is the published one.
+
+    Attributes:
+        folder: `path`.
+        is_new: Whether the `train` or `export` call that returned this run published a new version.
+
+    Example:
+        >>> run = tfdialog.Run("runs/intent")
+        >>> run.version, run.report["kind"], run.report["validation"]["accuracy"] > 0.5
+        (1, 'intent', True)
+    """
+
+    def __init__(self, path: PathLike, version: int | None = None) -> None:
+        self.folder, self.is_new = Path(path), False
+        self._number = version
+        if version is None:
+            with contextlib.suppress(InputError):  # an export has no versions, and other faults show on use
+                self._number = RunFolder.open(path).published().number
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r}, version={self._number})"
+
+    @property
+    def version(self) -> int:
+        """The version's number."""
+        return self._version.number
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """The content of report.json: the `validation` and `test` metrics, the settings and the checks."""
+        return self._version.report
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What the `describe` signature says: kind, labels or attributes, defaults and limits."""
+        return self._predictor.description
+
+    def predict(
+        self, texts: Sequence[str], signature: str = "serving_default", **inputs: str | Sequence[str]
+    ) -> list[dict[str, Any]]:
+        """Answers texts with the exported model, as a server would.
+
+        Args:
+            texts: The rows. A chat or tagger model's row is a context: its turns, joined by newlines.
+            signature: Also `generate` for chat, or `explain` for intent.
+            **inputs: The signature's other inputs, such as `attributes="act=question"`. Each is one string,
+                or one for each row. They default to blank.
+
+        Returns:
+            A dict for each row, with the signature's keys. Probabilities, beliefs and attributes come by
+            name, and padding is left out.
+
+        Example:
+            >>> (answer,) = tfdialog.load("runs/intent").predict(["i lost my card"])
+            >>> answer["label"], sorted(answer["probabilities"])
+            ('card', ['card', 'refund'])
+        """
+        return self._predictor.predict(texts, signature, **inputs)
+
+    def evaluate(
+        self,
+        data: Source,
+        *,
+        split: str | None = None,
+        vectors: PathLike | None = None,
+        column: Pairs = (),
+        where: Pairs = (),
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Measures the model on labelled data, as `tfdialog evaluate` does.
+
+        Args:
+            data: As for `train`. So are `column`, `where` and the other arguments that say how to read it.
+            split: The part to use. The default is `test`, else `validation`, else all of the data.
+            vectors: Word vectors for chat's embedding metrics. The default is the file that training used.
+
+        Returns:
+            What `tfdialog evaluate --json` prints.
+
+        Example:
+            >>> rows = [{"text": "my card is lost", "label": "card"}, {"text": "hello", "label": "greet"}]
+            >>> tfdialog.Run("runs/intent").evaluate(rows)["accuracy"]
+            0.5
+        """
+        options = ReadOptions(as_items(column), as_items(where), **reading)
+        with as_file(data) as source:
+            return evaluate(self._version, source, options, split, Path(vectors) if vectors else None)
+
+    def export(self, *, set: Mapping[str, Any] | None = None) -> "Run":
+        """Publishes these weights as the run's next version, without training, as `tfdialog export` does.
+
+        Args:
+            set: Changes to the `answers` and `bless` settings, by dotted key.
+
+        Returns:
+            The version that is published now. If nothing has changed, it is the same one.
+
+        Example:
+            >>> tfdialog.Run("runs/intent").export(set={"answers.coverage": 0.8}).version
+            2
+        """
+        return run_of(republish(self._version, set or {}))
+
+    @property
+    def _version(self) -> Version:
+        run = RunFolder.open(self.folder)
+        return run.published() if self._number is None else run.version(self._number)
+
+    @functools.cached_property
+    def _predictor(self) -> "Predictor":
+        from tfdialog.inference.predictor import Predictor  # loads TensorFlow
+
+        return Predictor(self.folder if self._number is None else self._version.saved_model)
+
+
+def load(path: PathLike) -> Run:
+    """Opens a model and loads it now.
+
+    Args:
+        path: A run, a TF Serving base folder, or one SavedModel. Of several versions it takes the highest.
+
+    Returns:
+        The run. Of a bare export, only `predict` and `description` work.
+
+    Example:
+        >>> tfdialog.load("runs/intent").description["labels"]
+        ['card', 'refund']
+    """
+    run = Run(path)
+    _ = run.description  # a missing or damaged model raises here, not at the first prediction
+    return run
+
+
+def run_of(outcome: Outcome) -> Run:
+    run = Run(outcome.version.run, outcome.version.number)
+    run.is_new = outcome.is_new
+    return run

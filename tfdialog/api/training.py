@@ -1,0 +1,97 @@
+"""Training a model from Python."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfdialog.api.arguments import Pairs, PathLike, Source, as_items
+from tfdialog.api.run import Run, run_of
+from tfdialog.data import ReadOptions
+from tfdialog.errors import InputError
+from tfdialog.pipeline.records import as_json_lines, is_path
+from tfdialog.pipeline.training import run_pipeline
+from tfdialog.runs.steps import TrainStep
+
+
+def train(
+    kind: str,
+    data: Source,
+    out: PathLike,
+    *,
+    validation: Source | None = None,
+    test: Source | None = None,
+    vectors: PathLike | None = None,
+    init_from: PathLike | Run | None = None,
+    reply_as: str | None = None,
+    set: Mapping[str, Any] | None = None,
+    column: Pairs = (),
+    where: Pairs = (),
+    **reading: Any,
+) -> Run:
+    """Trains, evaluates and publishes a model, as `tfdialog train` does.
+
+    Called again, it resumes where it was stopped and skips what has not changed.
+
+    Args:
+        kind: `chat`, `intent` or `tagger`.
+        data: A file, a folder, a zip, a data set's name, a pandas DataFrame, or a list of records. A record
+            is a dict like a line of JSON Lines, or a dialog as a list of turns.
+        out: The run's folder.
+        validation: Validation data, in place of the corpus's own part or a share of it.
+        test: The same for test data.
+        vectors: A file of word vectors to start from.
+        init_from: A run whose published model is trained further.
+        reply_as: For chat, the speaker whose replies are learned.
+        set: Changes to the settings, by dotted key, such as `{"fit.epochs": 3}`.
+        column: The column of each role, such as `{"text": "message", "attribute": ["act", "mood"]}`.
+        where: The values that a row must have, such as `{"language": "en"}`.
+        **reading: `no_header` and `no_quoting`, as on the command line.
+
+    Returns:
+        The published version.
+
+    Raises:
+        InputError: The data or settings cannot be used. The run is left as it was.
+        RunFailure: The loss was not finite, the model was not blessed, the disk is full or the run is in use.
+
+    Example:
+        >>> rows = [{"text": f"i lost card {n}", "label": "card"} for n in range(20)]
+        >>> rows += [{"text": f"refund order {n}", "label": "refund"} for n in range(20)]
+        >>> run = tfdialog.train("intent", rows, out="runs/intent", set={"fit.epochs": 2, "rl.steps": 0})
+        >>> run.predict(["i lost my card"])[0]["label"]
+        'card'
+    """
+    settings = dict(set or {})
+    if reply_as is not None:
+        if kind != "chat":
+            raise InputError("--reply-as is for chat models.")
+        settings["data.reply_as"] = reply_as
+    sources = {"data": data, "validation": validation, "test": test}
+    paths: dict[str, Any] = {
+        name: os.fspath(source) if is_path(source) else "" for name, source in sources.items()
+    }
+    records = {
+        name: as_json_lines(source, name)
+        for name, source in sources.items()
+        if not is_path(source) and (source is not None or name == "data")
+    }
+    step = TrainStep(
+        kind,
+        **paths,
+        vectors=os.fspath(vectors or ""),
+        init_from=_folder_of(init_from),
+        reading=ReadOptions(as_items(column), as_items(where), **reading),
+        settings=settings,
+    )
+    outcome = run_pipeline(step, Path(out), records=records)
+    return run_of(outcome) if outcome else Run(out)
+
+
+def _folder_of(run: PathLike | Run | None) -> str:
+    """The pipeline reads a run's published version, so a `Run` that stands for another is refused."""
+    if not isinstance(run, Run):
+        return os.fspath(run or "")
+    if (published := Run(run.folder).version) != run.version:
+        raise InputError(f"Only the published version of {run.folder} can be used, which is {published}.")
+    return os.fspath(run.folder)

@@ -1,0 +1,84 @@
+"""Blessing, as TFX calls it: the checks that a model must pass before it is published."""
+
+import difflib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from tfdialog.errors import InputError
+from tfdialog.pipeline.components.transform import Transform, has_targets
+from tfdialog.pipeline.kinds.base import Kind
+from tfdialog.progress import say
+from tfdialog.runs.artifacts import Candidate
+from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.model_files import load_model
+from tfdialog.runs.trained_on import not_trained_on
+
+
+class Check(msgspec.Struct, frozen=True):
+    """One condition of a blessing, in words."""
+
+    passed: bool
+    text: str
+
+
+def check_thresholds(kind: Kind) -> None:
+    """Refuses a threshold on a metric that the kind does not have."""
+    for name in (*kind.settings.bless.at_least, *kind.settings.bless.at_most):
+        if kind.metric_names and name not in kind.metric_names:
+            close = difflib.get_close_matches(name, kind.metric_names, n=1)
+            hint = (
+                f"Did you mean {close[0]}?" if close else f"The metrics are: {', '.join(kind.metric_names)}."
+            )
+            raise InputError(f"A bless threshold names {name!r}, which is not a metric. {hint}")
+
+
+def bless(run: RunFolder, kind: Kind, candidate: Candidate) -> list[Check]:
+    """Checks the thresholds, and compares the model with the published one, on validation data alone."""
+    metrics, rules = candidate.evaluated.findings("validation").metrics, kind.settings.bless
+    checks = [_threshold(metrics, name, floor, math.inf) for name, floor in rules.at_least.items()]
+    checks += [_threshold(metrics, name, -math.inf, ceiling) for name, ceiling in rules.at_most.items()]
+    if rules.compare and run.versions and not run.published().is_made_from(candidate.evaluated):
+        try:
+            checks.append(_no_worse(kind, candidate, run.published()))
+        except InputError as error:
+            raise InputError(
+                f"{error} To publish without comparing, add --set bless.compare=false."
+            ) from None
+    return checks
+
+
+def _threshold(metrics: Mapping[str, Any], name: str, floor: float, ceiling: float) -> Check:
+    value, need = metrics.get(name), f"at least {floor:g}" if floor > -math.inf else f"at most {ceiling:g}"
+    if not isinstance(value, int | float):
+        return Check(False, f"{name} was not measured, and must be {need}")
+    return Check(floor <= value <= ceiling, f"validation {name} is {value:.6g}, and must be {need}")
+
+
+def _no_worse(kind: Kind, candidate: Candidate, served: Version) -> Check:
+    """Scores both models on the same dialogs, leaving out those that `served` was trained on."""
+    new = Transform.read(candidate.features.path / Transform.FILE)
+    old = Transform.read(served.file(Transform.FILE))
+    if kind.settings.classifies:
+        if set(new.labels) != set(old.labels):
+            return Check(True, f"version {served.number} learned another label, so it was not compared")
+        old = new
+    old = msgspec.structs.replace(old, merge_speakers=new.merge_speakers)
+    held_out = not_trained_on(candidate.examples.splits["validation"], served)
+    if not has_targets(map(new.apply, held_out), kind.settings):
+        return Check(
+            True, f"version {served.number} trained on all the validation data, so it was not compared"
+        )
+    say(f"comparing with version {served.number}")
+    new_score, old_score = (
+        float(kind.score(load_model(path, kind.settings.seed), list(map(transform.apply, held_out))))
+        for path, transform in ((candidate.evaluated.model, new), (served.model, old))
+    )
+    worse_by = old_score - new_score if kind.higher_is_better else new_score - old_score
+    return Check(
+        worse_by <= kind.settings.bless.tolerance * abs(old_score),
+        f"{kind.metric} is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
+        f"on {len(held_out):,} validation examples that it did not train on",
+    )

@@ -1,0 +1,64 @@
+"""Evaluating a published model on any data."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfdialog.data import Dialog, ReadOptions, Turn, open_corpus
+from tfdialog.errors import InputError
+from tfdialog.pipeline.components.evaluator import without_lost_taggers
+from tfdialog.pipeline.components.transform import Transform, require_targets
+from tfdialog.pipeline.kinds.base import Data, load_kind
+from tfdialog.progress import say
+from tfdialog.runs.folder import Version
+from tfdialog.runs.model_files import load_model
+from tfdialog.runs.trained_on import was_trained_on
+from tfdialog.settings.base import Settings
+
+
+def evaluate(
+    version: Version, source: str, reading: ReadOptions, split: str | None = None, vectors: Path | None = None
+) -> dict[str, Any]:
+    """The metrics of `version` on a part of `source`: by default its only one, else `test`.
+
+    `vectors` defaults to the file that training used, if that is still there.
+    """
+    settings = without_lost_taggers(version.settings)
+    if vectors and not vectors.is_file():
+        raise InputError(f"There is no file of word vectors at {vectors}.")
+    if not vectors and Path(version.step.vectors).is_file():
+        vectors = Path(version.step.vectors)
+    corpus = open_corpus(source, reading.recalling(version.step.reading), settings.shape)
+    name = split or next((name for name in ("test", "validation") if name in corpus.splits), "train")
+    for note in corpus.notes:
+        say(f"warning: {note}")
+    if name not in corpus.splits:
+        raise InputError(f"{source} has no {name} part. Its parts are: {', '.join(corpus.splits)}.")
+    if len(corpus.splits) > 1:
+        say(f"evaluating on the {name} part of {source}")
+    if overlap := was_trained_on(corpus.splits[name], version).sum():
+        say(f"warning: the model trained on {overlap:,} of these {len(corpus.splits[name]):,} examples")
+
+    transform = Transform.read(version.file(Transform.FILE))
+    dialogs = _transformed(corpus.splits[name], transform, settings)
+    require_targets(dialogs, settings, source)
+    splits = {"test": dialogs}
+    if out_of_scope := corpus.splits.get(f"out_of_scope_{name}"):
+        splits["out_of_scope_test"] = out_of_scope
+    kind = load_kind(version.kind, settings)
+    model = load_model(version.model, settings.seed)
+    return dict(kind.evaluate(model, Data(splits, transform.values, vectors), "test").metrics)
+
+
+def _transformed(dialogs: Sequence[Dialog], transform: Transform, settings: Settings) -> Sequence[Dialog]:
+    """The dialogs as training saw its own. A classifier takes the data's only label, under any name."""
+    names = {name for dialog in dialogs for turn in dialog.turns for name in turn.labels}
+    if settings.classifies and len(names) == len(transform.labels) == 1 and names != set(transform.labels):
+        (given,), (learned,) = names, transform.labels
+        say(f"warning: the data's label `{given}` is taken for the model's `{learned}`")
+        dialogs = [Dialog(tuple(_renamed(turn, learned) for turn in dialog.turns)) for dialog in dialogs]
+    return [transform.apply(dialog) for dialog in dialogs]
+
+
+def _renamed(turn: Turn, name: str) -> Turn:
+    return Turn(turn.text, dict(zip([name], turn.labels.values(), strict=False)), turn.speaker)

@@ -1,0 +1,48 @@
+"""Publishing a version's weights again, by running only the last steps of the pipeline."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tfdialog.errors import InputError
+from tfdialog.pipeline.components.blessing import bless, check_thresholds
+from tfdialog.pipeline.components.evaluator import evaluator, without_lost_taggers
+from tfdialog.pipeline.components.pusher import Outcome, pusher
+from tfdialog.pipeline.components.transform import model_data
+from tfdialog.pipeline.kinds.base import load_kind
+from tfdialog.runs.artifacts import A, Candidate, Examples, Features, Statistics, Store, Trained, Tuned
+from tfdialog.runs.checksums import find_damage
+from tfdialog.runs.failure import full_disk_explained
+from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.settings.parsing import as_table, flatten, resolve
+
+
+def republish(version: Version, changes: Mapping[str, Any]) -> Outcome:
+    """Evaluates, blesses and publishes `version`'s tuned model with other `answers` or `bless` settings."""
+    with full_disk_explained(version.run), RunFolder.claim(version.run, version.kind) as run:
+        settings = resolve(without_lost_taggers(version.settings), changes)
+        if fixed := [key for key in flatten(changes) if not key.startswith(("answers.", "bless."))]:
+            raise InputError(f"{fixed[0]} needs `tfdialog train`. Export changes only `answers` and `bless`.")
+        step = msgspec.structs.replace(version.step, settings=as_table(settings))
+        examples, statistics = _stored(run, version, Examples), _stored(run, version, Statistics)
+        features, trained = _stored(run, version, Features), _stored(run, version, Trained)
+        tuned = _stored(run, version, Tuned)
+        data = model_data(features, step.vectors if Path(step.vectors).is_file() else "")
+
+        kind = load_kind(run.kind, settings)
+        check_thresholds(kind)
+        evaluated = evaluator(Store(run.artifacts), kind, tuned, data)
+        candidate = Candidate(examples, statistics, features, trained, tuned, evaluated)
+        return pusher(run, kind, step, candidate, bless(run, kind, candidate))
+
+
+def _stored(run: RunFolder, version: Version, kind: type[A]) -> A:
+    """One of the artifacts that `version` was made from."""
+    path = run.artifacts / version.report["artifacts"][kind.step]["name"]
+    if not path.exists():
+        raise InputError(f"Export needs {path}, which is gone. Use `tfdialog train` with these settings.")
+    if damage := find_damage(path):
+        raise InputError(f"{damage}. The `tfdialog train` command that made it will make it again.")
+    return kind(path)
