@@ -1,7 +1,12 @@
 """The playground in headless Chromium. What it shows is compared with what the client is told."""
 
+import contextlib
+import http.client
+import http.server
 import os
 import shutil
+import threading
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -24,17 +29,64 @@ def browser():
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
 
 
+class Proxy(http.server.BaseHTTPRequestHandler):
+    """A reverse proxy with the playground under /bots/. While its `page` is set, that answers the API."""
+
+    def forward(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.server.page and "/v1/" in self.path:
+            status, content_type, text = self.server.page, "text/html", b"<html><h1>Proxy</h1></html>"
+        else:
+            with contextlib.closing(http.client.HTTPConnection(self.server.upstream)) as connection:
+                connection.request(self.command, self.path.removeprefix("/bots"), body)
+                response = connection.getresponse()
+                status, content_type, text = (
+                    response.status,
+                    response.getheader("Content-Type"),
+                    response.read(),
+                )
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.end_headers()
+        self.wfile.write(text)
+
+    do_GET = do_POST = forward
+
+    def log_message(self, *_):
+        pass
+
+
 @pytest.fixture
-def page(browser, models):
-    """Also checks that no script failed, no text became an element, and nothing came from elsewhere."""
+def proxy(models):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
+        server.upstream, server.page = urlsplit(models.url).netloc, None
+        server.url = f"http://127.0.0.1:{server.server_port}/bots/"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@contextlib.contextmanager
+def opened(browser, url):
+    """A page of a phone's size. Checks that no script failed, no text became an element, nothing came from
+    elsewhere, nothing needs a hover and nothing is off to the side."""
     errors, urls = [], []
-    with browser.new_page() as page:
+    with browser.new_page(viewport={"width": 375, "height": 600}) as page:
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: urls.append(request.url))
-        page.goto(models.url)
+        page.goto(url)
         yield page
-        assert page.locator("img, b").count() == 0
-    assert not errors and all(url.startswith(f"{models.url}/") for url in urls)
+        assert page.locator("img, b, [title]").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert not errors and all(requested.startswith(url) for requested in urls)
+
+
+@pytest.fixture
+def page(browser, models):
+    with opened(browser, f"{models.url}/") as page:
+        for name in ("chat", "intent", "tagger"):
+            expect(card(page, name).get_by_role("textbox")).to_be_visible()
+        yield page
 
 
 @pytest.fixture
@@ -52,6 +104,18 @@ def send(card, text):
     card.locator("button.primary").click()
 
 
+def change_answers(page, model, signature, change):
+    """Edits the real server's rows, for answers that the tiny models never give."""
+
+    def handle(route):
+        answer = route.fetch().json()
+        if route.request.post_data_json["signature_name"] == signature:
+            answer["predictions"][0].update(change(answer["predictions"][0]))
+        route.fulfill(json=answer)
+
+    page.route(f"**/{model}:predict", handle)
+
+
 def test_chat(page, client):
     chat, conversation = card(page, "chat"), client.conversation("chat")
     description = client.describe("chat")
@@ -60,7 +124,7 @@ def test_chat(page, client):
 
     send(chat, MARKUP)
     reply = conversation.say(MARKUP)
-    expect(chat.locator(".turn p")).to_have_text([MARKUP, reply.reply])
+    expect(chat.locator(".turn > p")).to_have_text([MARKUP, reply.reply])
     expect(chat.locator(".chip")).to_have_text([f"{k}: {v} predicted" for k, v in reply.attributes.items()])
 
     value = next(value for value in values if value != reply.attributes[name])
@@ -70,55 +134,179 @@ def test_chat(page, client):
     turns = [MARKUP, reply.reply, "and you ?"][-description["limits"]["context_turns"] :]
     assert sent.value.post_data_json["instances"][0]["context"] == "\n".join(turns)
     conversation.say("and you ?", {name: value})
-    expect(chat.locator(".turn p")).to_have_text(conversation.history)
+    expect(chat.locator(".turn > p")).to_have_text(conversation.history)
     expect(chat.locator(".chip.set")).to_have_text(f"{name}: {value} set")
 
     chat.get_by_role("button", name="Start over").click()
-    send(chat, "")
-    expect(chat.locator(".turn p")).to_have_text([client.reply("chat", [], {name: value}).reply])
+    chat.get_by_role("button", name="Let it speak").click()
+    expect(chat.locator(".turn > p")).to_have_text([client.reply("chat", [], {name: value}).reply])
 
 
-def test_a_failed_turn_says_why_and_keeps_what_was_typed(page):
-    chat = card(page, "chat")
-    chat.get_by_label("temperature").fill("99")
-    send(chat, "hello")
-    expect(chat.get_by_role("alert")).to_contain_text("temperature")
-    page.route("**/chat:predict", lambda route: route.abort())
-    chat.get_by_role("button", name="Send").click()
-    expect(chat.get_by_role("alert")).to_have_text("The server cannot be reached.")
-    expect(chat.get_by_role("textbox")).to_have_value("hello")
+def test_a_reload_keeps_the_conversation_and_start_over_forgets_it(page, client):
+    chat, conversation = card(page, "chat"), client.conversation("chat")
+    chat.locator('select[name="act"]').select_option("question")
+    for text in ("Tell me about tea.", "And rain?"):
+        send(chat, text)
+        conversation.say(text, {"act": "question"})
+        expect(chat.locator(".turn > p")).to_have_text(conversation.history)
+        page.reload()
+        expect(chat.locator(".turn > p")).to_have_text(conversation.history)
+    chat.get_by_role("button", name="Start over").click()
+    page.reload()
+    expect(chat.locator('select[name="act"]')).to_have_value("question")
     expect(chat.locator(".turn")).to_have_count(0)
 
 
+def test_a_second_enter_sends_nothing_and_the_focus_stays(page):
+    chat, sent = card(page, "chat"), []
+    page.on("request", lambda request: sent.append(request.post_data_json["instances"][0]["context"]))
+    field, button = chat.get_by_role("textbox"), chat.get_by_role("button", name="Send")
+    for count, (text, target) in enumerate([("one", field), ("two", button)], start=1):
+        field.fill(text)
+        target.press("Enter")
+        page.keyboard.press("Enter")
+        expect(chat.locator(".turn")).to_have_count(2 * count)
+        page.keyboard.press("Enter")
+        expect(target).to_be_focused()
+    assert [context.splitlines()[-1] for context in sent] == ["one", "two"]
+
+
+def test_a_cut_reply_and_a_silence_say_so(page):
+    chat = card(page, "chat")
+    chat.locator('select[name="act"]').select_option("question")
+    chat.locator('select[name="emotion"]').select_option("joy")
+    send(chat, "Tell me about tea.")
+    expect(chat.locator(".turn.model")).to_have_count(1)
+    expect(chat.locator(".chip.warning")).to_have_count(0)
+    chat.get_by_label("most words").fill("2")
+    send(chat, "Tell me about tea.")
+    expect(chat.locator(".chip.warning")).to_have_text("reply cut at 2 words")
+
+    reason = "No reply is possible with these options and blocked words."
+    change_answers(page, "chat", "generate", lambda _: {"reply": "", "error": reason})
+    send(chat, "hello")
+    expect(chat.locator(".turn.silent")).to_have_text(f"It stays silent. {reason}")
+
+
+def test_candidates_open_in_sight_with_labelled_scores(page):
+    replies = [f"Reply {number}" for number in range(6)]
+    change_answers(
+        page, "chat", "generate", lambda _: {"candidates": replies, "candidate_scores": [-1.5] * 6}
+    )
+    chat = card(page, "chat")
+    for count in range(1, 4):
+        send(chat, "hello")
+        expect(chat.locator(".turn.model")).to_have_count(count)
+    last = chat.locator("details").last
+    last.get_by_text("6 candidates").click()
+    expect(last.locator("th")).to_have_text(["Candidate", "Score"])
+    expect(last.locator("tr").last.locator("td")).to_have_text(["Reply 5", "-1.50"])
+    expect(last.locator("table")).to_be_in_viewport(ratio=0.99)
+
+
+def test_an_error_is_in_sight_keeps_what_was_typed_and_goes_away(page):
+    chat = card(page, "chat")
+    alert = chat.get_by_role("alert")
+    chat.get_by_label("temperature").fill("99")
+    send(chat, "hello")
+    expect(alert).to_contain_text("temperature")
+    expect(alert).to_be_in_viewport(ratio=0.99)
+    chat.get_by_role("button", name="Start over").click()
+    expect(chat.locator(".error")).to_be_empty()
+
+    chat.get_by_label("temperature").fill("0")
+    page.route("**/chat:predict", lambda route: route.abort(), times=1)
+    chat.get_by_role("button", name="Send").click()
+    expect(alert).to_have_text("The server cannot be reached.")
+    expect(chat.locator(".turn")).to_have_count(0)
+    chat.get_by_role("button", name="Send").click()
+    expect(chat.locator(".turn.user")).to_have_text("hello")
+    expect(chat.locator(".error")).to_be_empty()
+
+
+def test_a_stalled_server_is_named_and_can_be_given_up_on(page):
+    chat, stalled = card(page, "chat"), []
+    page.clock.install()
+    page.route("**/chat:predict", lambda route: stalled.append(route))
+    send(chat, "hello")
+    page.clock.fast_forward(3000)
+    expect(chat.get_by_role("status")).to_contain_text("Waiting for the server")
+    chat.get_by_role("button", name="Stop waiting").click()
+    expect(chat.locator(".notice")).to_have_text("")
+
+    send(chat, "hello")
+    page.clock.fast_forward(40_000)
+    expect(chat.locator(".notice")).to_have_text("The server gave no answer in 35 seconds.")
+    page.unroute("**/chat:predict")
+    send(chat, "hello")
+    expect(chat.locator(".turn")).to_have_count(2)
+
+
+def test_behind_a_proxy_its_pages_are_named_and_a_failed_load_can_be_retried(browser, proxy):
+    proxy.page = 502
+    with opened(browser, proxy.url) as page:
+        chat = card(page, "chat")
+        message = "A proxy or another server answered in place of the model server (HTTP {})."
+        expect(chat.get_by_role("alert")).to_have_text(message.format("502 Bad Gateway"))
+        proxy.page = None
+        chat.get_by_role("button", name="Try again").click()
+        expect(chat.get_by_role("textbox")).to_be_visible()
+        expect(chat.locator(".error")).to_be_empty()
+
+        proxy.page = 200  # as a sign-in page would
+        send(chat, "hello")
+        expect(chat.get_by_role("alert")).to_have_text(message.format("200 OK"))
+        proxy.page = None
+        send(chat, "hello")
+        expect(chat.locator(".turn")).to_have_count(2)
+
+
 def test_intent(page, client):
+    def shown(cells):
+        return pytest.approx([float(text.rstrip("%")) / 100 for text in cells.all_text_contents()], abs=1e-3)
+
     view = card(page, "intent")
     (intent,), (explanation,) = client.classify("intent", [MARKUP]), client.explain("intent", [MARKUP])
-    send(view, MARKUP)
+    view.get_by_role("textbox").fill(MARKUP)
+    view.get_by_role("textbox").press("Enter")
     expect(view.locator(".words")).to_have_text(MARKUP)
     expect(view.locator(".verdict")).to_contain_text(intent.label)
-    for tag, keep in (("mark", True), ("s", False)):
-        assert view.locator(tag).all_text_contents() == [w.text for w in explanation.words if w.keep == keep]
-    shown = [float(text.rstrip("%")) / 100 for text in view.locator(".bar .value").all_text_contents()]
-    beliefs = sorted(intent.belief, reverse=True)[:5]
-    assert shown == pytest.approx([*beliefs, intent.vacuity, intent.dissonance], abs=1e-3)
+    assert "%" not in view.inner_text()  # The figures are folded away.
+    assert sorted(intent.probabilities, reverse=True) == shown(view.locator(".labels .value"))
+    belief = intent.belief[client.describe("intent")["labels"].index(intent.label)]
+    assert [belief, intent.vacuity, intent.dissonance] == shown(view.locator(".evidence .value"))
+    assert [word.belief for word in explanation.words] == shown(view.locator("td:nth-child(2)"))
 
     send(view, " ")
-    expect(view.locator(".abstains")).to_contain_text(client.classify("intent", [" "])[0].abstain_reason)
+    expect(view.locator(".abstains")).to_contain_text("too unlike those it learned from")
 
 
-def test_masked_words_are_struck_through(page):
-    def mask_every_other_word(route):
-        answer = route.fetch().json()
-        if route.request.post_data_json["signature_name"] == "explain":
-            (row,) = answer["predictions"]
-            row["keep"] = [index % 2 == 0 for index in range(len(row["keep"]))]
-        route.fulfill(json=answer)
+def test_one_sentence_says_how_sure_an_intent_is_and_why(page, client):
+    first, second, _ = client.describe("intent")["labels"]
+    view, row = card(page, "intent"), {}
+    change_answers(page, "intent", "serving_default", lambda _: row)
+    for confidence, vacuity, dissonance, abstain, sentence in [
+        (0.99, 0.1, 0.0, False, "It is sure: the text is like those it learned from"),
+        (0.99, 0.8, 0.0, False, "It is sure enough to answer, but the text is only partly like those"),
+        (0.6, 0.1, 0.05, False, f"It is sure enough to answer, but the text also looks like {second}."),
+        (0.5, 0.1, 0.9, True, f"because the text also looks like {second}. Its best guess is {first}."),
+    ]:
+        row |= {"label": first, "confidence": confidence, "probabilities": [confidence, 1 - confidence, 0]}
+        row |= {"vacuity": vacuity, "dissonance": dissonance, "abstain": abstain}
+        send(view, "hello")
+        expect(view.locator(".verdict")).to_contain_text(sentence)
 
-    page.route("**/intent:predict", mask_every_other_word)  # the tiny model's policy keeps every word
-    view = card(page, "intent")
-    send(view, "👍 play some jazz")
-    expect(view.locator("mark")).to_have_text(["👍", "some"])
-    expect(view.locator("s")).to_have_text(["play", "jazz"])
+
+def test_masked_sentences_are_struck_out_whole_and_the_unread_rest_is_marked(page):
+    # The tiny model's policy keeps every word, and it reads 32.
+    change_answers(
+        page, "intent", "explain", lambda row: {"keep": [5 <= at < 9 for at in range(len(row["keep"]))]}
+    )
+    view, ending = card(page, "intent"), "Best wishes, " * 7 + "from us"
+    send(view, f"Dear team 👍,\nplease\nplay some jazz. {ending} all here")
+    expect(view.locator(".words mark")).to_have_text(["play some jazz."])
+    expect(view.locator(".words s")).to_have_text(["Dear team 👍,\nplease", ending])
+    expect(view.locator(".words .hint")).to_have_text("[Not read from here:] all here")
 
 
 def test_a_tagger_and_a_model_of_no_known_kind(page):

@@ -9,7 +9,10 @@ from aiohttp import web
 _FILES = {
     "/": ("index.html", "text/html"),
     "/playground.css": ("playground.css", "text/css"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("main", "page", "chat", "labels")},
+    **{
+        f"/{name}.js": (f"{name}.js", "text/javascript")
+        for name in ("main", "page", "server", "chat", "labels")
+    },
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'",

@@ -1,74 +1,122 @@
-// The views of the two classifiers: an intent model with its words and opinion, and a tagger.
+// The views of the two classifiers: an intent model with its words and its opinion, and a tagger.
 
-import { bar, describe, element, form, percent, predict } from "./page.js";
+import { Requests, bar, details, element, form, hint, percent, table } from "./page.js";
+import { describe, predict } from "./server.js";
 
-const MOST_BARS = 5;
+const MAX_BARS = 5;
+// An answer is called sure if its label is this probable, and its uncertainty is below this.
+const SURE_PROBABILITY = 0.8;
+const SURE_UNCERTAINTY = 0.5;
 
-function topBars(labels, values) {
-  const ranked = labels.map((label, index) => [label, values[index]]).sort((a, b) => b[1] - a[1]);
-  return element("div", { class: "labels" }, ...ranked.slice(0, MOST_BARS).map((pair) => bar(...pair)));
+const heading = (text) => element("h3", {}, text);
+const ranked = (labels, values) => labels.map((label, index) => [label, values[index]]).sort((a, b) => b[1] - a[1]);
+const bars = (pairs) => element("div", { class: "labels" }, ...pairs.slice(0, MAX_BARS).map((pair) => bar(...pair)));
+
+function verdict(title, { abstain, truncated }, sentence) {
+  const cut = truncated && element("span", { class: "chip warning" }, "text cut");
+  const line = element("p", {}, element("strong", {}, title), " ", cut);
+  return element("div", { class: abstain ? "verdict abstains" : "verdict" }, line, element("p", {}, sentence));
 }
 
-function verdict({ label, confidence, abstain, abstain_reason, truncated }) {
-  const guess = `${percent(confidence)} confidence`;
-  return element(
-    "p",
-    { class: abstain ? "verdict abstains" : "verdict" },
-    element("strong", {}, abstain ? `Abstains: ${abstain_reason}` : label),
-    element("span", { class: "hint" }, abstain ? `best guess ${label}, ${guess}` : guess),
-    truncated && element("span", { class: "chip warning" }, "text cut"),
-  );
+/** How sure the model is, and why, in one sentence. The figures behind it are shown apart. */
+function statement({ label, confidence, vacuity, dissonance, abstain }, rival) {
+  const torn = `the text also looks like ${rival}`;
+  if (abstain) {
+    const reason = vacuity >= dissonance ? "the text is too unlike those it learned from" : torn;
+    return `It abstains, because ${reason}. Its best guess is ${label}.`;
+  }
+  const isCertain = vacuity + dissonance < SURE_UNCERTAINTY;
+  if (isCertain && confidence >= SURE_PROBABILITY) {
+    return "It is sure: the text is like those it learned from, and no other label comes close.";
+  }
+  const reason = isCertain || dissonance > vacuity ? torn : "the text is only partly like those it learned from";
+  return `It is sure enough to answer, but ${reason}.`;
 }
 
-/** The text as typed, with each word that the model read marked as kept or masked. */
-function markedText(text, { length, begin, end, keep, belief, vacuity, dissonance }) {
-  const points = Array.from(text); // offsets count code points, and JavaScript's strings do not
-  const between = (from, to) => points.slice(from, to).join("");
+/** The text as typed. Neighbouring words that were both kept or both masked share one mark. */
+function markedText(between, { length, begin, end, keep, truncated }) {
   const node = element("p", { class: "words", dir: "auto" });
   let read = 0;
-  for (let word = 0; word < length; word++) {
-    const title =
-      `${keep[word] ? "Kept" : "Masked"}. After this word: belief ${percent(belief[word])}, ` +
-      `vacuity ${percent(vacuity[word])}, dissonance ${percent(dissonance[word])}`;
-    const marked = element(keep[word] ? "mark" : "s", { title }, between(begin[word], end[word]));
-    node.append(between(read, begin[word]), marked);
-    read = end[word];
+  for (let first = 0, last = 0; first < length; first = ++last) {
+    while (last + 1 < length && keep[last + 1] === keep[first]) last++;
+    node.append(between(read, begin[first]), element(keep[first] ? "mark" : "s", {}, between(begin[first], end[last])));
+    read = end[last];
   }
-  node.append(element("span", { class: "hint" }, between(read)));
+  node.append(element("span", { class: "hint" }, truncated && " [Not read from here:]", between(read)));
   return node;
 }
 
-/** A form whose result is the elements that `answer` gives. Labels are asked anew: a new version may differ. */
-function classifier(model, field, verb, answer) {
+function evidence({ label, belief, vacuity, dissonance }, labels) {
+  return element(
+    "div",
+    { class: "evidence" },
+    bar(`Belief in ${label}`, belief[labels.indexOf(label)]),
+    hint("The share of the opinion that evidence gives to this label."),
+    bar("Vacuity", vacuity),
+    hint("The share that no evidence supports. It rises with distance from the training texts."),
+    bar("Dissonance", dissonance),
+    hint("How far the evidence for different labels conflicts."),
+  );
+}
+
+/** The critic's opinion after each word. It is not the answer's opinion, so it goes by other names. */
+function wordTable(between, { length, begin, end, keep, belief, vacuity, dissonance }) {
+  const rows = Array.from({ length }, (_, word) => [
+    element(keep[word] ? "span" : "s", { dir: "auto" }, between(begin[word], end[word])),
+    ...[belief, vacuity, dissonance].map((values) => percent(values[word])),
+  ]);
+  return table(["After the word", "Leaning", "Undecided", "Torn"], rows);
+}
+
+/** A form whose result is the elements that `view` gives. Labels are asked for anew, as versions change. */
+function classifier(model, field, verb, view) {
+  const requests = new Requests();
   const result = element("div", { class: "result", "aria-live": "polite" });
-  const entry = form(field, verb, async (text) => {
-    try {
-      result.replaceChildren(...(await answer(text, (await describe(model)).labels)));
-    } catch (error) {
+  const entry = form(field, verb, (text) =>
+    requests.run(async (signal) => {
+      const ask = async (signature, row) => {
+        const answer = await predict(model, signature, row, signal);
+        if (answer.error) throw new Error(answer.error);
+        return answer;
+      };
       result.replaceChildren();
-      throw error;
-    }
-  });
-  return [entry, result];
+      result.append(...(await view(text, ask, (await describe(model, signal)).labels)));
+    }),
+  );
+  return [entry, requests.node, result];
 }
 
 export function intentView(model) {
-  const field = element("input", { "aria-label": "Text", placeholder: "A text to classify", dir: "auto" });
-  return classifier(model, field, "Classify", async (text, labels) => {
-    const ask = (signature) => predict(model, signature, { text });
-    const [answer, words] = await Promise.all([ask("serving_default"), ask("explain")]);
+  const field = element("textarea", { "aria-label": "Text", placeholder: "A message", rows: 3, dir: "auto" });
+  field.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    field.form.requestSubmit();
+  });
+  return classifier(model, field, "Classify", async (text, ask, labels) => {
+    const [answer, words] = await Promise.all([ask("serving_default", { text }), ask("explain", { text })]);
+    const points = Array.from(text); // Offsets count code points, and JavaScript's strings do not.
+    const between = (from, to) => points.slice(from, to).join("");
+    const probabilities = ranked(labels, answer.probabilities);
+    const rival = probabilities.find(([label]) => label !== answer.label)?.[0];
     return [
-      verdict(answer),
-      element("h3", {}, "Words that the policy kept"),
-      markedText(text, words),
-      element("h3", {}, "Belief"),
-      topBars(labels, answer.belief),
-      element("h3", {}, "Uncertainty"),
-      element(
-        "div",
-        { class: "uncertainty" },
-        bar("vacuity", answer.vacuity, "Too little evidence for any label"),
-        bar("dissonance", answer.dissonance, "Evidence for labels that conflict"),
+      verdict(answer.abstain ? "No answer" : answer.label, answer, statement(answer, rival)),
+      heading("What it read: masked words are struck out"),
+      markedText(between, words),
+      details(
+        "The figures behind the answer",
+        heading("Probability, if the text has one of the labels"),
+        bars(probabilities),
+        heading("Evidence, which decides whether it answers"),
+        evidence(answer, labels),
+      ),
+      details(
+        "The word policy, word by word",
+        hint(
+          `The policy's own critic keeps a running guess while it reads: how far it leans to ${words.label}, ` +
+            "is undecided, or is torn between labels. The answer's figures are worked out apart from this guess.",
+        ),
+        wordTable(between, words),
       ),
     ];
   });
@@ -76,8 +124,8 @@ export function intentView(model) {
 
 export function taggerView(model) {
   const field = element("textarea", { "aria-label": "Dialog", placeholder: "One turn a line", rows: 4 });
-  return classifier(model, field, "Tag the last turn", async (context, labels) => {
-    const answer = await predict(model, "serving_default", { context });
-    return [verdict(answer), element("h3", {}, "Probability"), topBars(labels, answer.probabilities)];
+  return classifier(model, field, "Tag the last turn", async (context, ask, labels) => {
+    const answer = await ask("serving_default", { context });
+    return [verdict(answer.label, answer), heading("Probability"), bars(ranked(labels, answer.probabilities))];
   });
 }

@@ -2,7 +2,8 @@
 
 import { chatView } from "./chat.js";
 import { intentView, taggerView } from "./labels.js";
-import { call, describe, element } from "./page.js";
+import { Requests, button, element, hint } from "./page.js";
+import { call, describe } from "./server.js";
 
 const VIEWS = new Map([
   ["chat", chatView],
@@ -17,24 +18,30 @@ function signatureList(signatures) {
     .map(([name, { inputs, outputs }]) =>
       element("li", {}, element("code", {}, name), `: ${names(inputs)} → ${names(outputs)}`),
     );
-  const hint = element("p", { class: "hint" }, "The playground has no view for this model. Its signatures:");
-  return [hint, element("ul", {}, ...items)];
+  return [hint("The playground has no view for this model. Its signatures:"), element("ul", {}, ...items)];
 }
 
-async function addCard(model) {
+function addCard(model) {
   const about = element("span", { class: "hint" });
-  const card = element("section", { "aria-label": model }, element("h2", {}, model, " ", about));
-  main.append(card);
-  try {
-    const { model_spec, metadata } = await call(model, "/metadata");
-    const signatures = metadata.signature_def.signature_def;
-    const description = signatures.describe ? await describe(model) : {};
-    const view = VIEWS.get(description.kind);
-    about.textContent = `${view ? `${description.kind} model, ` : ""}version ${model_spec.version}`;
-    card.append(...(view ? view(model, description) : signatureList(signatures)));
-  } catch (error) {
-    card.append(element("p", { class: "error", role: "alert" }, error.message));
+  const heading = element("h2", {}, model, " ", about);
+  const requests = new Requests();
+  const retry = button("Try again", load);
+  const card = element("section", { "aria-label": model }, heading, requests.node);
+
+  async function load() {
+    const loaded = await requests.run(async (signal) => {
+      const { model_spec, metadata } = await call(model, "/metadata", signal);
+      const signatures = metadata.signature_def.signature_def;
+      const description = signatures.describe ? await describe(model, signal) : {};
+      const view = VIEWS.get(description.kind);
+      about.textContent = `${view ? `${description.kind} model, ` : ""}version ${model_spec.version}`;
+      card.replaceChildren(heading, ...(view ? view(model, description) : signatureList(signatures)));
+    });
+    if (!loaded && !retry.isConnected) card.append(retry);
   }
+
+  main.append(card);
+  load();
 }
 
 const main = document.querySelector("main");

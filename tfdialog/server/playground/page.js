@@ -1,4 +1,7 @@
-// What the views share: building elements, and calling the server.
+// The elements that the views share.
+
+const SLOW_SECONDS = 2;
+const GIVE_UP_SECONDS = 35; // By default the server itself gives up after 30.
 
 /** An element. Strings among the children become text nodes, so no text is ever read as HTML. */
 export function element(tag, attributes = {}, ...children) {
@@ -8,56 +11,89 @@ export function element(tag, attributes = {}, ...children) {
   return node;
 }
 
+export const hint = (text) => element("p", { class: "hint" }, text);
 export const percent = (fraction) => `${(100 * fraction).toFixed(1)}%`;
+export const reveal = (node) => node.scrollIntoView({ block: "nearest" });
+
+export function button(text, onClick) {
+  const node = element("button", { type: "button" }, text);
+  node.addEventListener("click", onClick);
+  return node;
+}
 
 /** A labelled bar for a number between 0 and 1. */
-export function bar(name, fraction, tooltip = name) {
+export function bar(name, fraction) {
   const fill = element("span");
   fill.style.width = percent(fraction);
   return element(
     "div",
-    { class: "bar", title: tooltip },
+    { class: "bar" },
     element("span", { class: "name" }, name),
     element("span", { class: "track", "aria-hidden": true }, fill),
     element("span", { class: "value" }, percent(fraction)),
   );
 }
 
-/** A form that runs `action`, one call at a time, and shows its failure. What was typed stays. */
-export function form(field, verb, action) {
-  const button = element("button", { class: "primary" }, verb);
-  const alert = element("p", { class: "error", role: "alert" });
-  const node = element("form", {}, element("div", { class: "entry" }, field, button), alert);
-  node.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    button.disabled = true;
-    try {
-      await action(field.value.toWellFormed());
-      alert.textContent = "";
-    } catch (error) {
-      alert.textContent = error.message;
-    } finally {
-      button.disabled = false;
-    }
-  });
+export function table(columns, rows) {
+  const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  const body = element("tbody", {}, ...rows.map((cells) => row("td", cells)));
+  return element("table", {}, element("thead", {}, row("th", columns)), body);
+}
+
+/** A folded section, which scrolls into view when it is opened. */
+export function details(title, ...children) {
+  const node = element("details", {}, element("summary", {}, title), ...children);
+  node.addEventListener("toggle", () => node.open && reveal(node));
   return node;
 }
 
-export async function call(model, route, body) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`v1/models/${encodeURIComponent(model)}${route}`, body && post).catch(() => {
-    throw new Error("The server cannot be reached.");
+/** Runs a card's requests one at a time. Its `node` says when one is slow, and why one failed. */
+export class Requests {
+  #status = element("p", { class: "hint", role: "status" });
+  #alert = element("p", { class: "error", role: "alert" });
+  #controller = null;
+  node = element("div", { class: "notice" }, this.#status, this.#alert);
+
+  /** Calls `action(signal)`, unless another is under way. Resolves to whether it succeeded. */
+  async run(action) {
+    if (this.#controller) return false;
+    const controller = (this.#controller = new AbortController());
+    const abort = (message) => controller.abort(new Error(message));
+    const timers = [
+      setTimeout(() => {
+        this.#status.append("Waiting for the server… ", button("Stop waiting", () => this.reset()));
+        reveal(this.node);
+      }, 1000 * SLOW_SECONDS),
+      setTimeout(abort, 1000 * GIVE_UP_SECONDS, `The server gave no answer in ${GIVE_UP_SECONDS} seconds.`),
+    ];
+    this.#alert.replaceChildren();
+    try {
+      await action(controller.signal);
+      return true;
+    } catch (error) {
+      this.#alert.textContent = error.message;
+      if (error.message) reveal(this.node);
+      return false;
+    } finally {
+      timers.forEach(clearTimeout);
+      this.#status.replaceChildren();
+      this.#controller = null;
+    }
+  }
+
+  /** Drops the request under way, and clears the last error. */
+  reset() {
+    this.#controller?.abort(new Error(""));
+    this.#alert.replaceChildren();
+  }
+}
+
+/** A form that passes the text of `field` to `submit`. The button is never disabled, which would drop its focus. */
+export function form(field, verb, submit) {
+  const node = element("form", { class: "entry" }, field, element("button", { class: "primary" }, verb));
+  node.addEventListener("submit", (event) => {
+    event.preventDefault();
+    submit(field.value.toWellFormed());
   });
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
+  return node;
 }
-
-/** The answer to one row. A row that the model refuses throws. */
-export async function predict(model, signature, row) {
-  const { predictions } = await call(model, ":predict", { signature_name: signature, instances: [row] });
-  if (predictions[0].error) throw new Error(predictions[0].error);
-  return predictions[0];
-}
-
-export const describe = async (model) => JSON.parse(await predict(model, "describe", { input: "" }));
