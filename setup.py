@@ -36,7 +36,7 @@ setup(
         "numpy>=2; python_version >= '3.12'",
         "gin-config; python_version >= '3.12'",
         "gym==0.23.0; python_version >= '3.12'",
-        "aiohttp",
+        "aiohttp>=3.14.5",  # It times out connections that never send a request.
         "chardet>=7",
         "click>=8.2",
         "defusedxml",

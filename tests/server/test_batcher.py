@@ -9,8 +9,8 @@ import pytest
 
 from tfdialog.server import Batching
 from tfdialog.server.batcher import Batcher
+from tfdialog.server.errors import RequestError
 from tfdialog.server.metrics import Metrics
-from tfdialog.server.refusal import Refusal
 from tfdialog.server.servable import Servable
 
 
@@ -49,6 +49,19 @@ def test_rows_share_a_call_as_the_settings_say(echo, settings, batch_sizes):
     assert [answer["rows"].tolist() for answer in answers] == expected
 
 
+def test_a_request_above_the_execution_size_is_split_and_joined_in_order(echo):
+    settings = Batching(max_batch_size=8, max_execution_batch_size=3)
+    (sizes,) = together(echo.signature("slow"), [{"seconds": np.zeros(8)}], settings)
+    assert sizes["rows"].tolist() == [3] * 6 + [2] * 2
+    numbers = [b"%d" % number for number in range(9)]
+    requests = [texts(*numbers[:7]), texts(*numbers), texts(b"1", b"2", b"3", b"one")]
+    good, too_large, bad = together(echo.signature("parse"), requests, settings)
+    assert good["value"].tolist() == list(range(7))
+    assert "maximum input batch size 8" in too_large.message and "convert" in bad.message
+    (not_rows,) = together(echo.signature("distinct"), [texts(*[b"a"] * 4)], settings)
+    assert "cannot be joined" in not_rows.message
+
+
 def test_a_crowd_is_shared_between_two_calls(echo):
     answers = together(echo.signature("slow"), [{"seconds": np.zeros(1)}] * 32)
     assert [answer["rows"].tolist() for answer in answers] == [[16]] * 32
@@ -73,7 +86,7 @@ def test_the_last_of_a_crowd_does_not_wait_for_the_batch_timeout_either(echo):
 def test_a_request_that_fails_the_graph_fails_alone(echo):
     first, bad, last = together(echo.signature("parse"), [texts(b"1"), texts(b"one"), texts(b"3", b"4")])
     assert (first["value"].tolist(), last["value"].tolist()) == ([1], [3, 4])
-    assert isinstance(bad, Refusal) and bad.http_status == 400
+    assert isinstance(bad, RequestError) and bad.http_status == 400
 
 
 def test_rows_of_other_shapes_are_not_padded(echo):

@@ -1,5 +1,6 @@
 """`tfdialog serve` and `tfdialog deploy`."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -16,7 +17,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 from tests.server.toys import call, eventually, metric, predict
 from tfdialog.cli.main import cli
 from tfdialog.client import Client
-from tfdialog.server import Batching
+from tfdialog.server import Batching, devices
 from tfdialog.server.config import METRICS_PATH, read_batching, read_metrics_path
 
 
@@ -38,7 +39,11 @@ def test_serve_answers_and_sigterm_finishes_the_requests_in_flight(base, tmp_pat
     flags = ["--rest-api-port=0", "--port=0", "--label=echo:stable=1", "--max-text-bytes=5"]
     command = [sys.executable, "-m", "tfdialog", "serve", base, *flags]
     command += ["--batching-parameters-file", tmp_path / "batching.config"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    pipes, env = (
+        {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE},
+        os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+    )
+    with subprocess.Popen(command, env=env, text=True, **pipes) as process:
         try:
             url, address = (process.stdout.readline().split()[-1] for _ in range(2))
             assert predict(url, "echo/labels/stable", inputs=["a"]).body["outputs"]["echo"] == ["a"]
@@ -51,7 +56,11 @@ def test_serve_answers_and_sigterm_finishes_the_requests_in_flight(base, tmp_pat
                 process.send_signal(signal.SIGTERM)
                 assert rest.result().status == 200 and len(rpc.result()) == 1
             assert process.wait(60) == 0
-            assert process.stderr.read() == "echo: serving version 1\nfinishing the requests in flight\n"
+            assert process.stderr.read().splitlines() == [
+                "echo: serving version 1",
+                f"Serving on the CPU. {devices.NO_GPU}",
+                "finishing the requests in flight",
+            ]
         finally:
             process.kill()
 
@@ -72,11 +81,13 @@ def test_serve_answers_and_sigterm_finishes_the_requests_in_flight(base, tmp_pat
         ),
         (["runs/chat", "--monitoring-config-file=bad.config"], 'no field named "max_batch_size"'),
         (["--model-config-file=bad.config"], 'no field named "max_batch_size"'),
+        (["--model-config-file=remote.config"], "only local folders, not gs://models/a"),
         (["runs/chat", "--rest-api-port=0"], "has no version that loads"),
     ],
 )
 def test_serve_names_the_cause(runs, arguments, cause):
     Path("bad.config").write_text("max_batch_size { value: 0 }")
+    Path("remote.config").write_text("model_config_list { config { name: 'a' base_path: 'gs://models/a' } }")
     result = tfdialog("serve", *arguments)
     assert result.exit_code == 2 and cause in result.stderr
 
@@ -87,6 +98,27 @@ def test_a_port_in_use_is_named(base, flag, other):
         port = taken.getsockname()[1]
         result = tfdialog("serve", base, flag, port, other, 0)
     assert result.exit_code == 2 and f"cannot listen on 127.0.0.1 port {port}" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "no_effect"),
+    [
+        ("enable_large_batch_splitting { value: true }", {}, []),
+        (
+            "enable_large_batch_splitting { value: true } max_execution_batch_size { value: 32 }",
+            {"max_execution_batch_size": 32},
+            [],
+        ),
+        ("max_execution_batch_size { value: 32 }", {}, ["max_execution_batch_size"]),
+        ("thread_pool_name { value: 'a' }", {}, ["thread_pool_name"]),
+        ("pad_variable_length_inputs: true", {}, ["pad_variable_length_inputs"]),
+        ("allowed_batch_sizes: [8, 1000]", {"allowed_batch_sizes": (8, 1000), "max_batch_size": 1000}, []),
+    ],
+)
+def test_every_field_of_a_stock_batching_file_is_read(tmp_path, caplog, text, settings, no_effect):
+    (tmp_path / "batching.config").write_text(text)
+    assert read_batching(tmp_path / "batching.config") == Batching(**settings)
+    assert [record.args[1] for record in caplog.records] == no_effect
 
 
 def test_a_run_is_named_after_its_folder_however_it_is_spelled(runs, monkeypatch):
@@ -134,6 +166,44 @@ def test_deploy_keeps_a_file_that_was_edited(runs):
     assert Path("out/batching.config").read_text() == "# mine" and not Path("out/Dockerfile").exists()
     assert tfdialog("deploy", *runs, "--out", "out", "--force").exit_code == 0
     assert read_batching(Path("out/batching.config")) == Batching(batch_timeout_micros=2000)
+
+
+def copied():
+    return {path.as_posix(): path.read_text() for path in Path("out/models").rglob("*") if path.is_file()}
+
+
+def test_a_self_contained_image_holds_the_served_versions_and_mounts_nothing(runs):
+    command = ["deploy", *runs, "--out", "out", "--copy-models"]
+    result = tfdialog(*command)
+    assert result.exit_code == 2 and "no saved_model.pb" in result.stderr and not Path("out").exists()
+    for version in Path("runs").glob("*/serving/*"):
+        (version / "saved_model.pb").write_text(version.name)
+    Path("runs/chat/serving/2/variables").mkdir()
+    Path("runs/chat/serving/2/variables/data").write_text("weights")
+
+    assert tfdialog(*command).exit_code == tfdialog(*command).exit_code == 0
+    latest = {
+        "out/models/chat/2/saved_model.pb": "2",
+        "out/models/chat/2/variables/data": "weights",
+        "out/models/intent/1/saved_model.pb": "1",
+    }
+    assert copied() == latest
+    lines = Path("out/Dockerfile").read_text().splitlines()
+    assert {"COPY models/chat /models/chat", "COPY models/intent /models/intent"} <= set(lines)
+    for file in ("compose.yaml", "compose.gpu.yaml"):
+        assert "volumes" not in yaml.safe_load(Path("out", file).read_text())["services"]["serving"]
+
+    assert tfdialog(*command, "--label=chat:stable=1", "--force").exit_code == 0
+    assert copied() == latest | {"out/models/chat/1/saved_model.pb": "1"}
+    result = tfdialog(*command)
+    assert result.exit_code == 2 and "models/chat" in result.stderr and len(copied()) == 4
+    assert tfdialog(*command, "--force").exit_code == 0 and copied() == latest
+
+
+def test_copies_never_replace_the_models_themselves(runs):
+    Path("runs").rename("models")
+    result = tfdialog("deploy", "models/chat", "--out", ".", "--copy-models", "--force")
+    assert result.exit_code == 2 and "overlap" in result.stderr and Path("models/chat/serving/1").is_dir()
 
 
 def test_deploy_refuses_a_name_that_a_container_would_misread(runs):

@@ -1,9 +1,12 @@
 """What the embedded server refuses, and that it answers as before afterwards."""
 
+import contextlib
+import gc
 import gzip
 import http.client
 import json
 import socket
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -15,7 +18,8 @@ from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from tests.server.toys import call, eventually, metric, predict, publish
-from tfdialog.server import Batching, Limits
+from tfdialog.client import Client
+from tfdialog.server import Batching, Limits, json_tensors
 
 PREDICT = "/v1/models/echo:predict"
 LIMITS = Limits(max_body_bytes=20_000, max_text_bytes=100, max_nesting=6)
@@ -63,11 +67,57 @@ def test_a_large_body_is_refused_before_it_is_sent(server):
     assert status == 400 and "larger than the limit" in answer["error"]
 
 
-def test_gzip_bodies(server):
-    zipped, headers = gzip.compress(b'{"inputs": ["a"]}'), {"Content-Encoding": "gzip"}
-    assert call(server.url, PREDICT, zipped, headers=headers).body["outputs"]["echo"] == ["a"]
-    status, answer = call(server.url, PREDICT, b'{"inputs": ["a"]}', headers=headers)
-    assert status == 400 and "cannot be read" in answer["error"]
+BODY = b'{"inputs": ["a"]}'
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body"),
+    [("gzip", gzip.compress(BODY)), ("deflate", zlib.compress(BODY)), ("deflate", zlib.compress(BODY)[2:-4])],
+    ids=["gzip", "deflate", "raw deflate"],
+)
+def test_compressed_bodies(server, encoding, body):
+    answer = call(server.url, PREDICT, body, headers={"Content-Encoding": encoding})
+    assert answer.body["outputs"]["echo"] == ["a"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [BODY, gzip.compress(BODY)[:-10], gzip.compress(BODY)[:-8] + bytes(8)],
+    ids=["plain", "cut short", "wrong checksum"],
+)
+def test_bad_gzip_is_a_400_that_logs_nothing_and_keeps_the_connection(server, body, caplog):
+    head = f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n"
+    with connect(server.url) as connection:
+        connection.sendall(head.encode() % len(body) + body)
+        status, answer = answer_on(connection)
+        assert status == 400 and "cannot be read" in answer["error"]
+        connection.sendall(head.encode() % len(good := gzip.compress(BODY)) + good)
+        assert answer_on(connection)[0] == 200
+    assert not caplog.records
+
+
+def test_malformed_http_is_a_400_that_logs_nothing(server, caplog):
+    with connect(server.url) as connection:
+        connection.sendall(f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nContent-Length: many\r\n\r\n".encode())
+        assert b" 400 " in connection.makefile("rb").read().splitlines()[0]
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("row", [[], {}, "", {"text": ""}])
+@pytest.mark.parametrize("form", [{"instances": None}, {"inputs": None}, {"inputs": "text"}], ids=str)
+def test_too_many_rows_are_refused_before_any_is_looked_at(server, form, row, monkeypatch):
+    for reader in ("check_nesting", "read_inputs"):
+        monkeypatch.delattr(json_tensors, reader)
+    ((key, name),) = form.items()
+    answer = predict(server.url, **{key: {name: [row] * 1000} if name else [row] * 1000})
+    assert answer == (400, {"error": "Task size 1000 is larger than maximum input batch size 128"})
+
+
+def test_parsing_many_lists_sets_off_no_garbage_collections():
+    body = json.dumps({"instances": [[]] * 100_000}).encode()
+    before = gc.get_stats()[0]["collections"]
+    assert len(json_tensors.parse_request(body, 32)["instances"]) == 100_000
+    assert gc.get_stats()[0]["collections"] - before < 10 and gc.isenabled()
 
 
 @pytest.mark.parametrize("depth", [6, 9000])
@@ -152,6 +202,22 @@ def test_a_full_queue_refuses_and_recovers(base, serve):
         status, answer = predict(server.url, signature="slow", inputs=[0.0])
         assert status == 503 and "queue" in answer["error"]
         assert busy.result().status == predict(server.url, signature="slow", inputs=[0.0]).status == 200
+
+
+def test_idle_connections_are_closed_and_clients_connect_again(base, serve):
+    with serve([base], limits=Limits(timeout_seconds=2)) as server, contextlib.ExitStack() as stack:
+        addresses = (server.url, f"grpc://{server.grpc_address}")
+        clients = [stack.enter_context(Client(address)) for address in addresses]
+        assert all(client.status("echo") for client in clients)
+        silent, unfinished, used, silent_grpc = (
+            stack.enter_context(connect(address)) for address in (*[server.url] * 3, addresses[1])
+        )
+        unfinished.sendall(b"GET /v1/models/echo HTTP/1.1\r\nHo")
+        used.sendall(b"GET /v1/models/echo HTTP/1.1\r\nHost: x\r\n\r\n")
+        assert answer_on(used)[0] == 200
+        for connection in (silent, unfinished, used, silent_grpc):
+            connection.makefile("rb").read()  # This raises TimeoutError if the server never closes it.
+        assert all(client.status("echo") for client in clients)
 
 
 def test_a_slow_model_or_sender_gets_504(base, serve):

@@ -117,6 +117,14 @@ def test_a_lone_output_loses_its_name(server):
     assert predict(server.url, signature="is_even", inputs=[1, 2]).body == {"outputs": [False, True]}
 
 
+@pytest.mark.parametrize(("key", "answer"), [("instances", "predictions"), ("inputs", "outputs")])
+@pytest.mark.parametrize(
+    ("given", "half"), [([2, 5], [1, 2.5]), ([[2], [5]], [[1], [2.5]]), ([[2, 5]], [[1, 2.5]])]
+)
+def test_the_graph_judges_a_shape_and_not_the_signature(server, key, answer, given, half):
+    assert predict(server.url, signature="halve", **{key: given}) == (200, {answer: half})
+
+
 def test_only_outputs_named_bytes_come_back_in_base64(server):
     blob = {"b64": base64.b64encode(b"\xff\x00\xfe\x00").decode()}
     answer = predict(server.url, signature="pair", instances=[{"text": blob, "values": [1, 0.1]}])

@@ -11,8 +11,8 @@ import pytest
 
 from tests.server.toys import call, eventually, predict, publish, write_warmup
 from tfdialog import InputError
+from tfdialog.server.errors import RequestError
 from tfdialog.server.folders import configure_models, read_models
-from tfdialog.server.refusal import Refusal
 from tfdialog.server.repository import Repository
 
 WEIGHTS = "variables/variables.data-00000-of-00001"
@@ -162,5 +162,5 @@ def test_edits_of_the_model_config_take_effect(base, echoes):
 
     write("")
     settle(models)
-    with pytest.raises(Refusal, match=r"Specific\(echo, 1\)"):
+    with pytest.raises(RequestError, match=r"Specific\(echo, 1\)"):
         number(models, version=1)

@@ -53,6 +53,11 @@ class Echo(tf.Module):
     def negate(self, value):
         return {"negated": -value}
 
+    @tf.function(input_signature=[tf.TensorSpec([None, 1], tf.float32)])
+    def halve(self, value):
+        """Declares rows of shape [1], but its graph takes any shape."""
+        return {"half": value / 2}
+
     @tf.function(input_signature=[tf.TensorSpec([None], tf.float64)])
     def slow(self, seconds):
         """Takes as long as its slowest row says, and tells how many rows shared the call."""
@@ -64,8 +69,23 @@ class Echo(tf.Module):
 
 def save_echo(folder, number):
     model = Echo(number)
-    names = ("serving_default", "pair", "is_even", "parse", "distinct", "negate", "slow")
+    names = ("serving_default", "pair", "is_even", "parse", "distinct", "negate", "halve", "slow")
     tf.saved_model.save(model, str(folder), {name: getattr(model, name) for name in names})
+    return folder
+
+
+def save_intent(folder):
+    """An intent model's answers, by a rule: a text is its own label, and its vacuity is its length / 16."""
+
+    @signature("text")
+    def serving_default(text):
+        vacuity = tf.cast(tf.strings.length(text), tf.float32) / 16
+        error = tf.where(text == "", "No text.", "")
+        return {"label": text, "vacuity": vacuity, "abstain": vacuity > 0.5, "error": error}
+
+    description = describe({"kind": "intent", "labels": ["a", "bill"]})
+    signatures = {"serving_default": serving_default, "explain": serving_default, "describe": description}
+    tf.saved_model.save(tf.Module(), str(folder), signatures)
     return folder
 
 

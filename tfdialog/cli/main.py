@@ -27,6 +27,7 @@ COMMANDS = {
     "rollback": "Withdraw the newest published version.",
     "serve": "Serve models over TF Serving's REST and gRPC protocols.",
     "deploy": "Write a deployment for stock TF Serving.",
+    "devices": "Compare a model's answers and speed on the CPU and the GPU.",
 }
 """Each is the `command` of the module of its name, which is imported only when it is used."""
 

@@ -1,14 +1,16 @@
 """`tfdialog serve`"""
 
+import contextlib
 import logging
 import os
 import re
+import resource
 from pathlib import Path
 
 import click
 
 from tfdialog.cli.quiet import import_tensorflow
-from tfdialog.server.config import METRICS_PATH, Batching, Limits, read_batching, read_metrics_path
+from tfdialog.server.config import METRICS_PATH, Batching, Limits, log, read_batching, read_metrics_path
 from tfdialog.server.folders import Labels, configure_models
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -22,6 +24,13 @@ def _parse_labels(_context: click.Context, _parameter: click.Parameter, values: 
             raise click.BadParameter(f"{value!r} is not MODEL:LABEL=VERSION, as in chat:stable=2")
         labels.setdefault(match[1], {})[match[2]] = int(match[3])
     return labels
+
+
+def _raise_open_file_limit() -> None:
+    """Each connection is an open file, and the usual soft limit of 1,024 is soon reached."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # macOS reports no hard limit, but refuses that value.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 label_option = click.option(
@@ -54,7 +63,7 @@ label_option = click.option(
     "--timeout",
     default=Limits.timeout_seconds,
     type=click.FloatRange(0, min_open=True),
-    help="Seconds that a request may take.",
+    help="Seconds that a request may take, and that a connection may stay idle.",
 )
 def command(
     runs: tuple[Path, ...],
@@ -84,10 +93,12 @@ def command(
 
     # Two batches run side by side, each on a thread of its own. Threads that share an op get the other cores.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max((os.cpu_count() or 1) - 2, 1)))
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else TensorFlow takes all of a GPU's memory.
+    _raise_open_file_limit()
     import_tensorflow()
     from tfdialog.server import Server
+    from tfdialog.server.devices import NO_GPU, gpu_name
 
-    log = logging.getLogger("tfdialog.server")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     with Server(
@@ -101,6 +112,8 @@ def command(
         limits=Limits(max_body_bytes, max_text_bytes, timeout_seconds=timeout),
         metrics_path=metrics_path,
     ) as server:
+        gpu = gpu_name()
+        log.info(f"Serving on the GPU: {gpu}" if gpu else f"Serving on the CPU. {NO_GPU}")
         click.echo(f"REST and playground: {server.url}\ngRPC: {server.grpc_address}")
         server.wait()
         log.info("finishing the requests in flight")

@@ -1,4 +1,4 @@
-"""When the requests that wait for one model make a batch, and how many go into it."""
+"""Decides when waiting requests are run as a batch, and how many go into it."""
 
 import asyncio
 import collections
@@ -8,71 +8,79 @@ import math
 from tfdialog.server.config import Batching
 from tfdialog.server.servable import Tensors
 
-_SIDE_BY_SIDE = 2
-_NEVER_SPLIT = 8  # so few requests are not worth a second call
+_CONCURRENT_BATCHES = 2
+_MIN_REQUESTS_TO_DIVIDE = 8  # Up to this many requests, one model call is quicker than two.
 
 
 @dataclasses.dataclass(slots=True)
-class Job:
+class Task:
+    """The rows of one request, and the future that gets their outputs."""
+
     inputs: Tensors
     rows: int
-    answer: asyncio.Future[Tensors]
+    result: asyncio.Future[Tensors]
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Batch:
-    jobs: list[Job]
+    tasks: list[Task]
     seconds: float = 0.0
 
 
-class Lane:
-    """The requests whose rows can be stacked: one signature, one shape of row.
+class BatchQueue:
+    """The waiting requests for one signature, whose rows have one shape and can be stacked.
 
-    Under load, a batch takes half of the clients, so that one half is computed while the other's answers are
-    written and its next requests read. Clients that are between two requests cannot be counted. So a lane
-    expects half of the most that it has seen at once, until it has waited for them in vain.
+    Under load, each batch takes half of the clients. The model then computes one half while the event loop
+    writes the other half's answers and reads their next requests.
+
+    The number of clients is not known, since a client that is between two requests cannot be seen. The queue
+    estimates it as the most requests that were in flight at once, and waits for half that many. If they do
+    not arrive within `timeout`, it runs those that have, and estimates anew.
     """
 
     def __init__(self, settings: Batching) -> None:
-        self.waiting: collections.deque[Job] = collections.deque()
+        self.waiting: collections.deque[Task] = collections.deque()
         self._running: set[Batch] = set()
         self._settings = settings
-        self._expected, self._last_seconds = settings.max_batch_size, 0.0
+        self._target_requests = settings.max_batch_size
+        self._last_batch_seconds = 0.0  # So the first request to an idle queue does not wait.
 
     @property
     def idle(self) -> bool:
         return not self.waiting and not self._running
 
     @property
-    def patience(self) -> float | None:
+    def timeout(self) -> float | None:
         """Seconds to wait for more requests, or None if a running batch must end first."""
-        if self.idle or (self.waiting and len(self._running) < _SIDE_BY_SIDE):
-            return min(self._settings.batch_timeout_micros / 1e6, _SIDE_BY_SIDE * self._last_seconds)
+        if self.idle or (self.waiting and len(self._running) < _CONCURRENT_BATCHES):
+            longest = self._settings.batch_timeout_micros / 1e6
+            return min(longest, _CONCURRENT_BATCHES * self._last_batch_seconds)
         return None
 
-    def start(self, overdue: bool = False) -> list[Batch]:
-        """The batches to run now. `overdue` says that the lane's patience has run out."""
-        under_way = len(self.waiting) + sum(len(batch.jobs) for batch in self._running)
-        share = max(math.ceil(under_way / _SIDE_BY_SIDE), 1)
-        expected = share if overdue else max(share, self._expected)
-        self._expected = min(expected, self._settings.max_batch_size)
+    def start(self, timed_out: bool = False) -> list[Batch]:
+        """The batches to run now. `timed_out` says that `timeout` seconds have passed."""
+        in_flight = len(self.waiting) + sum(len(batch.tasks) for batch in self._running)
+        half = max(math.ceil(in_flight / _CONCURRENT_BATCHES), 1)
+        target = half if timed_out else max(half, self._target_requests)
+        self._target_requests = min(target, self._settings.max_batch_size)
+        enough = 1 if timed_out else self._target_requests
         batches = []
-        while len(self._running) < _SIDE_BY_SIDE and len(self.waiting) >= (1 if overdue else self._expected):
-            batch, full = self._take(max(share, self._expected, _NEVER_SPLIT))
+        while len(self._running) < _CONCURRENT_BATCHES and len(self.waiting) >= enough:
+            batch, is_full = self._take(max(half, self._target_requests, _MIN_REQUESTS_TO_DIVIDE))
             batches.append(batch)
-            if not full:  # the next need not wait for a full one
+            if not is_full:  # A full batch cannot grow by waiting, so any number of those may run at once.
                 self._running.add(batch)
         return batches
 
     def end(self, batch: Batch) -> None:
         self._running.discard(batch)
-        self._last_seconds = batch.seconds
+        self._last_batch_seconds = batch.seconds
 
     def _take(self, count: int) -> tuple[Batch, bool]:
-        """Up to `count` requests, and whether there was no room for the rows of more."""
-        batch, room = Batch([]), self._settings.max_batch_size
-        while self.waiting and len(batch.jobs) < count:
+        """Up to `count` requests, and whether the batch had no room for the rows of the next."""
+        batch, room = Batch([]), self._settings.max_execution_rows
+        while self.waiting and len(batch.tasks) < count:
             if (room := room - self.waiting[0].rows) < 0:
                 return batch, True
-            batch.jobs.append(self.waiting.popleft())
+            batch.tasks.append(self.waiting.popleft())
         return batch, False

@@ -10,136 +10,158 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from grpc import StatusCode
 
-from tfdialog.server.batch_queue import Batch, Job, Lane
+from tfdialog.server.batch_queue import Batch, BatchQueue, Task
 from tfdialog.server.config import Batching
+from tfdialog.server.errors import RequestError
 from tfdialog.server.metrics import Metrics
-from tfdialog.server.refusal import Refusal
 from tfdialog.server.servable import Signature, Tensors
 
-_LaneKey = tuple[Signature, tuple[tuple[int, ...], ...]]
-_Results = list[tuple[Job, Tensors | Exception]]
+_QueueKey = tuple[Signature, tuple[tuple[int, ...], ...]]
+_Results = list[tuple[Task, Tensors | Exception]]
 
-_HANDOVER_SECONDS = 0.001
+_THREAD_START_SECONDS = 0.001
 
 
 class Batcher:
     """Runs requests on a pool of threads. Its public methods belong to one event loop."""
 
     def __init__(self, settings: Batching | None, metrics: Metrics) -> None:
-        self._joins, self._settings, self._metrics = settings is not None, settings or Batching(), metrics
+        self._enabled, self._settings, self._metrics = settings is not None, settings or Batching(), metrics
         self._threads = ThreadPoolExecutor(self._settings.num_batch_threads, "tfdialog-batch")
-        self._lanes: dict[_LaneKey, Lane] = {}
-        self._timers: dict[_LaneKey, asyncio.TimerHandle] = {}
-        self._admitted: collections.Counter[Signature] = collections.Counter()
-        metrics.queued_rows.set_function(self._admitted.total)
+        self._queues: dict[_QueueKey, BatchQueue] = {}
+        self._timers: dict[_QueueKey, asyncio.TimerHandle] = {}
+        self._queued_rows: collections.Counter[Signature] = collections.Counter()
+        metrics.queued_rows.set_function(self._queued_rows.total)
 
     async def run(self, signature: Signature, inputs: Tensors) -> Tensors:
         rows = self._count_rows(signature, inputs)
-        job = Job(inputs, rows or 1, asyncio.get_running_loop().create_future())
-        if self._admitted[signature] + job.rows > self._settings.max_enqueued_rows:
-            raise Refusal(
+        cost = rows or 1
+        if self._queued_rows[signature] + cost > self._settings.max_enqueued_rows:
+            raise RequestError(
                 "The batch scheduling queue to which this task was submitted is full", StatusCode.UNAVAILABLE
             )
-        self._admitted[signature] += job.rows
+        self._queued_rows[signature] += cost
         try:
-            if self._joins and rows:
-                self._enqueue(signature, job)
-            else:
-                self._threads.submit(self._run_alone, signature, job)
-            return await job.answer
+            if not (self._enabled and rows):
+                task = Task(inputs, cost, asyncio.get_running_loop().create_future())
+                self._threads.submit(self._run_alone, signature, task)
+                return await task.result
+            if rows > self._settings.max_execution_rows:
+                return await self._split(signature, inputs, rows)
+            return await self._enqueue(signature, inputs, rows)
         finally:
-            self._admitted[signature] -= job.rows
-            if not self._admitted[signature]:
-                del self._admitted[signature]
+            self._queued_rows[signature] -= cost
+            if not self._queued_rows[signature]:  # A key would keep an unloaded model in memory.
+                del self._queued_rows[signature]
+
+    def check_rows(self, signature: Signature, rows: int) -> None:
+        if signature.batchable and rows > (limit := self._settings.max_batch_size):
+            raise RequestError(f"Task size {rows} is larger than maximum input batch size {limit}")
 
     def close(self) -> None:
         """Waits for the running batches. Requests that still wait are dropped."""
         for timer in self._timers.values():
             timer.cancel()
-        self._lanes.clear()
+        self._queues.clear()
         self._threads.shutdown()
 
     def _count_rows(self, signature: Signature, inputs: Tensors) -> int | None:
-        if not signature.batchable:
+        """The request's number of rows, or None if it cannot join a batch."""
+        if not signature.batchable or any(values.ndim == 0 for values in inputs.values()):
             return None
         rows, *others = {len(values) for values in inputs.values()}
         if others:
-            if self._joins:
-                raise Refusal("Batching Run() input tensors must have equal 0th-dimension size")
+            if self._enabled:
+                raise RequestError("Batching Run() input tensors must have equal 0th-dimension size")
             return None
         if not rows:
-            raise Refusal("The request has no rows")
-        if rows > (most := self._settings.max_batch_size):
-            raise Refusal(f"Task size {rows} is larger than maximum input batch size {most}")
+            raise RequestError("The request has no rows")
+        self.check_rows(signature, rows)
         return rows
 
-    def _enqueue(self, signature: Signature, job: Job) -> None:
-        key = (signature, tuple(job.inputs[name].shape[1:] for name in signature.dtypes))
-        if key not in self._lanes:
-            self._lanes[key] = Lane(self._settings)
-        self._lanes[key].waiting.append(job)
-        self._advance(key)
+    async def _split(self, signature: Signature, inputs: Tensors, rows: int) -> Tensors:
+        """Runs a request in parts, when it has more rows than one model call may take."""
+        step, pending = self._settings.max_execution_rows, []
+        for start in range(0, rows, step):
+            part = {name: values[start : start + step] for name, values in inputs.items()}
+            pending.append(self._enqueue(signature, part, min(step, rows - start)))
+        parts = await asyncio.gather(*pending)
+        try:
+            outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            _check_output_rows(outputs, rows)
+        except ValueError as error:
+            raise RequestError(f"The request was split, and its outputs cannot be joined: {error}") from None
+        return outputs
 
-    def _advance(self, key: _LaneKey, overdue: bool = False) -> None:
-        """Starts what the lane has ready, and sets the time at which to ask it again."""
-        lane = self._lanes[key]
-        batches = lane.start(overdue)
-        if (batches or overdue) and key in self._timers:
+    def _enqueue(self, signature: Signature, inputs: Tensors, rows: int) -> asyncio.Future[Tensors]:
+        task = Task(inputs, rows, asyncio.get_running_loop().create_future())
+        key = (signature, tuple(inputs[name].shape[1:] for name in signature.dtypes))
+        if key not in self._queues:
+            self._queues[key] = BatchQueue(self._settings)
+        self._queues[key].waiting.append(task)
+        self._advance(key)
+        return task.result
+
+    def _advance(self, key: _QueueKey, timed_out: bool = False) -> None:
+        """Starts the batches that are ready, and sets a timer for the requests that must wait."""
+        queue = self._queues[key]
+        batches = queue.start(timed_out)
+        if (batches or timed_out) and key in self._timers:
             self._timers.pop(key).cancel()
         for batch in batches:
             begun = threading.Event()
-            self._threads.submit(self._run_batch, key, lane, batch, begun)
-            if len(batch.jobs) > 1:  # a busy loop would keep the interpreter from that thread
-                begun.wait(_HANDOVER_SECONDS)
-        if overdue and lane.idle:
-            del self._lanes[key]
-        elif key not in self._timers and (patience := lane.patience) is not None:
-            self._timers[key] = asyncio.get_running_loop().call_later(patience, self._advance, key, True)
+            self._threads.submit(self._run_batch, key, queue, batch, begun)
+            if len(batch.tasks) > 1:
+                # A busy event loop holds the GIL. Waiting releases it, so that the batch starts at once.
+                begun.wait(_THREAD_START_SECONDS)
+        if timed_out and queue.idle:
+            del self._queues[key]
+        elif key not in self._timers and (timeout := queue.timeout) is not None:
+            self._timers[key] = asyncio.get_running_loop().call_later(timeout, self._advance, key, True)
 
-    def _end(self, key: _LaneKey, lane: Lane, batch: Batch, results: _Results) -> None:
+    def _end(self, key: _QueueKey, queue: BatchQueue, batch: Batch, results: _Results) -> None:
         _deliver(results)
-        lane.end(batch)
-        if self._lanes.get(key) is lane:
+        queue.end(batch)
+        if self._queues.get(key) is queue:
             self._advance(key)
 
-    def _run_batch(self, key: _LaneKey, lane: Lane, batch: Batch, begun: threading.Event) -> None:
+    def _run_batch(self, key: _QueueKey, queue: BatchQueue, batch: Batch, begun: threading.Event) -> None:
         begun.set()
         started = time.perf_counter()
-        results = self._compute(key[0], batch.jobs, stack=True)
+        results = self._compute(key[0], batch.tasks, stack=True)
         batch.seconds = time.perf_counter() - started
-        batch.jobs[0].answer.get_loop().call_soon_threadsafe(self._end, key, lane, batch, results)
+        batch.tasks[0].result.get_loop().call_soon_threadsafe(self._end, key, queue, batch, results)
 
-    def _run_alone(self, signature: Signature, job: Job) -> None:
-        job.answer.get_loop().call_soon_threadsafe(_deliver, self._compute(signature, [job], stack=False))
+    def _run_alone(self, signature: Signature, task: Task) -> None:
+        task.result.get_loop().call_soon_threadsafe(_deliver, self._compute(signature, [task], stack=False))
 
-    def _compute(self, signature: Signature, jobs: list[Job], stack: bool) -> _Results:
-        """Runs the jobs as one batch. If that fails, each runs alone, so that only the culprit fails."""
-        jobs = [job for job in jobs if not job.answer.done()]  # the others timed out or hung up
-        if stack and jobs and (len(jobs) > 1 or self._settings.allowed_batch_sizes):
+    def _compute(self, signature: Signature, tasks: list[Task], stack: bool) -> _Results:
+        """Runs the tasks as one batch. If that fails, each runs alone, so that only the bad one fails."""
+        tasks = [task for task in tasks if not task.result.done()]  # The others timed out or hung up.
+        if stack and tasks and (len(tasks) > 1 or self._settings.allowed_batch_sizes):
             with contextlib.suppress(Exception):
-                return list(zip(jobs, self._run_stacked(signature, jobs), strict=True))
+                return list(zip(tasks, self._run_stacked(signature, tasks), strict=True))
         results: _Results = []
-        for job in jobs:
+        for task in tasks:
             try:
-                results.append((job, self._run(signature, job.inputs, job.rows)))
+                results.append((task, self._run(signature, task.inputs, task.rows)))
             except Exception as error:
-                results.append((job, error))
+                results.append((task, error))
         return results
 
-    def _run_stacked(self, signature: Signature, jobs: list[Job]) -> list[Tensors]:
-        rows = sum(job.rows for job in jobs)
+    def _run_stacked(self, signature: Signature, tasks: list[Task]) -> list[Tensors]:
+        rows = sum(task.rows for task in tasks)
         size = next((size for size in self._settings.allowed_batch_sizes if size >= rows), rows)
         stacked = {
-            name: np.concatenate([job.inputs[name] for job in jobs] + [first[:1]] * (size - rows))
-            for name, first in jobs[0].inputs.items()
+            name: np.concatenate([task.inputs[name] for task in tasks] + [first[:1]] * (size - rows))
+            for name, first in tasks[0].inputs.items()
         }
         outputs = self._run(signature, stacked, size)
-        if any(values.shape[:1] != (size,) for values in outputs.values()):
-            raise ValueError("the outputs do not have a row for each row of input")
+        _check_output_rows(outputs, size)
         answers, start = [], 0
-        for job in jobs:
-            answers.append({name: values[start : start + job.rows] for name, values in outputs.items()})
-            start += job.rows
+        for task in tasks:
+            answers.append({name: values[start : start + task.rows] for name, values in outputs.items()})
+            start += task.rows
         return answers
 
     def _run(self, signature: Signature, inputs: Tensors, rows: int) -> Tensors:
@@ -149,11 +171,16 @@ class Batcher:
         return outputs
 
 
+def _check_output_rows(outputs: Tensors, rows: int) -> None:
+    if any(values.shape[:1] != (rows,) for values in outputs.values()):
+        raise ValueError("there is not one row of output for each row of input")
+
+
 def _deliver(results: _Results) -> None:
-    for job, result in results:
-        if job.answer.done():
+    for task, result in results:
+        if task.result.done():
             continue
         if isinstance(result, Exception):
-            job.answer.set_exception(result)
+            task.result.set_exception(result)
         else:
-            job.answer.set_result(result)
+            task.result.set_result(result)

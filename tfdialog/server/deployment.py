@@ -1,40 +1,80 @@
 """Writes the files with which stock TF Serving serves given models."""
 
+import filecmp
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import jinja2
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig, ModelServerConfig
 
+from tfdialog.data.storage.atomic import remove, staged
 from tfdialog.errors import InputError
 from tfdialog.server.config import METRICS_PATH, Batching
+from tfdialog.server.folders import wanted_versions
 
 _IMAGE = "tensorflow/serving:2.20.0"
 _STOCK_BATCHING = Batching(batch_timeout_micros=2000)  # stock TF Serving makes even a lone request wait
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
-def write_deployment(models: list[ModelConfig], out: Path, force: bool = False) -> None:
-    """Writes all the files or, if that would replace one that differs and `force` is off, none."""
-    files = _render(models, out)
+def write_deployment(
+    models: list[ModelConfig], out: Path, force: bool = False, copy_models: bool = False
+) -> None:
+    """Writes all the files or, if that would replace one that differs and `force` is off, none.
+
+    With `copy_models`, the versions that are served now go into `out/models`, and from there into the image.
+    """
+    files = _render(models, out, copy_models)
+    copies = {f"models/{model.name}": _files_to_copy(model, out) for model in models if copy_models}
     changed = [
         name
         for name, text in files.items()
         if (out / name).exists() and (out / name).read_bytes() != text.encode()
     ]
+    changed += [name for name in copies if (out / name).exists() and not _holds(out / name, copies[name])]
     if changed and not force:
         raise InputError(
             f"{out} already has a different {', '.join(changed)}: use --force, or another folder"
         )
     out.mkdir(parents=True, exist_ok=True)
+    for name, sources in copies.items():
+        with staged(out / name) as draft:
+            for relative, source in sources.items():
+                (draft / relative).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, draft / relative)
+            remove(out / name)
     for name, text in files.items():
         (out / name).write_bytes(text.encode())
 
 
-def _render(models: list[ModelConfig], out: Path) -> dict[str, str]:
+def _files_to_copy(model: ModelConfig, out: Path) -> dict[Path, Path]:
+    """The files of the versions that the model's policy serves, by their paths under its base folder."""
+    base, copies = Path(model.base_path), (out / "models").resolve()
+    if base.resolve().is_relative_to(copies) or copies.is_relative_to(base.resolve()):
+        raise InputError(f"The copies in {out / 'models'} would overlap {base}: choose another --out")
+    folders, count = wanted_versions(model)
+    files = {}
+    for folder in list(folders.values())[:count]:
+        if not (folder / "saved_model.pb").is_file():
+            raise InputError(f"{folder} holds no saved_model.pb, so the image could not serve it")
+        for parent, _, names in os.walk(folder, followlinks=True):
+            files |= {Path(parent, name).relative_to(base): Path(parent, name) for name in names}
+    return files
+
+
+def _holds(folder: Path, sources: dict[Path, Path]) -> bool:
+    """Whether `folder` holds copies of `sources` and nothing else."""
+    present = {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+    return present == sources.keys() and all(
+        filecmp.cmp(folder / relative, source, shallow=False) for relative, source in sources.items()
+    )
+
+
+def _render(models: list[ModelConfig], out: Path, copy_models: bool) -> dict[str, str]:
     config, mounts = ModelServerConfig(), {}
     for model in models:
         if not _SAFE_NAME.fullmatch(model.name):
@@ -63,6 +103,7 @@ def _render(models: list[ModelConfig], out: Path) -> dict[str, str]:
     def fill(template: str, gpu: bool = False) -> str:
         return environment.get_template(f"{template}.jinja").render(
             gpu=gpu,
+            copy_models=copy_models,
             image=_IMAGE,
             names=[model.name for model in models],
             mounts=mounts,

@@ -59,6 +59,8 @@ def read_models(path: Path) -> list[ModelConfig]:
     """Reads a `--model_config_file`. A relative base path starts at the file's folder."""
     models = list(read_message(path, ModelServerConfig()).model_config_list.config)
     for model in models:
+        if "://" in model.base_path:
+            raise InputError(f"{path}: the embedded server reads only local folders, not {model.base_path}")
         model.base_path = str(path.absolute().parent / model.base_path)
     try:
         _check_names(models)

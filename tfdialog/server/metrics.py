@@ -3,6 +3,7 @@
 import time
 
 import prometheus_client as prometheus
+from prometheus_client.registry import Collector
 
 _MICROSECONDS = [round(10 * 1.8**power) for power in range(27)]  # 10 µs to 43 s
 
@@ -39,6 +40,9 @@ class Metrics:
         self.queued_rows = prometheus.Gauge(
             "tfdialog_queued_rows", "Rows that wait or run.", registry=registry
         )
+
+    def register(self, collector: Collector) -> None:
+        self._registry.register(collector)
 
     def count_request(self, model: str, status: str, api: str, entrypoint: str, started: float) -> None:
         self._requests.labels(model, status).inc()

@@ -1,39 +1,41 @@
 """Which versions are loaded, kept in step with the folders on disk."""
 
 import dataclasses
-import logging
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import tensorflow as tf
 from grpc import StatusCode
 from tensorflow_serving.apis.get_model_status_pb2 import ModelVersionStatus
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
 from tfdialog.errors import InputError
+from tfdialog.server.config import log
+from tfdialog.server.drift import AnswerCounts
+from tfdialog.server.errors import RequestError
 from tfdialog.server.folders import wanted_versions
-from tfdialog.server.refusal import Refusal
-from tfdialog.server.servable import Servable
+from tfdialog.server.servable import LoadError, Servable, load_servable
 
-_POLL_SECONDS = 0.5  # a folder is loaded once two looks in a row agree, so within a second
+_POLL_SECONDS = 0.5  # A folder is loaded once two polls in a row find the same files in it.
 
-_Stamp = frozenset[tuple[str, int, int, int]]
-
-log = logging.getLogger("tfdialog.server")
+_Fingerprint = frozenset[tuple[str, int, int, int]]
 
 
 @dataclasses.dataclass
 class _Model:
-    """Requests read `loaded`, `labels` and `statuses`, so the watcher replaces those and never edits them."""
+    """One model's versions.
+
+    Requests read `loaded`, `labels` and `statuses` without a lock, so the watcher thread replaces those
+    mappings and never edits them.
+    """
 
     loaded: Mapping[int, Servable] = dataclasses.field(default_factory=dict)
     labels: Mapping[str, int] = dataclasses.field(default_factory=dict)
     statuses: Mapping[int, ModelVersionStatus] = dataclasses.field(default_factory=dict)
-    seen: dict[int, _Stamp] = dataclasses.field(default_factory=dict)  # at the last look
-    tried: dict[int, _Stamp] = dataclasses.field(default_factory=dict)  # at the last load, good or bad
+    last_polled: dict[int, _Fingerprint] = dataclasses.field(default_factory=dict)
+    last_loaded: dict[int, _Fingerprint] = dataclasses.field(default_factory=dict)  # Or failed to load.
 
-    def report(self, version: int, state: str, code: str = "OK", message: str = "") -> None:
+    def set_status(self, version: int, state: str, code: str = "OK", message: str = "") -> None:
         status = {"error_code": code, "error_message": message}
         self.statuses = {
             **self.statuses,
@@ -47,10 +49,10 @@ class Repository:
     def __init__(self, configure: Callable[[], list[ModelConfig]]) -> None:
         self._configure = configure
         self._models: Mapping[str, _Model] = {}
-        self._complaints: set[str] = set()
+        self._warnings: set[str] = set()
         for config in configure():
             try:
-                model = self._follow(config, starting=True)
+                model = self._update(config, starting=True)
             except OSError as error:
                 raise InputError(f"{config.base_path}: {error.strerror}") from None
             if not model.loaded:
@@ -72,11 +74,11 @@ class Repository:
         if label is not None:
             version = model.labels.get(label)
             if version is None:
-                raise Refusal(f"Unrecognized servable version label: {label}")
+                raise RequestError(f"Unrecognized servable version label: {label}")
         servable = loaded.get(max(loaded, default=0) if version is None else version)
         if servable is None:
             wanted = f"Latest({name})" if version is None else f"Specific({name}, {version})"
-            raise Refusal(f"Servable not found for request: {wanted}", StatusCode.NOT_FOUND)
+            raise RequestError(f"Servable not found for request: {wanted}", StatusCode.NOT_FOUND)
         return servable
 
     def statuses(self, name: str, version: int | None = None) -> list[ModelVersionStatus]:
@@ -84,83 +86,82 @@ class Repository:
         found = [statuses[number] for number in sorted(statuses, reverse=True) if version in (None, number)]
         if not found:
             what = "any versions" if version is None else f"version {version}"
-            raise Refusal(f"Could not find {what} of model {name}", StatusCode.NOT_FOUND)
+            raise RequestError(f"Could not find {what} of model {name}", StatusCode.NOT_FOUND)
         return found
+
+    def answer_counts(self) -> list[AnswerCounts]:
+        servables = (servable for model in self._models.values() for servable in model.loaded.values())
+        return [servable.answer_counts for servable in servables if servable.answer_counts]
 
     def watch(self, stop: threading.Event) -> None:
         while not stop.wait(_POLL_SECONDS):
             self.poll()
 
     def poll(self) -> None:
-        """Looks at the config and the folders once. Whatever cannot be read leaves things as they are."""
-        complaints = set()
+        """Reads the config and the folders once. Whatever cannot be read leaves things as they are."""
+        warnings = set()
         try:
             configs = self._configure()
         except InputError as error:
-            complaints.add(str(error))
+            warnings.add(str(error))
         else:
             for config in configs:
                 try:
-                    self._follow(config)
+                    self._update(config)
                 except OSError as error:
-                    complaints.add(f"{config.name}: {error}")
+                    warnings.add(f"{config.name}: {error}")
             self._models = {config.name: self._models[config.name] for config in configs}
-        for complaint in complaints - self._complaints:
-            log.warning("%s; serving on as before", complaint)
-        self._complaints = complaints
+        for warning in warnings - self._warnings:
+            log.warning("%s; serving on as before", warning)
+        self._warnings = warnings
 
-    def _follow(self, config: ModelConfig, starting: bool = False) -> _Model:
+    def _update(self, config: ModelConfig, starting: bool = False) -> _Model:
         """Loads what the policy asks for, and only then unloads the rest."""
         model = self._models.get(config.name) or _Model()
         self._models = {**self._models, config.name: model}
         folders, count = wanted_versions(config)
         keep: list[int] = []
-        unsettled = False
+        still_changing = False
         for version, folder in folders.items():
             if len(keep) == count:
                 break
-            stamp = _stamp(folder)
-            if stamp != model.tried.get(version):
-                if starting or stamp == model.seen.get(version):
-                    model.tried[version] = stamp
+            fingerprint = _fingerprint(folder)
+            if fingerprint != model.last_loaded.get(version):
+                if starting or fingerprint == model.last_polled.get(version):
+                    model.last_loaded[version] = fingerprint
                     self._load(model, config.name, version, folder)
                 else:
-                    unsettled = True
-            model.seen[version] = stamp
+                    still_changing = True
+            model.last_polled[version] = fingerprint
             if version in model.loaded:
                 keep.append(version)
-        if keep and not unsettled:
+        if keep and not still_changing:
             model.labels = dict(config.version_labels)
             for version in model.loaded.keys() - keep:
                 model.loaded = {number: kept for number, kept in model.loaded.items() if number != version}
-                del model.tried[version]
-                model.report(version, "END")
+                del model.last_loaded[version]
+                model.set_status(version, "END")
                 log.info("%s: unloaded version %d", config.name, version)
         return model
 
     @staticmethod
     def _load(model: _Model, name: str, version: int, folder: Path) -> None:
-        replacing = version in model.loaded  # a number is used again after a rollback
+        replacing = version in model.loaded  # The folder's content has changed under the same number.
         if not replacing:
-            model.report(version, "LOADING")
+            model.set_status(version, "LOADING")
         try:
-            servable = Servable(name, version, folder)
-        except Exception as error:  # a damaged folder fails in protobuf, the importer or a kernel
-            cause = error.message if isinstance(error, tf.errors.OpError) else str(error)
-            cause = (
-                cause.removeprefix("Graph execution error:").strip().partition("\n")[0]
-                or type(error).__name__
-            )
-            log.warning("%s: passed over version %d: %s", name, version, cause)
+            servable = load_servable(name, version, folder)
+        except LoadError as error:
+            log.warning("%s: passed over version %d: %s", name, version, error.cause)
             if not replacing:
-                model.report(version, "END", "UNKNOWN", cause)
+                model.set_status(version, "END", "UNKNOWN", error.cause)
         else:
             model.loaded = {**model.loaded, version: servable}
-            model.report(version, "AVAILABLE")
+            model.set_status(version, "AVAILABLE")
             log.info("%s: serving version %d", name, version)
 
 
-def _stamp(folder: Path) -> _Stamp:
+def _fingerprint(folder: Path) -> _Fingerprint:
     """Changes whenever a file in the folder is added, written or replaced."""
     stats = ((path, path.stat()) for path in folder.rglob("*") if path.is_file())
     return frozenset((str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats)

@@ -19,9 +19,9 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
 )
 
-from tfdialog.server.core import Core
-from tfdialog.server.refusal import Refusal
+from tfdialog.server.errors import RequestError
 from tfdialog.server.servable import DEFAULT_SIGNATURE, Servable, Signature, Tensors, named_inputs
+from tfdialog.server.service import Service
 
 MAX_CONCURRENT_CALLS = 512  # each waits for its batch on a thread
 
@@ -37,17 +37,20 @@ _VALUE_FIELDS = {
 }
 
 
-def grpc_server(core: Core, loop: asyncio.AbstractEventLoop) -> grpc.Server:
+def grpc_server(service: Service, loop: asyncio.AbstractEventLoop) -> grpc.Server:
     """A server, not yet bound, whose predictions join the batches on `loop`."""
+    idle_ms = int(min(service.limits.idle_seconds * 1000, 2**31 - 1))
     server = grpc.server(
         ThreadPoolExecutor(MAX_CONCURRENT_CALLS, "tfdialog-grpc"),
         maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS,
         options=[
-            ("grpc.max_receive_message_length", min(core.limits.max_body_bytes, 2**31 - 1)),
+            ("grpc.max_receive_message_length", min(service.limits.max_body_bytes, 2**31 - 1)),
+            ("grpc.server_handshake_timeout_ms", idle_ms),
+            ("grpc.max_connection_idle_ms", idle_ms),
             ("grpc.so_reuseport", 0),  # or a second server would silently take half the calls
         ],
     )
-    services = _Services(core, loop)
+    services = _Services(service, loop)
     prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(services, server)
     model_service_pb2_grpc.add_ModelServiceServicer_to_server(services, server)
     return server
@@ -56,8 +59,8 @@ def grpc_server(core: Core, loop: asyncio.AbstractEventLoop) -> grpc.Server:
 class _Services(
     prediction_service_pb2_grpc.PredictionServiceServicer, model_service_pb2_grpc.ModelServiceServicer
 ):
-    def __init__(self, core: Core, loop: asyncio.AbstractEventLoop) -> None:
-        self._core, self._loop = core, loop
+    def __init__(self, service: Service, loop: asyncio.AbstractEventLoop) -> None:
+        self._service, self._loop = service, loop
 
     def Predict(self, request: Any, context: grpc.ServicerContext) -> Any:
         with self._call(request, context, "Predict"):
@@ -66,10 +69,10 @@ class _Services(
             signature = servable.signature(name, grpc.StatusCode.FAILED_PRECONDITION)
             wanted = _wanted_outputs(signature, list(request.output_filter))
             inputs = {
-                key: _read_tensor(key, tensor, self._core.limits.max_body_bytes)
+                key: _read_tensor(key, tensor, self._service.limits.max_body_bytes)
                 for key, tensor in named_inputs(signature, request.inputs).items()
             }
-            seconds = min(self._core.limits.timeout_seconds, context.time_remaining() or math.inf)
+            seconds = min(self._service.limits.timeout_seconds, context.time_remaining() or math.inf)
             pending = asyncio.run_coroutine_threadsafe(self._predict(signature, inputs, seconds), self._loop)
             outputs = pending.result()
             return predict_pb2.PredictResponse(
@@ -80,7 +83,7 @@ class _Services(
     def GetModelMetadata(self, request: Any, context: grpc.ServicerContext) -> Any:
         with self._call(request, context, "GetModelMetadata"):
             if set(request.metadata_field) != {"signature_def"}:
-                raise Refusal("GetModelMetadataRequest must specify the metadata_field signature_def")
+                raise RequestError("GetModelMetadataRequest must specify the metadata_field signature_def")
             servable = self._find(request.model_spec)
             response = get_model_metadata_pb2.GetModelMetadataResponse(model_spec=_spec(servable))
             signatures = get_model_metadata_pb2.SignatureDefMap(signature_def=servable.definitions)
@@ -89,26 +92,26 @@ class _Services(
 
     def GetModelStatus(self, request: Any, context: grpc.ServicerContext) -> Any:
         with self._call(request, context, "GetModelStatus"):
-            statuses = self._core.models.statuses(request.model_spec.name, _version(request.model_spec))
+            statuses = self._service.models.statuses(request.model_spec.name, _version(request.model_spec))
             return get_model_status_pb2.GetModelStatusResponse(model_version_status=statuses)
 
     async def _predict(self, signature: Signature, inputs: Tensors, seconds: float) -> Tensors:
         async with asyncio.timeout(seconds):
-            return await self._core.predict(signature, inputs)
+            return await self._service.predict(signature, inputs)
 
     @contextlib.contextmanager
     def _call(self, request: Any, context: grpc.ServicerContext, api: str) -> Iterator[None]:
         try:
-            with self._core.request(request.model_spec.name, api, "GRPC"):
+            with self._service.request(request.model_spec.name, api, "GRPC"):
                 if not request.model_spec.name:
-                    raise Refusal("Missing ModelSpec, or its name")
+                    raise RequestError("Missing ModelSpec, or its name")
                 yield
-        except Refusal as refusal:
-            context.abort(refusal.code, refusal.message)
+        except RequestError as error:
+            context.abort(error.code, error.message)
 
     def _find(self, spec: Any) -> Servable:
         label = spec.version_label if spec.HasField("version_label") else None
-        return self._core.models.find(spec.name, _version(spec), label)
+        return self._service.models.find(spec.name, _version(spec), label)
 
 
 def _version(spec: Any) -> int | None:
@@ -123,12 +126,12 @@ def _wanted_outputs(signature: Signature, output_filter: list[str]) -> list[str]
     names = sorted(signature.definition.outputs)
     for alias in output_filter:
         if alias not in names:
-            raise Refusal(
+            raise RequestError(
                 f"output tensor alias not found in signature: {alias} "
                 f"Outputs expected to be in the set {{{','.join(names)}}}."
             )
         if output_filter.count(alias) > 1:
-            raise Refusal(f"duplicate output tensor alias: {alias}")
+            raise RequestError(f"duplicate output tensor alias: {alias}")
     return output_filter or names
 
 
@@ -138,11 +141,11 @@ def _read_tensor(name: str, tensor: TensorProto, max_bytes: int) -> np.ndarray:
     count, listed = math.prod(shape), tensor.string_val
     repeated_bytes = (count - len(listed)) * len(listed[-1]) if listed else 0
     if min(shape, default=0) < 0 or max(count, repeated_bytes) > max_bytes:
-        raise Refusal(f"Input {name} has shape {shape}, which is invalid or too large")
+        raise RequestError(f"Input {name} has shape {shape}, which is invalid or too large")
     try:
         values = tf.make_ndarray(tensor)
     except (TypeError, ValueError) as error:
-        raise Refusal(f"tensor parsing error: {name}: {error}") from None
+        raise RequestError(f"tensor parsing error: {name}: {error}") from None
     return np.full(shape, b"", dtype=object) if values.dtype == object and not listed else values
 
 

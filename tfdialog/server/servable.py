@@ -1,6 +1,8 @@
 """One version of a model, loaded as TF Serving loads it: a graph in a session of its own, warmed up."""
 
+import contextlib
 import functools
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,9 @@ from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from tfdialog.server.refusal import Refusal
+from tfdialog.errors import InputError
+from tfdialog.server.drift import AnswerCounts
+from tfdialog.server.errors import RequestError
 
 Tensors = dict[str, np.ndarray]
 
@@ -27,6 +31,7 @@ class Signature:
 
     def __init__(self, model: str, definition: meta_graph_pb2.SignatureDef, session: Any) -> None:
         self.model, self.definition, self._session = model, definition, session
+        self.answer_counts: AnswerCounts | None = None
         self.dtypes = {name: tf.as_dtype(info.dtype) for name, info in sorted(definition.inputs.items())}
         self._shapes = {name: _dimensions(info) for name, info in definition.inputs.items()}
         self._fetches = {name: info.name for name, info in sorted(definition.outputs.items())}
@@ -34,20 +39,24 @@ class Signature:
             shape is None or shape[:1] == (-1,) for shape in map(_dimensions, definition.outputs.values())
         )
 
-    def check_shapes(self, inputs: Tensors) -> None:
+    def check_text_ranks(self, inputs: Tensors) -> None:
+        """As in TF Serving, the graph is left to judge shapes, with one exception.
+
+        Texts nested deeper than the signature says would get round the limit on rows, and a lone text where a
+        list is declared is no row at all.
+        """
         for name, values in inputs.items():
             shape = self._shapes[name]
-            if shape is not None and (
-                len(shape) != values.ndim
-                or any(size not in (-1, given) for size, given in zip(shape, values.shape, strict=True))
-            ):
-                raise Refusal(f"Input {name} has shape {list(values.shape)}, but needs {list(shape)}")
+            if shape is None or values.dtype != object:
+                continue
+            if not min(len(shape), 1) <= values.ndim <= len(shape):
+                raise RequestError(f"Input {name} has shape {list(values.shape)}, but needs {list(shape)}")
 
     def run(self, inputs: Tensors) -> Tensors:
         try:
             results = self._call(*(inputs[name] for name in self.dtypes))
         except tf.errors.OpError as error:
-            raise Refusal.from_tensorflow(error.error_code, error.message) from None
+            raise RequestError.from_tensorflow(error.error_code, error.message) from None
         return {
             name: np.asarray(result, dtype=object if isinstance(result, bytes) else None)
             for name, result in zip(self._fetches, results, strict=True)
@@ -55,21 +64,25 @@ class Signature:
 
     @functools.cached_property
     def _call(self) -> Callable[..., list[Any]]:
-        # Session.run would look up and convert every feed and fetch in Python on each call.
+        # Session.run and Session.make_callable both convert every feed and fetch in Python on each call.
+        # TensorFlow has no public way to bind them once.
         feeds = [self.definition.inputs[name].name for name in self.dtypes]
         options = config_pb2.CallableOptions(feed=feeds, fetch=self._fetches.values())
-        options.run_options.inter_op_thread_pool = -1  # the ops run on the batch's own thread
+        options.run_options.inter_op_thread_pool = -1  # The ops run on the calling thread.
         return self._session._make_callable_from_options(options)
 
 
 class Servable:
     """A SavedModel's signatures. The session closes when the last request lets go of them."""
 
-    def __init__(self, model: str, version: int, folder: Path) -> None:
+    def __init__(self, model: str, version: int, folder: Path, cpu_only: bool = False) -> None:
         self.model, self.version = model, version
         graph = tf.Graph()
-        # A graph on several devices still needs a pool. In a shared one, a slow model would hold up the rest.
+        # A graph that spans CPU and GPU runs on a thread pool. With a shared pool, one slow model would hold
+        # up the others.
         config = config_pb2.ConfigProto(allow_soft_placement=True, use_per_session_threads=True)
+        if cpu_only:
+            config.device_count["GPU"] = 0
         session = tf.compat.v1.Session(graph=graph, config=config)
         with graph.as_default():
             meta_graph = SavedModelLoader(str(folder)).load(session, [tf.saved_model.SERVING])
@@ -84,19 +97,31 @@ class Servable:
         }
         if (folder / _WARMUP_FILE).exists():
             self._warm_up(folder / _WARMUP_FILE)
+        self.answer_counts: AnswerCounts | None = None
+        if labels := self._class_labels():  # Only this signature counts, so an explained text counts once.
+            self.answer_counts = AnswerCounts(model, version, labels, folder)
+            self.signature(DEFAULT_SIGNATURE).answer_counts = self.answer_counts
 
     def signature(self, name: str, code: StatusCode = StatusCode.INVALID_ARGUMENT) -> Signature:
         name = name or DEFAULT_SIGNATURE
         if name in self._signatures:
             return self._signatures[name]
         if name in self.definitions:
-            raise Refusal(f"Failed to get input map for signature: {name}")
-        raise Refusal(f'Serving signature name: "{name}" not found in signature def', code)
+            raise RequestError(f"Failed to get input map for signature: {name}")
+        raise RequestError(f'Serving signature name: "{name}" not found in signature def', code)
+
+    def _class_labels(self) -> list[str]:
+        """The labels of a classifier that tfdialog exported. Any other SavedModel has none."""
+        with contextlib.suppress(RequestError, LookupError, TypeError, ValueError):
+            if {"label", "error"} <= self.signature(DEFAULT_SIGNATURE).definition.outputs.keys():
+                described = self.signature("describe").run({"input": np.array([b""], object)})
+                return list(map(str, json.loads(described["description"][0])["labels"]))
+        return []
 
     def _warm_up(self, path: Path) -> None:
         records = list(tf.data.TFRecordDataset(str(path)).take(_MAX_WARMUP_RECORDS + 1).as_numpy_iterator())
         if len(records) > _MAX_WARMUP_RECORDS:
-            raise Refusal(f"Number of warmup records exceeds the maximum ({_MAX_WARMUP_RECORDS})")
+            raise RequestError(f"Number of warmup records exceeds the maximum ({_MAX_WARMUP_RECORDS})")
         for log in map(PredictionLog.FromString, records):
             if log.HasField("predict_log"):
                 request = log.predict_log.request
@@ -105,18 +130,33 @@ class Servable:
                 signature.run({name: tf.make_ndarray(tensor) for name, tensor in inputs.items()})
 
 
+class LoadError(InputError):
+    def __init__(self, folder: Path, cause: str) -> None:
+        super().__init__(f"{folder} cannot be loaded: {cause}")
+        self.cause = cause
+
+
+def load_servable(model: str, version: int, folder: Path, cpu_only: bool = False) -> Servable:
+    try:
+        return Servable(model, version, folder, cpu_only)
+    except Exception as error:  # A damaged folder can fail in protobuf, in the importer or in a kernel.
+        message = error.message if isinstance(error, tf.errors.OpError) else str(error)
+        first_line = message.removeprefix("Graph execution error:").strip().partition("\n")[0]
+        raise LoadError(folder, first_line or type(error).__name__) from None
+
+
 def named_inputs(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
     """A gRPC request's TensorProtos with the signature's defaults, checked for names and types."""
     tensors = {**signature.definition.defaults, **given}
     if tensors.keys() != signature.dtypes.keys():
         extra = ",".join(sorted(tensors.keys() - signature.dtypes.keys()))
         missing = ",".join(sorted(signature.dtypes.keys() - tensors.keys()))
-        raise Refusal(
+        raise RequestError(
             f"inputs do not match signature. Sent extra: {{{extra}}}. Missing but required: {{{missing}}}."
         )
     for name, dtype in signature.dtypes.items():
         if tensors[name].dtype != dtype.as_datatype_enum:
-            raise Refusal(f"Input {name} must be of type {dtype.name}")
+            raise RequestError(f"Input {name} must be of type {dtype.name}")
     return tensors
 
 

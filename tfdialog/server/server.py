@@ -15,11 +15,11 @@ from aiohttp import web
 
 from tfdialog.errors import InputError
 from tfdialog.server.config import METRICS_PATH, Batching, Limits
-from tfdialog.server.core import Core
 from tfdialog.server.folders import Labels, configure_models, read_models
 from tfdialog.server.repository import Repository
-from tfdialog.server.rest import RestApi
+from tfdialog.server.rest import RestApi, http_log
 from tfdialog.server.rpc import grpc_server
+from tfdialog.server.service import Service
 
 _BACKLOG = 1024
 
@@ -81,11 +81,11 @@ class Server:
         self._stopping.clear()
         with contextlib.ExitStack() as cleanup:
             listener = cleanup.enter_context(self._listen())
-            core = Core(Repository(self._configure), self._limits, self._batching)
+            service = Service(Repository(self._configure), self._limits, self._batching)
             self._start_loop(cleanup)
-            cleanup.callback(self._loop.call_soon_threadsafe, core.batcher.close)
+            cleanup.callback(self._loop.call_soon_threadsafe, service.batcher.close)
 
-            rpc = grpc_server(core, self._loop)
+            rpc = grpc_server(service, self._loop)
             try:
                 grpc_port = rpc.add_insecure_port(_address(listener.getsockname()[0], self._grpc_port))
             except RuntimeError:
@@ -93,12 +93,12 @@ class Server:
             rpc.start()
             cleanup.callback(lambda: rpc.stop(self._limits.timeout_seconds).wait())
 
-            api = RestApi(core, self._metrics_path)
+            api = RestApi(service, self._metrics_path)
             runner = self._await(self._start_rest(api, listener))
             cleanup.callback(lambda: self._await(self._stop_rest(api, runner)))
             cleanup.callback(rpc.stop, self._limits.timeout_seconds)  # takes no new call while REST drains
 
-            watcher = threading.Thread(target=core.models.watch, args=[self._stopping], daemon=True)
+            watcher = threading.Thread(target=service.models.watch, args=[self._stopping], daemon=True)
             watcher.start()
             cleanup.callback(watcher.join)
 
@@ -141,11 +141,16 @@ class Server:
     def _await(self, work: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    @staticmethod
-    async def _start_rest(api: RestApi, listener: socket.socket) -> web.ServerRunner:
-        runner = web.ServerRunner(
-            web.Server(api, access_log=None, handler_cancellation=True), shutdown_timeout=5
+    async def _start_rest(self, api: RestApi, listener: socket.socket) -> web.ServerRunner:
+        server = web.Server(
+            api,
+            access_log=None,
+            logger=http_log,
+            handler_cancellation=True,
+            keepalive_timeout=self._limits.idle_seconds,
+            auto_decompress=False,  # `RestApi` does it, within the size limit.
         )
+        runner = web.ServerRunner(server, shutdown_timeout=5)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=_BACKLOG).start()
         return runner

@@ -21,7 +21,7 @@ _BY_NUMBER = {code.value[0]: code for code in StatusCode}
 _MAX_MESSAGE_CHARACTERS = 1000  # messages quote the request, and gRPC sends them in a size-limited header
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """A request that gets an error for its answer."""
 
     def __init__(self, message: str, code: StatusCode = StatusCode.INVALID_ARGUMENT) -> None:
@@ -30,7 +30,7 @@ class Refusal(Exception):
         super().__init__(self.message)
 
     @classmethod
-    def from_tensorflow(cls, number: int, message: str) -> "Refusal":
+    def from_tensorflow(cls, number: int, message: str) -> "RequestError":
         """TensorFlow numbers its error codes as gRPC does."""
         return cls(message, _BY_NUMBER[number])
 
