@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 import tensorflow as tf
 
+from tfdialog.data.formats.json_text import nesting_depth
 from tfdialog.server.errors import RequestError
 from tfdialog.server.servable import Tensors
 
@@ -45,7 +46,7 @@ def count_rows(request: Mapping[str, Any], names: Iterable[str]) -> int:
 
 
 def check_nesting(body: bytes, request: Any, max_nesting: int) -> None:
-    if body.count(b"[") + body.count(b"{") > max_nesting and _depth(request) > max_nesting:
+    if body.count(b"[") + body.count(b"{") > max_nesting and nesting_depth(request) > max_nesting:
         raise RequestError(_TOO_DEEP.format(max_nesting))
 
 
@@ -94,14 +95,6 @@ def _dump(outputs: Tensors, as_rows: bool, finite: bool) -> bytes:
     if len(columns) == 1:
         (answer,) = columns.values()
     return orjson.dumps({"predictions" if as_rows else "outputs": answer}, option=orjson.OPT_SERIALIZE_NUMPY)
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, list | dict)]:
-        depth += 1
-        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
-    return depth
 
 
 def _is_named(value: Any) -> bool:
