@@ -57,7 +57,7 @@ def _files_to_copy(model: ModelConfig, out: Path) -> dict[Path, Path]:
     if base.resolve().is_relative_to(copies) or copies.is_relative_to(base.resolve()):
         raise InputError(f"The copies in {out / 'models'} would overlap {base}: choose another --out")
     folders, count = wanted_versions(model)
-    files = {}
+    files: dict[Path, Path] = {}
     for folder in list(folders.values())[:count]:
         if not (folder / "saved_model.pb").is_file():
             raise InputError(f"{folder} holds no saved_model.pb, so the image could not serve it")
