@@ -1,7 +1,6 @@
-"""Stores tiny runs of each kind, and their answers, for this release.
+"""Stores tiny runs of each kind, their answers, and the public surface, for this release.
 
-Run `python tests/compatibility/store_runs.py` once for each release that changes what a run holds. A stored
-release is never written again.
+Run `python -m tests.compatibility.store_runs` once for each release. A stored release is never written again.
 """
 
 import importlib.metadata
@@ -14,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import tfdialog
+from tests.compatibility.surface import write_surface
 from tfdialog import train
 from tfdialog.runs.checksums import write_checksums
 from tfdialog.runs.folder import RunFolder
@@ -93,4 +93,5 @@ if __name__ == "__main__":
         write_corpus(Path("dialogs.jsonl"))
         for kind in SETTINGS:
             store(kind, made)
+        write_surface(made / "surface.json")
         shutil.copytree(made, target)

@@ -5,6 +5,7 @@ import shutil
 import tarfile
 
 import pytest
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfdialog
 from tests.compatibility.store_runs import RELEASES
@@ -57,6 +58,19 @@ def without_additions(now, then):
     return {key: without_additions(now[key], then[key]) for key in then} if isinstance(then, dict) else now
 
 
+def signature_types(saved_model):
+    """By signature, the type and shape of each input and of each output."""
+    (graph,) = SavedModel.FromString((saved_model / "saved_model.pb").read_bytes()).meta_graphs
+    return {
+        name: [
+            {key: (info.dtype, [dim.size for dim in info.tensor_shape.dim]) for key, info in tensors.items()}
+            for tensors in (signature.inputs, signature.outputs)
+        ]
+        for name, signature in graph.signature_def.items()
+        if not name.startswith("__")
+    }
+
+
 def test_the_stored_export_answers_as_it_did(stored):
     run, expected = stored
     assert_answers_alike(tfdialog.load(run), expected)
@@ -67,6 +81,10 @@ def test_the_stored_keras_model_answers_alike_through_todays_code(stored, tmp_pa
     version = RunFolder.open(run).published()
     tfdialog.export(load_model(version.model, version.settings.seed), tmp_path / "1")
     assert_answers_alike(tfdialog.load(tmp_path), expected)
+    stored_signatures, signatures = map(signature_types, (version.saved_model, tmp_path / "1"))
+    for name, (inputs, outputs) in stored_signatures.items():
+        assert signatures[name][0] == inputs, "REST has no optional inputs, so none may be added"
+        assert outputs.items() <= signatures[name][1].items()
 
 
 def test_the_stored_settings_and_label_rules_open(stored):
