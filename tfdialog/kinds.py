@@ -17,16 +17,21 @@ class KindEntry(NamedTuple):
         settings: The class of its settings.
         pipeline: Its subclass of `pipeline.kinds.base.Kind`, which builds, tunes and evaluates it.
         signatures: The function that gives a model's serving signatures.
+        main_metric: The metric of its report that a recipe's summary shows by default.
     """
 
     settings: type[Settings]
     pipeline: str
     signatures: str
+    main_metric: str = "accuracy"
 
 
 KINDS = {
     "chat": KindEntry(
-        ChatSettings, "tfdialog.pipeline.kinds.chat:ChatKind", "tfdialog.exporting.chat:signatures"
+        ChatSettings,
+        "tfdialog.pipeline.kinds.chat:ChatKind",
+        "tfdialog.exporting.chat:signatures",
+        main_metric="perplexity",
     ),
     "intent": KindEntry(
         IntentSettings, "tfdialog.pipeline.kinds.intent:IntentKind", "tfdialog.exporting.intent:signatures"

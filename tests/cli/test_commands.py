@@ -103,7 +103,9 @@ def test_a_server_answers_from_the_recipes_run(made):
 
 def test_evaluate_repeats_the_runs_report(made):
     measured = json.loads(invoke("evaluate", made / "acts", made.parent / "acts.jsonl", "--json").stdout)
-    assert measured == pytest.approx(json.loads((made / "acts/report.json").read_text())["test"])
+    reported = json.loads((made / "acts/report.json").read_text())["test"]
+    assert {name: measured[name] for name in reported} == pytest.approx(reported)
+    assert sum(figures["examples"] for figures in measured["classes"].values()) == measured["turns"]
     assert measured["accuracy"] == 1
     assert "no labelled rows" in invoke("evaluate", made / "acts", made.parent / "raw.jsonl", status=2).stderr
 

@@ -1,13 +1,18 @@
 """Python does what the commands do."""
 
+import inspect
+import json
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import tfdialog
 from tfdialog import InputError, Run, train
+from tfdialog.cli.main import cli
+from tfdialog.inference.breakdown import breakdown
 from tfdialog.recipes.runner import run_recipe
 
 
@@ -38,10 +43,10 @@ def test_columns_filters_and_held_out_records(posts, moments, tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"text": ["a"], "label": ["b"]}, "list of records, not a dict"),
-        (None, "not a NoneType"),
-        ([], "has no records"),
-        (pd.DataFrame([["a", "b"]], columns=["text", "text"]), "two columns with the same name"),
+        ({"text": ["a"], "label": []}, "all of one length"),
+        (None, "not NoneType"),
+        ([], "is empty|no rows"),
+        (pd.DataFrame([["a", "b"]], columns=["text", "text"]), "two columns named"),
         ([{"text": f"word {n}", "label": "a"} for n in range(30)], "only one class"),
     ],
 )
@@ -68,3 +73,47 @@ def test_a_bare_export_predicts_and_says_why_it_has_no_report(toy_run, tmp_path)
     assert isinstance(model, Run) and model.predict(["goal"]) == [{"label": "sport"}]
     with pytest.raises(InputError, match="export is not a run"):
         model.evaluate([{"text": "goal", "label": "sport"}])
+
+
+@pytest.mark.parametrize(
+    ("command", "call"), [("train", train), ("evaluate", Run.evaluate), ("export", Run.export)]
+)
+def test_every_flag_has_an_argument_of_its_name(command, call):
+    flags = {flag.opts[0].lstrip("-").replace("-", "_") for flag in cli.get_command(None, command).params}
+    assert flags - {"run", "json"} == set(inspect.signature(call).parameters) - {"self"}
+
+
+def test_evaluate_says_where_the_errors_are(toy_run, tmp_path):
+    rows = [("soup", "food"), ("rice", "food"), ("goal", "food"), ("race", "sport"), ("tea", "drink")]
+    path = tmp_path / "test.csv"
+    path.write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in [*rows, rows[-1]]))
+    result = Run(toy_run).evaluate(path)
+    assert result == {
+        "accuracy": 0.5,
+        "accuracy_on_known": 0.75,
+        "abstained_on_unknown": None,
+        "unknown_labels": {"drink": 2},
+        "classes": {
+            "food": pytest.approx({"precision": 2 / 4, "recall": 2 / 3, "f1": 4 / 7, "examples": 3}),
+            "sport": pytest.approx({"precision": 1 / 2, "recall": 1, "f1": 2 / 3, "examples": 1}),
+        },
+        "confusions": [
+            {"label": "drink", "predicted": "food", "count": 2},
+            {"label": "food", "predicted": "sport", "count": 1},
+        ],
+    }
+    command = ["evaluate", str(toy_run), str(path)]
+    assert json.loads(CliRunner().invoke(cli, [*command, "--json"]).stdout) == result
+    printed = CliRunner().invoke(cli, command)
+    lines = [line.split() for line in printed.stdout.splitlines()]
+    assert (
+        ["accuracy_on_known", "0.75"] in lines and ["drink", "2"] in lines and ["food", "sport", "1"] in lines
+    )
+    assert ["sport", "0.5", "1", "0.6667", "1"] in lines
+    assert "2 examples have a label that the model lacks" in printed.stderr
+
+
+def test_abstentions_are_counted_on_the_unknown_labels_alone():
+    result = breakdown(["a", "b"], ["a", "x", "y", "x", "x"], ["a"] * 5, [True, True, False, False, False])
+    assert (result["abstained_on_unknown"], result["unknown_labels"]) == (0.25, {"x": 3, "y": 1})
+    assert breakdown(["a", "b"], ["x"], ["a"], [True])["accuracy_on_known"] is None

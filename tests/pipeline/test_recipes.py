@@ -1,14 +1,17 @@
 import json
 import re
 import statistics
+import tarfile
 from pathlib import Path
 
 import pytest
 
+from tests.compatibility.store_runs import RELEASES
 from tfdialog.errors import InputError
-from tfdialog.recipes.planning import plan
+from tfdialog.recipes.planning import Job, plan
 from tfdialog.recipes.runner import run_recipe
-from tfdialog.runs.steps import read_recipe
+from tfdialog.recipes.summary import summarize
+from tfdialog.runs.steps import Summary, TrainStep, read_recipe
 
 CHAIN = """
 [settings]
@@ -137,3 +140,14 @@ def test_the_manuals_recipe_makes_the_runs_that_it_says(tmp_path):
     manual = (Path(__file__).parents[2] / "docs/pipelines.md").read_text("utf-8")
     steps = planned(tmp_path, manual.split("```toml\n")[1].split("```")[0])
     assert len(steps) == 2 + 6 and "chat/plain,seed=0" in steps
+
+
+@pytest.mark.parametrize(
+    ("kind", "metric"), [("chat", "perplexity"), ("intent", "accuracy"), ("tagger", "accuracy")]
+)
+def test_without_a_summary_table_each_kind_shows_a_figure_from_its_report(tmp_path, kind, metric):
+    with tarfile.open(RELEASES / f"0.2.0/{kind}.tar.xz") as run:
+        report = json.load(run.extractfile("./report.json"))
+    table = summarize([(Job("one", TrainStep(kind, "data")), report)], Summary(), "title", tmp_path)
+    assert table.columns[2:] == [f"validation.{metric}", f"test.{metric}"]
+    assert float(table.rows[0][-1]) == pytest.approx(report["test"][metric], rel=1e-3)

@@ -11,7 +11,6 @@ from tfdialog.data import ReadOptions
 from tfdialog.errors import InputError
 from tfdialog.pipeline.components.pusher import Outcome
 from tfdialog.pipeline.evaluating import evaluate
-from tfdialog.pipeline.records import as_file
 from tfdialog.pipeline.republishing import republish
 from tfdialog.runs.folder import RunFolder, Version
 
@@ -94,7 +93,10 @@ class Run:
         vectors: PathLike | None = None,
         column: Pairs = (),
         where: Pairs = (),
-        **reading: Any,
+        no_header: bool = False,
+        no_quoting: bool = False,
+        encoding: str = "",
+        separator: str = "",
     ) -> dict[str, Any]:
         """Measures the model on labelled data, as `tfdialog evaluate` does.
 
@@ -104,16 +106,18 @@ class Run:
             vectors: Word vectors for chat's embedding metrics. The default is the file that training used.
 
         Returns:
-            What `tfdialog evaluate --json` prints.
+            What `tfdialog evaluate --json` prints: the metrics by name. For an intent model or a tagger it
+            also has `classes`, `confusions`, `unknown_labels` (the count of each label that the model lacks),
+            `accuracy_on_known` and `abstained_on_unknown`.
 
         Example:
             >>> rows = [{"text": "my card is lost", "label": "card"}, {"text": "hello", "label": "greet"}]
-            >>> tfdialog.Run("runs/intent").evaluate(rows)["accuracy"]
-            0.5
+            >>> result = tfdialog.Run("runs/intent").evaluate(rows)
+            >>> result["accuracy"], result["accuracy_on_known"], result["unknown_labels"]
+            (0.5, 1.0, {'greet': 1})
         """
-        options = ReadOptions(as_items(column), as_items(where), **reading)
-        with as_file(data) as source:
-            return evaluate(self._version, source, options, split, Path(vectors) if vectors else None)
+        options = ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator)
+        return evaluate(self._version, data, options, split, Path(vectors) if vectors else None)
 
     def export(self, *, set: Mapping[str, Any] | None = None) -> "Run":
         """Publishes these weights as the run's next version, without training, as `tfdialog export` does.

@@ -7,9 +7,8 @@ from typing import Any
 
 from tfdialog.api.arguments import Pairs, PathLike, Source, as_items
 from tfdialog.api.run import Run, run_of
-from tfdialog.data import ReadOptions
+from tfdialog.data import ReadOptions, as_json_lines
 from tfdialog.errors import InputError
-from tfdialog.pipeline.records import as_json_lines, is_path
 from tfdialog.pipeline.training import run_pipeline
 from tfdialog.runs.steps import TrainStep
 
@@ -27,7 +26,10 @@ def train(
     set: Mapping[str, Any] | None = None,
     column: Pairs = (),
     where: Pairs = (),
-    **reading: Any,
+    no_header: bool = False,
+    no_quoting: bool = False,
+    encoding: str = "",
+    separator: str = "",
 ) -> Run:
     """Trains, evaluates and publishes a model, as `tfdialog train` does.
 
@@ -46,7 +48,10 @@ def train(
         set: Changes to the settings, by dotted key, such as `{"fit.epochs": 3}`.
         column: The column of each role, such as `{"text": "message", "attribute": ["act", "mood"]}`.
         where: The values that a row must have, such as `{"language": "en"}`.
-        **reading: `no_header` and `no_quoting`, as on the command line.
+        no_header: The first row is data, and the columns are numbered from 1.
+        no_quoting: Quotes are plain text, and a line is a row.
+        encoding: A file's encoding, if the guess is wrong.
+        separator: What separates a table's cells, if the guess is wrong.
 
     Returns:
         The published version.
@@ -68,20 +73,19 @@ def train(
             raise InputError("--reply-as is for chat models.")
         settings["data.reply_as"] = reply_as
     sources = {"data": data, "validation": validation, "test": test}
-    paths: dict[str, Any] = {
-        name: os.fspath(source) if is_path(source) else "" for name, source in sources.items()
-    }
-    records = {
-        name: as_json_lines(source, name)
-        for name, source in sources.items()
-        if not is_path(source) and (source is not None or name == "data")
-    }
+    paths: dict[str, Any] = {"data": ""}
+    records = {}
+    for name, source in sources.items():
+        if isinstance(source, str | os.PathLike):
+            paths[name] = os.fspath(source)
+        elif source is not None or name == "data":
+            records[name] = as_json_lines(source)
     step = TrainStep(
         kind,
         **paths,
         vectors=os.fspath(vectors or ""),
         init_from=_folder_of(init_from),
-        reading=ReadOptions(as_items(column), as_items(where), **reading),
+        reading=ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator),
         settings=settings,
     )
     outcome = run_pipeline(step, Path(out), records=records)

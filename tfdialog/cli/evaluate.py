@@ -13,6 +13,8 @@ from tfdialog.data import ReadOptions
 from tfdialog.data.tables.table import as_json
 from tfdialog.reports.blocks import Table
 
+_ABOUT_UNKNOWN_LABELS = ("accuracy_on_known", "abstained_on_unknown")
+
 
 @click.command()
 @click.argument("run", type=PATH)
@@ -23,8 +25,28 @@ from tfdialog.reports.blocks import Table
 @read_options
 def command(run: Path, wants_json: bool, reading: ReadOptions, **flags: Any) -> None:
     """Measure RUN's published model on DATA: all of a single file, or the test part of a corpus."""
-    metrics = Run(run).evaluate(**flags, **msgspec.structs.asdict(reading))
+    result = Run(run).evaluate(**flags, **msgspec.structs.asdict(reading))
     if wants_json:
-        click.echo(as_json(metrics))
-    else:
-        print_table(Table(["metric", "value"], list(metrics.items())))
+        click.echo(as_json(result))
+        return
+    for number, table in enumerate(table for table in _tables(result) if table.rows):
+        if number:
+            click.echo()
+        print_table(table)
+
+
+def _tables(result: dict[str, Any]) -> list[Table]:
+    """The classes come with the worst F1 first."""
+    classes, confusions = result.pop("classes", {}), result.pop("confusions", [])
+    if not (unknown := result.pop("unknown_labels", {})):
+        result = {name: value for name, value in result.items() if name not in _ABOUT_UNKNOWN_LABELS}
+    worst_first = sorted(classes, key=lambda label: classes[label]["f1"])
+    return [
+        Table(["metric", "value"], list(result.items())),
+        Table(["label that the model lacks", "examples"], list(unknown.items())),
+        Table(
+            ["class", "precision", "recall", "F1", "examples"],
+            [[label, *classes[label].values()] for label in worst_first],
+        ),
+        Table(["true label", "taken for", "times"], [list(row.values()) for row in confusions]),
+    ]

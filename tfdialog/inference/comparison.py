@@ -14,6 +14,7 @@ from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
 from tfdialog.inference.answering import Request
 from tfdialog.inference.batches import in_process
+from tfdialog.inference.contexts import context_at
 from tfdialog.progress import say, track
 from tfdialog.runs.folder import find_saved_model, reading_for
 from tfdialog.runs.storage import write_json
@@ -122,9 +123,9 @@ def _contexts(dialogs: Iterable[Dialog]) -> list[str]:
     """Each distinct context that has a reply. A dialog of one turn is a prompt."""
     found: dict[str, None] = {}
     for dialog in dialogs:
-        lines = [" ".join(turn.text.splitlines()) for turn in dialog.turns]
-        for end in range(1, max(len(lines), 2)):
-            found["\n".join(lines[max(end - _TURNS_SHOWN, 0) : end])] = None
+        texts = [turn.text for turn in dialog.turns]
+        for index in range(max(len(texts) - 1, 1)):
+            found[context_at(texts, index, _TURNS_SHOWN)] = None
     return list(found)
 
 

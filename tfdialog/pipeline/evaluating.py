@@ -17,7 +17,7 @@ from tfdialog.settings.base import Settings
 
 
 def evaluate(
-    version: Version, source: str, reading: ReadOptions, split: str | None = None, vectors: Path | None = None
+    version: Version, source: Any, reading: ReadOptions, split: str | None = None, vectors: Path | None = None
 ) -> dict[str, Any]:
     """The metrics of `version` on a part of `source`: by default its only one, else `test`.
 
@@ -33,21 +33,33 @@ def evaluate(
     for note in corpus.notes:
         say(f"warning: {note}")
     if name not in corpus.splits:
-        raise InputError(f"{source} has no {name} part. Its parts are: {', '.join(corpus.splits)}.")
+        raise InputError(f"{corpus.name} has no {name} part. Its parts are: {', '.join(corpus.splits)}.")
     if len(corpus.splits) > 1:
-        say(f"evaluating on the {name} part of {source}")
+        say(f"evaluating on the {name} part of {corpus.name}")
     if overlap := was_trained_on(corpus.splits[name], version).sum():
         say(f"warning: the model trained on {overlap:,} of these {len(corpus.splits[name]):,} examples")
 
     transform = Transform.read(version.file(Transform.FILE))
     dialogs = _transformed(corpus.splits[name], transform, settings)
-    require_targets(dialogs, settings, source)
+    require_targets(dialogs, settings, corpus.name)
     splits = {"test": dialogs}
     if out_of_scope := corpus.splits.get(f"out_of_scope_{name}"):
         splits["out_of_scope_test"] = out_of_scope
     kind = load_kind(version.kind, settings)
     model = load_model(version.model, settings.seed)
-    return dict(kind.evaluate(model, Data(splits, transform.values, vectors), "test").metrics)
+    result: dict[str, Any] = dict(
+        kind.evaluate(model, Data(splits, transform.values, vectors), "test").metrics
+    )
+    if settings.classifies:
+        from tfdialog.inference.breakdown import error_breakdown  # loads TensorFlow
+
+        result |= error_breakdown(version.saved_model, dialogs)
+        if unknown := result["unknown_labels"]:
+            say(
+                f"warning: {sum(unknown.values()):,} examples have a label that the model lacks, and "
+                "count as errors. accuracy_on_known leaves them out."
+            )
+    return result
 
 
 def _transformed(dialogs: Sequence[Dialog], transform: Transform, settings: Settings) -> Sequence[Dialog]:

@@ -10,6 +10,7 @@ from tfdialog.data import Corpus, dialog_json, merge_speakers, open_corpus, writ
 from tfdialog.data.records import MODEL_LABELLED
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, cached_predictor, in_process
+from tfdialog.inference.contexts import context_at
 from tfdialog.pipeline.components.example_gen import subset
 from tfdialog.progress import say, track
 from tfdialog.runs.artifacts import Annotations, Store
@@ -101,11 +102,11 @@ def _label(models: Mapping[str, str], dialogs: list[dict[str, Any]]) -> list[dic
         context_turns = tagger.description["limits"]["context_turns"]
         turns, contexts = [], []
         for dialog in dialogs:
-            lines = [" ".join(turn["text"].splitlines()) for turn in dialog["turns"]]
+            texts = [turn["text"] for turn in dialog["turns"]]
             for index, turn in enumerate(dialog["turns"]):
                 if not _has_given_label(turn, name) and turn["text"].strip():
                     turns.append(turn)
-                    contexts.append("\n".join(lines[max(index + 1 - context_turns, 0) : index + 1]))
+                    contexts.append(context_at(texts, index, context_turns))
         for turn, answer in zip(turns, tagger.predict(contexts), strict=True):
             if not answer["error"]:
                 turn[name] = answer["label"]

@@ -1,0 +1,70 @@
+"""Where a classifier's exported model is right and wrong: by class, by confusion and by unknown label."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sklearn.metrics import precision_recall_fscore_support
+
+from tfdialog.data import Dialog
+from tfdialog.inference.batches import in_process
+from tfdialog.inference.contexts import context_at
+from tfdialog.inference.predictor import Predictor
+from tfdialog.progress import track
+
+_MOST_CONFUSIONS = 20
+
+
+def error_breakdown(saved_model: Path, dialogs: Iterable[Dialog]) -> dict[str, Any]:
+    """The figures that `Run.evaluate` documents. Each turn of `dialogs` has one label or none."""
+    model = Predictor(saved_model)
+    context_turns = model.description["limits"].get("context_turns")
+    texts, truth = [], []
+    for dialog in dialogs:
+        turns = [turn.text for turn in dialog.turns]
+        for index, turn in enumerate(dialog.turns):
+            for label in turn.labels.values():
+                texts.append(context_at(turns, index, context_turns) if context_turns else turn.text)
+                truth.append(label)
+    answers = track(in_process(model.predict, texts), "classifying", len(texts))
+    predicted, abstained = zip(*((answer["label"], answer.get("abstain")) for answer in answers), strict=True)
+    return breakdown(model.description["labels"], truth, predicted, abstained)
+
+
+def breakdown(
+    labels: Sequence[str], truth: Sequence[str], predicted: Sequence[str], abstained: Sequence[bool | None]
+) -> dict[str, Any]:
+    """`labels` are those that the model has. `abstained` holds None for a model that cannot abstain."""
+    known = set(labels)
+    right = [true == guess for true, guess in zip(truth, predicted, strict=True) if true in known]
+    caught = [flag for true, flag in zip(truth, abstained, strict=True) if true not in known]
+    errors = Counter(pair for pair in zip(truth, predicted, strict=True) if pair[0] != pair[1])
+    return {
+        "accuracy_on_known": statistics.fmean(right) if right else None,
+        "abstained_on_unknown": sum(map(bool, caught)) / len(caught)
+        if caught and None not in caught
+        else None,
+        "unknown_labels": dict(Counter(true for true in truth if true not in known).most_common()),
+        "classes": _class_figures(sorted(known.intersection([*truth, *predicted])), truth, predicted),
+        "confusions": [
+            {"label": true, "predicted": guess, "count": count}
+            for (true, guess), count in errors.most_common(_MOST_CONFUSIONS)
+        ],
+    }
+
+
+def _class_figures(
+    labels: Sequence[str], truth: Sequence[str], predicted: Sequence[str]
+) -> dict[str, Mapping[str, float]]:
+    columns = precision_recall_fscore_support(truth, predicted, labels=labels, zero_division=0)
+    return {
+        label: {
+            "precision": float(precision),
+            "recall": float(recall),
+            "f1": float(f1),
+            "examples": int(count),
+        }
+        for label, precision, recall, f1, count in zip(labels, *columns, strict=True)
+    }
