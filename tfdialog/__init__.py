@@ -1,7 +1,7 @@
 """Small conversation models that people can steer and understand.
 
-What `__all__` names is public, and keeps working in every later release. All other modules are private.
-TensorFlow is loaded by the first name that needs it.
+What `__all__` names is public, and keeps working in every later release. So do the names in `tfdialog.server`
+and `tfdialog.models`. All other modules are private. TensorFlow is loaded by the first name that needs it.
 """
 
 import importlib

@@ -28,9 +28,10 @@ class Client:
         label: Ask the version that has this label.
 
     Example:
-        >>> with Client("http://127.0.0.1:8501") as client:  # doctest: +SKIP
-        ...     client.classify("intent", ["where is my card"])[0].label
-        ...     client.conversation("chat").say("Hello!", {"act": "question"}).reply
+        >>> from tfdialog.server import Server
+        >>> with Server(["runs/intent"], rest_api_port=0, port=0) as server, Client(server.url) as client:
+        ...     client.classify("intent", ["i lost my card"])[0].label
+        'card'
     """
 
     def __init__(
@@ -57,9 +58,15 @@ class Client:
     def predict(
         self, model: str, inputs: Mapping[str, Iterable[Any]], signature: str = "serving_default"
     ) -> list[dict[str, Any]]:
-        """Calls any signature with a column for each input, and returns a dict for each row.
+        """Calls any signature of any SavedModel. Long columns go in several requests.
 
-        Long columns go in several requests.
+        Args:
+            model: The name under which the model is served.
+            inputs: A column of values for each input.
+            signature: The signature's name.
+
+        Returns:
+            A dict of the outputs for each row.
         """
         columns = {name: _as_list(column) for name, column in inputs.items()}
         if len({len(column) for column in columns.values()}) != 1:
@@ -80,22 +87,56 @@ class Client:
         return json.loads(self.predict(model, {"input": [""]}, "describe")[0]["description"])
 
     def classify(self, model: str, texts: Iterable[str]) -> list[Intent]:
-        """An intent model's answer for each text. A row that failed says so in its `error`."""
+        """Asks an intent model for labels.
+
+        Args:
+            model: The name under which the model is served.
+            texts: The texts.
+
+        Returns:
+            One answer for each text. A row that failed says so in its `error`.
+        """
         return [answers.from_row(Intent, row) for row in self.predict(model, {"text": texts})]
 
     def explain(self, model: str, texts: Iterable[str]) -> list[Explanation]:
-        """For each text, which words an intent model kept, and its opinion after each."""
+        """Asks an intent model which words it kept, and its opinion after each.
+
+        Args:
+            model: The name under which the model is served.
+            texts: The texts.
+
+        Returns:
+            One explanation for each text.
+        """
         return [answers.explanation_from_row(row) for row in self.predict(model, {"text": texts}, "explain")]
 
     def tag(self, model: str, dialogs: Iterable[Sequence[str]]) -> list[Tag]:
-        """A tagger's label for the last turn of each dialog."""
+        """Asks a tagger for the label of each dialog's last turn.
+
+        Args:
+            model: The name under which the model is served.
+            dialogs: Each is a list of turns.
+
+        Returns:
+            One answer for each dialog.
+        """
         contexts = [_context(turns) for turns in _as_list(dialogs)]
         return [answers.from_row(Tag, row) for row in self.predict(model, {"context": contexts})]
 
     def reply(
         self, model: str, turns: Sequence[str], attributes: Mapping[str, str] | None = None, **options: float
     ) -> Reply:
-        """A chat model's next turn. Attributes left out are predicted; options are such as `temperature`."""
+        """Asks a chat model for the next turn.
+
+        Args:
+            model: The name under which the model is served.
+            turns: The dialog so far.
+            attributes: Attributes to force. The others are predicted.
+            **options: Decoding options, such as `temperature=0.8`.
+
+        Returns:
+            The reply, with its attributes and the scored candidates.
+        """
         inputs = {
             "context": _context(turns),
             "attributes": join_pairs(attributes or {}),
@@ -127,8 +168,12 @@ class Conversation:
         history: The turns so far.
 
     Example:
-        >>> conversation = Client().conversation("chat")
-        >>> conversation.say("I passed the exam!", {"emotion": "happiness"}).reply  # doctest: +SKIP
+        >>> from tfdialog.server import Server
+        >>> with Server(["served/chat"], rest_api_port=0, port=0) as server, Client(server.url) as client:
+        ...     conversation = client.conversation("chat")
+        ...     answer = conversation.say("Tell me about tea.", {"act": "question"})
+        >>> answer.attributes["act"], conversation.history == ["Tell me about tea.", answer.reply]
+        ('question', True)
     """
 
     def __init__(self, client: Client, model: str, history: Sequence[str] = ()) -> None:
@@ -136,7 +181,16 @@ class Conversation:
         self.history: list[str] = _as_list(history)
 
     def say(self, text: str = "", attributes: Mapping[str, str] | None = None, **options: float) -> Reply:
-        """Adds `text` and the reply to the history, or neither if the call fails. Blank text adds no turn."""
+        """Adds `text` and the reply to the history, or neither if the call fails.
+
+        Args:
+            text: The user's turn. If it is blank, the model speaks again.
+            attributes: Attributes to force. The others are predicted.
+            **options: Decoding options, such as `temperature=0.8`.
+
+        Returns:
+            The model's reply.
+        """
         turns = [*self.history, text] if text.strip() else self.history
         reply = self._client.reply(self._model, turns, attributes, **options)
         self.history = [*turns, reply.reply]

@@ -16,6 +16,11 @@ class RunFailure(RuntimeError):
     """A run stopped for a known reason, such as a non-finite loss or a full disk.
 
     The command line prints the message without a traceback and exits with status 1.
+
+    Example:
+        >>> tfdialog.Run("runs/intent").export(set={"bless.at_least.accuracy": 2})
+        Traceback (most recent call last):
+        tfdialog.runs.failure.RunFailure: The model was not published: validation accuracy is ...
     """
 
 
