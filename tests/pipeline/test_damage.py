@@ -1,13 +1,19 @@
 """A file that is damaged after it was written is made again, or else named. It is never used."""
 
+import gc
 import json
 import os
+import resource
+from unittest import mock
 
 import keras
 import pytest
+from click.testing import CliRunner
 
 import tfdialog
+from tests.pipeline.toy import ToyKind
 from tfdialog import InputError, Run, train
+from tfdialog.cli.main import cli
 
 
 def cut_short(path):
@@ -109,6 +115,37 @@ def test_another_keras_model_is_refused_without_advice_to_trust_it(toy_run, post
     with pytest.raises(InputError, match="not a tfdialog model") as refusal:
         Run(toy_run).evaluate(posts)
     assert "safe_mode" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("harm", [cut_short, flip_a_bit])
+def test_a_damaged_checkpoint_is_not_resumed_from(toy_run, posts, moments, tmp_path, harm, capsys):
+    def stop(self, moment):
+        if moment == "step 9":
+            raise KeyboardInterrupt
+
+    with mock.patch.object(ToyKind, "reach", stop), pytest.raises(KeyboardInterrupt):
+        train("toy", posts, tmp_path / "stopped")
+    harm(*tmp_path.glob("stopped/artifacts/*.checkpoints/*"))
+    resumed = train("toy", posts, tmp_path / "stopped").report["training"]
+    assert resumed["validation_loss"] == Run(toy_run).report["training"]["validation_loss"]
+    assert "step 1" in moments and "starts from its beginning" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(("room", "rows"), [(100, 3), (2000, 3), (2000, 5000), (50_000, 5000)])
+def test_a_workbook_on_a_full_disk_is_one_message(toy_run, tmp_path, room, rows):
+    (tmp_path / "in.txt").write_text("soup\n" * rows)
+    command = ["predict", str(toy_run), str(tmp_path / "in.txt"), "--out", str(tmp_path / "out.xlsx")]
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        result = CliRunner().invoke(cli, command, catch_exceptions=False)
+        status, message = result.exit_code, result.stderr
+        del result
+        gc.collect()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 1 and "File too large" in message and not list(tmp_path.glob("*out.xlsx*"))
 
 
 def test_another_release_makes_every_artifact_anew(toy_run, posts, moments, monkeypatch):

@@ -1,9 +1,11 @@
 """The outputs of steps, each in a folder named by what it was made from."""
 
+import contextlib
 import dataclasses
 import hashlib
 import importlib.metadata
 import shutil
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -170,6 +172,7 @@ class Store:
             damage = checksums.find_damage(artifact.path) or f"{artifact.path} is incomplete"
             say(f"warning: {damage}. It is made again.")
             remove(artifact.path)
+        _drop_damaged_checkpoints(self.workspace(artifact))
         copies = (kind(root / artifact.name) for root in self._others)
         twin = next((copy.path for copy in copies if copy.is_intact()), None)
         with staged(artifact.path) as draft:
@@ -185,6 +188,19 @@ class Store:
         if not is_damaged:
             self.added.append(artifact)
         return artifact
+
+
+def _drop_damaged_checkpoints(folder: Path) -> None:
+    """A checkpoint is a zip file, and so has checksums of its own."""
+    for path in folder.glob("*.npz"):
+        with (
+            contextlib.suppress(zipfile.BadZipFile, EOFError, NotImplementedError),
+            zipfile.ZipFile(path) as file,
+        ):
+            if file.testzip() is None:
+                continue
+        say(f"warning: {path} is damaged, so this step starts from its beginning.")
+        path.unlink()
 
 
 def _provenance(kind: type[Artifact], made_from: Mapping[str, Any]) -> dict[str, Any]:

@@ -113,4 +113,7 @@ def _write_workbook(stream: IO[bytes], columns: Sequence[str], rows: Iterable[li
                 raise InputError(f"{path}: an xlsx sheet holds {MAX_ROWS:,} rows. Write CSV.")
             sheet.append([cell(value, number) for value in row])
     finally:
-        book.save(stream)  # which also removes openpyxl's temporary file
+        # On a full disk, a sheet or a zip file that is left open prints a traceback when it is collected.
+        sheet.close()
+        book.save(archive := io.BytesIO())  # which also removes openpyxl's temporary file
+    stream.write(archive.getbuffer())
