@@ -47,7 +47,7 @@ def test_columns_filters_and_held_out_records(posts, moments, tmp_path):
         (None, "not NoneType"),
         ([], "is empty|no rows"),
         (pd.DataFrame([["a", "b"]], columns=["text", "text"]), "two columns named"),
-        ([{"text": f"word {n}", "label": "a"} for n in range(30)], "only one class"),
+        ([{"text": f"word {n}", "label": "a"} for n in range(30)], "^`data` has only one class"),
     ],
 )
 def test_bad_records_get_a_message_and_leave_no_run(moments, tmp_path, data, message):
@@ -111,6 +111,11 @@ def test_evaluate_says_where_the_errors_are(toy_run, tmp_path):
     )
     assert ["sport", "0.5", "1", "0.6667", "1"] in lines
     assert "2 examples have a label that the model lacks" in printed.stderr
+
+
+def test_a_label_that_differs_only_in_case_is_pointed_out(toy_run, capsys):
+    assert Run(toy_run).evaluate([{"text": "soup", "label": "Food"}])["unknown_labels"] == {"Food": 1}
+    assert "'Food' differs only in case from the model's 'food'" in capsys.readouterr().err
 
 
 def test_abstentions_are_counted_on_the_unknown_labels_alone():

@@ -1,6 +1,7 @@
 """Training a model from Python."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -88,7 +89,13 @@ def train(
         reading=ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator),
         settings=settings,
     )
-    outcome = run_pipeline(step, Path(out), records=records)
+    try:
+        outcome = run_pipeline(step, Path(out), records=records)
+    except InputError as error:
+        # The file in which the run kept the records has been removed, so the message names the argument.
+        kept = re.escape(str(Path(out, "artifacts"))) + r"/records-\w+/(\w+)\.jsonl"
+        error.args = (re.sub(kept, r"`\1`", str(error)),)
+        raise
     return run_of(outcome) if outcome else Run(out)
 
 

@@ -36,11 +36,11 @@ def command(run: Path, wants_json: bool, reading: ReadOptions, **flags: Any) -> 
 
 
 def _tables(result: dict[str, Any]) -> list[Table]:
-    """The classes come with the worst F1 first."""
+    """The classes come with the worst F1 first, and those with no examples last."""
     classes, confusions = result.pop("classes", {}), result.pop("confusions", [])
     if not (unknown := result.pop("unknown_labels", {})):
         result = {name: value for name, value in result.items() if name not in _ABOUT_UNKNOWN_LABELS}
-    worst_first = sorted(classes, key=lambda label: classes[label]["f1"])
+    worst_first = sorted(classes, key=lambda label: (not classes[label]["examples"], classes[label]["f1"]))
     return [
         Table(["metric", "value"], list(result.items())),
         Table(["label that the model lacks", "examples"], list(unknown.items())),

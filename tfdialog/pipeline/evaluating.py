@@ -1,6 +1,6 @@
 """Evaluating a published model on any data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +54,20 @@ def evaluate(
         from tfdialog.inference.breakdown import error_breakdown  # loads TensorFlow
 
         result |= error_breakdown(version.saved_model, dialogs)
-        if unknown := result["unknown_labels"]:
-            say(
-                f"warning: {sum(unknown.values()):,} examples have a label that the model lacks, and "
-                "count as errors. accuracy_on_known leaves them out."
-            )
+        _warn_of_unknown_labels(result["unknown_labels"], model.labels)
     return result
+
+
+def _warn_of_unknown_labels(counts: Mapping[str, int], labels: Sequence[str]) -> None:
+    if counts:
+        say(
+            f"warning: {sum(counts.values()):,} examples have a label that the model lacks, and count as "
+            "errors. accuracy_on_known leaves them out."
+        )
+    by_case = {label.casefold(): label for label in labels}
+    for name in counts:
+        if twin := by_case.get(name.casefold()):
+            say(f"warning: the label {name!r} differs only in case from the model's {twin!r}")
 
 
 def _transformed(dialogs: Sequence[Dialog], transform: Transform, settings: Settings) -> Sequence[Dialog]:
