@@ -39,8 +39,8 @@ def prepare(run: str, source: str) -> dict[str, Any]:
         "saved_model": str(version.saved_model),
         "sizes": {"size": model.tokenizer.size, **sizes},
         "contexts": contexts,
-        "ids": [model._reply_ids(context.splitlines()).to_list() for context in contexts],
-        "lengths": model._reply_ids(replies).row_lengths().numpy().tolist(),
+        "ids": [model.reply_ids(context.splitlines()).to_list() for context in contexts],
+        "lengths": model.reply_ids(replies).row_lengths().numpy().tolist(),
     }
 
 

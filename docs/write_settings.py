@@ -36,7 +36,7 @@ A dash marks a setting that a kind does not have.
 def page() -> str:
     kinds = {kind: {field.key: field for field in fields(settings_class(kind)())} for kind in KINDS}
     shared = {key: field for own in kinds.values() for key, field in own.items() if _is_shared(key)}
-    sections = ["seed", "data", "fit", "bless"]
+    sections = ["seed", "deterministic", "data", "fit", "bless"]
     lines = [INTRODUCTION, _row("Setting", *KINDS, "Meaning"), _row(*["---"] * (len(KINDS) + 2))]
     for key in sorted(shared, key=lambda key: sections.index(key.partition(".")[0])):
         defaults = (_shown(own[key].default) if key in own else "–" for own in kinds.values())

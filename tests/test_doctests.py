@@ -20,8 +20,7 @@ DOCUMENTED = {
     for name, value in public_objects().items()
     if name == FIRST_NAMES.get(id(value)) and not isinstance(value, int) and ">>>" in (value.__doc__ or "")
 }
-PENDING = {"HRED", "IntentClassifier", "Tagger", "export", "opinions", "rewards", "Server", "tune_policy"}
-PENDING |= {"dialog_dataset", "text_dataset"}
+PENDING = {"IntentClassifier", "opinions", "Server"}
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pkgutil
 import re
 from pathlib import Path
 
@@ -36,3 +37,11 @@ def test_the_rewards_work_alone():
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_table_of_equations_names_documented_functions():
+    section = (
+        (ROOT / "docs/architecture.md").read_text("utf-8").split("## From the papers")[1].split("## ")[0]
+    )
+    names = re.findall(r"`([\w.]+:[\w.]+)`", section)
+    assert names and all(pkgutil.resolve_name(f"tfdialog.{name}").__doc__ for name in names)

@@ -1,11 +1,12 @@
 """Rewards for a reply. Each is a plain function `reward(contexts, replies)` that gives one number a reply.
 
 A context is its turns joined by newlines. Only `ease_of_answering` and `coherence` need an `HRED`.
+`tune_policy` takes any such function as a key of `rewards`.
 
 Example:
-    >>> def asks(contexts, replies):
-    ...     return [reply.endswith("?") for reply in replies]
-    >>> tune_policy(model, dataset, rewards={asks: 1.0, "specificity": 0.5})
+    >>> from tfdialog import rewards
+    >>> rewards.non_repetition(["How are you?"] * 2, ["How are you?", "Fine, thanks."]).tolist()
+    [0.0, 1.0]
 """
 
 import itertools
@@ -31,7 +32,21 @@ def ease_of_answering(model: HRED, dull: Sequence[str]) -> Reward:
 
         r = -mean over s in dull of log p(s | context, reply) / length(s)
 
-    `p` includes the supervised policy's chance of picking the attributes that `s` has.
+    This is equation 4 of Sankar and Ravi (2019), with the minus sign that their text calls for. `p` includes
+    the supervised policy's probability of the attributes that `s` has.
+
+    Args:
+        model: Gives the probabilities.
+        dull: The dull answers.
+
+    Returns:
+        The reward function.
+
+    Example:
+        >>> from tfdialog import HRED, Tokenizer, rewards
+        >>> reward = rewards.ease_of_answering(HRED(Tokenizer(["ok", "why"]), units=8), ["Ok"])
+        >>> (reward(["Tea?"], ["Why"]) > 0).tolist()
+        [True]
     """
     if isinstance(dull, str) or not dull:
         raise InputError("ease_of_answering needs a list of dull replies.")
@@ -39,10 +54,12 @@ def ease_of_answering(model: HRED, dull: Sequence[str]) -> Reward:
     answers, lengths = list(dull), scorer.lengths(dull)
 
     def reward(contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
-        after = scorer.read([f"{context}\n{reply}" for context, reply in zip(contexts, replies, strict=True)])
+        after = scorer.encode(
+            [f"{context}\n{reply}" for context, reply in zip(contexts, replies, strict=True)]
+        )
         row = np.repeat(np.arange(len(replies)), len(answers))
         pairs = Contexts(after.vector[row], after.tags[row], [part[row] for part in after.policy])
-        log_prob = scorer.summed(pairs, answers * len(replies), count=0)
+        log_prob = scorer.marginal(pairs, answers * len(replies), count=0)
         return -(log_prob.reshape(len(replies), len(answers)) / lengths).mean(axis=1)
 
     return reward
@@ -51,16 +68,27 @@ def ease_of_answering(model: HRED, dull: Sequence[str]) -> Reward:
 def specificity(texts: Sequence[str]) -> Reward:
     """How rare a reply's words are in `texts`, from 0 to 1.
 
-    r = mean over words w of log((1 + texts) / (1 + texts with w)) / log(1 + texts)
+        r = mean over words w of log((1 + texts) / (1 + texts with w)) / log(1 + texts)
+
+    Args:
+        texts: The corpus in which words are counted.
+
+    Returns:
+        The reward function.
+
+    Example:
+        >>> from tfdialog import rewards
+        >>> rewards.specificity(["ok", "ok then", "ok now"])(["", ""], ["Ok", "Kettle"]).tolist()
+        [0.0, 1.0]
     """
     if not texts:
         raise InputError("specificity needs texts to count words in.")
-    holding = Counter(word for words in word_lists(texts) for word in set(words))
+    texts_with = Counter(word for words in word_lists(texts) for word in set(words))
     scale = math.log1p(len(texts))
 
     def reward(contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
         rarities = [
-            [1 - math.log1p(holding[word]) / scale for word in words] for words in word_lists(replies)
+            [1 - math.log1p(texts_with[word]) / scale for word in words] for words in word_lists(replies)
         ]
         return np.array([sum(rarity) / max(len(rarity), 1) for rarity in rarities])
 
@@ -73,15 +101,44 @@ def variety(contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
         r = mean over words and pairs g of 1 / (contexts with g in a reply)
 
     Unlike `specificity`, it cannot be earned by giving one unusual reply everywhere. It depends on the batch.
+
+    Args:
+        contexts: One for each reply.
+        replies: The batch.
+
+    Returns:
+        One number a reply.
+
+    Example:
+        >>> from tfdialog import rewards
+        >>> rewards.variety(["Tea?", "Rain?", "Jazz?"], ["Yes", "Yes", "Never"]).tolist()
+        [0.5, 0.5, 1.0]
     """
     grams = [[*words, *itertools.pairwise(words)] for words in word_lists(replies)]
     uses = {(context, gram) for context, own in zip(contexts, grams, strict=True) for gram in own}
-    spread = Counter(gram for _, gram in uses)
-    return np.array([sum(1 / spread[gram] for gram in own) / max(len(own), 1) for own in grams])
+    contexts_with = Counter(gram for _, gram in uses)
+    return np.array([sum(1 / contexts_with[gram] for gram in own) / max(len(own), 1) for own in grams])
 
 
 def non_repetition(contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
-    """The share of a reply's word pairs that neither it nor its context has used before, from 0 to 1."""
+    """The share of a reply's word pairs that neither it nor its context has used before, from 0 to 1.
+
+        r = (distinct pairs of the reply that the context lacks) / (pairs of the reply)
+
+    A reply of one word gets 1 if the context lacks that word.
+
+    Args:
+        contexts: One for each reply.
+        replies: The batch.
+
+    Returns:
+        One number a reply.
+
+    Example:
+        >>> from tfdialog import rewards
+        >>> rewards.non_repetition(["I like tea"], ["I like rain"]).tolist()
+        [0.5]
+    """
     shares = []
     for before, words in zip(word_lists(contexts), word_lists(replies), strict=True):
         pairs = list(itertools.pairwise(words))
@@ -93,15 +150,26 @@ def non_repetition(contexts: Sequence[str], replies: Sequence[str]) -> np.ndarra
 def coherence(model: HRED) -> Reward:
     """How much likelier a reply is after its context than anywhere, in nats a word.
 
-    r = (log p(reply | context) - log p(reply)) / length(reply)
+        r = (log p(reply | context) - log p(reply)) / length(reply)
+
+    Args:
+        model: Gives the probabilities. It must have been trained with `condition_dropout`.
+
+    Returns:
+        The reward function.
+
+    Example:
+        >>> from tfdialog import HRED, Tokenizer, rewards
+        >>> rewards.coherence(HRED(Tokenizer(["tea", "yes"]), units=8))(["Tea?"], ["Yes"]).shape
+        (1,)
     """
     if not model.settings.condition_dropout:
         raise InputError("The reward coherence needs a model trained with condition_dropout above 0.")
     scorer = Scorer(model)
 
     def reward(contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
-        here = scorer.summed(scorer.read(contexts), replies, count=0)
-        return (here - scorer.generic(replies)) / scorer.lengths(replies)
+        here = scorer.marginal(scorer.encode(contexts), replies, count=0)
+        return (here - scorer.prior(replies)) / scorer.lengths(replies)
 
     return reward
 
@@ -109,9 +177,20 @@ def coherence(model: HRED) -> Reward:
 def rating(texts: Sequence[str], ratings: Sequence[float]) -> Reward:
     """The rating that a ridge regression on TF-IDF expects for a reply, in standard deviations.
 
+        r = w . tfidf(reply) + b, with w and b fitted to (rating - mean) / standard deviation
+
     Args:
         texts: Rated turns. If whole conversations were rated, give each turn its conversation's rating.
         ratings: One for each text.
+
+    Returns:
+        The reward function.
+
+    Example:
+        >>> from tfdialog import rewards
+        >>> reward = rewards.rating(["lovely day", "awful day"], [5, 1])
+        >>> (reward(["", ""], ["How lovely", "How awful"]) > 0).tolist()
+        [True, False]
     """
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import Ridge

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfdialog.decoding.attributes import pick_values
 from tfdialog.decoding.bans import is_private
 from tfdialog.decoding.noise import uniforms
-from tfdialog.decoding.picking import pick_values
 from tfdialog.decoding.search import Searches, search
 from tfdialog.layers.word_table import NEVER, WordTable
 
@@ -24,13 +24,14 @@ def found(rows=1, **changes):
     usual = {"width": 1, "temperature": 0.0, "top_k": 6, "top_p": 1.0, "min_length": 1, "max_length": 6}
     settings = {name: tf.fill([rows], value) for name, value in {**usual, "no_repeat": 0, **changes}.items()}
 
-    def step(owner, last, states, k, floor):
-        return *tf.math.top_k(
-            tf.pad(tf.gather(np.log(CHANCES), last), [[0, 0], [0, 20]], constant_values=-1e9), k
-        ), states
+    searches = Searches(uniforms=uniforms(tf.strings.as_string(tf.range(rows)), 6), **settings)
 
-    draws = uniforms(tf.strings.as_string(tf.range(rows)), 6)
-    done = search(step, [tf.zeros([rows, 1])], Searches(uniforms=draws, **settings))
+    def step(owner, last, states, banned, threshold):
+        log_prob = tf.gather(np.log(CHANCES), last) + NEVER * tf.reduce_max(tf.one_hot(banned, 6), 1)
+        log_prob, ids = tf.math.top_k(log_prob, searches.choices)
+        return log_prob, tf.cast(ids, tf.int64), states
+
+    done = search(step, [tf.zeros([rows, 1])], searches)
     return [tuple(filter(None, ids)) for ids in done.ids.numpy().tolist()], done.log_prob.numpy()
 
 
@@ -82,7 +83,7 @@ def test_skipping_clusters_below_the_beam_changes_no_result():
     keras.utils.set_random_seed(0)
     table, rows = WordTable(40, 8, (10, 20)), 60
     table.clusters.bias.assign([-1, -1])
-    likeliest, first = table.searcher(tf.one_hot(0, 40, NEVER, 0.0)), 2 * tf.random.normal([rows, 8])
+    first = 2 * tf.random.normal([rows, 8])
     turn = np.arange(rows, dtype=np.int32)
     settings = Searches(
         *map(tf.constant, (np.where(turn % 6, turn % 6, 1), np.float32(turn % 6 == 0))),
@@ -90,12 +91,16 @@ def test_skipping_clusters_below_the_beam_changes_no_result():
         uniforms(tf.strings.as_string(turn), 5),
     )
 
+    top_words = table.top_words(tf.one_hot(0, 40, NEVER, 0.0), settings.choices)
+
     def run(prune):
         offered = []
 
-        def step(owner, last, states, k, floor):
+        def step(owner, last, states, banned, threshold):
             features = tf.gather(first, owner) + table.embed(last)
-            log_prob, ids = likeliest(features, k, floor if prune else lambda *_: NEVER)
+            log_prob, ids = top_words(
+                features, banned, threshold if prune else lambda found: found[:, 0] + NEVER
+            )
             offered.append(np.count_nonzero(ids >= 10))
             return log_prob, ids, states
 

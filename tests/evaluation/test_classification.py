@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from scipy import special, stats
-from sklearn import metrics
+from scipy import special
 
 from tfdialog.evaluation import classification
 from tfdialog.evaluation.abstention import choose_threshold
@@ -12,15 +11,13 @@ LOGITS = RANDOM.normal(0, 2, (5000, 4))
 TRUTH = (LOGITS + RANDOM.gumbel(size=LOGITS.shape)).argmax(1)  # drawn from softmax(LOGITS)
 
 
-def test_figures_equal_scikit_learns_and_an_unknown_label_is_an_error():
-    truth, guess = np.where(np.arange(5000) < 50, -1, TRUTH), LOGITS.argmax(1)
-    found = classification.summary(truth, special.softmax(LOGITS, 1))
-    assert found["accuracy"] == metrics.accuracy_score(truth, guess)
-    assert found["macro_f1"] == pytest.approx(metrics.f1_score(truth, guess, average="macro"))
-    interval = stats.binomtest(int((truth == guess).sum()), 5000).proportion_ci(method="wilson")
-    assert (found["accuracy_low"], found["accuracy_high"]) == pytest.approx(tuple(interval))
-    expected = metrics.precision_recall_fscore_support(truth, guess, labels=range(4))
-    np.testing.assert_allclose(classification.class_figures(truth, guess, 4), expected)
+def test_an_unknown_label_is_an_error_and_a_class_of_its_own():
+    truth, guess = np.array([0, 0, 1, -1]), np.array([0, 1, 1, 1])
+    found = classification.summary(truth, np.eye(3)[guess])
+    assert (found["accuracy"], found["macro_f1"]) == (0.5, pytest.approx((2 / 3 + 1 / 2 + 0) / 3))
+    assert (found["accuracy_low"], found["accuracy_high"]) == pytest.approx((0.15, 0.85), abs=1e-3)
+    expected = [[1, 1 / 3, 0], [1 / 2, 1, 0], [2 / 3, 1 / 2, 0], [2, 1, 0]]
+    np.testing.assert_allclose(classification.class_figures(truth, guess, 3), expected)
 
 
 def test_calibration_error_weighs_each_bins_gap():

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import tfdialog
 from tfdialog import HRED, InputError, Tokenizer
-from tfdialog.decoding.replier import Replier
+from tfdialog.decoding.generator import ReplyGenerator
 from tfdialog.text.words import word_lists
 
 TEA = "Tell me about tea."
@@ -33,13 +33,32 @@ def test_attributes_steer_the_reply_and_those_left_out_are_predicted(served):
 
 
 def test_the_export_equals_the_keras_model(served, chat_model):
-    replies, _, log_prob = Replier(chat_model, None).replies(CONTEXTS)
+    replies, _, log_prob = ReplyGenerator(chat_model, None).replies(CONTEXTS)
     rows = served.predict(CONTEXTS)
     assert [row["reply"] for row in rows] == replies and all(replies)
     assert [row["log_prob"] for row in rows] == pytest.approx(log_prob, abs=1e-4)
     dialog = [{"text": TEA}, {"text": replies[0], **rows[0]["attributes"]}]
     (batch,) = tfdialog.dialog_dataset([dialog])
     assert rows[0]["log_prob"] == pytest.approx(float(chat_model(batch)[0, 1]) / 5, abs=1e-4)
+
+
+def test_generate_in_memory_equals_the_export(served, chat_model):
+    found = chat_model.generate([TEA, ["Hi", "Why\nrain?"]], {"act": "question"}, temperature=0.8, seed=1)
+    asked = {"attributes": "act=question", "options": "temperature=0.8;seed=1"}
+    for ours, theirs in zip(found, served.predict([TEA, "Hi\nWhy rain?"], "generate", **asked), strict=True):
+        for key in ("log_prob", "candidate_scores"):
+            assert ours.pop(key) == pytest.approx(theirs.pop(key), abs=1e-4)
+        assert ours == theirs
+    for arguments, message in [(([TEA], {"act": "joke"}), "no value 'joke'"), ((TEA,), "Expected a list")]:
+        with pytest.raises(InputError, match=message):
+            chat_model.generate(*arguments)
+
+
+def test_two_servers_of_one_export_sample_different_replies(chat_export):
+    first, second = (
+        tfdialog.load(chat_export).predict([TEA] * 30, "generate", options="temperature=2") for _ in range(2)
+    )
+    assert first != second and len({row["reply"] for row in first}) > 3
 
 
 def test_a_row_is_answered_alike_alone_and_in_any_batch(served):
@@ -89,7 +108,9 @@ def test_emphasis_overstates_the_forced_value_alone(served, chat_model):
     vectors = chat_model.attribute_vectors.vectors
     no_act, question = vectors[0], vectors[3]
     vectors.assign(tf.tensor_scatter_nd_add(vectors, [[3]], [2 * (question - no_act)]))
-    (reply,), _, (log_prob,) = Replier(chat_model, None).replies([TEA], ["act=question"], "emphasis=0;beam=1")
+    (reply,), _, (log_prob,) = ReplyGenerator(chat_model, None).replies(
+        [TEA], ["act=question"], "emphasis=0;beam=1"
+    )
     assert (stressed["reply"], stressed["log_prob"]) == (reply, pytest.approx(log_prob, abs=1e-5))
     assert plain["log_prob"] != pytest.approx(log_prob, abs=1e-4)
 
@@ -134,8 +155,10 @@ def test_cut_contexts_say_so(served):
 def test_no_reply_is_empty_or_holds_an_unknown_private_or_blocked_word():
     words = ["ok", "darn", "me@a.example", "@ana", "5550123", "https://a.example"]
     model = HRED(Tokenizer(words), units=4, embedding_dim=4, answers={"block": ["DARN"], "no_repeat": 0})
-    replies, _, _ = Replier(model, None).replies(list(map(str, range(200))), options="temperature=9;seed=0")
+    replies, _, _ = ReplyGenerator(model, None).replies(
+        list(map(str, range(200))), options="temperature=9;seed=0"
+    )
     assert {word for reply in word_lists(replies) for word in reply} == {"ok"} and all(replies)
     model.answers = msgspec.structs.replace(model.answers, block=("darn it",))
     with pytest.raises(InputError, match="single words"):
-        Replier(model, None)
+        ReplyGenerator(model, None)

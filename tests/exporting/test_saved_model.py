@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tfdialog
+from tests.exporting.gpu_kernels import loop_nodes, without_gpu_kernel
 
 ALLOWED_OPS = set(Path(__file__).with_name("allowed_ops.txt").read_text().split())
 
@@ -39,6 +40,22 @@ def test_only_portable_ops_and_no_device_or_xla(exports):
         )
         savers = [f for f in functions if "_traced_" in f.signature.name]  # TensorFlow pins these to the CPU
         assert not any(node.device for f in functions if f not in savers for node in f.node_def)
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow defines no GPU kernels")
+def test_every_op_inside_a_loop_has_a_gpu_kernel(exports):
+    for folder in exports:
+        nodes = loop_nodes(folder)
+        assert any(node.op == "MatMul" for node in nodes) and without_gpu_kernel(nodes) == set()
+        everything = [node for f in meta_graph(folder).graph_def.library.function for node in f.node_def]
+        assert "StaticRegexReplace<>" in without_gpu_kernel(node for node in everything if "Regex" in node.op)
+
+
+def test_the_decode_loop_stays_small_and_sizes_only_three_tensors_by_their_content(chat_export):
+    """Those are the running hypotheses, and the rows that need each of the two clusters of rare words."""
+    nodes = [node for node in loop_nodes(chat_export, longest=True) if node.op not in ("Const", "Identity")]
+    assert len(nodes) < 240
+    assert [node.op for node in nodes if node.op in ("Where", "Unique")] == ["Where"] * 3
 
 
 def test_every_input_is_a_string_a_row_and_every_output_has_a_fixed_width(exports):

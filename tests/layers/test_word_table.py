@@ -14,6 +14,11 @@ def test_it_is_a_distribution_whose_best_words_the_search_finds(cutoffs):
     np.testing.assert_allclose(np.exp(every).sum(1), 1, 1e-5)
 
     penalty = np.where(np.arange(30) % 7 == 0, NEVER, 0).astype("float32")
-    values, ids = table.searcher(tf.constant(penalty))(features, tf.constant(6), lambda *_: NEVER)
-    np.testing.assert_array_equal(ids, np.argsort(-(every + penalty))[:, :6])
+    banned = np.argsort(-every)[:, 1:3]
+    top_words = table.top_words(tf.constant(penalty), tf.constant(6))
+    values, ids = top_words(features, tf.constant(banned), lambda _: tf.fill([20], NEVER))
+    allowed = every + penalty
+    np.put_along_axis(allowed, banned, NEVER, 1)
+    np.testing.assert_array_equal(ids, np.argsort(-allowed)[:, :6])
+    np.testing.assert_allclose(table.probabilities(features), np.exp(every), atol=1e-6)
     np.testing.assert_allclose(values, np.take_along_axis(every, ids.numpy(), 1), atol=1e-5)

@@ -73,9 +73,9 @@ def test_a_turn_is_predicted_from_earlier_turns_alone():
     changed[2] = {"text": "Tell me why.", "act": "directive", "emotion": "none"}
 
     def seen(dialog):
-        reading, labels, _ = model._read_batch(batch_of(dialog), training=False)
-        logits = model.policy.run(reading.context, labels, reading.windows)
-        return np.hstack([reading.context, *logits]), model(batch_of(dialog))[0].numpy()
+        encoded, labels, _ = model.encode_batch(batch_of(dialog), training=False)
+        logits = model.policy.run(encoded.context, labels, encoded.windows)
+        return np.hstack([encoded.context, *logits]), model(batch_of(dialog))[0].numpy()
 
     (state, log_prob), (other_state, other_log_prob) = seen(DIALOG), seen(changed)
     np.testing.assert_allclose(state[:3], other_state[:3], atol=1e-6)
@@ -85,11 +85,11 @@ def test_a_turn_is_predicted_from_earlier_turns_alone():
 
 def test_the_training_loss_equals_decoding_word_by_word():
     model = untrained(layers=2)
-    reading = model._read_contexts(tf.constant(["Tell me about tea.\nWhy tea?"]))
-    fixed, states = model.decoder.start(model._condition(reading.context, tf.constant([[1, 0]])))
+    encoded = model.encode_contexts(tf.constant(["Tell me about tea.\nWhy tea?"]))
+    step, states = model.decoder.start(model.condition(encoded.context, tf.constant([[1, 0]])))
     total, last = 0.0, 2
-    for word in model._reply_ids(tf.constant([DIALOG[2]["text"]])).values.numpy():
-        features, states = model.decoder.step(model.words.embed([last]), fixed, states)
+    for word in model.reply_ids(tf.constant([DIALOG[2]["text"]])).values.numpy():
+        features, states = step([0], model.words.embed([last]), states)
         total, last = total + float(model.words.log_prob(features, tf.constant([word]))[0]), word
     assert total == pytest.approx(float(model(batch_of(DIALOG))[0, 2]), 1e-5)
 
@@ -125,7 +125,7 @@ def test_a_grown_model_keeps_what_it_knew(chat_model):
     grown = HRED(Tokenizer([*chat_model.tokenizer.vocabulary, "biscuits"]), **config)
     warm_start(grown, chat_model)
     contexts = ["Tell me about tea.", "Why rain?"]
-    before, after = (model._read_contexts(tf.constant(contexts)) for model in (chat_model, grown))
+    before, after = (model.encode_contexts(tf.constant(contexts)) for model in (chat_model, grown))
     for old, new in zip(before.tag_logits, after.tag_logits, strict=True):
         np.testing.assert_allclose(old, new[:, :-1], atol=1e-5)
     np.testing.assert_allclose(chat_model(batch_of(DIALOG[:1])), grown(batch_of(DIALOG[:1])), atol=0.3)
@@ -135,18 +135,20 @@ def test_a_grown_model_keeps_what_it_knew(chat_model):
 
 def test_summing_attributes_out_is_exact_or_a_lower_bound():
     scorer, replies = Scorer(untrained()), ["Why tea?", "I see."]
-    contexts = scorer.read(["Tell me about tea.", ""])
+    contexts = scorer.encode(["Tell me about tea.", ""])
     terms = [
-        contexts.policy[0][:, a] + contexts.policy[1][:, e] + scorer.given(contexts, [[a, e]] * 2, replies)
+        contexts.policy[0][:, a]
+        + contexts.policy[1][:, e]
+        + scorer.conditional(contexts, [[a, e]] * 2, replies)
         for a in range(3)
         for e in range(2)
     ]
     exact = np.logaddexp.reduce(terms)
-    np.testing.assert_allclose(scorer.summed(contexts, replies, 6), exact, 1e-5)
-    assert (scorer.summed(contexts, replies, 2) < exact).all()
+    np.testing.assert_allclose(scorer.marginal(contexts, replies, 6), exact, 1e-5)
+    assert (scorer.marginal(contexts, replies, 2) < exact).all()
 
 
-def test_fused_adam_equals_keras_adam():
+def test_the_optimizer_is_keras_adam_on_dense_weights():
     results = []
     for optimizer in (
         AdamWithSparseAdagrad(0.1, global_clipnorm=1.0),
@@ -163,3 +165,17 @@ def test_fused_adam_equals_keras_adam():
 def test_attributes_that_a_request_could_not_spell_are_refused(attributes):
     with pytest.raises(InputError):
         HRED(Tokenizer(["a"]), attributes)
+
+
+def test_vectors_give_known_words_their_directions_at_the_scale_of_the_others(tmp_path):
+    (tmp_path / "vectors.txt").write_text("Tea 9 0\ncoffee 3 0\nrain -1 0\nsnow -2 0\nother 0 1\n")
+    tokenizer = Tokenizer(["tea", "coffee", "rain", "snow", "jazz"])
+    table = HRED(tokenizer, vectors=tmp_path / "vectors.txt", embedding_dim=64).words.vectors.numpy()
+    np.testing.assert_allclose(table[3:7, :2], np.outer([1, 1, -1, -1], [2**0.5 / 8, 0]), rtol=0.15)
+
+
+def test_predict_gives_a_row_for_each_dialog_however_long():
+    model, long = untrained(), ["Why tea?"] * 20
+    found = model.predict([DIALOG, long], batch_size=1, verbose=0)
+    assert found.shape == (2, 20) and (found[1] < 0).all()
+    np.testing.assert_allclose(found[0, :5], [*model(batch_of(DIALOG))[0], 0], atol=1e-4)

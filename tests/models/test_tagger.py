@@ -84,11 +84,14 @@ def test_an_answer_reads_no_label_no_later_turn_and_no_other_dialog(both):
 
 
 def test_true_history_holds_neither_a_turns_own_label_nor_later_ones(both):
-    def informed(acts):
+    def true_history(acts):
         dialog = [{"text": "yes", "act": act} for act in acts]
-        return both._guess(next(iter(dialog_dataset([dialog])))).informed.numpy()
+        return both.batch_logits(next(iter(dialog_dataset([dialog])))).true_history.numpy()
 
-    first, second = informed(["answer", "question", "answer"]), informed(["answer", "statement", "question"])
+    first, second = (
+        true_history(["answer", "question", "answer"]),
+        true_history(["answer", "statement", "question"]),
+    )
     np.testing.assert_allclose(first[:2], second[:2], atol=1e-6)
     assert [LABELS[logits[2].argmax()] for logits in (first, second)] == ["answer", "backchannel"]
 
@@ -105,7 +108,7 @@ def test_unlabelled_and_wordless_turns_train():
 def test_punctuation_dropout_takes_only_punctuation():
     model = Tagger(TOKENIZER, LABELS, punctuation_dropout=1, word_dropout=0)
     ids, bare = (TOKENIZER.ids(TOKENIZER.split(t).tokens) for t in (["is it late?", "."], ["is it late", ""]))
-    assert model._as_typed(ids).to_list() == bare.to_list()
+    assert model._with_noise(ids).to_list() == bare.to_list()
 
 
 def test_the_padded_path_for_gpus_gives_the_same():
@@ -132,6 +135,16 @@ def test_the_export_tags_a_short_context_as_the_model_tags_the_whole_dialog(both
     np.testing.assert_allclose(found, tag(both, [texts])[0], atol=1e-5)
     assert answers[5]["label"] == "answer"
     assert answers[5]["confidence"] == max(found[5])
+
+
+def test_classify_and_predict_in_memory_equal_the_export(both, exported):
+    contexts = [["is it late?", "yes"], "it was late.\nyes", ""]
+    expected = exported.predict(["is it late?\nyes", *contexts[1:]])
+    assert [(row["label"], row["error"]) for row in both.classify(contexts)] == [
+        (row["label"], row["error"]) for row in expected
+    ]
+    probabilities = [list(row["probabilities"].values()) for row in expected]
+    np.testing.assert_allclose(both.predict(contexts, verbose=0), probabilities, atol=1e-5)
 
 
 def test_each_row_is_answered_by_itself(exported):

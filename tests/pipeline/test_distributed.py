@@ -16,6 +16,7 @@ from tests.pipeline import distributed
 from tfdialog.errors import InputError
 from tfdialog.training.cluster import Cluster
 
+KINDS = ["chat", "intent"]
 WORDS = ["tea", "rice", "jazz", "chess", "rain", "snow", "cats", "dogs"]
 
 
@@ -43,13 +44,19 @@ def two_workers():
     return [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in range(2)]
 
 
+@pytest.fixture(scope="module")
+def alone(corpus, tmp_path_factory):
+    """The runs of one device, and what its Keras script gave."""
+    folder = tmp_path_factory.mktemp("alone")
+    distributed.fit(KINDS, corpus, folder)
+    return folder, distributed.keras_script()
+
+
 @pytest.mark.parametrize(
-    ("tasks", "devices", "kinds"),
-    [(lambda: [{}], 2, ["intent"]), (two_workers, 1, ["chat"])],
-    ids=["devices", "workers"],
+    ("tasks", "devices"), [(lambda: [{}], 2), (two_workers, 1)], ids=["devices", "workers"]
 )
-def test_two_replicas_match_one(corpus, tmp_path, tasks, devices, kinds):
-    command = [sys.executable, "-m", distributed.__name__, corpus, tmp_path, str(devices), *kinds]
+def test_two_replicas_match_one(corpus, alone, tmp_path, tasks, devices):
+    command = [sys.executable, "-m", distributed.__name__, corpus, tmp_path, str(devices), *KINDS]
     with contextlib.ExitStack() as stack:
         processes = []
         for task in tasks():
@@ -59,11 +66,12 @@ def test_two_replicas_match_one(corpus, tmp_path, tasks, devices, kinds):
             )
             stack.callback(processes[-1].kill)
         assert [process.wait(400) for process in processes] == [0] * len(processes)
-    distributed.fit(kinds, corpus, tmp_path / "alone")
-    for kind in kinds:
-        shared, alone = figures(tmp_path / kind), figures(tmp_path / "alone" / kind)
-        assert (shared["replicas"], shared["steps"]) == (2, alone["steps"])
-        assert shared["validation_loss"] == pytest.approx(alone["validation_loss"], rel=1e-4), kind
+    for kind in KINDS:
+        shared, one = figures(tmp_path / kind), figures(alone[0] / kind)
+        assert (shared["replicas"], shared["steps"]) == (2, one["steps"])
+        assert shared["validation_loss"] == pytest.approx(one["validation_loss"], rel=1e-4), kind
+    assert alone[1][0] == 14
+    assert json.loads((tmp_path / "keras-0.json").read_text()) == pytest.approx(alone[1], abs=1e-4)
     assert tfdialog.load(tmp_path / "toy").predict(["tea tea tea"]) == [{"label": "drink"}]
 
 

@@ -16,7 +16,7 @@ from tfdialog.runs.failure import RunFailure
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.storage import locked
 from tfdialog.settings.base import FitSettings
-from tfdialog.training.fitting import Position, step_size
+from tfdialog.training.fitting import Position, scheduled_rate
 
 
 def weights(run):
@@ -170,4 +170,4 @@ def test_a_mistyped_threshold_is_refused_before_training(toy_run, posts, moments
 def test_the_step_size_fades_with_the_budget_and_falls_on_setbacks(step, seconds, losses, expected):
     settings = FitSettings(epochs=10, learning_rate=1, decay=0.5, plateau_factor=0.1, max_minutes=1)
     position = Position(step, seconds, [{"val_loss": loss} for loss in losses])
-    assert step_size(settings, position, epoch_steps=10) == pytest.approx(expected)
+    assert scheduled_rate(settings, position, epoch_steps=10) == pytest.approx(expected)

@@ -5,9 +5,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tfdialog import InputError, dialog_dataset, tune_policy
-from tfdialog.decoding.replier import Replier
+from tfdialog.decoding.generator import ReplyGenerator
 from tfdialog.rl.attribute_agent import AttributeAgent
-from tfdialog.rl.policy_checks import Standing, best_standing, objection
+from tfdialog.rl.policy_checks import PolicyScore, best_policy, failed_checks
 from tfdialog.rl.reward_mix import commonest, import_reward
 from tfdialog.rl.self_chat import Rollout, SelfChat
 from tfdialog.settings.chat import AttributeTuning
@@ -24,7 +24,7 @@ def planted(contexts, replies):
 
 def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(chat_model, dialogs, tmp_path):
     model, contexts = chat_model, ["Tell me about tea.", "Tell me about coffee."]
-    assert Replier(model, None).replies(contexts)[0] == ["That is tea.", "That is coffee."]
+    assert ReplyGenerator(model, None).replies(contexts)[0] == ["That is tea.", "That is coffee."]
     frozen = [weight.numpy() for weight in model.trainable_weights]
     dataset = dialog_dataset([dialog[:2] for dialog in dialogs[:12]])
 
@@ -35,7 +35,7 @@ def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(chat_m
         np.testing.assert_array_equal(weight, before)
     model.save(tmp_path / "tuned.keras")
     loaded = keras.saving.load_model(tmp_path / "tuned.keras")
-    assert Replier(loaded, loaded.tuned).replies(contexts)[0] == ["Why tea?", "I love coffee so much!"]
+    assert ReplyGenerator(loaded, loaded.tuned).replies(contexts)[0] == ["Why tea?", "I love coffee so much!"]
     logged = EventAccumulator(str(tmp_path)).Reload().Tags()["tensors"]
     assert {"policy/reward", "policy/entropy", "policy/loss", "replies"} <= set(logged)
 
@@ -43,10 +43,10 @@ def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(chat_m
 def test_an_episode_gets_the_reply_that_serving_gives_for_the_same_pick(chat_model):
     contexts = ["Tell me about tea.", "Tell me about rain.\nWhy rain?", "music"]
     chat = SelfChat(chat_model, planted, turns=1)
-    played = chat.play(contexts, AttributeAgent(chat_model, AttributeTuning()).pick)
-    replies, _, log_prob = Replier(chat_model, None).replies(contexts)
-    assert played.reply[:, 0].tolist() == replies
-    np.testing.assert_allclose(played.log_prob[:, 0], log_prob, atol=1e-5)
+    rollout = chat.rollout(contexts, AttributeAgent(chat_model, AttributeTuning()).pick)
+    replies, _, log_prob = ReplyGenerator(chat_model, None).replies(contexts)
+    assert rollout.reply[:, 0].tolist() == replies
+    np.testing.assert_allclose(rollout.log_prob[:, 0], log_prob, atol=1e-5)
 
 
 def test_an_interrupted_tuning_goes_on_to_the_same_weights(chat_model, dialogs, tmp_path):
@@ -95,14 +95,14 @@ def test_the_agents_loss_is_the_formula(chat_model, encoders):
 
 def test_self_chat_answers_its_own_replies(chat_model):
     chat = SelfChat(chat_model, lambda contexts, replies: [len(reply) for reply in replies], turns=2)
-    played = chat.play(["Tell me about rain."] * 2, lambda contexts: np.ones((2, 2), int))
-    assert played.reply.tolist() == [["That is rain.", "I see."]] * 2
-    assert played.context[0, 1] == "Tell me about rain.\nThat is rain."
-    assert played.reward.tolist() == [[13, 6]] * 2
+    rollout = chat.rollout(["Tell me about rain."] * 2, lambda contexts: np.ones((2, 2), int))
+    assert rollout.reply.tolist() == [["That is rain.", "I see."]] * 2
+    assert rollout.context[0, 1] == "Tell me about rain.\nThat is rain."
+    assert rollout.reward.tolist() == [[13, 6]] * 2
 
 
 @pytest.mark.parametrize(
-    ("change", "fault"),
+    ("change", "check"),
     [
         ({}, ""),
         ({"reward": 1.0}, "no higher reward"),
@@ -112,11 +112,11 @@ def test_self_chat_answers_its_own_replies(chat_model):
         ({"action_share": 0.9}, "collapsed to one action"),
     ],
 )
-def test_a_better_reward_is_not_enough(change, fault):
-    old = Standing(0, 1.0, 10, -1, 0.8, 0.5, 0.6, 0.1, 0.2)
+def test_a_better_reward_is_not_enough(change, check):
+    old = PolicyScore(0, 1.0, 10, -1, 0.8, 0.5, 0.6, 0.1, 0.2)
     new = msgspec.structs.replace(old, **{"step": 20, "reward": 2.0, **change})
-    assert objection(new, old, AttributeTuning()) == fault
-    assert best_standing([old, new], AttributeTuning()) == (old if fault else new)
+    assert failed_checks(new, old, AttributeTuning()) == check
+    assert best_policy([old, new], AttributeTuning()) == (old if check else new)
 
 
 def test_dull_replies_are_the_commonest_whatever_their_punctuation():

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from tfdialog import InputError, dialog_dataset, text_dataset
@@ -39,3 +40,12 @@ def test_missing_labels_are_blank_and_miscounted_ones_are_refused():
         text_dataset(["a", "b"], ["x"])
     with pytest.raises(InputError, match="A dialog is a list of turns"):
         dialog_dataset(["hello", "there"])
+
+
+def test_a_table_gives_its_rows_and_never_its_column_names():
+    frame = pd.DataFrame({"label": ["greet", pd.NA], "text": ["hi", "bye"]}, index=[7, 3]).astype("string")
+    for arguments in ([frame], [frame.to_dict("records")], [frame["text"], frame["label"]]):
+        (batch,) = text_dataset(*arguments, shuffle=False)
+        assert [part.numpy().tolist() for part in batch] == [[b"hi", b"bye"], [b"greet", b""]]
+    with pytest.raises(InputError, match="no column 'text', only 'label', 'message'"):
+        text_dataset(frame.rename(columns={"text": "message"}))

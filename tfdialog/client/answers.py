@@ -70,6 +70,7 @@ class Reply:
     log_prob: float
     candidates: list[tuple[str, float]]
     truncated: bool
+    reply_cut: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,4 +101,4 @@ def reply_from_row(row: Mapping[str, Any]) -> Reply:
         raise InvalidRequest(row["error"])
     attributes = split_pairs(row["attributes"])
     candidates = [pair for pair in zip(row["candidates"], row["candidate_scores"], strict=True) if pair[0]]
-    return from_row(Reply, {**row, "attributes": attributes, "candidates": candidates})
+    return from_row(Reply, {"reply_cut": False, **row, "attributes": attributes, "candidates": candidates})

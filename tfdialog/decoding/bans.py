@@ -11,7 +11,7 @@ from tfdialog.settings.chat import ReplySettings
 from tfdialog.text.tokenizer import PAD, RESERVED, UNKNOWN, Tokenizer
 from tfdialog.text.words import word_lists
 
-# An address that a corpus spaces out is not one word, but it cannot be written without these parts.
+# Some corpora split an address into words, as in `www . a . com`. Banning these parts stops that too.
 _ADDRESS = re.compile(r".*@.*|(?:https?://|www\.).*|https?|www|com|org", re.IGNORECASE)
 _PUBLIC_NUMBER = re.compile(r"\d\d?[,.]?0[0,.]*|(?:19|20)\d\ds?|\d\d?[:.]\d\d")  # round, a year, a time
 

@@ -1,17 +1,26 @@
-"""The one decode loop. Greedy search, beam search and sampling differ only in a search's settings."""
+"""The one decode loop. Greedy search, beam search and sampling differ only in a search's settings.
+
+S independent searches run together. Each has W slots for hypotheses, N = S * W in all, so the search's own
+tensors keep their shapes from step to step. Only the model skips rows: it computes the L slots that are still
+running. Integers are int64, since TensorFlow keeps int32 tensors in host memory beside a GPU.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfdialog.layers.word_table import NEVER, Floor
+from tfdialog.layers.word_table import NEVER, Threshold
 from tfdialog.text.tokenizer import END, PAD
 
-Step = Callable[[tf.Tensor, tf.Tensor, Any, tf.Tensor, Floor], tuple[tf.Tensor, tf.Tensor, Any]]
-"""From L hypotheses' searches, last words and states, a count k and a floor: the log-probabilities and ids of
-each one's k likeliest next words [L, k], and the new states. It may leave out words below the floor."""
+Step = Callable[[tf.Tensor, tf.Tensor, Any, tf.Tensor, Threshold], tuple[tf.Tensor, tf.Tensor, Any]]
+"""`(search [L], last word [L], states, banned ids [L, B], threshold) -> (log_prob, ids, states)`: the model.
 
+It gives each hypothesis's `Searches.choices` likeliest next words that are not banned, best first. It may
+leave out words below the threshold."""
+
+_FINISHED = 1.0
+"""The rank of a finished hypothesis. It is above any log-probability, so the hypothesis keeps its slot."""
 _ROUNDING = 1e-3
 
 
@@ -26,117 +35,167 @@ class Searches(NamedTuple):
     max_length: tf.Tensor
     no_repeat: tf.Tensor
     uniforms: tf.Tensor
-    """[S, steps]: one draw for each word. Its width is the most steps that any search takes."""
+    """[S, steps]: one random number for each word. Its width is the most steps that any search takes."""
+
+    @property
+    def choices(self) -> tf.Tensor:
+        """How many next words a hypothesis must offer, for the widest beam and the largest `top_k`."""
+        return tf.maximum(tf.reduce_max(tf.where(self.temperature > 0, self.top_k, self.width)), 1)
 
 
 class Hypotheses(NamedTuple):
+    """H finished hypotheses."""
+
     search: tf.Tensor
-    """[L]"""
+    """[H]"""
     ids: tf.Tensor
-    """[L, steps], padded. A finished one ends in `END`, unless it was cut at `max_length`."""
+    """[H, steps], padded. Each ends in `END`, unless it was cut at `max_length`."""
     log_prob: tf.Tensor
-    """[L], summed."""
+    """[H], summed."""
+
+
+class _Slots(NamedTuple):
+    """What the loop carries for each of the N slots."""
+
+    running: tf.Tensor
+    log_prob: tf.Tensor
+    """Summed so far, or `NEVER` in an empty slot."""
+    word: tf.Tensor
+    state_row: tf.Tensor
+    """Which row of the model's states led to `word`."""
+    history: tf.Tensor
+    """[N, steps]: the words so far, newest first."""
+    matches: tf.Tensor
+    """[N, steps]: at position d, how many of the newest words in a row equal the words d + 1 before them."""
 
 
 def search(step: Step, states: Any, searches: Searches) -> Hypotheses:
-    """Up to `width` finished hypotheses for each search, from its first `states` [S, ...].
+    """Up to `width` hypotheses for each search, from the model's first `states` [S, ...].
 
-    Only live hypotheses are computed: a finished one leaves the batch, and narrows its search's beam.
+    A hypothesis that finishes keeps its slot, and so narrows the beam of its search.
     """
-    count, steps = tf.size(searches.width), tf.shape(searches.uniforms)[1]
-    widest = tf.maximum(tf.reduce_max(searches.width), 1)
-    samples = searches.temperature > 0
-    choices = tf.maximum(tf.reduce_max(tf.where(samples, searches.top_k, 1)), widest)
-    any_samples, places = tf.reduce_any(samples), tf.range(steps)
+    beams = _Beams(searches)
 
-    def advance(
-        t: tf.Tensor,
-        live: Hypotheses,
-        slot: tf.Tensor,  # [L]: a hypothesis's place in its beam
-        last: tf.Tensor,
-        echo: tf.Tensor,  # [L, steps]: how many words before each place equal the words before `t`
-        states: Any,
-        room: tf.Tensor,  # [S]
-        done: Hypotheses,
-    ) -> tuple[Any, ...]:
-        # Each hypothesis's best allowed words.
-        order = tf.gather(searches.no_repeat, live.search)[:, None]
-        repeats = tf.where((order > 0) & (echo >= order - 1), live.ids, PAD)
-        early = tf.where(t < tf.gather(searches.min_length, live.search), END, PAD)
-        banned = tf.concat([repeats, early[:, None]], 1)
-        spare = tf.reduce_max(tf.reduce_sum(tf.sign(banned), 1))
-        cell = tf.stack([live.search, slot], 1)
+    def advance(time: tf.Tensor, slots: _Slots, states: Any) -> tuple[Any, ...]:
+        live = tf.reshape(tf.where(slots.running), [-1])
+        live_row = tf.maximum(tf.cumsum(tf.cast(slots.running, tf.int64)) - 1, 0)  # of each running slot
+        owner, word, state_row, banned = _gather(
+            (beams.search, slots.word, slots.state_row, beams.banned_words(slots, time)), live
+        )
 
-        def allowed(log_prob: tf.Tensor, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            log_prob = tf.where(tf.reduce_any(ids[:, :, None] == banned[:, None], 2), NEVER, log_prob)
-            return tf.math.top_k(log_prob, choices)
+        def threshold(log_prob: tf.Tensor) -> tf.Tensor:
+            lowest = tf.gather(beams.lowest_kept(slots, tf.gather(log_prob, live_row)), owner)
+            return lowest - tf.gather(slots.log_prob, live)
 
-        def best_of_search(total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            table = tf.tensor_scatter_nd_update(tf.fill([count, widest, widest], NEVER), cell, total)
-            return tf.math.top_k(tf.reshape(table, [count, widest * widest]), widest)
+        log_prob, ids, states = step(owner, word, _gather(states, state_row), banned, threshold)
+        log_prob, ids = _gather((log_prob, ids), live_row)
+        log_prob = tf.cond(beams.any_sampled, lambda: beams.sample(log_prob, time), lambda: log_prob)
+        return time + 1, beams.extend(slots, log_prob, ids, live_row, time + 1), states
 
-        def floor(log_prob: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
-            """These words already fill the beam down to some total, which any other would have to beat."""
-            total, _ = best_of_search(live.log_prob[:, None] + allowed(log_prob, ids)[0][:, :widest])
-            worst = tf.gather_nd(total, tf.stack([live.search, tf.gather(room, live.search) - 1], 1))
-            return tf.where(tf.gather(samples, live.search), NEVER, worst - live.log_prob - _ROUNDING)
-
-        log_prob, ids, states = step(live.search, last, states, choices + spare, floor)
-        log_prob, best = allowed(log_prob, ids)
-        drawn = tf.cond(any_samples, lambda: _draw(log_prob, searches, live.search, t), lambda: 0 * last)
-        column = tf.minimum(drawn[:, None] + tf.range(widest), choices - 1)
-        log_prob = tf.gather(log_prob, column, batch_dims=1)
-        ids = tf.gather(ids, tf.gather(best, column, batch_dims=1), batch_dims=1)
-        own = tf.range(widest) < tf.gather(searches.width, live.search)[:, None]
-        total = tf.where(own, live.log_prob[:, None] + log_prob, NEVER)
-
-        # Each search's best continuations.
-        total, choice = best_of_search(total)
-        kept = tf.cast(tf.where((tf.range(widest) < room[:, None]) & (total > NEVER / 2)), tf.int32)
-        owner, slot = tf.unstack(kept, 2, axis=1)
-        choice = tf.gather_nd(choice, kept)
-        parents = tf.scatter_nd(cell, tf.range(tf.size(last)), [count, widest])
-        parent = tf.gather_nd(parents, tf.stack([owner, choice // widest], 1))
-        word = tf.gather_nd(ids, tf.stack([parent, choice % widest], 1))
-        before = tf.gather(live.ids, parent)
-        grown = Hypotheses(owner, tf.where(places == t, word[:, None], before), tf.gather_nd(total, kept))
-        echo = tf.where(before == word[:, None], tf.gather(echo, parent) + 1, 0)
-        echo = tf.pad(echo, [[0, 0], [1, 0]])[:, :-1]
-
-        ended = (word == END) | (t + 1 >= tf.gather(searches.max_length, owner))
-        over, on = tf.where(ended)[:, 0], tf.where(~ended)[:, 0]
-        done = tf.nest.map_structure(lambda old, new: tf.concat([old, tf.gather(new, over)], 0), done, grown)
-        room -= tf.math.unsorted_segment_sum(tf.cast(ended, tf.int32), owner, count)
-        return t + 1, *_rows((grown, slot, word, echo), on), _rows(states, tf.gather(parent, on)), room, done
-
-    blank, zero = tf.zeros([count, steps], tf.int32), tf.zeros([count], tf.int32)
-    first = Hypotheses(tf.range(count), blank, tf.zeros([count]))
-    start = (tf.constant(0), first, zero, zero + END, blank, states, searches.width, _rows(first, zero[:0]))
-    shapes = tf.nest.map_structure(lambda part: tf.TensorShape([None] * part.shape.rank), start)
-    shapes = (
-        *shapes[:5],
-        tf.nest.map_structure(lambda s: tf.TensorShape([None, *s.shape[1:]]), states),
-        *shapes[6:],
+    start = (tf.constant(0, tf.int64), beams.first_slots(), states)
+    shapes = tf.nest.map_structure(lambda part: tf.TensorShape([None] * part.shape.rank), start[:2])
+    state_shapes = tf.nest.map_structure(lambda state: tf.TensorShape([None, *state.shape[1:]]), states)
+    steps, slots, _ = tf.while_loop(
+        lambda _, slots, __: tf.reduce_any(slots.running),
+        advance,
+        start,
+        (*shapes, state_shapes),
+        parallel_iterations=1,
     )
-    return tf.while_loop(
-        lambda t, live, *_: tf.size(live.search) > 0, advance, start, shapes, parallel_iterations=1
-    )[-1]
+    ids = tf.cast(slots.history[:, : tf.cast(steps, tf.int32)][:, ::-1], tf.int32)
+    filled = tf.where(slots.log_prob > NEVER / 2)[:, 0]
+    return _gather(Hypotheses(tf.cast(beams.search, tf.int32), ids, slots.log_prob), filled)
 
 
-def _draw(log_prob: tf.Tensor, searches: Searches, owner: tf.Tensor, t: tf.Tensor) -> tf.Tensor:
-    """A column [L] of the sorted `log_prob` [L, k] by top-k and nucleus sampling; 0 at temperature 0."""
-    temperature, top_k, top_p, uniform = (
-        tf.gather(values, owner)[:, None]
-        for values in (searches.temperature, searches.top_k, searches.top_p, searches.uniforms[:, t])
-    )
-    rank = tf.range(tf.shape(log_prob)[1])
-    weight = tf.exp((log_prob - log_prob[:, :1]) / tf.maximum(temperature, 1e-6))
-    weight = tf.where(rank < tf.where(temperature > 0, top_k, 1), weight, 0.0)
-    so_far = tf.cumsum(weight, 1)
-    nucleus = (rank == 0) | (so_far - weight < top_p * so_far[:, -1:])
-    mass = tf.reduce_max(tf.where(nucleus, so_far, 0.0), 1, keepdims=True)
-    return tf.reduce_sum(tf.cast(so_far < uniform * mass, tf.int32), 1)
+class _Beams:
+    """The steps of the search. All that they need and that does not change is computed here, once."""
+
+    def __init__(self, searches: Searches) -> None:
+        count, self.steps = tf.size(searches.width), tf.shape(searches.uniforms)[1]
+        self.width, choices = tf.maximum(tf.reduce_max(searches.width), 1), searches.choices
+        sampled = searches.temperature > 0
+        self.any_sampled, self.choices = tf.reduce_any(sampled), _int64(choices)
+
+        # By search.
+        self.by_search = tf.stack([count, self.width * choices])
+        self.first_candidate = _int64(tf.range(count) * self.width * choices)[:, None]
+        self.beyond_width = tf.where(tf.range(self.width) < searches.width[:, None], 0.0, NEVER)
+        self.last_slot = _int64(searches.width - 1)
+        self.margin = tf.where(sampled, -NEVER, _ROUNDING)  # a sample may take any of its choices
+
+        # By slot.
+        self.slot = _int64(tf.range(count * self.width))
+        self.search = self.slot // _int64(self.width)
+        own = _gather(searches, self.search)
+        self.min_length, self.max_length = _int64(own.min_length)[:, None], _int64(own.max_length)
+        self.repeat_length = _int64(tf.where(own.no_repeat > 0, own.no_repeat - 1, self.steps))[:, None]
+        self.sampled, self.top_p = own.temperature[:, None] > 0, own.top_p[:, None]
+        self.temperature = tf.maximum(own.temperature[:, None], 1e-6)
+        self.in_top_k = tf.cast(tf.range(choices) < own.top_k[:, None], tf.float32)
+        self.uniforms = tf.transpose(own.uniforms)[:, :, None]
+
+        # By choice. A finished hypothesis has one candidate, itself.
+        self.is_first_choice = tf.range(choices) == 0
+        self.rank_if_finished = tf.where(self.is_first_choice, _FINISHED, NEVER)
+
+    def first_slots(self) -> _Slots:
+        """One empty hypothesis in each search."""
+        running = self.slot % _int64(self.width) == 0
+        blank = tf.zeros([tf.size(running), self.steps], tf.int64)
+        return _Slots(running, tf.where(running, 0.0, NEVER), 0 * self.slot + END, self.search, blank, blank)
+
+    def banned_words(self, slots: _Slots, time: tf.Tensor) -> tf.Tensor:
+        """[N, steps + 1], padded: the words that would repeat an n-gram, and `END` before `min_length`."""
+        repeats = tf.where(slots.matches >= self.repeat_length, slots.history, _int64(PAD))
+        return tf.concat([repeats, tf.where(time < self.min_length, _int64(END), _int64(PAD))], 1)
+
+    def sample(self, log_prob: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
+        """Draws one of a sampling slot's choices [N, k] by top-k and nucleus sampling, and bans the rest."""
+        weight = self.in_top_k * tf.exp((log_prob - log_prob[:, :1]) / self.temperature)
+        up_to = tf.cumsum(weight, 1)
+        nucleus = self.is_first_choice | (up_to - weight < self.top_p * up_to[:, -1:])
+        mass = tf.reduce_max(tf.where(nucleus, up_to, 0.0), 1, keepdims=True)
+        reached = tf.cast(up_to >= tf.gather(self.uniforms, time) * mass, tf.float32)
+        return tf.where(self.sampled & (tf.cumsum(reached, 1) != 1), NEVER, log_prob)
+
+    def best_candidates(self, slots: _Slots, log_prob: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The ranks and positions [S, W] of the best among each search's W * k candidates."""
+        so_far = slots.log_prob[:, None]
+        idle = tf.where(so_far > NEVER / 2, self.rank_if_finished, NEVER)
+        rank = tf.where(slots.running[:, None], so_far + log_prob, idle)
+        return tf.math.top_k(tf.reshape(rank, self.by_search), self.width)
+
+    def lowest_kept(self, slots: _Slots, log_prob: tf.Tensor) -> tf.Tensor:
+        """The total [S] that any other word must beat, since these choices [N, k] fill the beam to it."""
+        return tf.gather(self.best_candidates(slots, log_prob)[0], self.last_slot, batch_dims=1) - self.margin
+
+    def extend(
+        self, slots: _Slots, log_prob: tf.Tensor, ids: tf.Tensor, live_row: tf.Tensor, length: tf.Tensor
+    ) -> _Slots:
+        """Fills each search's slots with its best candidates, from the choices [N, k] of all slots."""
+        rank, position = self.best_candidates(slots, log_prob)
+        rank = tf.reshape(rank + self.beyond_width, [-1])
+        candidate = tf.reshape(_int64(position) + self.first_candidate, [-1])
+        so_far, state_row, history, matches = _gather(
+            (slots.log_prob, live_row, slots.history, slots.matches), candidate // self.choices
+        )
+        finished = rank > _FINISHED / 2
+        extended = ~finished & (rank > NEVER / 2)
+        word = tf.where(extended, tf.gather(tf.reshape(ids, [-1]), candidate), _int64(PAD))
+        column = word[:, None]
+        return _Slots(
+            running=extended & (word != END) & (length < self.max_length),
+            log_prob=tf.where(finished, so_far, rank),
+            word=word,
+            state_row=state_row,
+            history=tf.concat([column, history[:, :-1]], 1),
+            matches=tf.where(history == column, matches + 1, _int64(0)),
+        )
 
 
-def _rows(nest: Any, indices: tf.Tensor) -> Any:
-    return tf.nest.map_structure(lambda part: tf.gather(part, indices), nest)
+def _gather(nest: Any, rows: tf.Tensor) -> Any:
+    return tf.nest.map_structure(lambda part: tf.gather(part, rows), nest)
+
+
+def _int64(values: tf.Tensor | int) -> tf.Tensor:
+    return tf.constant(values, tf.int64) if isinstance(values, int) else tf.cast(values, tf.int64)

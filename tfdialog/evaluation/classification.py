@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, special, stats
+from sklearn import metrics
 
-_Z_95 = 1.959964
 _CALIBRATION_BINS = 15
 _TEMPERATURES = (0.2, 10.0)
 
@@ -46,27 +46,20 @@ def summary(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
 
 
 def wilson_interval(right: int, count: int) -> tuple[float, float]:
-    """The 95% Wilson interval of a share: `(r + z^2/2 +- z * sqrt(r (n - r) / n + z^2/4)) / (n + z^2)`."""
-    spread = _Z_95 * math.sqrt(right * (count - right) / count + _Z_95**2 / 4)
-    centre, total = right + _Z_95**2 / 2, count + _Z_95**2
-    return max((centre - spread) / total, 0.0), min((centre + spread) / total, 1.0)
+    """The 95% Wilson interval of the share `right / count`."""
+    low, high = stats.binomtest(right, count).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def class_figures(truth: np.ndarray, guess: np.ndarray, classes: int) -> ClassFigures:
-    hits = np.bincount(guess[guess == truth], minlength=classes)
-    guessed, support = (np.bincount(numbers[numbers >= 0], minlength=classes) for numbers in (guess, truth))
     return ClassFigures(
-        hits / np.maximum(guessed, 1),
-        hits / np.maximum(support, 1),
-        2 * hits / np.maximum(guessed + support, 1),
-        support,
+        *metrics.precision_recall_fscore_support(truth, guess, labels=range(classes), zero_division=0)
     )
 
 
 def macro_f1(truth: np.ndarray, guess: np.ndarray) -> float:
     """The mean F1 of the classes that occur or are guessed. Labels that the model lacks are one class."""
-    f1 = class_figures(truth, guess, max(truth.max(), guess.max()) + 1).f1
-    return float(f1.sum() / len(np.union1d(truth, guess)))
+    return float(metrics.f1_score(truth, guess, average="macro", zero_division=0))
 
 
 def reliability(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -99,10 +92,10 @@ def fit_temperature(truth: np.ndarray, logits: np.ndarray) -> float:
     if not known.any():
         return 1.0
     truth, logits = truth[known], logits[known].astype(np.float64)
-    doubt = 1 / (len(truth) + 2)
+    smoothing = 1 / (len(truth) + 2)
 
     def log_loss(log_temperature: float) -> float:
         log_p = special.log_softmax(logits / math.exp(log_temperature), axis=1)
-        return -float((1 - doubt) * log_p[np.arange(len(truth)), truth].mean() + doubt * log_p.mean())
+        return -float((1 - smoothing) * log_p[np.arange(len(truth)), truth].mean() + smoothing * log_p.mean())
 
     return math.exp(optimize.minimize_scalar(log_loss, bounds=np.log(_TEMPERATURES), method="bounded").x)

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfdialog.decoding.replier import Replier
+from tfdialog.decoding.generator import ReplyGenerator
 from tfdialog.summaries import summaries_to
 
 _SHOWN = 8
@@ -31,9 +31,9 @@ class SampleReplies(keras.callbacks.Callback):
         self._contexts, self._log_dir = contexts[:_SHOWN], log_dir
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._replier = Replier(self.model, tuned=None)
+        self._generator = ReplyGenerator(self.model, tuned=None)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        replies, attributes, _ = self._replier.replies(self._contexts)
+        replies, attributes, _ = self._generator.replies(self._contexts)
         with summaries_to(self._log_dir):
             log_replies(self._contexts, attributes, replies, epoch)

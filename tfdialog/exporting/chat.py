@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfdialog.decoding.replier import FIXED_SEED, Replier
+from tfdialog.decoding.generator import FIXED_SEED, ReplyGenerator
 from tfdialog.exporting.saved_model import describe, signature
 from tfdialog.models.hred import HRED
 from tfdialog.settings.chat import MAX_CANDIDATES, MAX_REPLY_WORDS, DecodingOptions
@@ -12,17 +12,17 @@ from tfdialog.text.turns import CONTEXT_BYTES
 
 
 def signatures(model: HRED) -> dict[str, Any]:
-    replier = Replier(model, model.tuned)
+    generator = ReplyGenerator(model, model.tuned)
 
     @signature("context")
     def serving_default(context: tf.Tensor) -> dict[str, tf.Tensor]:
         rows = tf.shape(context)
-        answer = replier.generate(context, tf.fill(rows, ""), tf.fill(rows, FIXED_SEED))
+        answer = generator.generate(context, tf.fill(rows, ""), tf.fill(rows, FIXED_SEED))
         return {key: value for key, value in answer.items() if not key.startswith("candidate")}
 
     @signature("context", "attributes", "options")
     def generate(context: tf.Tensor, attributes: tf.Tensor, options: tf.Tensor) -> dict[str, tf.Tensor]:
-        return replier.generate(context, attributes, options)
+        return generator.generate(context, attributes, options)
 
     description = {
         "kind": model.kind,

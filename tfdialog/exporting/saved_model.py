@@ -29,8 +29,14 @@ def export(model: TextModel, path: str | os.PathLike[str]) -> None:
         model: An `HRED`, `IntentClassifier` or `Tagger`.
         path: A new folder. For TF Serving, name it `<model name>/<version number>`.
 
+    Raises:
+        InputError: The folder holds something already.
+
     Example:
-        >>> export(model, "served/chat/1")
+        >>> from tfdialog import Tagger, Tokenizer, export, load
+        >>> export(Tagger(Tokenizer(["tea", "?"]), ["answer", "question"], form="text"), "served/acts/1")
+        >>> load("served/acts").description["labels"]
+        ['answer', 'question']
     """
     target = Path(path)
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
@@ -43,7 +49,7 @@ def write_saved_model(model: TextModel, folder: Path) -> None:
     """Writes straight into `folder`, which the caller stages."""
     functions = {name: function.get_concrete_function() for name, function in signatures_of(model).items()}
 
-    # A bare module: only the weights that the signatures read, and no optimizer.
+    # Saving the Keras model would add its optimizer. This module holds only what the signatures read.
     module = tf.Module()
     module.held = list({v.ref(): v for function in functions.values() for v in function.variables}.values())
     module.tables = model.lookup_tables()

@@ -8,13 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfdialog.errors import InputError
-from tfdialog.pairs import split_pairs
 from tfdialog.runs.checksums import find_damage
 from tfdialog.runs.folder import find_saved_model
-from tfdialog.text.words import as_tensor
+from tfdialog.text.outputs import answer_rows
 
-_ROWS_AT_ONCE = 256
-_BY_LABEL = ("probabilities", "belief")
 _EXPORT_AGAIN = "If it is part of a run, `tfdialog export RUN` publishes it again."
 
 
@@ -64,34 +61,4 @@ class Predictor:
             columns[name] = [given] * len(rows) if isinstance(given, str) else list(given)
             if len(columns[name]) != len(rows):
                 raise InputError(f"There are {len(rows)} texts but {len(columns[name])} of {name}.")
-
-        answers = []
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            batch = {
-                name: as_tensor(values[start : start + _ROWS_AT_ONCE]) for name, values in columns.items()
-            }
-            outputs = {key: _plain(values) for key, values in sorted(function(**batch).items())}
-            for values in zip(*outputs.values(), strict=True):
-                answers.append(self._decode_row(dict(zip(outputs, values, strict=True))))
-        return answers
-
-    def _decode_row(self, row: dict[str, Any]) -> dict[str, Any]:
-        if "length" in row:
-            return {key: v[: row["length"]] if isinstance(v, list) else v for key, v in row.items()}
-        for key in row.keys() & _BY_LABEL:
-            row[key] = dict(zip(self.description["labels"], row[key], strict=True))
-        if "attributes" in row:
-            row["attributes"] = split_pairs(row["attributes"])
-        if "candidates" in row:
-            row["candidates"] = [text for text in row["candidates"] if text]
-            row["candidate_scores"] = row["candidate_scores"][: len(row["candidates"])]
-        return row
-
-
-def _plain(tensor: tf.Tensor) -> list[Any]:
-    values = tensor.numpy().tolist()
-    if tensor.dtype != tf.string:
-        return values
-    if tensor.shape.rank == 1:
-        return [value.decode() for value in values]
-    return [[value.decode() for value in row] for row in values]
+        return answer_rows(function, columns, self.description.get("labels", ()))

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfdialog.layers.dialog_encoder import read_windows
+from tfdialog.layers.dialog_encoder import encode_windows
 from tfdialog.layers.recurrence import Recurrence
 
 
@@ -23,7 +23,7 @@ class AttributeEmbedding(keras.layers.Layer):
         self.built = True
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
-        # As a product, so that the gradient is dense.
+        # A one-hot product has a dense gradient, which for so small a table is cheaper than a gather's.
         chosen = tf.one_hot(tf.reshape(values + 1 + tf.constant(self.starts), [-1]), self.vectors.shape[0])
         return tf.reshape(tf.matmul(chosen, self.vectors), [tf.shape(values)[0], self.width])
 
@@ -58,7 +58,7 @@ class AttributePolicy(keras.layers.Layer):
         self, context: tf.Tensor, values: tf.Tensor, windows: tf.RaggedTensor, training: bool = False
     ) -> list[tf.Tensor]:
         """Logits for M contexts [M, H], given all N turns' values [N, K]."""
-        history = read_windows(self.history, self.embedding(values), windows, training=training)
+        history = encode_windows(self.history, self.embedding(values), windows, training=training)
         return self.heads(tf.concat([context, history], axis=1))
 
 

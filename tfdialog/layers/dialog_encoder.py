@@ -28,15 +28,15 @@ class DialogEncoder(keras.layers.Layer):
         self, words: tf.Tensor, packing: Packing, windows: tf.RaggedTensor, **mode: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Turn vectors [N, H] and context vectors [M, H], from packed word vectors [P, E]."""
-        turns = self.read_turns(words, packing, **mode)
-        return turns, read_windows(self.over_turns, turns, windows, **mode)
+        turns = self.encode_turns(words, packing, **mode)
+        return turns, encode_windows(self.over_turns, turns, windows, **mode)
 
-    def read_turns(self, words: tf.Tensor, packing: Packing, **mode: bool) -> tf.Tensor:
-        """A turn is its last state plus its mean state, so that its first words are near the loss."""
+    def encode_turns(self, words: tf.Tensor, packing: Packing, **mode: bool) -> tf.Tensor:
+        """A turn's vector is its last state plus its mean state, which gives early words a gradient too."""
         return packing.pool(self.over_words.run(words, packing, **mode), with_mean=True)
 
 
-def read_windows(
+def encode_windows(
     recurrence: Recurrence, turns: tf.Tensor, windows: tf.RaggedTensor, **mode: bool
 ) -> tf.Tensor:
     """The last state [M, H] after each window of `turns` [N, D]; zero for an empty window."""

@@ -7,7 +7,9 @@ import tensorflow as tf
 from tfdialog.layers.scan import concatenated, pad_rows, scan
 
 
-def product(left: tf.Tensor, right: tf.Tensor, precision: str = "float32", **transpose: bool) -> tf.Tensor:
+def mixed_matmul(
+    left: tf.Tensor, right: tf.Tensor, precision: str = "float32", **transpose: bool
+) -> tf.Tensor:
     """A float32 matrix product, computed in `precision`."""
     return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transpose), tf.float32)
 
@@ -49,7 +51,7 @@ def packed_gru(
 
         def forward(time: tf.Tensor, rows: slice, states: list[tf.Tensor]) -> Any:
             (state,) = states
-            recurrent = tf.nn.bias_add(product(state, kernel, precision), bias)
+            recurrent = tf.nn.bias_add(mixed_matmul(state, kernel, precision), bias)
             new_state, *gates = gru_step(projected[rows], recurrent, state)
             return [new_state], [new_state, state, *gates] if training else [new_state]
 
@@ -70,14 +72,14 @@ def packed_gru(
                 d_z = tf.raw_ops.SigmoidGrad(y=update, dy=d_state * (state - candidate))
                 d_r = tf.raw_ops.SigmoidGrad(y=reset, dy=d_h * r_h)
                 d_recurrent = tf.concat([d_z, d_r, d_h * reset], 1)
-                d_previous = d_kept + product(d_recurrent, transposed, precision)
+                d_previous = d_kept + mixed_matmul(d_recurrent, transposed, precision)
                 return [d_previous], [tf.concat([d_z, d_r, d_h], 1), d_recurrent]
 
             (d_initial,), arrays = scan(
                 backward, sizes, [tf.zeros([0, units])], [3 * units] * 2, reverse=True
             )
             d_projected, d_recurrent = (concatenated(array, 3 * units) for array in arrays)
-            d_kernel = product(concatenated(saved[0], units), d_recurrent, precision, transpose_a=True)
+            d_kernel = mixed_matmul(concatenated(saved[0], units), d_recurrent, precision, transpose_a=True)
             d_bias = tf.reduce_sum(d_recurrent, 0)
             return d_projected, pad_rows(d_initial, tf.shape(initial)[0]), d_kernel, d_bias
 

@@ -1,12 +1,14 @@
 """A stack of GRUs that runs the way that suits the device."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfdialog.layers.gru import gru_step, packed_gru, product
+from tfdialog.layers.gru import gru_step, mixed_matmul, packed_gru
 from tfdialog.layers.packing import Packing
+from tfdialog.layers.scan import pad_rows
 
 
 class Recurrence(keras.layers.Layer):
@@ -65,9 +67,9 @@ class Recurrence(keras.layers.Layer):
         for depth, (gru, start, kernel) in enumerate(zip(self.grus, starts, kernels, strict=True)):
             input_bias, bias = tf.unstack(gru.cell.bias)
             if depth or condition is None:
-                projected = tf.nn.bias_add(product(inputs, gru.cell.kernel, precision), input_bias)
+                projected = tf.nn.bias_add(mixed_matmul(inputs, gru.cell.kernel, precision), input_bias)
             else:
-                projected = product(inputs, gru.cell.kernel[: self.input_dim], precision)
+                projected = mixed_matmul(inputs, gru.cell.kernel[: self.input_dim], precision)
                 projected += tf.gather(self.project(condition), packing.row)
             start = tf.gather(start, packing.order)
             inputs = packed_gru(projected, start, kernel, bias, packing.sizes, precision, training)
@@ -78,20 +80,26 @@ class Recurrence(keras.layers.Layer):
         cell = self.grus[0].cell
         return tf.matmul(condition, cell.kernel[self.input_dim :]) + cell.bias[0]
 
-    def step(self, inputs: tf.Tensor, projected: tf.Tensor, states: list[tf.Tensor]) -> list[tf.Tensor]:
-        """Each layer's next state [N, H], given `project`'s result."""
-        advanced = []
-        for depth, (gru, state) in enumerate(zip(self.grus, states, strict=True)):
-            input_bias, bias = tf.unstack(gru.cell.bias)
-            if depth:
-                gates = tf.nn.bias_add(tf.matmul(inputs, gru.cell.kernel), input_bias)
-            else:
-                gates = tf.matmul(inputs, tf.convert_to_tensor(gru.cell.kernel)[: self.input_dim]) + projected
-            inputs = gru_step(
-                gates, tf.nn.bias_add(tf.matmul(state, gru.cell.recurrent_kernel), bias), state
-            )[0]
-            advanced.append(inputs)
-        return advanced
+    def stepper(self) -> Callable[[tf.Tensor, tf.Tensor, list[tf.Tensor]], list[tf.Tensor]]:
+        """A function from inputs [N, D], `project`'s result and each layer's state to the next states.
+
+        The weights are read and sliced here, so that a loop that calls the function need not.
+        """
+        cells = [gru.cell for gru in self.grus]
+        kernels = [cells[0].kernel[: self.input_dim], *(tf.convert_to_tensor(c.kernel) for c in cells[1:])]
+        recurrent_kernels = [tf.convert_to_tensor(cell.recurrent_kernel) for cell in cells]
+        biases = [tf.unstack(cell.bias) for cell in cells]
+
+        def step(inputs: tf.Tensor, projected: tf.Tensor, states: list[tf.Tensor]) -> list[tf.Tensor]:
+            advanced = []
+            for depth, state in enumerate(states):
+                gates = tf.matmul(inputs, kernels[depth]) + (biases[depth][0] if depth else projected)
+                recurrent = tf.nn.bias_add(tf.matmul(state, recurrent_kernels[depth]), biases[depth][1])
+                inputs = gru_step(gates, recurrent, state)[0]
+                advanced.append(inputs)
+            return advanced
+
+        return step
 
     def _run_padded(
         self,
@@ -103,14 +111,16 @@ class Recurrence(keras.layers.Layer):
     ) -> tf.Tensor:
         if condition is not None:
             inputs = tf.concat([inputs, tf.gather(condition, packing.row)], axis=1)
-        places = tf.stack([packing.row, packing.step], axis=1)
-        shape = [tf.size(packing.lengths), tf.size(packing.sizes), inputs.shape[-1]]
-        sequences = tf.scatter_nd(places, inputs, shape)
+        positions = tf.stack([packing.row, packing.step], axis=1)
+        # A replica's share of a short batch may be empty, and cuDNN is reported to refuse an empty batch.
+        rows = tf.maximum(tf.size(packing.lengths), 1)
+        shape = [rows, tf.size(packing.sizes), inputs.shape[-1]]
+        sequences = tf.scatter_nd(positions, inputs, shape)
         # No mask is needed: padding comes last, and its states are not read.
         for gru, start, kernel in zip(self.grus, starts, kernels, strict=True):
             with keras.StatelessScope([(gru.cell.recurrent_kernel, kernel)]):
-                sequences = gru(sequences, initial_state=start)
-        return tf.gather_nd(sequences, places)
+                sequences = gru(sequences, initial_state=pad_rows(start, rows))
+        return tf.gather_nd(sequences, positions)
 
 
 def prefers_padding() -> bool:

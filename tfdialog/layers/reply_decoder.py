@@ -1,5 +1,6 @@
 """The decoder of an HRED."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -8,9 +9,14 @@ import tensorflow as tf
 from tfdialog.layers.packing import Packing
 from tfdialog.layers.recurrence import Recurrence
 
+DecoderStep = Callable[[tf.Tensor, tf.Tensor, list[tf.Tensor]], tuple[tf.Tensor, list[tf.Tensor]]]
+"""`(each row's condition by number [L], word vectors [L, E], states) -> (features [L, E], states)`"""
+
 
 class ReplyDecoder(keras.layers.Layer):
     """A GRU that sees a condition, `[context; attribute embeddings]`, in its first state and at every step.
+
+        h_n = GRU(h_n-1, [word_n-1; condition]);  features_n = W h_n + U condition
 
     Its output is a feature vector for each step, from which the word table scores the next word.
 
@@ -40,14 +46,13 @@ class ReplyDecoder(keras.layers.Layer):
         states = self.recurrence.run(words, packing, condition, self.first_state(condition), **mode)
         return self.from_state(states) + tf.gather(self.from_condition(condition), packing.row)
 
-    def start(self, condition: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-        """What `step` needs for each condition [N, C]: its unchanging part, and the first states."""
-        fixed = [self.recurrence.project(condition), self.from_condition(condition)]
-        return fixed, tf.split(self.first_state(condition), len(self.recurrence.grus), axis=1)
+    def start(self, condition: tf.Tensor) -> tuple[DecoderStep, list[tf.Tensor]]:
+        """The function that decodes one word under these conditions [N, C], and each layer's first state."""
+        recur, projected = self.recurrence.stepper(), self.recurrence.project(condition)
+        kernel, shift = tf.convert_to_tensor(self.from_state.kernel), self.from_condition(condition)
 
-    def step(
-        self, words: tf.Tensor, fixed: list[tf.Tensor], states: list[tf.Tensor]
-    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """Features [N, E] and states after one more word vector [N, E]."""
-        states = self.recurrence.step(words, fixed[0], states)
-        return self.from_state(states[-1]) + fixed[1], states
+        def step(owner: tf.Tensor, words: tf.Tensor, states: list[tf.Tensor]) -> Any:
+            states = recur(words, tf.gather(projected, owner), states)
+            return tf.matmul(states[-1], kernel) + tf.gather(shift, owner), states
+
+        return step, tf.split(self.first_state(condition), len(self.recurrence.grus), axis=1)

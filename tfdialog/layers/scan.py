@@ -11,7 +11,12 @@ state and output has one row for each of them."""
 
 
 def scan(
-    step: Step, sizes: tf.Tensor, states: Sequence[tf.Tensor], widths: Sequence[int], reverse: bool = False
+    step: Step,
+    sizes: tf.Tensor,
+    states: Sequence[tf.Tensor],
+    widths: Sequence[int],
+    reverse: bool = False,
+    parents: tf.Tensor | None = None,
 ) -> tuple[list[tf.Tensor], list[tf.TensorArray]]:
     """Calls `step` for each time step, on only the sequences that reach it.
 
@@ -22,6 +27,7 @@ def scan(
             each sequence joins at its last element, with zeros.
         widths: The width of each of `step`'s outputs.
         reverse: Whether to run from the last time step to the first, as a gradient does.
+        parents: For a tree in place of sequences: which row of the step before each element continues, [P].
 
     Returns:
         The states after the last call, and each output by time step, which `concatenated` packs.
@@ -31,8 +37,12 @@ def scan(
     def body(done: tf.Tensor, states: list[tf.Tensor], arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
         time = steps - 1 - done if reverse else done
         size, end = sizes[time], ends[time]
-        states = [pad_rows(state, size) if reverse else state[:size] for state in states]
-        advanced, outputs = step(time, slice(end - size, end), states)
+        rows = slice(end - size, end)
+        if parents is None:
+            states = [pad_rows(state, size) if reverse else state[:size] for state in states]
+        else:
+            states = [tf.gather(state, parents[rows]) for state in states]
+        advanced, outputs = step(time, rows, states)
         return done + 1, list(advanced), [a.write(time, v) for a, v in zip(arrays, outputs, strict=True)]
 
     arrays = [

@@ -7,13 +7,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfdialog.layers.gru import product
+from tfdialog.layers.gru import mixed_matmul
 
 NEVER = -1e9
 """The log-probability of what may not be chosen. Unlike minus infinity, it survives arithmetic."""
 
-Floor = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-"""From some words' log-probabilities and ids [L, k] to the one [L] below which no word matters."""
+Threshold = Callable[[tf.Tensor], tf.Tensor]
+"""From the best log-probabilities found so far [L, k] to the one [L] below which no other word matters."""
+
+TopWords = Callable[[tf.Tensor, tf.Tensor, Threshold], tuple[tf.Tensor, tf.Tensor]]
+"""`(features [L, dim], banned ids [L, B], threshold) -> (log_prob [L, k], ids [L, k])`, best first."""
 
 
 class WordTable(keras.layers.Layer):
@@ -71,50 +74,67 @@ class WordTable(keras.layers.Layer):
     def probabilities(self, features: tf.Tensor) -> tf.Tensor:
         """Every word's probability [P, size], given features [P, dim]."""
         head, *tails = (tf.nn.softmax(_logits(features, *part)) for part in self._parts())
-        frequent, *clusters = tf.split(head, [self.bounds[1]] + [1] * len(tails), axis=1)
+        frequent, *clusters = self._split_head(head)
         return tf.concat([frequent, *(mass * tail for mass, tail in zip(clusters, tails, strict=True))], 1)
 
-    def searcher(self, penalty: tf.Tensor) -> Any:
-        """A function from features [L, dim], k and a `Floor` to the k best words' log-probabilities and ids.
+    def top_words(self, penalty: tf.Tensor, k: tf.Tensor) -> TopWords:
+        """The function by which a decode loop finds the k likeliest words. `penalty` [size] is 0 or `NEVER`.
 
-        `penalty` [size] is 0 or `NEVER`. The search is exact above the floor, yet skips a cluster for each
-        row where the whole of it is less likely than that, or than the k-th word found so far.
+        It is exact above the threshold. It computes a cluster only for the rows in which the cluster as a
+        whole is likelier than both the threshold and the k-th word found so far.
         """
         head, *tails = self._parts()
-        penalties = [penalty[start:end] for start, end in itertools.pairwise(self.bounds)]
-        frequent = self.bounds[1]
+        spans = list(itertools.pairwise(self.bounds))
+        penalties = [penalty[start:end] for start, end in spans]
+        counts = [tf.minimum(k, end - start) for start, end in spans]
+        # A head of fewer than k words is padded, by repeating its last one as `NEVER`.
+        padded, padding = (
+            tf.minimum(tf.range(k), counts[0] - 1),
+            tf.where(tf.range(k) < counts[0], 0.0, NEVER),
+        )
 
-        def with_cluster(number: int, features: tf.Tensor, mass: tf.Tensor, found: Any, lowest: Any) -> Any:
-            """`found`, joined by this cluster's words. Only those above `bar` within it can matter."""
-            bar = tf.maximum(found[0][:, -1], lowest) - mass
-            possible = tf.where(bar < 0)
+        def best_of(part: int, log_prob: tf.Tensor, banned: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            log_prob = _without(log_prob + penalties[part], banned, *spans[part])
+            log_prob, columns = tf.math.top_k(log_prob, counts[part])
+            return log_prob, tf.cast(columns, tf.int64) + spans[part][0]
 
-            def search() -> tuple[tf.Tensor, tf.Tensor]:
-                within = tf.nn.log_softmax(_logits(tf.gather_nd(features, possible), *tails[number - 1]))
-                hopeful = tf.where(tf.reduce_max(within, 1) > tf.gather_nd(bar, possible))
-                rows, k = tf.gather_nd(possible, hopeful), tf.shape(found[0])[1]
-                values, ids = _top(tf.gather_nd(within, hopeful) + penalties[number], k)
-                values = tf.concat(
-                    [tf.gather_nd(found[0], rows), values + tf.gather_nd(mass, rows)[:, None]], 1
-                )
-                ids = tf.concat([tf.gather_nd(found[1], rows), ids + self.bounds[number]], 1)
-                values, kept = tf.math.top_k(values, k)
+        def with_cluster(part: int, found: Any, lowest: tf.Tensor, inputs: tuple[tf.Tensor, ...]) -> Any:
+            features, mass, banned = inputs
+            least = tf.maximum(found[0][:, -1:], lowest) - mass  # that a word needs within the cluster
+            needed = tf.squeeze(least < 0, 1)
+
+            def merge(rows: tf.Tensor, within: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                own_mass, own_banned, log_prob, ids = (tf.gather_nd(v, rows) for v in (mass, banned, *found))
+                rare_log_prob, rare_ids = best_of(part, within, own_banned)
+                log_prob, kept = tf.math.top_k(tf.concat([log_prob, rare_log_prob + own_mass], 1), k)
+                ids = tf.gather(tf.concat([ids, rare_ids], 1), kept, batch_dims=1)
                 return (
-                    tf.tensor_scatter_nd_update(found[0], rows, values),
-                    tf.tensor_scatter_nd_update(found[1], rows, tf.gather(ids, kept, batch_dims=1)),
+                    tf.tensor_scatter_nd_update(found[0], rows, log_prob),
+                    tf.tensor_scatter_nd_update(found[1], rows, ids),
                 )
 
-            return tf.cond(tf.size(possible) > 0, search, lambda: found)
+            def compute() -> tuple[tf.Tensor, tf.Tensor]:
+                rows = tf.where(needed)
+                within = tf.nn.log_softmax(_logits(tf.gather_nd(features, rows), *tails[part - 1]))
+                any_wins = tf.reduce_any(tf.reduce_max(within, 1, keepdims=True) > tf.gather_nd(least, rows))
+                return tf.cond(any_wins, lambda: merge(rows, within), lambda: found)
 
-        def best(features: tf.Tensor, k: tf.Tensor, floor: Floor) -> tuple[tf.Tensor, tf.Tensor]:
-            first = tf.nn.log_softmax(_logits(features, *head))
-            found = _top(first[:, :frequent] + penalties[0], k)
-            lowest = floor(*found) if tails else NEVER
-            for number in range(1, len(tails) + 1):
-                found = with_cluster(number, features, first[:, frequent + number - 1], found, lowest)
+            return tf.cond(tf.reduce_any(needed), compute, lambda: found)
+
+        def top(features: tf.Tensor, banned: tf.Tensor, threshold: Threshold) -> tuple[tf.Tensor, tf.Tensor]:
+            frequent, *masses = self._split_head(tf.nn.log_softmax(_logits(features, *head)))
+            log_prob, ids = (tf.gather(part, padded, axis=1) for part in best_of(0, frequent, banned))
+            found = log_prob + padding, ids
+            lowest = threshold(found[0])[:, None] if tails else None
+            for part, mass in enumerate(masses, 1):
+                found = with_cluster(part, found, lowest, (features, mass, banned))
             return found
 
-        return best
+        return top
+
+    def _split_head(self, head: tf.Tensor) -> list[tf.Tensor]:
+        """The columns of the frequent words, and then the one column of each cluster."""
+        return tf.split(head, [self.bounds[1]] + [1] * (len(self.bounds) - 2), axis=1)
 
     def _parts(self) -> list[tuple[tf.Tensor, tf.Tensor]]:
         """The vectors and biases of the head, then of each cluster."""
@@ -129,17 +149,18 @@ class WordTable(keras.layers.Layer):
 def _logits(
     features: tf.Tensor, vectors: tf.Tensor, bias: tf.Tensor, precision: str = "float32"
 ) -> tf.Tensor:
-    return tf.nn.bias_add(product(features, vectors, precision, transpose_b=True), bias)
+    return tf.nn.bias_add(mixed_matmul(features, vectors, precision, transpose_b=True), bias)
 
 
-def _top(values: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """`top_k`, padded if there are fewer than k."""
-    values, ids = tf.math.top_k(values, tf.minimum(k, values.shape[1]))
-    padding = [[0, 0], [0, k - tf.shape(ids)[1]]]
-    return tf.pad(values, padding, constant_values=NEVER), tf.pad(ids, padding)
+def _without(log_prob: tf.Tensor, banned: tf.Tensor, start: int, end: int) -> tf.Tensor:
+    """Adds `NEVER` to the columns [L, end - start] of those banned ids [L, B] that lie in that range."""
+    nearest = tf.minimum(tf.maximum(banned, start), end - 1)
+    rows = tf.cumsum(tf.ones_like(banned), exclusive=True)
+    cells = tf.stack([rows, nearest - start], 2)
+    return tf.tensor_scatter_nd_add(log_prob, cells, tf.where(nearest == banned, NEVER, 0.0))
 
 
 @tf.custom_gradient
 def _with_dense_gradient(table: tf.Tensor) -> Any:
-    """The softmax's gradient is dense, and adding a sparse one to it would copy it row by row."""
+    """`table`, whose sparse gradient is made dense. Else adding it to the softmax's dense one is slow."""
     return tf.identity(table), lambda gradient: tf.convert_to_tensor(gradient)

@@ -1,77 +1,79 @@
 """The attribute-conditional HRED of Sankar and Ravi (2019)."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import keras
 import msgspec
 import tensorflow as tf
 
+from tfdialog.decoding.generator import ReplyGenerator
 from tfdialog.errors import InputError
-from tfdialog.layers.attributes import (
-    AttributeEmbedding,
-    AttributeHeads,
-    AttributePolicy,
-    likeliest,
-    values_log_prob,
-)
-from tfdialog.layers.dialog_encoder import DialogEncoder
-from tfdialog.layers.packing import Packing, pack
-from tfdialog.layers.recurrence import prefers_padding
-from tfdialog.layers.reply_decoder import ReplyDecoder
-from tfdialog.layers.word_table import WordTable
-from tfdialog.models.base import NamedAxis, TextModel
+from tfdialog.layers.attributes import likeliest, values_log_prob
+from tfdialog.models.hred_network import HREDNetwork
 from tfdialog.models.metrics import Tally
+from tfdialog.pairs import join_pairs
 from tfdialog.settings.chat import HREDSettings, ReplySettings
-from tfdialog.settings.parsing import resolve
-from tfdialog.text.tokenizer import END, Tokenizer
-from tfdialog.text.turns import Turns, any_in_window, batch_labels, batch_turns, context_turns
+from tfdialog.settings.parsing import from_arguments, resolve
+from tfdialog.text.datasets import whole_dialogs
+from tfdialog.text.outputs import answer_rows, context_list
+from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.word_vectors import WordVectors
 
+_DEFAULT = HREDSettings()
 
-class Reading(NamedTuple):
-    """What the model makes of N turns and M contexts."""
 
-    ids: tf.RaggedTensor
-    """[N, words], each turn closed by `END`."""
-    windows: tf.RaggedTensor
-    context: tf.Tensor
-    """[M, units]"""
-    tag_logits: list[tf.Tensor]
-    """For each attribute, [N, values]."""
-    tags: tf.Tensor
-    """[N, K]"""
-    truncated: tf.Tensor
-    """[M]"""
+def hred_loss(reply_log_prob: tf.Tensor, policy_log_prob: tf.Tensor, tag_log_prob: tf.Tensor) -> tf.Tensor:
+    """The supervised loss, summed over a batch. Training divides it by the number of words.
+
+        L = -(log p(reply | context, a) + sum_k log p(a_k | context) + sum_k log p(a_k | turn))
+
+    The first two terms are the paper's equation 1. The third teaches the model to tag its own context.
+    """
+    return -(tf.reduce_sum(reply_log_prob) + tf.reduce_sum(policy_log_prob) + tf.reduce_sum(tag_log_prob))
 
 
 @keras.saving.register_keras_serializable("tfdialog")
-class HRED(TextModel):
+class HRED(HREDNetwork):
     """Picks the next turn's attributes, then writes the reply.
 
     It trains on `dialog_dataset` batches, in which any label may be missing. It also learns to tag turns,
-    so that its export needs only text. Calling it on a batch gives each turn's log-probability.
+    so that it needs only text to answer. Calling it on a batch, or `predict` on a list of dialogs, gives each
+    turn's log-probability, [dialogs, turns].
 
     Args:
         tokenizer: Saved with the model.
         attributes: The values of each attribute. With none, this is a plain HRED.
         vectors: A file of pretrained word vectors, from which the embedding starts.
+        units: The width of each GRU's state.
+        layers: The layers in each of the three GRUs.
+        embedding_dim: The width of a word vector.
+        attribute_dim: The width of an attribute value's vector.
+        mlp_units: The width of the attribute predictors.
+        context_turns: How many earlier turns are read. Give `dialog_dataset` the same number.
+        dropout: On word vectors and on the decoder's output.
+        weight_dropout: On the hidden-to-hidden weights, with one mask for a batch.
+        condition_dropout: The share of replies learned without context or attributes, which the options
+            `mmi` and `emphasis` need.
+        cutoffs: The word ranks at which the adaptive softmax's clusters begin; `()` is a plain softmax.
+        precision: Of training's large matrix products.
         combinations: The only combinations of values to pick, each in the order of `attributes`.
         answers: Defaults for writing replies, such as `{"beam": 1, "block": ["darn"]}`.
         tuned: Set by `tune_policy`: the part of the policy for which a tuned copy is in use.
         name: As in Keras.
-        **settings: A chat run's `model` settings, such as `units`, `layers` and `context_turns`.
 
     Example:
-        >>> model = HRED(Tokenizer.from_texts(texts), {"act": ["inform", "question"]}, units=128)
-        >>> model.compile()
-        >>> model.fit(dialog_dataset(dialogs), epochs=5)
+        >>> from tfdialog import HRED, Tokenizer, dialog_dataset
+        >>> dialog = [{"text": "Tea?", "act": "question"}, {"text": "Yes, please.", "act": "inform"}]
+        >>> tokenizer = Tokenizer.from_texts(turn["text"] for turn in dialog)
+        >>> model = HRED(tokenizer, {"act": ["inform", "question"]}, units=16, embedding_dim=16)
+        >>> model.compile(run_eagerly=True)  # for so few steps, quicker than tracing
+        >>> sorted(model.fit(dialog_dataset([dialog]), verbose=0).history)
+        ['attribute_accuracy', 'loss', 'perplexity']
     """
 
     kind = "chat"
-    warm_start_parts = ("words", "encoder", "decoder", "attribute_vectors", "tagger", "policy")
-    shape_settings = ("units", "layers", "embedding_dim", "attribute_dim", "mlp_units", "cutoffs")
 
     def __init__(
         self,
@@ -79,19 +81,28 @@ class HRED(TextModel):
         attributes: Mapping[str, Sequence[str]] | None = None,
         *,
         vectors: str | os.PathLike[str] | WordVectors | None = None,
+        units: int = _DEFAULT.units,
+        layers: int = _DEFAULT.layers,
+        embedding_dim: int = _DEFAULT.embedding_dim,
+        attribute_dim: int = _DEFAULT.attribute_dim,
+        mlp_units: int = _DEFAULT.mlp_units,
+        context_turns: int = _DEFAULT.context_turns,
+        dropout: float = _DEFAULT.dropout,
+        weight_dropout: float = _DEFAULT.weight_dropout,
+        condition_dropout: float = _DEFAULT.condition_dropout,
+        cutoffs: Sequence[int] = _DEFAULT.cutoffs,
+        precision: Literal["float32", "bfloat16"] = _DEFAULT.precision,
         combinations: Sequence[Sequence[str]] = (),
         answers: Mapping[str, Any] | None = None,
         tuned: Literal["heads", "encoders"] | None = None,
         name: str | None = None,
-        **settings: Any,
     ) -> None:
+        settings = from_arguments(_DEFAULT, locals())
         named = {
-            name: tuple(dict.fromkeys(map(str, values))) for name, values in dict(attributes or {}).items()
+            key: tuple(dict.fromkeys(map(str, values))) for key, values in dict(attributes or {}).items()
         }
         check_attributes(named)
-        measures = ("loss", "perplexity", *(["attribute_accuracy"] if named else []))
-        super().__init__(tokenizer, measures, name=name)
-        self.attribute_names, self.attribute_values = tuple(named), tuple(named.values())
+        super().__init__(tokenizer, named, settings, name)
         self.combinations = tuple(map(tuple, combinations))
         for combination in self.combinations:
             if len(combination) != len(named) or any(
@@ -99,34 +110,54 @@ class HRED(TextModel):
             ):
                 raise InputError(f"The combination {combination} is not one value of each of {tuple(named)}.")
         self.answers = resolve(ReplySettings(), answers or {})
-        self.settings = sizes = resolve(HREDSettings(), settings)
         self.tuned = tuned
-        self.padded = prefers_padding()
-
-        recurrence = {"layers": sizes.layers, "dropout": sizes.weight_dropout, "precision": sizes.precision}
-        condition_dim = sizes.units + len(named) * sizes.attribute_dim
-        self.seeds = keras.random.SeedGenerator()
-        self.words = WordTable(tokenizer.size, sizes.embedding_dim, sizes.cutoffs, sizes.precision)
-        self.encoder = DialogEncoder(sizes.embedding_dim, sizes.units, recurrence)
-        self.decoder = ReplyDecoder(sizes.embedding_dim, sizes.units, condition_dim, recurrence)
-        if named:
-            counts = [len(values) for values in named.values()]
-            self.attribute_vectors = AttributeEmbedding(counts, sizes.attribute_dim)
-            self.tagger = AttributeHeads(sizes.units, sizes.mlp_units, counts)
-            self.policy = AttributePolicy(sizes.units, sizes.mlp_units, counts, sizes.attribute_dim)
-            # REINFORCE changes only these copies, so it cannot change the language or its own reward.
-            self.tuned_policy = AttributePolicy(sizes.units, sizes.mlp_units, counts, sizes.attribute_dim)
-            self.tuned_encoder = DialogEncoder(sizes.embedding_dim, sizes.units, recurrence)
-            self.tuned_policy.trainable = self.tuned_encoder.trainable = False
         if vectors:
             scale = self.words.vectors.numpy().std()  # that of the random rows
             WordVectors.read(vectors).initialize(self.words.vectors, tokenizer, scale, standardize=True)
         self.mark_built()
 
-    @property
-    def attributes(self) -> dict[str, list[str]]:
-        """The values of each attribute."""
-        return {n: list(v) for n, v in zip(self.attribute_names, self.attribute_values, strict=True)}
+    def generate(
+        self,
+        contexts: Iterable[str | Sequence[str]],
+        attributes: Mapping[str, Any] | None = None,
+        **options: float,
+    ) -> list[dict[str, Any]]:
+        """Writes a reply to each context, as the export's `generate` signature would, with no export.
+
+        It runs eagerly, on the model as it is now. For many replies, an export is faster.
+
+        Args:
+            contexts: Each is a list of turns, or its turns joined by newlines. A blank one gets an opening.
+            attributes: Values to force, by attribute. The policy picks the others.
+            **options: `beam`, `temperature`, `top_k`, `top_p`, `samples`, `seed`, `min_length`, `max_length`,
+                `no_repeat`, `mmi`, `steer` and `emphasis`. Their defaults are the model's `answers`.
+
+        Returns:
+            For each context, a dict of `reply`, `attributes`, `log_prob`, `reply_cut`, `candidates`,
+            `candidate_scores`, `truncated` and a blank `error`.
+
+        Raises:
+            InputError: An attribute, value or option is unknown, or the options allow no reply.
+
+        Example:
+            >>> from tfdialog import HRED, Tokenizer
+            >>> model = HRED(Tokenizer(["yes", "why", "?"]), {"act": ["inform", "question"]}, units=16)
+            >>> (answer,) = model.generate(["Tea?"], {"act": "question"}, temperature=0.8, max_length=4)
+            >>> answer["attributes"]
+            {'act': 'question'}
+        """
+        if not isinstance(attributes, Mapping | None):
+            raise InputError(
+                f"attributes takes a dict such as {{'act': 'question'}}, not {attributes!r:.60}."
+            )
+        rows = context_list(contexts)
+        forced = join_pairs({name: str(value) for name, value in (attributes or {}).items()})
+        given = join_pairs({name: value for name, value in options.items() if value is not None})
+        columns = {"context": rows, "attributes": [forced] * len(rows), "options": [given] * len(rows)}
+        answers = answer_rows(ReplyGenerator(self, self.tuned).answer, columns)
+        if error := next(filter(None, (answer["error"] for answer in answers)), ""):
+            raise InputError(error)
+        return answers
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. A tuned policy is given up, since the context vectors that it reads will change."""
@@ -135,136 +166,42 @@ class HRED(TextModel):
 
     def call(self, batch: Mapping[str, Any], training: bool = False) -> tf.Tensor:
         """The log-probability of each target turn, given its context and attributes: [dialogs, turns]."""
-        reading, labels, targets = self._read_batch(batch, training)
-        condition = self._condition(reading.context, tf.gather(labels, targets))
-        log_prob = self._log_prob(condition, tf.gather(reading.ids, targets), training, self.padded)
+        log_prob = self.reply_log_prob(*self._conditions_and_replies(batch, training), training, self.padded)
         return tf.scatter_nd(tf.where(batch["target"]), log_prob, tf.shape(batch["target"], tf.int64))
 
     def measure(self, batch: Mapping[str, Any], training: bool) -> dict[str, Tally]:
-        """The loss is `-(log p(reply | a, context) + log p(a | context) + log p(a | reply))` a word."""
+        """`hred_loss` a word, the replies' perplexity, and the accuracy of the supervised policy."""
         if training and (missing := [name for name in self.attribute_names if name not in batch["labels"]]):
             raise InputError(f"No turn of the training data has the attribute {missing[0]!r}.")
-        reading, labels, targets = self._read_batch(batch, training)
-        wanted, replies = tf.gather(labels, targets), tf.gather(reading.ids, targets)
-        if training and self.settings.condition_dropout:
-            # The decoder also learns to do without an attribute, and without any condition.
-            shape = (tf.size(targets), 1 + len(self.attribute_names))
-            hidden = keras.random.uniform(shape, seed=self.seeds) < self.settings.condition_dropout
-            condition = self._condition(reading.context, tf.where(hidden[:, 1:], -1, wanted))
-            condition = tf.where(hidden[:, :1], self.decoder.no_condition, condition)
-        else:
-            condition = self._condition(reading.context, wanted)
-        loss = -tf.reduce_sum(self._log_prob(condition, replies, training, self.padded))
-        words = tf.size(replies.values)
-        tallies = {"perplexity": Tally(loss, words)}
-        if self.attribute_names:
-            history = tf.where(labels >= 0, labels, reading.tags)
-            logits = self.policy.run(reading.context, history, reading.windows, training)
-            loss -= tf.reduce_sum(values_log_prob(logits, wanted))
-            loss -= tf.reduce_sum(values_log_prob(reading.tag_logits, labels))
-            right, labelled = likeliest(logits) == wanted, wanted >= 0
-            tallies["attribute_accuracy"] = Tally(
-                tf.math.count_nonzero(right), tf.math.count_nonzero(labelled)
-            )
-        return {"loss": Tally(loss, words), **tallies}
+        encoded, labels, targets = self.encode_batch(batch, training)
+        values, replies = tf.gather(labels, targets), tf.gather(encoded.reply_ids, targets)
+        condition = (self._condition_with_dropout if training else self.condition)(encoded.context, values)
+        log_prob, words = (
+            self.reply_log_prob(condition, replies, training, self.padded),
+            tf.size(replies.values),
+        )
+        perplexity = Tally(-tf.reduce_sum(log_prob), words)
+        if not self.attribute_names:
+            return {"loss": perplexity, "perplexity": perplexity}
+
+        history = tf.where(labels >= 0, labels, encoded.tags)
+        logits = self.policy.run(encoded.context, history, encoded.windows, training)
+        loss = hred_loss(
+            log_prob, values_log_prob(logits, values), values_log_prob(encoded.tag_logits, labels)
+        )
+        accuracy = Tally(
+            tf.math.count_nonzero(likeliest(logits) == values), tf.math.count_nonzero(values >= 0)
+        )
+        return {"loss": Tally(loss, words), "perplexity": perplexity, "attribute_accuracy": accuracy}
 
     def targets_and_probabilities(self, batch: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
-        reading, labels, targets = self._read_batch(batch, training=False)
-        replies = tf.gather(reading.ids, targets)
-        condition = self._condition(reading.context, tf.gather(labels, targets))
-        packing, features = self._decode(condition, replies, False, self.padded)
+        """Each word of the replies, and the probabilities that the model gave all words in its place."""
+        condition, replies = self._conditions_and_replies(batch, training=False)
+        packing, features = self.decode(condition, replies, padded=self.padded)
         return packing.take(replies), self.words.probabilities(features)
 
-    def named_axes(self) -> list[NamedAxis]:
-        if not self.attribute_names:
-            return []
-        values = [(name, value) for name, values in self.attributes.items() for value in values]
-        or_none = [(name, value) for name, values in self.attributes.items() for value in (None, *values)]
-        return [
-            *((table.vectors, 0, or_none) for table in (self.attribute_vectors, self.policy.embedding)),
-            *(
-                (weight, -1, values)
-                for heads in (self.tagger, self.policy.heads)
-                for weight in heads.logits.weights
-            ),
-        ]
-
-    # What follows is for decoding, evaluation and policy tuning, and is not public.
-
-    def _read_contexts(self, context: tf.Tensor) -> Reading:
-        turns, cut = context_turns(context, self.settings.context_turns)
-        reading = self._read(turns)
-        return reading._replace(truncated=reading.truncated | cut)
-
-    def _read_batch(self, batch: Mapping[str, Any], training: bool) -> tuple[Reading, tf.Tensor, tf.Tensor]:
-        """The reading of a batch, all its turns' labels [N, K], and the targets' positions [M]."""
-        turns, targets = batch_turns(batch, self.settings.context_turns)
-        reading = self._read(turns, training, self.padded)
-        labels = [batch_labels(batch, name, values) for name, values in self.attributes.items()]
-        return reading, tf.stack(labels, axis=1) if labels else reading.tags, targets
-
-    def _reply_ids(self, reply: tf.Tensor) -> tf.RaggedTensor:
-        return close_turns(self.tokenizer.ids(self.tokenizer.split(reply).tokens))
-
-    def _read(self, turns: Turns, training: bool = False, padded: bool = False) -> Reading:
-        words = self.tokenizer.split(turns.text)
-        ids = close_turns(self.tokenizer.ids(words.tokens))
-        vectors, context = self._encode(self.encoder, ids, turns.windows, training, padded)
-        logits = self.tagger(vectors) if self.attribute_names else []
-        tags = likeliest(logits) if logits else tf.zeros([tf.size(turns.text), 0], tf.int32)
-        return Reading(
-            ids, turns.windows, context, logits, tags, any_in_window(words.truncated, turns.windows)
-        )
-
-    def _encode(
-        self,
-        encoder: DialogEncoder,
-        ids: tf.RaggedTensor,
-        windows: tf.RaggedTensor,
-        training: bool = False,
-        padded: bool = False,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        packing = pack(ids.row_lengths())
-        words = self._dropped(self.words.embed(packing.take(ids), training), training)
-        return encoder.run(words, packing, windows, training=training, padded=padded)
-
-    def _tag_logits(self, ids: tf.RaggedTensor) -> list[tf.Tensor]:
-        """Each attribute's logits [N, values] for turns that have no context."""
-        packing = pack(ids.row_lengths())
-        return self.tagger(self.encoder.read_turns(self.words.embed(packing.take(ids)), packing))
-
-    def _next_logits(self, reading: Reading, tuned: str | None) -> list[tf.Tensor]:
-        """The policy's logits for each attribute, [M, values], from the model's own tags."""
-        if not self.attribute_names:
-            return []
-        context = reading.context
-        if tuned == "encoders":
-            context = self._encode(self.tuned_encoder, reading.ids, reading.windows)[1]
-        return (self.tuned_policy if tuned else self.policy).run(context, reading.tags, reading.windows)
-
-    def _condition(self, context: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-        return tf.concat([context, self.attribute_vectors(values)], 1) if self.attribute_names else context
-
-    def _log_prob(
-        self, condition: tf.Tensor, replies: tf.RaggedTensor, training: bool = False, padded: bool = False
-    ) -> tf.Tensor:
-        """The summed log-probability [M] of each reply's ids, given its condition [M, C]."""
-        packing, features = self._decode(condition, replies, training, padded)
-        return packing.sum(self.words.log_prob(features, packing.take(replies), training))
-
-    def _decode(
-        self, condition: tf.Tensor, replies: tf.RaggedTensor, training: bool, padded: bool
-    ) -> tuple[Packing, tf.Tensor]:
-        packing = pack(replies.row_lengths())
-        before = packing.take(replies.with_values(tf.concat([[END], replies.values], 0)[:-1]))
-        words = self._dropped(self.words.embed(tf.where(packing.step == 0, END, before), training), training)
-        features = self.decoder.run(words, packing, condition, training=training, padded=padded)
-        return packing, self._dropped(features, training)
-
-    def _dropped(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
-        if training and self.settings.dropout:
-            return keras.random.dropout(vectors, self.settings.dropout, seed=self.seeds)
-        return vectors
+    def prediction_batches(self, rows: Any, batch_size: int) -> tf.data.Dataset:
+        return whole_dialogs(rows, batch_size)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -276,13 +213,22 @@ class HRED(TextModel):
             "tuned": self.tuned,
         }
 
+    def _conditions_and_replies(
+        self, batch: Mapping[str, Any], training: bool
+    ) -> tuple[tf.Tensor, tf.RaggedTensor]:
+        encoded, labels, targets = self.encode_batch(batch, training)
+        return self.condition(encoded.context, tf.gather(labels, targets)), tf.gather(
+            encoded.reply_ids, targets
+        )
 
-def close_turns(ids: tf.RaggedTensor) -> tf.RaggedTensor:
-    """Ids [N, words] with `END` after each turn."""
-    splits = ids.row_splits + tf.range(ids.nrows() + 1)
-    places = tf.range(tf.size(ids.values, tf.int64)) + ids.value_rowids()
-    values = tf.tensor_scatter_nd_update(tf.fill([splits[-1]], END), places[:, None], ids.values)
-    return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+    def _condition_with_dropout(self, context: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        """Hides single attributes and whole conditions, so that the decoder also learns to do without."""
+        if not self.settings.condition_dropout:
+            return self.condition(context, values)
+        shape = (tf.shape(values)[0], 1 + len(self.attribute_names))
+        hidden = keras.random.uniform(shape, seed=self.seeds) < self.settings.condition_dropout
+        condition = self.condition(context, tf.where(hidden[:, 1:], -1, values))
+        return tf.where(hidden[:, :1], self.decoder.no_condition, condition)
 
 
 def check_attributes(attributes: Mapping[str, Sequence[str]]) -> None:

@@ -36,7 +36,7 @@ def on_all_replicas(model: keras.Model, step: Callable[[Any], Any]) -> Callable[
     Keras's own would report one replica's means, and cannot reduce them across workers at all.
     """
 
-    @tf.function
+    @tf.function(autograph=False)
     def one_step(iterator: Iterator[Any]) -> dict[str, tf.Tensor]:
         model.distribute_strategy.run(step, args=(next(iterator),))
         return model.get_metrics_result()

@@ -1,9 +1,8 @@
 """The dialog-attribute classifiers of Sankar and Ravi (2019)."""
 
 import os
-import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import keras
 import msgspec
@@ -11,35 +10,23 @@ import tensorflow as tf
 
 from tfdialog.data.records import LABEL
 from tfdialog.errors import InputError
-from tfdialog.layers.packing import pack
-from tfdialog.layers.recurrence import Recurrence, prefers_padding
-from tfdialog.models.base import TextModel
 from tfdialog.models.metrics import Tally
+from tfdialog.models.tagger_network import TaggerNetwork
 from tfdialog.progress import say
-from tfdialog.settings.parsing import resolve
-from tfdialog.settings.tagger import TaggerNetwork
-from tfdialog.text.tokenizer import RESERVED, UNKNOWN, Tokenizer
-from tfdialog.text.turns import batch_labels
+from tfdialog.settings.parsing import from_arguments
+from tfdialog.settings.tagger import TaggerModelSettings
+from tfdialog.text.outputs import answer_rows, context_list
+from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.word_vectors import WordVectors
+from tfdialog.text.words import as_tensor
 
+_DEFAULT = TaggerModelSettings()
 _PRETRAINED_SCALE = 0.3
-_REVISIONS = 2
-"""How often all turns are tagged again, each from the latest guesses at the labels before it."""
-
-
-class Guesses(NamedTuple):
-    """Logits [M, labels] for the target turns of a batch."""
-
-    rounds: list[tf.Tensor]
-    """Each round's. They use no true label, and the last is the model's answer."""
-    informed: tf.Tensor
-    """Given the true labels of the earlier turns, where those are known."""
-    wanted: tf.Tensor
-    """[M]: the true label's position, or -1."""
+"""The root mean square to which pretrained vectors are scaled, whatever file they come from."""
 
 
 @keras.saving.register_keras_serializable("tfdialog")
-class Tagger(TextModel):
+class Tagger(TaggerNetwork):
     """Labels each turn of a dialog from its text, from the labels of the turns before it, or from both.
 
     The earlier labels are not known in new data. So every turn is first tagged from its text, and then
@@ -48,25 +35,36 @@ class Tagger(TextModel):
     as well as the true history, so the model learns how far its own guesses can be trusted.
 
     It trains on `dialog_dataset` batches, in which any label may be missing. Calling it on a batch gives
-    probabilities [dialogs, turns, labels], and reads no label.
+    probabilities [dialogs, turns, labels], and reads no label. `predict` on a list of contexts, as `classify`
+    takes them, gives those of each one's last turn, [contexts, labels].
 
     Args:
         tokenizer: Saved with the model.
         labels: The values to choose among, in output order.
         attribute: The key under which a turn holds its label.
         vectors: A file of pretrained word vectors, from which the embedding starts.
+        form: What a label is predicted from: the turn's `text`, the `history` of labels, or `both`.
+        units: The width of the GRU over words, and of the hidden layer.
+        layers: The layers in the GRU over words.
+        embedding_dim: The width of a word vector. Wider pretrained ones are reduced to it.
+        history_turns: How many earlier turns' labels are read.
+        history_units: The width of the GRU over those labels.
+        dropout: On word vectors and turn vectors.
+        word_dropout: The share of training words that are read as unknown.
+        punctuation_dropout: The share of training turns that are read without punctuation, as chat is typed.
         name: As in Keras.
-        **settings: A tagger run's `model` settings, such as `form` and `units`.
 
     Example:
-        >>> model = Tagger(Tokenizer.from_texts(texts), ["inform", "question"], attribute="act")
-        >>> model.compile()
-        >>> model.fit(dialog_dataset(dialogs, context_turns=model.context_turns - 1), epochs=5)
+        >>> from tfdialog import Tagger, Tokenizer, dialog_dataset
+        >>> dialog = [{"text": "Tea?", "act": "question"}, {"text": "Yes.", "act": "answer"}]
+        >>> model = Tagger(Tokenizer.from_texts(["Tea?", "Yes."]), ["answer", "question"], attribute="act")
+        >>> model.compile(run_eagerly=True)  # for so few steps, quicker than tracing
+        >>> dataset = dialog_dataset([dialog], context_turns=model.context_turns - 1)
+        >>> sorted(model.fit(dataset, verbose=0).history)
+        ['accuracy', 'loss', 'true_history_accuracy']
     """
 
     kind = "tagger"
-    warm_start_parts = ("vectors", "over_words", "from_text", "over_labels", "from_history", "to_labels")
-    shape_settings = ("form", "units", "layers", "embedding_dim", "history_units")
 
     def __init__(
         self,
@@ -75,48 +73,53 @@ class Tagger(TextModel):
         *,
         attribute: str = LABEL,
         vectors: str | os.PathLike[str] | WordVectors | None = None,
+        form: Literal["text", "history", "both"] = _DEFAULT.form,
+        units: int = _DEFAULT.units,
+        layers: int = _DEFAULT.layers,
+        embedding_dim: int = _DEFAULT.embedding_dim,
+        history_turns: int = _DEFAULT.history_turns,
+        history_units: int = _DEFAULT.history_units,
+        dropout: float = _DEFAULT.dropout,
+        word_dropout: float = _DEFAULT.word_dropout,
+        punctuation_dropout: float = _DEFAULT.punctuation_dropout,
         name: str | None = None,
-        **settings: Any,
     ) -> None:
+        settings = from_arguments(_DEFAULT, locals())
         values = tuple(dict.fromkeys(map(str, labels)))
         if isinstance(labels, str) or len(values) < 2 or "" in values:
             raise InputError(f"A tagger needs a list of two labels or more, none blank, not {labels!r:.80}.")
-        super().__init__(tokenizer, ("loss", "accuracy", "true_history_accuracy"), name=name)
-        self.labels, self.attribute = values, attribute
-        self.settings = sizes = resolve(TaggerNetwork(), settings)
-        self.padded = prefers_padding()
-
-        self.seeds = keras.random.SeedGenerator()
-        if sizes.form != "history":
-            normal = keras.initializers.RandomNormal(stddev=0.1)
-            self.vectors = self.add_weight(
-                shape=(tokenizer.size, sizes.embedding_dim), initializer=normal, name="vectors"
-            )
-            self.over_words = Recurrence(sizes.embedding_dim, sizes.units, sizes.layers)
-            self.from_text = keras.layers.Dense(sizes.units)
-            self.from_text.build((None, 2 * sizes.units))
-        if sizes.form != "text":
-            self.over_labels = keras.layers.GRUCell(sizes.history_units)
-            self.over_labels.build((None, len(values)))
-            self.from_history = keras.layers.Dense(sizes.units)
-            self.from_history.build((None, sizes.history_units))
-        self.to_labels = keras.layers.Dense(len(values))
-        self.to_labels.build((None, sizes.units))
+        super().__init__(tokenizer, values, attribute, settings, name)
         if vectors:
-            if sizes.form == "history":
+            if settings.form == "history":
                 raise InputError("A tagger of the form `history` reads no words, so it takes no vectors.")
             found = WordVectors.read(vectors).initialize(self.vectors, tokenizer, _PRETRAINED_SCALE)
             say(f"{found:,} of {len(tokenizer.vocabulary):,} words have a pretrained vector")
         self.mark_built()
 
-    @property
-    def context_turns(self) -> int:
-        """How many turns decide a label, the labelled turn included."""
-        return 1 if self.settings.form == "text" else 1 + _REVISIONS * self.settings.history_turns
+    def classify(self, contexts: Iterable[str | Sequence[str]]) -> list[dict[str, Any]]:
+        """Tags the last turn of each context, as the export would, with no export.
 
-    def call(self, batch: Mapping[str, Any], training: bool = False) -> tf.Tensor:
-        """Each target turn's probabilities, [dialogs, turns, labels]. Other turns get zeros."""
-        probabilities = tf.nn.softmax(self._guess(batch, training).rounds[-1])
+        Args:
+            contexts: Each is a list of turns, or its turns joined by newlines.
+
+        Returns:
+            For each context, a dict of `label`, `confidence`, `probabilities` by label, `truncated`, and
+            `error`, which is blank unless the context has no turn.
+
+        Example:
+            >>> from tfdialog import Tagger, Tokenizer
+            >>> model = Tagger(Tokenizer(["tea", "yes", "?"]), ["answer", "question"])
+            >>> (answer,) = model.classify([["Tea?", "Yes."]])
+            >>> list(answer["probabilities"])
+            ['answer', 'question']
+        """
+        return answer_rows(self.answer, {"context": context_list(contexts)}, self.labels)
+
+    def call(self, batch: Mapping[str, Any] | tf.Tensor, training: bool = False) -> tf.Tensor:
+        """The probabilities of a batch's target turns, and zeros elsewhere. Or those of contexts [B]."""
+        if not isinstance(batch, Mapping):
+            return self.answer(as_tensor(batch))["probabilities"]
+        probabilities = tf.nn.softmax(self.batch_logits(batch, training).rounds[-1])
         shape = tf.concat([tf.shape(batch["target"], tf.int64), [len(self.labels)]], 0)
         return tf.scatter_nd(tf.where(batch["target"]), probabilities, shape)
 
@@ -125,96 +128,26 @@ class Tagger(TextModel):
         if self.attribute not in batch["labels"]:
             found = ", ".join(batch["labels"]) or "none"
             raise InputError(f"No turn has the attribute {self.attribute!r}. The data's attributes: {found}.")
-        rounds, informed, wanted = self._guess(batch, training)
-        log_prob = tf.reduce_mean(tf.nn.log_softmax(tf.stack([*rounds, informed])), axis=0)
-        labelled = tf.math.count_nonzero(wanted >= 0)
+        rounds, true_history, targets = self.batch_logits(batch, training)
+        log_prob = tf.reduce_mean(tf.nn.log_softmax(tf.stack([*rounds, true_history])), axis=0)
+        labelled = tf.math.count_nonzero(targets >= 0)
 
         def right(logits: tf.Tensor) -> Tally:
-            return Tally(tf.math.count_nonzero(tf.argmax(logits, 1, tf.int32) == wanted), labelled)
+            return Tally(tf.math.count_nonzero(tf.argmax(logits, 1, tf.int32) == targets), labelled)
 
-        targets = tf.one_hot(wanted, len(self.labels)) * (self.class_weights if training else 1.0)
+        one_hot = tf.one_hot(targets, len(self.labels)) * (self.class_weights if training else 1.0)
         return {
-            "loss": Tally(-tf.reduce_sum(log_prob * targets), labelled),
+            "loss": Tally(-tf.reduce_sum(log_prob * one_hot), labelled),
             "accuracy": right(rounds[-1]),
-            "true_history_accuracy": right(informed),
+            "true_history_accuracy": right(true_history),
         }
 
     def targets_and_probabilities(self, batch: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
-        rounds, _, wanted = self._guess(batch)
-        return wanted, tf.nn.softmax(rounds[-1])
+        rounds, _, targets = self.batch_logits(batch)
+        return targets, tf.nn.softmax(rounds[-1])
 
-    # What follows is for evaluation and export, and is not public.
-
-    def _guess(self, batch: Mapping[str, Any], training: bool = False) -> Guesses:
-        real = batch["real"]
-        place = tf.where(real)[:, 1]
-        turns, _ = self._read(tf.boolean_mask(batch["text"], real), training, self.padded)
-        rounds = self._rounds(turns, place)
-        labels = batch_labels(batch, self.attribute, self.labels)
-        informed = guessed = rounds[-1]
-        if self.settings.form != "text":
-            known = tf.where(
-                labels[:, None] >= 0, tf.one_hot(labels, len(self.labels)), tf.nn.softmax(guessed)
-            )
-            informed = self._logits(turns + self._history(known, place))
-        targets = tf.where(tf.boolean_mask(batch["target"], real))[:, 0]
-        chosen = Guesses(rounds, informed, labels)
-        return tf.nest.map_structure(lambda values: tf.gather(values, targets), chosen)
-
-    def _read(
-        self, text: tf.Tensor, training: bool = False, padded: bool = False
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """What each text [N] adds to the hidden layer, [N, units], and whether it was cut."""
-        count = tf.size(text)
-        if self.settings.form == "history":
-            return tf.zeros([count, self.settings.units]), tf.zeros([count], tf.bool)
-        words = self.tokenizer.split(text)
-        ids = self.tokenizer.ids(words.tokens)
-        if training:
-            ids = self._as_typed(ids)
-        packing = pack(ids.row_lengths())
-        vectors = self._dropped(tf.gather(self.vectors, packing.take(ids)), training)
-        states = self.over_words.run(vectors, packing, training=training, padded=padded)
-        # A state lies above -1, which thus stands for the maximum of a turn without words.
-        peaks = tf.maximum(tf.math.unsorted_segment_max(states, packing.row, count), -1.0)
-        turns = tf.concat([packing.pool(states), peaks], axis=1)
-        return self.from_text(self._dropped(turns, training)), words.truncated
-
-    def _rounds(self, turns: tf.Tensor, place: tf.Tensor) -> list[tf.Tensor]:
-        """Each round's logits [N, labels]. Turns stand in order, each at its `place` [N] in a dialog."""
-        rounds = [self._logits(turns)]
-        for _ in range(0 if self.settings.form == "text" else _REVISIONS):
-            rounds.append(self._logits(turns + self._history(tf.nn.softmax(rounds[-1]), place)))
-        return rounds
-
-    def _history(self, probabilities: tf.Tensor, place: tf.Tensor) -> tf.Tensor:
-        """What the labels [N, labels] before each turn add to the hidden layer. Zeros precede a dialog."""
-        probabilities, count = tf.stop_gradient(probabilities), tf.size(place)
-        state = tf.zeros([count, self.settings.history_units])
-        for back in range(self.settings.history_turns, 0, -1):
-            earlier = tf.pad(probabilities, [[back, 0], [0, 0]])[:count]
-            state, _ = self.over_labels(tf.where(place[:, None] >= back, earlier, 0.0), [state])
-        return self.from_history(state)
-
-    def _logits(self, hidden: tf.Tensor) -> tf.Tensor:
-        return self.to_labels(tf.nn.relu(hidden))
-
-    def _as_typed(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
-        """Ids [N, words] as they are outside the corpus: some words unknown, some turns unpunctuated."""
-        sizes, row = self.settings, ids.value_rowids()
-        marks = [False] * RESERVED + [_is_punctuation(word) for word in self.tokenizer.vocabulary]
-        is_mark = tf.gather(marks, ids.values)
-        bare = keras.random.uniform((ids.nrows(),), seed=self.seeds) < sizes.punctuation_dropout
-        unknown = keras.random.uniform((tf.size(row),), seed=self.seeds) < sizes.word_dropout
-        kept = ~(is_mark & tf.gather(bare, row))
-        values = tf.boolean_mask(tf.where(unknown, UNKNOWN, ids.values), kept)
-        lengths = tf.math.unsorted_segment_sum(tf.cast(kept, tf.int64), row, ids.nrows())
-        return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
-
-    def _dropped(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
-        if training and self.settings.dropout:
-            return keras.random.dropout(vectors, self.settings.dropout, seed=self.seeds)
-        return vectors
+    def prediction_batches(self, rows: Any, batch_size: int) -> tf.data.Dataset:
+        return super().prediction_batches(context_list(rows), batch_size)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -223,7 +156,3 @@ class Tagger(TextModel):
             "labels": list(self.labels),
             "attribute": self.attribute,
         }
-
-
-def _is_punctuation(word: str) -> bool:
-    return all(unicodedata.category(character) == "Po" for character in word)

@@ -56,7 +56,7 @@ def run_pipeline(
             # Everything that can be checked without TensorFlow is in order, so it is loaded now.
             start_tensorflow()
             if cluster.is_chief:
-                cluster.meet()  # the other workers have been waiting for the features
+                cluster.barrier()  # the other workers have been waiting for the features
             from tfdialog.pipeline.components.policy_tuner import policy_tuner
             from tfdialog.pipeline.components.trainer import trainer
 
@@ -107,13 +107,13 @@ def _open_run(
     out: Path, kind: str, other_stores: Sequence[Path], cluster: Cluster
 ) -> Iterator[tuple[RunFolder, Store]]:
     """The chief locks the run. The other workers wait until it has prepared the data, and only read."""
-    with full_disk_explained(out), cluster.loss_explained():
+    with full_disk_explained(out), cluster.peer_failure_explained():
         if cluster.is_chief:
             with RunFolder.claim(out, kind) as run:
                 yield run, Store(run.artifacts, other_stores)
         else:
             start_tensorflow()
-            cluster.meet()
+            cluster.barrier()
             run = RunFolder.open(out, kind)
             yield run, Store(run.artifacts, read_only=True)
 
@@ -134,4 +134,4 @@ def _leaving_together(cluster: Cluster) -> Iterator[None]:
     try:
         yield
     finally:
-        cluster.meet()
+        cluster.barrier()

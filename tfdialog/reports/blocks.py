@@ -38,6 +38,8 @@ class Plot(msgspec.Struct, frozen=True, tag="plot"):
     y_label: str
     caption: str = ""
     style: Literal["line", "scatter"] = "line"
+    show_zero: bool = False
+    """Whether the y axis reaches zero, so that a small change looks small."""
 
 
 class Chapter(msgspec.Struct, frozen=True):

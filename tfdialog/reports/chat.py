@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import numpy as np
 
-from tfdialog.decoding.replier import Replier
+from tfdialog.decoding.generator import ReplyGenerator
 from tfdialog.decoding.scorer import Scorer
-from tfdialog.evaluation.control import Judge, control_accuracy, own_judge
-from tfdialog.evaluation.embeddings import embedding_metrics
+from tfdialog.evaluation.control import ReplyTagger, control_accuracy, own_tagger
+from tfdialog.evaluation.embeddings import METRICS, embedding_metrics
 from tfdialog.evaluation.replies import distinct, openings
 from tfdialog.models.hred import HRED
-from tfdialog.reports.blocks import Chapter, Findings, Plot, Table, Text
-from tfdialog.rl.policy_checks import Standing, objection
+from tfdialog.reports.blocks import Cell, Chapter, Findings, Plot, Table, Text
+from tfdialog.rl.policy_checks import PolicyScore, failed_checks
 from tfdialog.settings.chat import AttributeTuning
 from tfdialog.text.turns import Exchange
 from tfdialog.text.word_vectors import WordVectors
@@ -21,23 +21,41 @@ from tfdialog.text.words import word_lists
 _ROWS_SHOWN = 12
 _MOST_FORCED_VALUES = 50
 _GAINS = ("distinct_1", "distinct_2", "length")
+_COLUMNS = {"model": "served model", "supervised": "before tuning", "corpus": "true replies"}
+_TUNED_COLUMNS = (
+    "The served model picks its attributes with the tuned policy. Before tuning, it picked them as it had "
+    "learned from the data. A figure whose name ends in _gain is the first over the second, so one below 1 "
+    "is a loss."
+)
+_MEANINGS = {
+    "perplexity": "Given each reply's true attributes, so it sees part of the answer. Lower is better.",
+    "perplexity_summed": "With the attributes summed out, which compares fairly with a model that has none.",
+    "summed_is_exact": "If not, only the likeliest attributes were summed, which gives an upper bound.",
+    "perplexity_unseen": "Without the exchanges that also stand in the training data.",
+    "perplexity_unigram": "The baseline: knowing only how common each word is in these replies.",
+    "vocabulary": "Words that the model knows. Perplexities compare only under one vocabulary.",
+    "unknown_rate": "The share of the replies' words that it does not know.",
+    "attribute_accuracy": "How often it predicts the next turn's attributes, before any tuning.",
+    "distinct_1": "Different words, over all words written. Higher is more varied.",
+    "distinct_2": "Different pairs of words, over all words written.",
+    "length": "Words in a reply.",
+    "fluency": "The model's mean log-probability of its own words. Nearer to zero is more fluent.",
+    **dict.fromkeys(METRICS, "Closeness to the true reply in the word vectors, up to 1."),
+}
 
 
 def likelihood_chapter(metrics: Mapping[str, float | bool]) -> Chapter:
-    note = Text(
-        "`perplexity` is given each reply's true attributes, so it sees part of the answer. "
-        "`perplexity_summed` sums them out, and compares fairly with a model that has none; unless it "
-        "is exact, it is an upper bound. `perplexity_unseen` leaves out exchanges that also stand in the "
-        "training data. Perplexities compare only under one vocabulary."
-    )
-    return Chapter("Predicting real replies", [note, Table(["measure", "value"], list(metrics.items()))])
+    rows: list[list[Cell]] = [
+        [name, metrics[name], text] for name, text in _MEANINGS.items() if name in metrics
+    ]
+    return Chapter("Predicting real replies", [Table(["measure", "value", "meaning"], rows)])
 
 
 def reply_findings(model: HRED, sample: Sequence[Exchange], vectors: WordVectors | None) -> Findings:
     """The model's replies beside the true ones and, if it was tuned, those of its supervised policy."""
     contexts, truths = [exchange.context for exchange in sample], [exchange.reply for exchange in sample]
-    policies = {"supervised": None, "model": model.tuned} if model.tuned else {"model": None}
-    written = {name: Replier(model, tuned).replies(contexts) for name, tuned in policies.items()}
+    policies = {"model": model.tuned, "supervised": None} if model.tuned else {"model": None}
+    written = {name: ReplyGenerator(model, tuned).replies(contexts) for name, tuned in policies.items()}
     words = {name: word_lists(replies) for name, (replies, _, _) in written.items()}
     words["corpus"] = word_lists(truths)
 
@@ -57,66 +75,85 @@ def reply_findings(model: HRED, sample: Sequence[Exchange], vectors: WordVectors
         metrics |= {f"{name}_gain": ours[name] / before[name] for name in _GAINS if before[name]}
 
     shares = {name: openings(replies) for name, replies in words.items()}
-    generic = list(next(iter(shares.values())))[:8]
+    generic = list(shares.get("supervised", shares["model"]))[:8]
     answers = [
         [f"{r} [{a}]" if a else r for r, a in zip(*found[:2], strict=True)] for found in written.values()
     ]
-    blocks = [
+    columns = [_COLUMNS[name] for name in words]
+    blocks: list[Text | Table] = [
         Table(
-            ["measure", *figures],
-            [[name, *(found.get(name) for found in figures.values())] for name in ours],
-            f"Replies to {len(sample):,} contexts. Distinct-n falls as that number grows.",
+            ["measure", *columns, "meaning"],
+            [[name, *(found.get(name) for found in figures.values()), _MEANINGS[name]] for name in ours],
+            f"Replies to {len(sample):,} contexts. Variety falls as that number grows.",
         ),
         Table(
-            ["opening", *shares],
+            ["opening", *columns],
             [[opening, *(share.get(opening, 0.0) for share in shares.values())] for opening in generic],
             "Generic replies: the share that begins with each of the commonest openings.",
         ),
         Table(
-            ["context", *words], list(zip(contexts, *answers, truths, strict=True))[:_ROWS_SHOWN], "Samples."
+            ["context", *columns],
+            list(zip(contexts, *answers, truths, strict=True))[:_ROWS_SHOWN],
+            "Samples, with their attributes.",
         ),
     ]
+    if model.tuned:
+        blocks.insert(0, Text(_TUNED_COLUMNS))
     return Findings(metrics, [Chapter("Replies", blocks)])
 
 
-def control_findings(model: HRED, sample: Sequence[Exchange], judges: Mapping[str, Judge]) -> Findings:
-    """Control accuracy of each attribute, by its judge or else by the model's own tags."""
+def control_findings(model: HRED, sample: Sequence[Exchange], taggers: Mapping[str, ReplyTagger]) -> Findings:
+    """Control accuracy of each attribute, by its tagger or else by the model's own tags."""
     if not (sample and model.attribute_names):
         return Findings()
-    replier, scorer, contexts = Replier(model, model.tuned), Scorer(model), [e.context for e in sample]
+    generator, scorer, contexts = (
+        ReplyGenerator(model, model.tuned),
+        Scorer(model),
+        [e.context for e in sample],
+    )
     metrics: dict[str, float] = {}
     tables = []
     for name, values in model.attributes.items():
-        judge = judges.get(name) or own_judge(model, scorer, name)
-        shares = control_accuracy(replier, name, values[:_MOST_FORCED_VALUES], contexts, judge)
-        prefix = "control" if name in judges else "own_control"
+        tagger = taggers.get(name) or own_tagger(model, scorer, name)
+        shares = control_accuracy(generator, name, values[:_MOST_FORCED_VALUES], contexts, tagger)
+        prefix = "control" if name in taggers else "own_control"
         metrics[f"{prefix}_{name}"] = float(np.mean(list(shares.values())))
         metrics |= {f"{prefix}_{name}_{value}": share for value, share in shares.items()}
-        by = "a separate tagger" if name in judges else "the model's own tags, which may flatter it"
+        by = "a separate tagger" if name in taggers else "the model's own tags, which may flatter it"
         caption = f"Each value forced in {len(contexts):,} contexts, and judged by {by}."
         tables.append(Table([name, "found in the reply"], list(shares.items()), caption))
-    if judges:
-        metrics["control_accuracy"] = float(np.mean([metrics[f"control_{name}"] for name in judges]))
+    if taggers:
+        metrics["control_accuracy"] = float(np.mean([metrics[f"control_{name}"] for name in taggers]))
     return Findings(metrics, [Chapter("Steering", tables)])
 
 
 def tuning_chapter(
-    history: Sequence[Standing], kept: Standing, dull: Sequence[str], settings: AttributeTuning
+    history: Sequence[PolicyScore], kept: PolicyScore, dull: Sequence[str], settings: AttributeTuning
 ) -> Chapter:
     verdict = (
         f"The policy of step {kept.step} had the best validation reward among those that passed the checks."
         if kept.step
         else "No tuned policy beat the supervised one and passed the checks, so the supervised one is served."
     )
-    rows = [
-        [*msgspec.structs.astuple(found), objection(found, history[0], settings) if found.step else ""]
+    rows: list[list[Cell]] = [
+        [
+            found.step,
+            failed_checks(found, history[0], settings) if found.step else "",
+            *msgspec.structs.astuple(found)[1:],
+        ]
         for found in history
     ]
+    rewards = {"validation": [(found.step, found.reward) for found in history]}
     blocks: list[Text | Table | Plot] = [
         Text(verdict, warning=not kept.step),
-        Plot({"validation": [(found.step, found.reward) for found in history]}, "step", "reward"),
-        Table([*Standing.__struct_fields__, "refused for"], rows, "Step 0 is the supervised policy."),
+        Plot(rewards, "step", "reward", "The mean reward on the validation contexts.", show_zero=True),
+        Table(
+            ["step", "refused for", *PolicyScore.__struct_fields__[1:]],
+            rows,
+            "Step 0 is the supervised policy, before tuning.",
+        ),
     ]
     if dull:
-        blocks.append(Table(["dull reply"], [[reply] for reply in dull]))
+        caption = "The reward ease of answering is high for a reply to which these answers are unlikely."
+        blocks.append(Table(["dull answer"], [[reply] for reply in dull], caption))
     return Chapter("Policy tuning", blocks)

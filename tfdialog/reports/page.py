@@ -61,6 +61,8 @@ def _image(plot: Plot) -> str:
             for index, points in enumerate(plot.series.values())
         ]
         axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
+        if plot.show_zero:
+            axes.axhline(0, color="grey", linewidth=0.5)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
         if len(lines) > 1:

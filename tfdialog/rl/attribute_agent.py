@@ -6,20 +6,22 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.decoding.picking import allowed_combinations, pick_values
+from tfdialog.decoding.attributes import allowed_combinations, pick_values
 from tfdialog.models.hred import HRED
 from tfdialog.rl.reinforce import choice_spec, episodes, reinforce_agent
 from tfdialog.rl.self_chat import Rollout
 from tfdialog.settings.chat import AttributeTuning
 from tfdialog.text.words import as_tensor
 
-_BASELINE_MEMORY = 0.9
+_BASELINE_DECAY = 0.9
 
 
 class AttributeAgent:
     """Tunes the model's copy of its policy, which starts from the supervised weights.
 
-    The loss is `-sum_t log pi(a_t | s_t) * (G_t - baseline) + anchor * |weights - supervised|^2`.
+        loss = -sum_t log pi(a_t | s_t) * (G_t - baseline) + anchor * |weights - supervised|^2
+
+    Its gradient is the paper's equation 6, with the L2 pull that the paper describes.
 
     Attributes:
         part: What is tuned, as in `HRED.tuned`.
@@ -39,8 +41,8 @@ class AttributeAgent:
             weight.assign(start)
 
         optimizer = keras.optimizers.Adam(settings.learning_rate, global_clipnorm=5.0)
-        # A running mean of each turn's return, and the weight that it has gathered so far.
-        self._mean, self._mass = tf.Variable(tf.zeros(settings.turns)), tf.Variable(0.0)
+        # The running baseline: a decaying sum of each turn's mean return, and the sum of its weights.
+        self._mean, self._mean_weight = tf.Variable(tf.zeros(settings.turns)), tf.Variable(0.0)
         self._agent = reinforce_agent(
             tf.TensorSpec((), tf.string),
             tuple(choice_spec(len(values)) for values in model.attribute_values),
@@ -51,7 +53,11 @@ class AttributeAgent:
             advantage=self._advantage,
             gamma=settings.discount,
         )
-        self.state = [*(v.value for v in (*self.weights, *optimizer.variables)), self._mean, self._mass]
+        self.state = [
+            *(v.value for v in (*self.weights, *optimizer.variables)),
+            self._mean,
+            self._mean_weight,
+        ]
         strings = [tf.TensorSpec([None], tf.string)]
         self._log_probs = tf.function(
             lambda context: [tf.nn.log_softmax(part) for part in self._logits(context)],
@@ -76,24 +82,25 @@ class AttributeAgent:
         parts = self._log_probs(as_tensor(contexts))
         return float(sum(-tf.reduce_sum(tf.exp(part) * part) for part in parts)) / len(contexts)
 
-    def update(self, played: Rollout) -> float:
-        """One step on episodes that stand together by first context. Returns the agent's loss."""
-        rows, turns = played.reward.shape
-        context = tf.reshape(as_tensor(played.context.ravel()), [rows, turns])
-        actions = tuple(tf.unstack(tf.constant(played.values, tf.int32), axis=2))
+    def update(self, rollout: Rollout) -> float:
+        """One step on a rollout whose episodes are grouped by first context. Returns the agent's loss."""
+        rows, turns = rollout.reward.shape
+        context = tf.reshape(as_tensor(rollout.context.ravel()), [rows, turns])
+        actions = tuple(tf.unstack(tf.constant(rollout.values, tf.int32), axis=2))
         return float(
-            self._train(episodes(context, actions, tf.constant(played.reward), tf.fill([rows], turns)))
+            self._train(episodes(context, actions, tf.constant(rollout.reward), tf.fill([rows], turns)))
         )
 
     def _logits(self, context: tf.Tensor) -> tuple[tf.Tensor, ...]:
         distinct, which = tf.unique(tf.reshape(context, [-1]))
-        logits = self._model._next_logits(self._model._read_contexts(distinct), self.part)
+        logits = self._model.policy_logits(self._model.encode_contexts(distinct), self.part)
         return tuple(tf.gather(part, tf.reshape(which, tf.shape(context))) for part in logits)
 
     def _advantage(self, returns: tf.Tensor) -> tf.Tensor:
+        """`G_t - baseline` [B, T]. The baseline is the mean of the context's episodes, or a running mean."""
         if self._settings.baseline == "context":
             grouped = tf.reshape(returns, [-1, self._settings.episodes, self._settings.turns])
             return tf.reshape(grouped - tf.reduce_mean(grouped, 1, keepdims=True), tf.shape(returns))
-        self._mean.assign(_BASELINE_MEMORY * self._mean + tf.reduce_mean(returns, 0))
-        self._mass.assign(_BASELINE_MEMORY * self._mass + 1)
-        return returns - self._mean / self._mass
+        self._mean.assign(_BASELINE_DECAY * self._mean + tf.reduce_mean(returns, 0))
+        self._mean_weight.assign(_BASELINE_DECAY * self._mean_weight + 1)
+        return returns - self._mean / self._mean_weight

@@ -17,7 +17,7 @@ from tfdialog.progress import Progress
 from tfdialog.rewards import Reward
 from tfdialog.rl import Folder, checkpoint_file
 from tfdialog.rl.attribute_agent import AttributeAgent
-from tfdialog.rl.policy_checks import Standing, best_standing, standing
+from tfdialog.rl.policy_checks import PolicyScore, best_policy, score_policy
 from tfdialog.rl.reward_mix import RewardMix
 from tfdialog.rl.self_chat import SelfChat
 from tfdialog.settings.chat import AttributeTuning
@@ -31,8 +31,8 @@ from tfdialog.text.word_vectors import WordVectors
 class Tuning(NamedTuple):
     """Each comparison, the supervised policy's first; the one that was kept; and the dull replies."""
 
-    history: list[Standing]
-    kept: Standing
+    history: list[PolicyScore]
+    kept: PolicyScore
     dull: list[str]
 
     @property
@@ -66,17 +66,17 @@ def tune_attribute_policy(
     held_out = sample_exchanges(validation, settings.validation_contexts)
     contexts, truths = [e.context for e in held_out], [e.reply for e in held_out]
 
-    checkpoint = Checkpoint(checkpoint_file(checkpoint_dir), agent.state, list[Standing])
+    checkpoint = Checkpoint(checkpoint_file(checkpoint_dir), agent.state, list[PolicyScore])
     history = checkpoint.position
 
     def compare(step: int) -> None:
-        played = chat.play(contexts, agent.pick)
-        found = standing(step, played, truths, vectors)
+        rollout = chat.rollout(contexts, agent.pick)
+        found = score_policy(step, rollout, truths, vectors)
         figures = {name: value for name, value in msgspec.structs.asdict(found).items() if name != "step"}
         log_scalars("policy_validation", figures, step)
-        log_replies(contexts, list(map(chat.spell, played.values[:, 0])), played.reply[:, 0].tolist(), step)
+        log_replies(contexts, list(map(chat.spell, rollout.values[:, 0])), rollout.reply[:, 0].tolist(), step)
         history.append(found)
-        if best_standing(history, settings).step == step:
+        if best_policy(history, settings).step == step:
             checkpoint.best_weights = [weight.numpy() for weight in agent.weights]
         checkpoint.save()
 
@@ -88,18 +88,18 @@ def tune_attribute_policy(
                 random = np.random.default_rng([settings.seed, step])
                 rows = random.integers(len(train), size=settings.batch_size).repeat(settings.episodes)
                 starts = [train[row].context for row in rows]
-                played = chat.play(starts, functools.partial(agent.sample, random=random))
-                figures = {"reward": played.reward.mean(), "entropy": agent.entropy(starts)}
-                log_scalars("policy", {**figures, "loss": agent.update(played)}, step)
+                rollout = chat.rollout(starts, functools.partial(agent.sample, random=random))
+                figures = {"reward": rollout.reward.mean(), "entropy": agent.entropy(starts)}
+                log_scalars("policy", {**figures, "loss": agent.update(rollout)}, step)
                 if step % settings.validate_every == 0 or step == settings.steps:
                     compare(step)
-                progress.advance(note=f"reward {played.reward.mean():.3f}")
+                progress.advance(note=f"reward {rollout.reward.mean():.3f}")
 
     for weight, kept in zip(agent.weights, checkpoint.best_weights, strict=True):
         weight.assign(kept)
-    winner = best_standing(history, settings)
-    model.tuned = agent.part if winner.step else None  # type: ignore[assignment]
-    return Tuning(history, winner, reward.dull)
+    best = best_policy(history, settings)
+    model.tuned = agent.part if best.step else None  # type: ignore[assignment]
+    return Tuning(history, best, reward.dull)
 
 
 def tune_on_batches(

@@ -14,7 +14,7 @@ from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import word_lists
 
 
-class Standing(msgspec.Struct, frozen=True):
+class PolicyScore(msgspec.Struct, frozen=True):
     """A policy on the validation contexts. All but `reward` is of each episode's first reply."""
 
     step: int
@@ -30,38 +30,39 @@ class Standing(msgspec.Struct, frozen=True):
     distinct_2: float
 
 
-def standing(step: int, played: Rollout, truths: Sequence[str], vectors: WordVectors) -> Standing:
-    words = word_lists(played.reply[:, 0].tolist())
+def score_policy(step: int, rollout: Rollout, truths: Sequence[str], vectors: WordVectors) -> PolicyScore:
+    """Measures a rollout against the true replies to its contexts."""
+    words = word_lists(rollout.reply[:, 0].tolist())
     similarity = embedding_metrics(vectors, words, word_lists(truths))
-    return Standing(
+    return PolicyScore(
         step,
-        reward=float(played.reward.mean()),
+        reward=float(rollout.reward.mean()),
         length=float(np.mean([len(reply) for reply in words])),
-        fluency=float(played.log_prob[:, 0].mean()),
+        fluency=float(rollout.log_prob[:, 0].mean()),
         embedding_average=similarity["embedding_average"],
         embedding_extrema=similarity["embedding_extrema"],
-        action_share=max(Counter(map(tuple, played.values[:, 0])).values()) / len(words),
+        action_share=max(Counter(map(tuple, rollout.values[:, 0])).values()) / len(words),
         distinct_1=distinct(words, 1),
         distinct_2=distinct(words, 2),
     )
 
 
-def objection(new: Standing, old: Standing, limits: AttributeTuning) -> str:
+def failed_checks(new: PolicyScore, old: PolicyScore, limits: AttributeTuning) -> str:
     """Why `new` may not replace the supervised `old`, or nothing."""
     relevance_loss = max(
         old.embedding_average - new.embedding_average, old.embedding_extrema - new.embedding_extrema
     )
-    faults = {
+    checks = {
         "no higher reward": new.reward <= old.reward,
         "shorter replies": new.length < limits.min_length_ratio * old.length,
         "less fluent": old.fluency - new.fluency > limits.max_fluency_loss,
         "less relevant": relevance_loss > limits.max_relevance_loss,
         "collapsed to one action": new.action_share > max(limits.max_action_share, old.action_share),
     }
-    return ", ".join(fault for fault, found in faults.items() if found)
+    return ", ".join(check for check, found in checks.items() if found)
 
 
-def best_standing(history: Sequence[Standing], limits: AttributeTuning) -> Standing:
-    """The best rewarded of those that meet no objection; else the supervised policy, which comes first."""
-    allowed = [found for found in history[1:] if not objection(found, history[0], limits)]
+def best_policy(history: Sequence[PolicyScore], limits: AttributeTuning) -> PolicyScore:
+    """The best rewarded of those that fail no check; else the supervised policy, which comes first."""
+    allowed = [found for found in history[1:] if not failed_checks(found, history[0], limits)]
     return max(allowed, key=lambda found: found.reward, default=history[0])

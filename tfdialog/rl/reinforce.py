@@ -32,11 +32,11 @@ class _Actor(Network):
         penalty: Callable[[], tf.Tensor] | None,
     ) -> None:
         super().__init__(observation_spec, name="actor")
-        self._logits, self._lent, self._penalty = logits, weights, penalty
+        self._logits, self._borrowed, self._penalty = logits, weights, penalty
 
     @property
     def trainable_weights(self) -> list[tf.Variable]:
-        return self._lent()
+        return self._borrowed()
 
     @property
     def losses(self) -> list[tf.Tensor]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdialog.decoding.replier import FIXED_SEED, Replier
+from tfdialog.decoding.generator import FIXED_SEED, ReplyGenerator
 from tfdialog.models.hred import HRED
 from tfdialog.pairs import join_pairs
 from tfdialog.rewards import Reward
@@ -22,13 +22,13 @@ class Rollout(NamedTuple):
 
 
 class SelfChat:
-    """Plays episodes with the model's own decoding, so that the policy is tuned for what will be served."""
+    """Rolls out episodes with the model's own decoding, so that tuning sees what will be served."""
 
     def __init__(self, model: HRED, reward: Reward, turns: int) -> None:
         self._attributes, self._reward, self._turns = model.attributes, reward, turns
-        self._replier = Replier(model, tuned=None)
+        self._generator = ReplyGenerator(model, tuned=None)
 
-    def play(self, contexts: Sequence[str], choose: Callable[[Sequence[str]], np.ndarray]) -> Rollout:
+    def rollout(self, contexts: Sequence[str], choose: Callable[[Sequence[str]], np.ndarray]) -> Rollout:
         """One episode from each context. `choose` gives the attribute values [B, K] for B contexts."""
         steps = []
         for _ in range(self._turns):
@@ -48,8 +48,9 @@ class SelfChat:
         requests = list(zip(contexts, map(self.spell, values), strict=True))
         distinct = {request: index for index, request in enumerate(dict.fromkeys(requests))}
         context, forced = zip(*distinct, strict=True)
-        # When serving, the policy's picks do not count as forced, so they get no rank or emphasis.
-        replies, _, log_prob = self._replier.replies(context, forced, f"{FIXED_SEED};steer=0;emphasis=0")
+        # The picks are passed as forced values. Serving steers and emphasizes only what a caller forces,
+        # so both are off here, and the reply is the one that would be served.
+        replies, _, log_prob = self._generator.replies(context, forced, f"{FIXED_SEED};steer=0;emphasis=0")
         reward = np.asarray(self._reward(context, replies), np.float32)
         rows = [distinct[request] for request in requests]
         return np.array(replies, object)[rows], log_prob[rows], reward[rows]

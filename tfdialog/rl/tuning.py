@@ -33,7 +33,13 @@ def tune_policy(
         What was measured, by name.
 
     Example:
-        >>> tune_policy(model, dataset, validation=held_out, rewards={"specificity": 1.0, my_reward: 0.5})
+        >>> from tfdialog import HRED, Tokenizer, dialog_dataset, tune_policy
+        >>> model = HRED(Tokenizer(["tea", "?"]), {"act": ["inform", "question"]}, units=8)
+        >>> def asks(contexts, replies):
+        ...     return [reply.endswith("?") for reply in replies]
+        >>> found = tune_policy(model, dialog_dataset([["Tea?", "Tea."]]), rewards={asks: 1.0}, steps=1)
+        >>> found["reward"] >= found["supervised_reward"]
+        True
     """
     require_agents()
     places = {"validation": validation, "log_dir": log_dir, "checkpoint_dir": checkpoint_dir}

@@ -135,6 +135,10 @@ class Settings(Section, frozen=True):
     seed: Annotated[
         int, Meta(ge=0, lt=2**31, description="Seed of initial weights, dropout, batch order and sampling.")
     ] = 0
+    deterministic: Annotated[
+        bool | Literal["auto"],
+        Meta(description="Train with only deterministic ops, which slows a GPU. `auto` is true on a CPU."),
+    ] = "auto"
     data: DataSettings = DataSettings()
     text: Section = Section()
     model: Section = Section()

@@ -90,6 +90,9 @@ class ReplySettings(DecodingOptions, frozen=True):
     allow_private: Annotated[
         bool, Meta(description="Let replies hold e-mail addresses, URLs, @names and long numbers.")
     ] = False
+    whole_sentences: Annotated[
+        bool, Meta(description="End a reply that reaches `max_length` after its last whole sentence.")
+    ] = True
     seen_combinations: Annotated[
         bool, Meta(description="Pick only combinations of attributes that occur in training.")
     ] = True

@@ -3,7 +3,7 @@
 from typing import Any
 
 _ADDED: dict[str, dict[str, dict[str, Any]]] = {
-    "chat": {"answers": {"emphasis": 0.0}},
+    "chat": {"answers": {"emphasis": 0.0, "whole_sentences": False}},
     "intent": {"model": {"pair_classes": 0, "learned_scale": 0.25}},
 }
 

@@ -101,6 +101,11 @@ def resolve(base: S, changes: Mapping[str, Any]) -> S:
         raise InputError(f"The {key} settings do not fit together: {cause}.".replace("  ", " ")) from None
 
 
+def from_arguments(base: S, arguments: Mapping[str, Any]) -> S:
+    """The settings among a constructor's arguments, checked. Give it the constructor's `locals()`."""
+    return resolve(base, {name: arguments[name] for name in base.__struct_fields__})
+
+
 def has_setting(base: Settings, key: str) -> bool:
     """Whether `key` names a setting, or an entry of one that is a table."""
     return key == "preset" or any(f"{key}.".startswith(f"{field.key}.") for field in fields(base))

@@ -8,7 +8,7 @@ from tfdialog.settings.base import DialogDataSettings, FitSettings, Section, Set
 from tfdialog.settings.chat import VocabularySettings
 
 
-class TaggerNetwork(Section, frozen=True):
+class TaggerModelSettings(Section, frozen=True):
     """The network. These are also the keyword arguments of `Tagger`."""
 
     form: Annotated[
@@ -39,5 +39,5 @@ class TaggerSettings(Settings, frozen=True):
 
     data: DialogDataSettings = DialogDataSettings()
     text: VocabularySettings = VocabularySettings(min_count=2, max_tokens=64)
-    model: TaggerNetwork = TaggerNetwork()
+    model: TaggerModelSettings = TaggerModelSettings()
     fit: FitSettings = FitSettings(epochs=6, batch_size=16, learning_rate=5e-3, decay=0.6, patience=3)

@@ -4,7 +4,7 @@ Rows are fetched by index as they are needed, so a corpus on disk is never held 
 dataset is finite, knows its length, and is reshuffled every epoch from its seed.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,16 @@ import tensorflow as tf
 
 from tfdialog.data.records import LABEL, Dialog, Turn
 from tfdialog.errors import InputError
+from tfdialog.text.outputs import cell_text, row_list
 
 DialogLike = Dialog | Sequence[str | Mapping[str, Any]]
 
 PIECE_TURNS = 16
-"""A longer dialog is learned in pieces of this many turns, each led by the turns that are its context."""
+"""A longer dialog is learned in pieces of this many turns, each after the turns that are its context."""
 
 
 def text_dataset(
-    texts: Sequence[str] | Sequence[Dialog],
+    texts: Any,
     labels: Sequence[Any] | None = None,
     *,
     batch_size: int = 64,
@@ -30,23 +31,43 @@ def text_dataset(
     """Batches `(text [B], label [B])` for an `IntentClassifier`.
 
     Args:
-        texts: Strings, or one-turn dialogs that carry their labels.
+        texts: Strings, as a list or a pandas column. Or a DataFrame or a list of dicts, with the column
+            `text` and, unless `labels` is given, `label`.
         labels: One for each text. A blank label, or `None`, means unlabelled.
         batch_size: Texts in a batch.
         shuffle: Whether each epoch has a new order.
         seed: Fixes those orders.
 
+    Returns:
+        A finite dataset that knows its length.
+
     Example:
-        >>> dataset = text_dataset(["hi there", "see you"], ["greet", "bye"])
+        >>> from tfdialog import text_dataset
+        >>> ((texts, labels),) = text_dataset(["hi there", "see you"], ["greet", "bye"], shuffle=False)
+        >>> labels.numpy().tolist()
+        [b'greet', b'bye']
     """
-    rows = _by_position(texts)
-    given = None if labels is None else _by_position(labels)
+    rows = row_list(texts.to_dict("records") if hasattr(texts, "columns") else texts)
+    given = None if labels is None else row_list(labels)
     if given is not None and len(given) != len(rows):
         raise InputError(f"There are {len(rows)} texts but {len(given)} labels.")
+    if rows and isinstance(rows[0], Mapping):
+        needed = ("text",) if given else ("text", LABEL)
+        if missing := [name for name in needed if name not in rows[0]]:
+            raise InputError(
+                f"The table has no column {missing[0]!r}, only {', '.join(map(repr, rows[0]))}. "
+                "Pass its columns of texts and labels: text_dataset(frame['message'], frame['intent'])."
+            )
 
     def pair(index: int) -> tuple[bytes, bytes]:
         row = rows[index]
-        turn = row.turns[-1] if isinstance(row, Dialog) else Turn(row)
+        turn = (
+            row.turns[-1]
+            if isinstance(row, Dialog)
+            else _as_turn(row)
+            if isinstance(row, Mapping)
+            else Turn(row)
+        )
         return _encoded(turn.text), _encoded(turn.labels.get(LABEL) if given is None else given[index])
 
     def batch(indices: np.ndarray) -> list[np.ndarray]:
@@ -79,10 +100,16 @@ def dialog_dataset(
         context_turns: How far the model looks back, so that a long dialog is cut without loss.
         reply_as: Learn only this speaker's turns. The others remain as context.
 
+    Returns:
+        A finite dataset that knows its length.
+
     Example:
-        >>> dataset = dialog_dataset([[{"text": "Tea?", "act": "question"}, "Yes, please."]])
+        >>> from tfdialog import dialog_dataset
+        >>> (batch,) = dialog_dataset([[{"text": "Tea?", "act": "question"}, "Yes, please."]])
+        >>> batch["labels"]["act"].numpy().tolist()
+        [[b'question', b'']]
     """
-    rows = _by_position(dialogs)
+    rows = row_list(dialogs)
     names: set[str] = set()
     found = []
     for index in range(len(rows)):
@@ -103,20 +130,18 @@ def dialog_dataset(
             )
             for index, start in pieces[indices].tolist()
         ]
-        shape = len(chosen), max(len(turns) for turns, _ in chosen)
-        text, real, target = np.full(shape, b"", object), np.zeros(shape, bool), np.zeros(shape, bool)
-        labels = {name: text.copy() for name in names}
-        for row, (turns, lead) in enumerate(chosen):
-            for column, turn in enumerate(turns):
-                text[row, column], real[row, column] = _encoded(turn.text), True
-                target[row, column] = column >= lead and reply_as in (None, turn.speaker)
-                for name, value in turn.labels.items():
-                    labels[name][row, column] = _encoded(value)
-        return tf.nest.flatten({"text": text, "labels": labels, "real": real, "target": target})
+        return tf.nest.flatten(_dialog_batch(chosen, names, reply_as))
 
     strings, flags = tf.TensorSpec([None, None], tf.string), tf.TensorSpec([None, None], tf.bool)
     spec = {"text": strings, "labels": dict.fromkeys(sorted(names), strings), "real": flags, "target": flags}
     return _batches(len(pieces), batch, spec, batch_size, shuffle, seed)
+
+
+def whole_dialogs(dialogs: Sequence[DialogLike], batch_size: int) -> tf.data.Dataset:
+    """Batches for `predict`: one row for each dialog, in order, and all padded to the longest."""
+    pieces = [(as_turns(dialog), 0) for dialog in row_list(dialogs)]
+    names = {name for turns, _ in pieces for turn in turns for name in turn.labels}
+    return tf.data.Dataset.from_tensor_slices(_dialog_batch(pieces, names, None)).batch(batch_size)
 
 
 def as_turns(dialog: DialogLike) -> Sequence[Turn]:
@@ -137,14 +162,24 @@ def _as_turn(turn: str | Mapping[str, Any]) -> Turn:
     return Turn(turn["text"], labels, turn.get("speaker", ""))
 
 
-def _by_position(rows: Any) -> Sequence[Any]:
-    """A pandas column is indexed by its labels, which a split or a filter leaves out of order."""
-    return rows if isinstance(rows, Sequence) else list(rows)
+def _dialog_batch(
+    pieces: Sequence[tuple[Sequence[Turn], int]], names: Iterable[str], reply_as: str | None
+) -> dict[str, Any]:
+    """The arrays of one batch. Each piece is its turns, and how many of the first are only context."""
+    shape = len(pieces), max(len(turns) for turns, _ in pieces)
+    text, real, target = np.full(shape, b"", object), np.zeros(shape, bool), np.zeros(shape, bool)
+    labels = {name: text.copy() for name in names}
+    for row, (turns, lead) in enumerate(pieces):
+        for column, turn in enumerate(turns):
+            text[row, column], real[row, column] = _encoded(turn.text), True
+            target[row, column] = column >= lead and reply_as in (None, turn.speaker)
+            for name, value in turn.labels.items():
+                labels[name][row, column] = _encoded(value)
+    return {"text": text, "labels": labels, "real": real, "target": target}
 
 
 def _encoded(value: Any) -> bytes:
-    missing = value is None or value != value  # pandas marks a blank cell with NaN
-    return b"" if missing else str(value).encode(errors="replace")
+    return cell_text(value).encode(errors="replace")
 
 
 def _batches(

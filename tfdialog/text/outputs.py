@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfdialog.errors import InputError
@@ -35,11 +36,27 @@ def answer_rows(
 
 def text_list(texts: Iterable[Any]) -> list[str]:
     """A list, a pandas column or an array of texts as a list. A blank cell is an empty text."""
-    if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
-        raise InputError(
-            f"Expected a list of texts, or one column of a table, but got a {type(texts).__name__}."
-        )
-    return list(map(cell_text, texts))
+    rows = row_list(texts)
+    if nested := [row for row in rows if isinstance(row, list | tuple | Mapping | np.ndarray)]:
+        raise InputError(f"Expected a text, but got {nested[0]!r:.60}.")
+    return list(map(cell_text, rows))
+
+
+def context_list(contexts: Iterable[Any]) -> list[str]:
+    """As `text_list`, and a context may also be a list of turns, which are joined by newlines."""
+    return [
+        "\n".join(" ".join(turn.splitlines()) for turn in text_list(row))
+        if isinstance(row, list | tuple | np.ndarray)
+        else text_list([row])[0]
+        for row in row_list(contexts)
+    ]
+
+
+def row_list(rows: Iterable[Any]) -> Sequence[Any]:
+    """The rows by position. A pandas column is indexed by its labels, which a filter leaves out of order."""
+    if isinstance(rows, str | bytes | Mapping) or hasattr(rows, "columns"):
+        raise InputError(f"Expected a list, or one column of a table, but got a {type(rows).__name__}.")
+    return rows if isinstance(rows, Sequence) else list(rows)
 
 
 def cell_text(value: Any) -> str:

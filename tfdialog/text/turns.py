@@ -85,6 +85,6 @@ def exchanges(dialogs: Iterable[Dialog], look_back: int, speaker: str = "") -> I
 
 
 def sample_exchanges(found: Iterable[Exchange], count: int) -> list[Exchange]:
-    """A fixed random choice, in which opening lines come last: they all get one reply."""
+    """A fixed random sample. Opening lines are taken last, since their empty contexts all get one reply."""
     draws = random.Random(0)
     return heapq.nsmallest(count, found, key=lambda exchange: draws.random() + (not exchange.previous))

@@ -16,7 +16,8 @@ from tfdialog.runs.failure import RunFailure
 if TYPE_CHECKING:
     import tensorflow as tf
 
-_PEER_ERRORS = ("UnavailableError", "AbortedError")  # of `tf.errors`, by name, since it may not be loaded
+_PEER_ERRORS = ("UnavailableError", "AbortedError")
+"""What a worker gets when another dies. They are named here, since TensorFlow may not be loaded yet."""
 
 
 class _Task(msgspec.Struct, frozen=True):
@@ -53,7 +54,7 @@ class Cluster(msgspec.Struct, frozen=True):
         """Whether this process writes the run folder."""
         return self.task == _Task("chief" if "chief" in self.cluster else "worker", 0)
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         """Waits until every worker has come here. The first call must precede all other TensorFlow work."""
         if self.is_shared:
             import tensorflow as tf
@@ -62,7 +63,7 @@ class Cluster(msgspec.Struct, frozen=True):
             shared.reduce("SUM", shared.run(lambda: tf.constant(1.0)), axis=None).numpy()
 
     @contextlib.contextmanager
-    def loss_explained(self) -> Iterator[None]:
+    def peer_failure_explained(self) -> Iterator[None]:
         """Turns the error that a worker's death raises in the others into a message."""
         try:
             yield

@@ -15,6 +15,7 @@ from tfdialog.progress import Progress, say
 from tfdialog.runs.failure import RunFailure
 from tfdialog.settings.base import FitSettings
 from tfdialog.summaries import summaries_to
+from tfdialog.training.devices import describe_devices
 
 _STEPS_BETWEEN_SUMMARIES = 50
 
@@ -51,17 +52,18 @@ def fit(
     """
     checkpoint = Checkpoint(checkpoint_file, [*model.variables, *model.optimizer.variables], Position)
     position = checkpoint.position
+    say(f"training on {describe_devices(model.distribute_strategy.num_replicas_in_sync)}")
     if position.step:
         say(f"resuming training at step {position.step:,}")
     while not position.stopped_by:
         dataset = batches()
         epoch_steps = len(dataset)
         epoch, done = divmod(position.step, epoch_steps)
-        supervisor = _Supervisor(checkpoint, settings, epoch_steps, is_chief=log_dir is not None)
+        control = _TrainingControl(checkpoint, settings, epoch_steps, is_chief=log_dir is not None)
         logging = (
             [keras.callbacks.TensorBoard(str(log_dir), write_graph=False), *callbacks] if log_dir else []
         )
-        with contextlib.closing(supervisor), summaries_to(log_dir and log_dir / "steps"):
+        with contextlib.closing(control), summaries_to(log_dir and log_dir / "steps"):
             # `fit` cannot start within an epoch, so the rest of a broken one gets a call of its own.
             model.fit(
                 dataset.repeat().skip(position.step),
@@ -70,22 +72,25 @@ def fit(
                 epochs=epoch + 1 if done else settings.epochs,
                 steps_per_epoch=epoch_steps - done,
                 shuffle=False,
-                callbacks=[supervisor, *logging],
+                callbacks=[control, *logging],
                 verbose=0,
             )
     model.set_weights(checkpoint.best_weights)
     return position
 
 
-def step_size(settings: FitSettings, position: Position, epoch_steps: int) -> float:
-    """`learning_rate * plateau_factor ** setbacks * min(1, share of the budget left / decay)`"""
+def scheduled_rate(settings: FitSettings, position: Position, epoch_steps: int) -> float:
+    """The learning rate at this position. A plateau is an epoch that did not lower the validation loss.
+
+    rate = learning_rate * plateau_factor ** plateaus * min(1, share of the budget left / decay)
+    """
     losses = [logs["val_loss"] for logs in position.history]
-    setbacks = sum(loss >= min(losses[:epoch]) for epoch, loss in enumerate(losses) if epoch)
+    plateaus = sum(loss >= min(losses[:epoch]) for epoch, loss in enumerate(losses) if epoch)
     spent = position.step / _planned_steps(settings, epoch_steps)
     if settings.max_minutes:
         spent = max(spent, position.seconds / (60 * settings.max_minutes))
-    fading = min(max(1 - spent, 0) / settings.decay, 1) if settings.decay else 1
-    return settings.learning_rate * settings.plateau_factor**setbacks * fading
+    decayed = min(max(1 - spent, 0) / settings.decay, 1) if settings.decay else 1
+    return settings.learning_rate * settings.plateau_factor**plateaus * decayed
 
 
 def _planned_steps(settings: FitSettings, epoch_steps: int) -> int:
@@ -93,7 +98,7 @@ def _planned_steps(settings: FitSettings, epoch_steps: int) -> int:
     return min(steps, settings.max_steps or steps)
 
 
-class _Supervisor(keras.callbacks.Callback):
+class _TrainingControl(keras.callbacks.Callback):
     """Decides when to stop, keeps the best epoch and writes checkpoints.
 
     Keras's EarlyStopping, ReduceLROnPlateau and BackupAndRestore forget their counts and the best weights
@@ -107,13 +112,13 @@ class _Supervisor(keras.callbacks.Callback):
         self._checkpoint, self._position, self._settings = checkpoint, checkpoint.position, settings
         self._epoch_steps, self._chief = epoch_steps, is_chief
         self._progress: Progress | None = None
-        self._step_size = math.nan
+        self._rate = math.nan
         self._saved = time.monotonic()
         self._started = self._saved - self._position.seconds
 
     def on_train_batch_begin(self, batch: int, logs: dict[str, float] | None = None) -> None:
-        if (size := step_size(self._settings, self._position, self._epoch_steps)) != self._step_size:
-            self.model.optimizer.learning_rate = self._step_size = size
+        if (rate := scheduled_rate(self._settings, self._position, self._epoch_steps)) != self._rate:
+            self.model.optimizer.learning_rate = self._rate = rate
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         position, loss = self._position, float(logs["loss"])

@@ -73,7 +73,7 @@ def test_further_training_keeps_what_was_learned_and_adds_words_and_labels():
     assert set(after.tokenizer.vocabulary) == {"tea", "?", "yes", "bye", "now"}
     batch = next(iter(dialog_dataset([TEA])))
     np.testing.assert_allclose(
-        after._guess(batch).rounds[0][:, :2], before._guess(batch).rounds[0], atol=1e-6
+        after.batch_logits(batch).rounds[0][:, :2], before.batch_logits(batch).rounds[0], atol=1e-6
     )
     with pytest.raises(InputError, match=r"model\.units must stay 8"):
         kind(units=9).build(data(TEA), before)

@@ -14,6 +14,7 @@ from tfdialog.data.records import Dialog, with_labels
 from tfdialog.errors import InputError
 
 COMPUTED = ("question", "length", "specificity", "cluster")
+QUESTION_MARKS = "?？؟"
 
 _LEVELS = {"length": ("short", "medium", "long"), "specificity": ("low", "medium", "high")}
 _SAMPLE_TURNS = 50_000
@@ -22,11 +23,7 @@ _KNOWN_WORDS = 10_000
 
 
 class Computed(msgspec.Struct, frozen=True):
-    """The rules that `fit_computed` found. It can be stored as JSON.
-
-    >>> Computed(("question",)).labels("Tea?")
-    {'question': 'yes'}
-    """
+    """The rules that `fit_computed` found. It can be stored as JSON."""
 
     names: tuple[str, ...] = ()
     bounds: dict[str, tuple[float, float]] = {}
@@ -39,17 +36,15 @@ class Computed(msgspec.Struct, frozen=True):
 
     @property
     def values(self) -> dict[str, list[str]]:
-        """The values that each attribute can have."""
         values = {"question": ("no", "yes"), "cluster": self.clusters, **_LEVELS}
         return {name: list(values[name]) for name in self.names}
 
     def labels(self, text: str) -> dict[str, str]:
-        """The value of each attribute for one text."""
         words = words_of(text)
         labels = {}
         for name in self.names:
             if name == "question":
-                labels[name] = "yes" if any(mark in text for mark in "?？؟") else "no"
+                labels[name] = "yes" if any(mark in text for mark in QUESTION_MARKS) else "no"
             elif name == "cluster":
                 known = [self.centres[word] for word in sorted(set(words)) if word in self.centres]
                 scores = [sum(column) for column in zip(*known, strict=True)] or [0.0]
@@ -71,24 +66,10 @@ class Computed(msgspec.Struct, frozen=True):
 def fit_computed(
     train: Sequence[Dialog], names: Sequence[str], seed: int = 0, *, clusters: int = 8
 ) -> Computed:
-    """Fits attributes that are computed from a turn's text, on a sample of the training dialogs.
+    """Fits the attributes `names` on a seeded sample of the training dialogs.
 
     `question` is whether the text has a question mark. `length` (in words) and `specificity` (the words' mean
-    rarity) are cut into thirds. `cluster` is the nearest k-means centre.
-
-    Args:
-        train: The training dialogs.
-        names: Which of `COMPUTED` to fit.
-        seed: Chooses the sample and the first centres.
-        clusters: The number of centres.
-
-    Returns:
-        The rules, to apply to any text.
-
-    >>> from tfdialog.data import Turn
-    >>> train = [Dialog((Turn("word " * count),)) for count in range(1, 10)]
-    >>> fit_computed(train, ["length"]).labels("Yes.")
-    {'length': 'short'}
+    rarity) are cut into thirds. `cluster` is the nearest of `clusters` k-means centres.
     """
     if unknown := [name for name in names if name not in COMPUTED]:
         raise InputError(
@@ -104,18 +85,16 @@ def fit_computed(
     frequency = Counter(word for words in texts for word in dict.fromkeys(words))
     if not frequency:
         raise InputError("Attributes cannot be computed from dialogs that have no words.")
-    commonest = frequency.most_common(_KNOWN_WORDS if "specificity" in names else 0)
+    common = frequency.most_common(_KNOWN_WORDS if "specificity" in names else 0)
     rarity = {
-        word: round(1 - math.log(count) / math.log(len(texts) + 1), 4)
-        for word, count in commonest
-        if count > 1
+        word: round(1 - math.log(count) / math.log(len(texts) + 1), 4) for word, count in common if count > 1
     }
     bounds = {}
     for name in _LEVELS.keys() & set(names):
         low, high = np.quantile([_measure(name, words, rarity) for words in texts], [1 / 3, 2 / 3])
         bounds[name] = float(low), float(high)
-    cluster_names, centres = _cluster(texts, frequency, clusters, seed) if "cluster" in names else ((), {})
-    return Computed(tuple(dict.fromkeys(names)), dict(sorted(bounds.items())), rarity, cluster_names, centres)
+    kinds, centres = _cluster(texts, frequency, clusters, seed) if "cluster" in names else ((), {})
+    return Computed(tuple(dict.fromkeys(names)), dict(sorted(bounds.items())), rarity, kinds, centres)
 
 
 def _measure(name: str, words: list[str], rarity: dict[str, float]) -> float:
@@ -127,7 +106,7 @@ def _measure(name: str, words: list[str], rarity: dict[str, float]) -> float:
 def _cluster(
     texts: list[list[str]], frequency: Counter[str], count: int, seed: int
 ) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]:
-    """Clusters' names and centres. There is no IDF weighting, since common words show the kind of a reply."""
+    """Clusters' names and centres. Common words are kept at full weight, since they tell a reply's kind."""
     from sklearn.cluster import KMeans  # slow to import, and seldom needed
     from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -136,8 +115,8 @@ def _cluster(
         texts
     )
     distinct = len({frozenset(words).intersection(vocabulary) for words in texts[:2_000]})
-    kmeans = KMeans(min(count, distinct), n_init=1, max_iter=30, random_state=seed % 2**32).fit(vectors)
-    centres = kmeans.cluster_centers_[np.argsort(-np.bincount(kmeans.labels_), kind="stable")]
+    means = KMeans(min(count, distinct), n_init=1, max_iter=30, random_state=seed % 2**32).fit(vectors)
+    centres = means.cluster_centers_[np.argsort(-np.bincount(means.labels_), kind="stable")]
     names: list[str] = []
     for number, centre in enumerate(centres - np.asarray(vectors.mean(axis=0)), 1):
         name = "_".join(vocabulary[index] for index in np.argsort(-centre, kind="stable")[:2])

@@ -11,6 +11,7 @@ from tfdialog.runs.artifacts import Store, Trained, Tuned
 from tfdialog.runs.failure import RunFailure
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.storage import digest, write_json
+from tfdialog.training.devices import op_determinism
 
 _ADVICE = "Try a lower rl.learning_rate, or smaller weights on the rewards."
 
@@ -19,6 +20,7 @@ def policy_tuner(store: Store, kind: Kind, trained: Trained, data: Data, logs: P
     made_from = {"trained": trained, "rl": kind.settings.rl, "files": list(map(digest, kind.tuning_files()))}
     target = store.locate(Tuned, made_from)
 
+    @op_determinism(kind.settings.deterministic)
     def write(draft: Tuned) -> None:
         model = load_model(trained.model, kind.settings.seed)
         checkpoints = store.workspace(target)

@@ -108,7 +108,7 @@ def _write_reports(
     verdicts = [
         Text(f"{'Passed' if c.passed else 'Failed'}: {c.text}.", warning=not c.passed) for c in checks
     ]
-    chapters = [Chapter("Results", [*verdicts, Table(["metric", *held_out], figures)])]
+    chapters = [Chapter("Results", [*kind.verdict(report), *verdicts, Table(["metric", *held_out], figures)])]
     for split, found in reversed(held_out.items()):
         chapters += [Chapter(f"{chapter.title} ({split})", chapter.blocks) for chapter in found.chapters]
     chapters += [chapter for found in stages.values() for chapter in found.chapters]

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import keras
 import msgspec
-import tensorflow as tf
 
 from tfdialog.models.optimizer import AdamWithSparseAdagrad
 from tfdialog.pipeline.kinds.base import Data, Kind
@@ -15,6 +14,7 @@ from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.storage import digest, write_json
 from tfdialog.training.cluster import Cluster, strategy
+from tfdialog.training.devices import op_determinism
 from tfdialog.training.fitting import Position, fit
 
 
@@ -42,6 +42,7 @@ def trainer(
     }
     target = store.locate(Trained, made_from)
 
+    @op_determinism(settings.deterministic)
     def train() -> tuple[keras.Model, Position]:
         model, log_dir = _compiled(kind, data, previous), logs / target.name if cluster.is_chief else None
         position = fit(
@@ -70,8 +71,6 @@ def trainer(
 
 def _compiled(kind: Kind, data: Data, previous: Path | None) -> keras.Model:
     settings = kind.settings
-    if tf.config.list_physical_devices("GPU"):
-        tf.config.experimental.enable_op_determinism()
     earlier = load_model(previous, settings.seed) if previous else None
     keras.utils.set_random_seed(settings.seed)
     with strategy().scope():

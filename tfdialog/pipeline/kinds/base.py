@@ -7,11 +7,11 @@ import dataclasses
 import pkgutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from tfdialog.data.records import Dialog
 from tfdialog.kinds import KINDS
-from tfdialog.reports.blocks import Findings
+from tfdialog.reports.blocks import Findings, Text
 from tfdialog.settings.base import Settings
 from tfdialog.startup import start_tensorflow
 
@@ -103,6 +103,10 @@ class Kind(abc.ABC, Generic[S]):
 
         It must be fair between models with different vocabularies and labels.
         """
+
+    def verdict(self, report: Mapping[str, Any]) -> list[Text]:
+        """The sentences that open `report.html`, from the content of `report.json`."""
+        return []
 
     def export(self, model: keras.Model, path: Path) -> None:
         """Writes the SavedModel into a draft folder, which the pusher then publishes."""

@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import msgspec
@@ -12,16 +13,17 @@ import tensorflow as tf
 from tfdialog.data import Dialog, pair_key
 from tfdialog.decoding.bans import check_block_list
 from tfdialog.errors import InputError
-from tfdialog.evaluation.control import Judge
+from tfdialog.evaluation.control import ReplyTagger
 from tfdialog.evaluation.embeddings import METRICS
 from tfdialog.evaluation.likelihood import likelihood_metrics, nats_per_character
 from tfdialog.evaluation.samples import SampleReplies
 from tfdialog.inference.predictor import Predictor
 from tfdialog.models.hred import HRED, check_attributes
 from tfdialog.pipeline.kinds.base import Data, Kind
-from tfdialog.pipeline.kinds.chat_model import build_model
+from tfdialog.pipeline.kinds.chat_model import build_model, without_cut_questions
 from tfdialog.reports import chat as chat_report
-from tfdialog.reports.blocks import Findings
+from tfdialog.reports.blocks import Findings, Text
+from tfdialog.reports.chat_verdict import chat_verdict
 from tfdialog.rl import require_agents
 from tfdialog.rl.reward_mix import BUILT_IN, import_reward, read_ratings
 from tfdialog.settings.chat import ChatSettings, ReplySettings
@@ -37,6 +39,7 @@ class ChatKind(Kind[ChatSettings]):
     higher_is_better = False
     metric_names = (
         *("perplexity", "perplexity_summed", "perplexity_unseen", "unknown_rate", "attribute_accuracy"),
+        *("perplexity_low", "perplexity_high", "perplexity_unigram"),
         *("distinct_1", "distinct_2", "length", *METRICS, "control_accuracy"),
     )
 
@@ -45,7 +48,7 @@ class ChatKind(Kind[ChatSettings]):
         check_attributes(data.labels)
         check_block_list(settings.answers.block)
         for name in settings.answers.taggers:
-            self._judge(name, data.labels)
+            self._reply_tagger(name, data.labels)
         if data.vectors:
             _vectors(data.vectors)
         if not (settings.rl.steps and data.labels):
@@ -62,7 +65,7 @@ class ChatKind(Kind[ChatSettings]):
         return build_model(self.settings, data, previous, _vectors(data.vectors) if data.vectors else None)
 
     def dataset(self, model: HRED, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
-        return dialog_dataset(
+        batches = dialog_dataset(
             dialogs,
             batch_size=self.settings.fit.batch_size if training else _HELD_OUT_BATCH,
             shuffle=training,
@@ -70,6 +73,9 @@ class ChatKind(Kind[ChatSettings]):
             context_turns=model.settings.context_turns,
             reply_as=self.settings.data.reply_as or None,
         )
+        if "question" in self.settings.data.computed:
+            return batches.map(functools.partial(without_cut_questions, model.tokenizer)).prefetch(2)
+        return batches
 
     def callbacks(self, model: HRED, data: Data, log_dir: Path) -> list[keras.callbacks.Callback]:
         shown = sample_exchanges(self._exchanges(model, data.validation), 8)
@@ -114,9 +120,9 @@ class ChatKind(Kind[ChatSettings]):
             answers.summed_combinations,
             (lambda e: pair_key(e.previous, e.reply) not in trained_on) if trained_on else None,
         )
-        judges = {name: self._judge(name, model.attributes) for name in answers.taggers}
+        taggers = {name: self._reply_tagger(name, model.attributes) for name in answers.taggers}
         written = chat_report.reply_findings(model, sample, _vectors(data.vectors) if data.vectors else None)
-        forced = chat_report.control_findings(model, sample[: answers.forced_replies], judges)
+        forced = chat_report.control_findings(model, sample[: answers.forced_replies], taggers)
         return Findings(
             {**metrics, **written.metrics, **forced.metrics},
             [chat_report.likelihood_chapter(metrics), *written.chapters, *forced.chapters],
@@ -125,10 +131,13 @@ class ChatKind(Kind[ChatSettings]):
     def score(self, model: HRED, dialogs: Sequence[Dialog]) -> float:
         return nats_per_character(model, self._exchanges(model, dialogs))
 
+    def verdict(self, report: Mapping[str, Any]) -> list[Text]:
+        return chat_verdict(report)
+
     def _exchanges(self, model: HRED, dialogs: Iterable[Dialog]) -> Iterator[Exchange]:
         return exchanges(dialogs, model.settings.context_turns, self.settings.data.reply_as)
 
-    def _judge(self, name: str, attributes: Mapping[str, Sequence[str]]) -> Judge:
+    def _reply_tagger(self, name: str, attributes: Mapping[str, Sequence[str]]) -> ReplyTagger:
         run = self.settings.answers.taggers[name]
         if name not in attributes:
             raise InputError(

@@ -1,7 +1,11 @@
-"""An untrained HRED for a corpus."""
+"""An untrained HRED for a corpus, and its batches."""
+
+from typing import Any
 
 import msgspec
+import tensorflow as tf
 
+from tfdialog.data.preparation.computed import QUESTION_MARKS
 from tfdialog.errors import InputError
 from tfdialog.models.hred import HRED
 from tfdialog.models.warm_start import warm_start
@@ -47,3 +51,16 @@ def build_model(
     if previous:
         warm_start(model, previous)
     return model
+
+
+def without_cut_questions(tokenizer: Tokenizer, batch: dict[str, Any]) -> dict[str, Any]:
+    """Sets the computed attribute `question` to `no` where the mark lies beyond the tokenizer's `max_tokens`.
+
+    Long turns tend to ask last. Left as it is, `question=yes` would be learned from text that asks nothing.
+    """
+    labels = batch["labels"]["question"]
+    asking = tf.where(labels == "yes")
+    words = tokenizer.split(tf.gather_nd(batch["text"], asking)).written
+    visible = tf.strings.regex_full_match(tf.strings.reduce_join(words, 1), f"(?s).*[{QUESTION_MARKS}].*")
+    labels = tf.tensor_scatter_nd_update(labels, asking, tf.where(visible, "yes", "no"))
+    return {**batch, "labels": {**batch["labels"], "question": labels}}

@@ -81,12 +81,12 @@ class TaggerKind(Kind[TaggerSettings]):
         )
 
     def evaluate(self, model: Tagger, data: Data, split: str) -> Findings:
-        turns, truth, probabilities, informed = self._tag(model, data.splits[split])
+        turns, truth, probabilities, true_history = self._tag(model, data.splits[split])
         guess = probabilities.argmax(1)
         values = [turn.labels[model.attribute] for turn in turns]
         metrics = {
             **summary(truth, probabilities),
-            "true_history_accuracy": float((informed == truth).mean()),
+            "true_history_accuracy": float((true_history == truth).mean()),
             "majority_accuracy": float(np.unique(values, return_counts=True)[1].max() / len(values)),
             "turns": len(turns),
         }
@@ -124,13 +124,13 @@ class TaggerKind(Kind[TaggerSettings]):
         if not rows:
             raise InputError(f"No turn has the label {model.attribute!r}, so there is nothing to measure.")
         batches = self.dataset(model, dialogs, training=False)
-        guess = tf.function(model._guess, input_signature=[batches.element_spec], autograph=False)
+        guess = tf.function(model.batch_logits, input_signature=[batches.element_spec], autograph=False)
         guesses = [guess(batch) for batch in track(batches, "tagging", len(batches))]
         probabilities = tf.nn.softmax(tf.concat([part.rounds[-1] for part in guesses], 0)).numpy()
-        informed = np.concatenate([part.informed for part in guesses]).argmax(1)
+        true_history = np.concatenate([part.true_history for part in guesses]).argmax(1)
         labelled = [turns[row] for row in rows]
         truth = class_numbers((turn.labels[model.attribute] for turn in labelled), model.labels)
-        return labelled, truth, probabilities[rows], informed[rows]
+        return labelled, truth, probabilities[rows], true_history[rows]
 
 
 def _has_history(dialogs: Sequence[Dialog]) -> bool:

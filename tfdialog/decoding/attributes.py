@@ -1,13 +1,18 @@
 """Choosing the next turn's attributes from the policy's logits."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
 from tfdialog.decoding.noise import uniforms
 from tfdialog.layers.attributes import likeliest
 from tfdialog.layers.word_table import NEVER
-from tfdialog.models.hred import HRED
+
+if TYPE_CHECKING:
+    from tfdialog.models.hred import HRED
 
 
 def allowed_combinations(model: HRED) -> list[list[int]]:
