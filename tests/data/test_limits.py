@@ -39,7 +39,7 @@ def test_each_limit_gives_its_message(save, tmp_path, monkeypatch):
         save("wide.csv", "text" + "," * 20_000): "limit of 16,384 columns",
         save("deep.json", "[" * 100_000): "limit of 100 levels",
         save("deep.jsonl", '{"text": ' + "[" * 101 + "]" * 101 + "}"): "limit of 100 levels",
-        save("many.json", "[" + "[]," * 6_000_000 + "[]]"): "limit of 10,000,000 values",
+        save("many.json", '["' + "a" * 200 + '",' + "[]," * 6_000_000 + "[]]"): "limit of 10,000,000 values",
         save("deep.yml", "nlu: " + "[" * 100_000): " nest",
         save("deep.xml", "<a>" * 100_000): "limit of 100 levels",
         save(

@@ -33,3 +33,15 @@ def test_bad_input_exits_with_2(tmp_path):
     result = show(tmp_path / "missing.csv")
     assert (result.exit_code, result.stdout) == (2, "")
     assert "missing.csv is neither a file" in result.stderr
+
+
+def test_the_kind_decides_how_plain_lines_are_read(save):
+    path = save("t.txt", "Tea?\nYes.\n")
+    assert "--kind chat" in show(path).stderr
+    assert "1 dialog, 2 turns" in show(path, "--kind", "chat").stdout
+    assert "It has no labels" in show(path, "--kind", "intent").stderr
+
+
+def test_encoding_and_separator_flags(save):
+    path = save("t.csv", "text~label\nCafé~a\n".encode("cp850"))
+    assert "Café  [label=a]" in show(path, "--encoding", "cp850", "--separator", "~").stdout

@@ -196,3 +196,46 @@ def test_the_fingerprint_follows_content_and_options_but_not_place(save):
 def test_a_description_is_the_text_only_if_no_other_column_is(save, texts_of):
     assert texts_of(save("a.csv", "Ticket,Description,Label\n1,late,x\n")) == [("late", "x")]
     assert texts_of(save("b.csv", "Comment,Description,Label\nhi,late,x\n")) == [("hi", "x")]
+
+
+@pytest.mark.parametrize("header", ["", "label;text\n"])
+def test_a_last_column_of_text_keeps_its_punctuation(save, texts_of, header):
+    path = save("t.csv", f"{header}a;So, it is, late\nb;Yes; no, well, so\na;'1:0;2:0'\n")
+    options = {} if header else {"no_header": True, "column": ("text=2", "label=1")}
+    assert texts_of(path, **options) == [
+        ("So, it is, late", "a"),
+        ("Yes; no, well, so", "b"),
+        ("1:0;2:0", "a"),
+    ]
+
+
+@pytest.mark.parametrize(("name", "given", "mark"), [("t.csv", "~", "~"), ("t.txt", "tab", "\t")])
+def test_a_given_separator_wins(save, texts_of, name, given, mark):
+    path = save(name, f"a,b{mark}x\nc,d{mark}y\n")
+    assert texts_of(path, separator=given, no_header=True, column=("text=1", "label=2")) == [
+        ("a,b", "x"),
+        ("c,d", "y"),
+    ]
+
+
+def test_merged_cells_label_every_row_and_failed_formulas_none(tmp_path, save, texts_of):
+    book = openpyxl.Workbook()
+    for row in (["text", "label"], ["a", "x"], ["b"], [], ["c"], ["d", "#N/A"], ["e"]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B5")
+    book.save(path := tmp_path / "b.xlsx")
+    assert texts_of(path) == [("a", "x"), ("b", "x"), ("c", "x"), ("d", None), ("e", None)]
+    assert any("a formula's error" in note for note in open_corpus(path).notes)
+    assert texts_of(save("t.csv", "text,label\na,#NV\n#NAME?,x\nb,#tea\n")) == [("a", None), ("b", "#tea")]
+
+
+def test_cells_that_look_like_several_labels_get_a_warning(save):
+    path = save("t.csv", "text,label\na,tea\nb,tea#milk\nc,\"['x', 'y']\"\nd,\"salt, pepper\"\ne,faq/tea\n")
+    (note,) = open_corpus(path).notes
+    assert """several labels, each read as a class of its own: 'tea#milk', "['x', 'y']". A model""" in note
+
+
+@pytest.mark.parametrize("item", ["[]", "{}", '""', "0", "null", '","'])
+def test_json_of_nothing_but_punctuation_is_refused_by_its_start(save, texts_of, item):
+    with pytest.raises(InputError, match="no texts in its first"):  # the broken end is never reached
+        texts_of(save("t.json", "[" + f"{item}," * 200_000))

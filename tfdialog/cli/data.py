@@ -7,10 +7,15 @@ from tfdialog.cli.options import read_options
 from tfdialog.cli.terminal import printable
 from tfdialog.data import Dialog, ReadOptions, SplitProfile, dialog_json, open_corpus, profile
 from tfdialog.data.tables.table import as_json
+from tfdialog.kinds import KINDS, settings_class
 from tfdialog.progress import say
 
-_VALUES = 12
-_TURNS = 4
+_VALUES_SHOWN = 12
+_TURNS_SHOWN = 4
+_OTHER_KIND = {
+    "texts": "A chat model needs dialogs: --kind chat shows what it would read.",
+    "dialogs": "An intent model needs labelled texts: --kind intent shows what it would read.",
+}
 
 
 @click.group("data")
@@ -20,11 +25,12 @@ def command() -> None:
 
 @command.command()
 @click.argument("data")
+@click.option("--kind", type=click.Choice(list(KINDS)), help="Read it as `train KIND` would.")
 @click.option("--json", "wants_json", is_flag=True, help="Print one JSON object.")
 @read_options
-def show(data: str, wants_json: bool, reading: ReadOptions) -> None:
+def show(data: str, kind: str | None, wants_json: bool, reading: ReadOptions) -> None:
     """Show the counts, labels and first rows of DATA: a file, a folder, a zip or a named set."""
-    corpus = open_corpus(data, reading)
+    corpus = open_corpus(data, reading, settings_class(kind).shape if kind else None)
     found = profile(corpus.splits)
     first = next(iter(corpus.splits.values()))[: 5 if corpus.shape == "texts" else 2]
     entry = corpus.source.entry
@@ -35,42 +41,44 @@ def show(data: str, wants_json: bool, reading: ReadOptions) -> None:
     lines = [f"{data}: {corpus.shape}" + (f" ({entry.credit}; {entry.terms})" if entry else ""), ""]
     width = max(map(len, found.splits))
     for name, part in found.splits.items():
-        count = _several(part.dialogs, corpus.shape[:-1]) + (
+        count = _count_of(part.dialogs, corpus.shape[:-1]) + (
             f", {part.turns:,} turns" if corpus.shape == "dialogs" else ""
         )
         lines.append(
             f"{name:<{width}}  {count}; words: median {part.words['median']:g}, longest {part.words['max']:g}"
         )
-    lines += _labels(*next(iter(found.splits.items())))
+    lines += _label_lines(*next(iter(found.splits.items())))
     lines += ["", f"First {corpus.shape}:"]
     for dialog in first:
-        lines += _turns(dialog) + ([""] if corpus.shape == "dialogs" else [])
+        lines += _turn_lines(dialog) + ([""] if corpus.shape == "dialogs" else [])
     click.echo("\n".join(map(printable, lines)).rstrip())
     for note in (*corpus.notes, *found.warnings):
         say(printable(f"Note: {note}"))
+    if not kind:
+        say(f"This is the data read as {corpus.shape}. {_OTHER_KIND[corpus.shape]}")
 
 
-def _several(count: int, noun: str) -> str:
+def _count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _labels(split: str, part: SplitProfile) -> list[str]:
+def _label_lines(split: str, part: SplitProfile) -> list[str]:
     lines = []
     for name, counts in part.labels.items():
         unlabelled = f", {part.unlabelled[name]:,} unlabelled" if part.unlabelled[name] else ""
-        lines += ["", f"{name} in {split}: {_several(len(counts), 'value')}{unlabelled}"]
-        lines += [f"{count:>9,}  {value}" for value, count in list(counts.items())[:_VALUES]]
-        if len(counts) > _VALUES:
-            lines.append(f"{'':>9}  and {len(counts) - _VALUES:,} more")
+        lines += ["", f"{name} in {split}: {_count_of(len(counts), 'value')}{unlabelled}"]
+        lines += [f"{count:>9,}  {value}" for value, count in list(counts.items())[:_VALUES_SHOWN]]
+        if len(counts) > _VALUES_SHOWN:
+            lines.append(f"{'':>9}  and {len(counts) - _VALUES_SHOWN:,} more")
     return lines
 
 
-def _turns(dialog: Dialog) -> list[str]:
+def _turn_lines(dialog: Dialog) -> list[str]:
     lines = []
-    for turn in dialog.turns[:_TURNS]:
+    for turn in dialog.turns[:_TURNS_SHOWN]:
         text = turn.text if len(turn.text) <= 80 else f"{turn.text[:77]}..."
         labels = ", ".join(f"{name}={value}" for name, value in turn.labels.items())
         lines.append(f"  {turn.speaker and f'{turn.speaker}: '}{text}{labels and f'  [{labels}]'}")
-    if len(dialog.turns) > _TURNS:
-        lines.append(f"  and {len(dialog.turns) - _TURNS:,} more")
+    if len(dialog.turns) > _TURNS_SHOWN:
+        lines.append(f"  and {len(dialog.turns) - _TURNS_SHOWN:,} more")
     return lines

@@ -1,6 +1,6 @@
 """Reading, checking and writing data. Nothing here imports TensorFlow."""
 
-from tfdialog.data.corpus import SPLITS, Corpus, open_corpus
+from tfdialog.data.corpus import Corpus, open_corpus
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.preparation.computed import COMPUTED, Computed, fit_computed
 from tfdialog.data.preparation.keys import pair_key
@@ -10,6 +10,7 @@ from tfdialog.data.preparation.splitting import split
 from tfdialog.data.records import LABEL, RATING, Dialog, Shape, Turn, dialog_json
 from tfdialog.data.sheets.writing import check_sheet_path, fresh_names, write_sheet
 from tfdialog.data.sources.in_memory import as_json_lines
+from tfdialog.data.sources.split_names import SPLITS
 from tfdialog.data.storage.dialog_files import DialogFile, write_dialogs
 from tfdialog.data.tables.rows import Row, Rows, read_rows, read_table
 

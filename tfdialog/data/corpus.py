@@ -1,41 +1,53 @@
 """A corpus: the dialogs behind a DATA argument, by split."""
 
 import hashlib
+import itertools
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from tfdialog.data.formats import read_tables
 from tfdialog.data.formats.plain import read_sst_phrases
+from tfdialog.data.notes import Notes, format_names
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
 from tfdialog.data.records import Dialog, Shape, with_labels
 from tfdialog.data.sources.catalog import Source, locate
 from tfdialog.data.sources.in_memory import Data
 from tfdialog.data.storage.dialog_files import Spool
-from tfdialog.data.tables.assembly import Assembler, Rows
-from tfdialog.data.tables.table import ReadContext, Table
+from tfdialog.data.tables.assembly import Assembler
+from tfdialog.data.tables.attributes import loose_spelling
+from tfdialog.data.tables.splits import SplitCollector
+from tfdialog.data.tables.table import NumberedRows, ReadContext, Table
 from tfdialog.errors import InputError
 from tfdialog.progress import Progress
 
-SPLITS = ("train", "validation", "test", "out_of_scope_validation", "out_of_scope_test")
-
 
 def open_corpus(source: Data, options: ReadOptions = NO_OPTIONS, shape: Shape | None = None) -> "Corpus":
-    """Finds the files of a file, folder, zip or named set. They are read when `splits` is first used.
+    """Opens data to train on or to measure with. Files are read when `splits` is first used.
 
     Args:
-        source: a path, or a name from the catalog.
-        options: the column flags.
+        source: A file, a folder, a zip, the name of a data set, a DataFrame or a list of records.
+        options: Which columns and rows to read, and how.
         shape: "texts" for labelled texts, each a dialog of one turn; "dialogs" for conversations;
             None for whichever the data holds.
+
+    Returns:
+        The corpus.
+
+    Raises:
+        InputError: There is no such file or data set.
+
+    >>> corpus = open_corpus([{"question": "Tea?", "answer": "Yes."}])
+    >>> [turn.text for turn in corpus.splits["train"][0].turns]
+    ['Tea?', 'Yes.']
     """
     found = locate(source)
-    name = str(source if found.content is None else found.root)
-    return Corpus(name, found, options.over(found.entry.reading) if found.entry else options, shape)
+    return Corpus(str(source if found.content is None else found.root), found, options, shape)
 
 
 def tables_of(source: Source, context: ReadContext) -> Iterator[Table]:
@@ -45,26 +57,42 @@ def tables_of(source: Source, context: ReadContext) -> Iterator[Table]:
     return read_tables(files, context)
 
 
+class _Content(NamedTuple):
+    splits: dict[str, Sequence[Dialog]]
+    notes: list[str]
+    shape: Shape
+
+
 class Corpus:
-    """Made by `open_corpus`. Its dialogs are kept in temporary files, not in memory."""
+    """The data that `open_corpus` found. Its dialogs are kept in temporary files, not in memory.
+
+    Attributes:
+        name: What messages call it.
+        source: Its files, and its entry in the catalog if it is a named set.
+
+    >>> corpus = open_corpus([{"text": "hi", "label": "greet"}, {"text": "", "label": "greet"}])
+    >>> corpus.shape, list(corpus.splits), corpus.notes
+    ('texts', ['train'], ['Rows without text, skipped: 1 (The list, line 2).'])
+    """
 
     def __init__(self, name: str, source: Source, options: ReadOptions, shape: Shape | None) -> None:
         self.name, self.source = name, source
-        self._options, self._shape = options, shape
+        self._given, self._shape = options, shape
+        self._options = options.over(source.entry.reading) if source.entry else options
 
     @property
     def splits(self) -> dict[str, Sequence[Dialog]]:
         """Those of `SPLITS` that have dialogs."""
-        return self._content[0]
+        return self._content.splits
 
     @property
     def notes(self) -> list[str]:
         """Sentences that count every row left out, and warn of what looks wrong."""
-        return self._content[1]
+        return self._content.notes
 
     @property
     def shape(self) -> Shape:
-        return self._content[2]
+        return self._content.shape
 
     def evaluation_split(self) -> Sequence[Dialog]:
         """The dialogs to measure a model on: test, else validation, else all."""
@@ -90,40 +118,56 @@ class Corpus:
         return digest.hexdigest()
 
     @cached_property
-    def _content(self) -> tuple[dict[str, Sequence[Dialog]], list[str], Shape]:
+    def _content(self) -> _Content:
         context = ReadContext(self._options, self._shape)
-        assembler = Assembler(context)
-        spools: defaultdict[str, Spool] = defaultdict(Spool)
+        tables = tables_of(self.source, context)
+        first_two = list(itertools.islice(tables, 2))
+        assembler, collector = Assembler(context, single_table=len(first_two) == 1), SplitCollector()
         with Progress(f"rows read from {self.name}") as progress:
-            for table in tables_of(self.source, context):
-                table.rows = _counted(table.rows, progress)
-                for split, dialog in assembler.read(table):
-                    spools[split].append(dialog)
-        rejected = assembler.finish(self.name)
-        if not spools:
+            for table in itertools.chain(first_two, tables):
+                table.rows = _with_progress(table.rows, progress)
+                collector.add(table, assembler.read(table))
+        assembler.check(self.name, self._given)
+        if not (splits := collector.splits(self.name, context.notes)):
             raise InputError(" ".join([f"{self.name} has no rows with text.", *context.notes.lines()]))
-        splits: dict[str, Sequence[Dialog]] = {
-            name: Spool(_without(dialog, rejected) for dialog in spools[name]) if rejected else spools[name]
-            for name in SPLITS
-            if name in spools
-        }
-        if "train" not in splits and (first := next(iter(splits))) in ("validation", "test"):
-            if len(splits) > 1:
-                context.notes.add(f"{self.name} has no train part, so its {first} part is read as train.")
-            splits = {"train": splits.pop(first), **splits}
-        return splits, context.notes.lines(), assembler.shape
+        rejected = assembler.attributes.rejected()
+        spellings = _speaker_spellings(assembler.speakers, context.notes)
+        if rejected or spellings:
+            splits = {
+                name: Spool(_corrected(dialog, rejected, spellings) for dialog in dialogs)
+                for name, dialogs in splits.items()
+            }
+        return _Content(splits, context.notes.lines(), assembler.shape)
 
 
-def _counted(rows: Rows, progress: Progress) -> Rows:
+def _with_progress(rows: NumberedRows, progress: Progress) -> NumberedRows:
     for count, row in enumerate(rows, 1):
         yield row
         if count % 100 == 0:
             progress.advance(100)
 
 
-def _without(dialog: Dialog, attributes: set[str]) -> Dialog:
-    turns = (
-        with_labels(turn, {name: value for name, value in turn.labels.items() if name not in attributes})
-        for turn in dialog.turns
-    )
+def _speaker_spellings(speakers: Counter[str], notes: Notes) -> dict[str, str]:
+    """One spelling for speakers that differ only in case: the lower-case one, or else the commonest."""
+    variants = defaultdict(list)
+    for speaker, _ in speakers.most_common():
+        variants[loose_spelling(speaker)].append(speaker)
+    spellings = {
+        speaker: lower if lower in group else group[0]
+        for lower, group in variants.items()
+        if len(group) > 1
+        for speaker in group
+    }
+    if spellings:
+        names = format_names(sorted(set(spellings.values())), 5)
+        notes.add(f"Speakers whose names differ only in case, width or a final dot are read as one: {names}.")
+    return spellings
+
+
+def _corrected(dialog: Dialog, rejected: set[str], spellings: dict[str, str]) -> Dialog:
+    """`dialog` without the `rejected` attributes, and with its speakers' names in their one spelling."""
+    turns = []
+    for turn in dialog.turns:
+        kept = with_labels(turn, {name: value for name, value in turn.labels.items() if name not in rejected})
+        turns.append(msgspec.structs.replace(kept, speaker=spellings.get(turn.speaker, turn.speaker)))
     return Dialog(tuple(turns), dialog.id)

@@ -4,11 +4,35 @@ import msgspec
 
 from tfdialog.errors import InputError
 
-ROLES = ("text", "label", "attribute", "dialog_id", "speaker", "order", "turns", "reply", "split")
+ROLES = (
+    "text",
+    "label",
+    "attribute",
+    "dialog_id",
+    "speaker",
+    "order",
+    "turns",
+    "reply",
+    "split",
+    "id",
+    "parent_id",
+)
 
 
 class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """`column` holds `ROLE=NAME` items and `where` holds `COLUMN=VALUE` items."""
+    """How to read data. Each field is the flag of the same name.
+
+    Args:
+        column: `ROLE=NAME` items, which give columns their roles. A blank name turns a role off.
+        where: `COLUMN=VALUE` items. Only rows that match every column named are read.
+        no_header: Whether the first row is data. Columns are then numbered from 1.
+        no_quoting: Whether quotes are plain text, so that every line is a row.
+        encoding: The encoding of text files, if it is not to be guessed.
+        separator: The character between a table's cells, or `tab`, if it is not to be guessed.
+
+    >>> ReadOptions(column=("text=Summary", "order="), separator="tab").roles()
+    {'text': ['Summary'], 'order': ['']}
+    """
 
     column: tuple[str, ...] = ()
     where: tuple[str, ...] = ()
@@ -43,6 +67,17 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         """The names given for each role. A blank name says that no column has the role."""
         return _pairs(self.column, "--column", "ROLE=NAME, such as text=message")
 
+    def named_roles(self) -> list[tuple[str, str]]:
+        """Each role that is given to a column, with that column's name."""
+        return [(role, name) for role, names in self.roles().items() for name in names if name]
+
+    def named_columns(self) -> set[str]:
+        """Every column that a flag names, in lower case."""
+        recalled = [name for names in self.recalled().values() for name in names]
+        return {
+            name.lower() for name in (*(name for _, name in self.named_roles()), *recalled, *self.filters())
+        }
+
     def filters(self) -> dict[str, list[str]]:
         """The values accepted in each column."""
         return _pairs(self.where, "--where", "COLUMN=VALUE, such as language=en")
@@ -70,6 +105,8 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 
 
 class _Recalling(ReadOptions, frozen=True):
+    """Options for later data, which also hold the `column` items that the model was trained with."""
+
     training: tuple[str, ...] = ()
 
     def recalled(self) -> dict[str, list[str]]:

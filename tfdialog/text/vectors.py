@@ -71,7 +71,7 @@ def _ends_in_number(word: str) -> bool:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    with File.at(path).bytes() as stream:
+    with File.at(path).open() as stream:
         for number, raw in enumerate(stream, 1):
             text = raw.decode("utf-8-sig", "surrogateescape")
             if line := text.replace("\t", " ").rstrip(" \r\n"):

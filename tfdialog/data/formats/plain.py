@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 
+from tfdialog.data.records import MAX_TURNS
 from tfdialog.data.sources.files import File
+from tfdialog.data.tables.attributes import ONE_LABEL_ADVICE
 from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
 END_OF_TURN = "__eou__"
-MAX_TURNS = 20
-"""Running text, such as subtitles, is cut into dialogs of at most this many turns."""
 
 Markup = tuple[list[str], Callable[[str], list[Cells]]]
 """Columns, and how to make rows of a line."""
 
+_HEAD_LINES = 200
 _GRADED = ["text", "label", "fine"]
 _FASTTEXT = re.compile(r"(?:^|(?<=\s))__label__(\S+)")
-_TREC = re.compile(r"\s*(ABBR|DESC|ENTY|HUM|LOC|NUM):([a-z]+) (.*)")
+_FASTTEXT_CELL = re.compile(r'(?:^|(?<=[\t ]))"?__label__((?:(?!__label__)[^\t"])+)"?')
+_FASTTEXT_IN_CSV = re.compile(r'(?:^|(?<=[\s,;]))"?__label__([^\s,;"]+)"?')
+_TREC = re.compile(r"\s*(ABBR|DESC|ENTY|HUM|LOC|NUM):([a-z]+)\s(.*)")
 _TREE = re.compile(r"\s*\([0-4] \([0-4] ")
 _SENTIMENTS = ("negative", "negative", "neutral", "positive", "positive")
 _TREE_SPELLINGS = {"-LRB-": "(", "-RRB-": ")", "\\/": "/", "\\*": "*"}
@@ -26,10 +30,17 @@ def numbered_lines(file: File) -> Iterator[tuple[int, str]]:
     return enumerate((line.rstrip("\r\n") for line in file.lines()), 1)
 
 
+def head_lines(file: File) -> list[str]:
+    """The first lines that are not blank."""
+    return [line for line in re.split(r"[\r\n]+", file.head, maxsplit=2 * _HEAD_LINES) if line.strip()][
+        :_HEAD_LINES
+    ]
+
+
 def markup_of(first: str) -> Markup | None:
     """The markup that a file's first line shows."""
     if _FASTTEXT.search(first):
-        return ["text", "label"], _fasttext
+        return FASTTEXT
     if _TREC.match(first):
         return _GRADED, _trec
     if _TREE.match(first):
@@ -37,6 +48,16 @@ def markup_of(first: str) -> Markup | None:
     if END_OF_TURN in first:
         return ["turns"], lambda line: [{"turns": split_turns(line)}]
     return None
+
+
+def fasttext_markup(file: File) -> Markup:
+    """fastText's lines are also saved as tables. A label in a cell of its own can have spaces in it."""
+    lines = head_lines(file)
+    if 2 * sum("\t" in line for line in lines) >= len(lines):
+        return FASTTEXT[0], lambda line: _fasttext(
+            _FASTTEXT_CELL if "\t" in line.strip() else _FASTTEXT, line
+        )
+    return (FASTTEXT[0], _fasttext_in_csv) if file.suffix == ".csv" else FASTTEXT
 
 
 def read_lines(file: File, context: ReadContext) -> list[Table]:
@@ -84,11 +105,24 @@ def read_marked_lines(file: File, markup: Markup) -> list[Table]:
     return [Table(file.name, columns, rows(), file.split)]
 
 
-def _fasttext(line: str) -> list[Cells]:
-    labels = sorted(set(_FASTTEXT.findall(line)))
+def _fasttext(label: re.Pattern[str], line: str) -> list[Cells]:
+    labels = sorted({name.strip() for name in label.findall(line)})
     if len(labels) > 1:
-        raise ValueError(f"a text can have one label, and this has {len(labels)}: {', '.join(labels[:5])}")
-    return [{"text": _FASTTEXT.sub("", line).strip(), "label": "".join(labels)}]
+        raise ValueError(f"it has the labels {', '.join(labels[:5])}. {ONE_LABEL_ADVICE.rstrip('.')}")
+    return [{"text": label.sub("", line).strip(), "label": "".join(labels)}]
+
+
+def _fasttext_in_csv(line: str) -> list[Cells]:
+    (cells,) = _fasttext(_FASTTEXT_IN_CSV, line)
+    return [cells | {"text": unquoted(cells["text"].strip(",; "))}]
+
+
+def unquoted(cell: str) -> str:
+    """A cell without the double quotes that a spreadsheet put round it."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
+
+
+FASTTEXT: Markup = ["text", "label"], partial(_fasttext, _FASTTEXT)
 
 
 def _trec(line: str) -> list[Cells]:
@@ -124,14 +158,14 @@ def _phrases(line: str) -> list[Cells]:
 
 
 def _paragraphs(file: File) -> Iterator[tuple[int, Cells]]:
-    running = not re.search(r"\S\s*?(\n[ \t\r]*\n|\r[ \t]*\r)\s*\S", file.head)
+    has_no_blank_line = not re.search(r"\S\s*?(\n[ \t\r]*\n|\r[ \t]*\r)\s*\S", file.head)
     turns: list[str] = []
     start = 1
     for number, line in numbered_lines(file):
         if line.strip():
             start = start if turns else number
             turns.append(line)
-        if turns and (not line.strip() or (running and len(turns) == MAX_TURNS)):
+        if turns and (not line.strip() or (has_no_blank_line and len(turns) == MAX_TURNS)):
             yield start, {"turns": turns}
             turns = []
     if turns:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from defusedxml import DefusedXmlException, ElementTree
 
 from tfdialog.data.formats.json_text import MAX_DEPTH
-from tfdialog.data.formats.plain import MAX_TURNS
+from tfdialog.data.records import MAX_TURNS
 from tfdialog.data.sources.files import File
 from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
@@ -38,8 +38,9 @@ def _dialogs(file: File) -> Iterator[tuple[int, Cells]]:
 def _sentences(file: File) -> Iterator[tuple[str, list[float], list[float]]]:
     """Each sentence with the times at which its subtitles start and end."""
     depth = 0
-    _ = file.encoding  # checks the unpacked size
-    with file.bytes() as stream:
+    for _ in file.blocks():  # which stops a file that unpacks to too much
+        pass
+    with file.open() as stream:
         try:
             for event, element in ElementTree.iterparse(stream, ("start", "end")):
                 depth += 1 if event == "start" else -1

@@ -29,10 +29,13 @@ _MARKUP = re.compile(r"\*.*|<<[^>]*>>|\{[A-Z]\b|[{}\[\]+#()]|-?/|--|(?<!\w)-(?!\
 
 
 def read_switchboard(files: list[File], context: ReadContext) -> list[Table]:
-    talks = [file for file in files if file.path.name.endswith(".utt.csv")]
-    lists = [file for file in files if talks and file.path.name.endswith("_split.txt")]
+    transcripts = [file for file in files if file.path.name.endswith(".utt.csv")]
+    lists = [file for file in files if transcripts and file.path.name.endswith("_split.txt")]
     splits = {number: file.split for file in lists for number in re.findall(r"\d+", file.document())}
-    return [Table(file.name, ["id", "split", "turns"], _talk(file, splits, context)) for file in talks]
+    return [
+        Table(file.name, ["id", "split", "turns"], _conversation(file, splits, context))
+        for file in transcripts
+    ]
 
 
 @cache
@@ -42,30 +45,30 @@ def act_of(tag: str) -> str:
     return _ACT_OF_TAG.get(tag) or _ACT_OF_TAG.get(re.sub(r"(?<=.)\^.*|[()@*]", "", tag), "")
 
 
-def _talk(file: File, splits: dict[str, str], context: ReadContext) -> Iterator[tuple[int, Cells]]:
+def _conversation(file: File, splits: dict[str, str], context: ReadContext) -> Iterator[tuple[int, Cells]]:
     turns: list[Cells] = []
     latest: dict[str, Cells] = {}
-    talk = ""
+    conversation_id = ""
     rows = csv.DictReader(file.lines(), restval="")
     if not set(_COLUMNS) <= set(rows.fieldnames or ()):
         raise InputError(f"{file.name}: a Switchboard file has the columns {', '.join(_COLUMNS)}.")
     for number, row in enumerate(rows, 2):
-        talk, tag, speaker, text = (row[column] for column in _COLUMNS)
+        conversation_id, tag, speaker, text = (row[column] for column in _COLUMNS)
         act = act_of(tag)
         if act == "+" and speaker in latest:
-            latest[speaker]["text"] += f" {_spoken(text)}"
+            latest[speaker]["text"] += f" {_without_markup(text)}"
             context.notes.count(
                 "Continuations, joined to the speaker's earlier turn", f"{file.name}, row {number}"
             )
         else:
-            latest[speaker] = {"text": _spoken(text), "speaker": speaker, "act": act.strip("+")}
+            latest[speaker] = {"text": _without_markup(text), "speaker": speaker, "act": act.strip("+")}
             turns.append(latest[speaker])
     for turn in turns:
         turn["text"] = _without_noises(turn["text"])
-    yield 2, {"id": talk, "split": splits.get(talk, ""), "turns": turns}
+    yield 2, {"id": conversation_id, "split": splits.get(conversation_id, ""), "turns": turns}
 
 
-def _spoken(text: str) -> str:
+def _without_markup(text: str) -> str:
     return _MARKUP.sub(" ", text)
 
 

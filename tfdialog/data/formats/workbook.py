@@ -11,12 +11,14 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
-import openpyxl
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.escape import unescape
 
 from tfdialog.data.formats.grid import HEAD_ROWS, find_header, grid_table
+from tfdialog.data.formats.merged_cells import fill_merged, merged_ranges
 from tfdialog.data.notes import Notes
-from tfdialog.data.sources.files import MAX_DOCUMENT, File, check_expansion, split_in_name
+from tfdialog.data.sources.files import MAX_DOCUMENT, File, check_expansion
+from tfdialog.data.sources.split_names import split_in_name
 from tfdialog.data.tables.table import ReadContext, Table
 from tfdialog.errors import InputError
 
@@ -24,18 +26,18 @@ MAX_ROWS = 1_048_576
 
 
 def read_workbook(file: File, context: ReadContext) -> list[Table]:
-    with file.bytes() as stream:
+    with file.open() as stream:
         content = stream.read(MAX_DOCUMENT + 1)
     if len(content) > MAX_DOCUMENT:
         raise InputError(f"{file.name} is over the limit of {MAX_DOCUMENT:,} bytes for a workbook.")
-    with _blaming(file.name):
+    with _as_input_error(file.name):
         unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
         check_expansion(file.name, unpacked, file.stored_size)
-        book = _load(content, data_only=False)
-    results = cache(partial(_load, content, data_only=True))
+        reader = _load(content, data_only=False)
+    results = cache(lambda: _load(content, data_only=True).wb)
     heads = {
         sheet: list(itertools.islice(_grid(file.name, sheet, results, Notes()), HEAD_ROWS))
-        for sheet in book.worksheets
+        for sheet in reader.wb.worksheets
     }
     filled = [sheet for sheet, head in heads.items() if any(map(any, head))]
     visible = [sheet for sheet in filled if sheet.sheet_state == "visible"]
@@ -50,7 +52,10 @@ def read_workbook(file: File, context: ReadContext) -> list[Table]:
             # Unlike in CSV, a cell to the right of the header is no sign of a row gone wrong.
             width = max(map(len, heads[sheet]))
             grid = map(partial(_padded, width), _grid(name, sheet, results, context.notes))
-            tables.append(grid_table(name, grid, split or file.split, context))
+            header = 0 if context.options.no_header else find_header(heads[sheet], context.options)[0] + 1
+            with _as_input_error(name):
+                merged = [cells for cells in merged_ranges(reader, sheet.title) if cells.min_row > header]
+            tables.append(grid_table(name, fill_merged(grid, merged), split or file.split, context))
         else:
             context.notes.count("Sheets that are hidden or have no text column, skipped", name)
     return tables
@@ -61,7 +66,7 @@ def _padded(width: int, row: list[str]) -> list[str]:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _as_input_error(name: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -72,18 +77,19 @@ def _blaming(name: str) -> Iterator[None]:
         ) from None
 
 
-def _load(content: bytes, data_only: bool) -> Any:
+def _load(content: bytes, data_only: bool) -> ExcelReader:
+    reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=data_only)
     with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which are not read
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=data_only)
-    for sheet in book.worksheets:
+        reader.read()
+    for sheet in reader.wb.worksheets:
         sheet.reset_dimensions()  # some programs write a wrong size, which would cut the rows short
-    return book
+    return reader
 
 
 def _grid(name: str, sheet: Any, results: Callable[[], Any], notes: Notes) -> Iterator[list[str]]:
     """openpyxl gives either formulas or their results, so a sheet with formulas is read both ways."""
     computed = None
-    with _blaming(name):
+    with _as_input_error(name):
         for number, row in enumerate(sheet.iter_rows(), 1):
             if number > MAX_ROWS:
                 raise InputError(f"{name} is over the limit of {MAX_ROWS:,} rows for a sheet.")
@@ -95,10 +101,10 @@ def _grid(name: str, sheet: Any, results: Callable[[], Any], notes: Notes) -> It
                 if cell.data_type == "f" and cells[index].value is None and cells[index].data_type == "n":
                     notes.count("Formulas without a saved result, read as text", f"{name}, row {number}")
                     cells[index] = cell
-            yield list(map(_shown, cells))
+            yield list(map(_displayed, cells))
 
 
-def _shown(cell: Any) -> str:
+def _displayed(cell: Any) -> str:
     """A cell as the sheet shows it."""
     value = getattr(cell.value, "text", cell.value)  # an array formula is an object
     if isinstance(value, str):

@@ -23,7 +23,11 @@ _KNOWN_WORDS = 10_000
 
 
 class Computed(msgspec.Struct, frozen=True):
-    """The rules that `fit_computed` found. It can be stored as JSON."""
+    """The rules that `fit_computed` found. It can be stored as JSON.
+
+    >>> Computed(("question",)).labels("Tea?")
+    {'question': 'yes'}
+    """
 
     names: tuple[str, ...] = ()
     bounds: dict[str, tuple[float, float]] = {}
@@ -36,10 +40,12 @@ class Computed(msgspec.Struct, frozen=True):
 
     @property
     def values(self) -> dict[str, list[str]]:
+        """The values that each attribute can have."""
         values = {"question": ("no", "yes"), "cluster": self.clusters, **_LEVELS}
         return {name: list(values[name]) for name in self.names}
 
     def labels(self, text: str) -> dict[str, str]:
+        """The value of each attribute for one text."""
         words = words_of(text)
         labels = {}
         for name in self.names:
@@ -66,10 +72,24 @@ class Computed(msgspec.Struct, frozen=True):
 def fit_computed(
     train: Sequence[Dialog], names: Sequence[str], seed: int = 0, *, clusters: int = 8
 ) -> Computed:
-    """Fits the attributes `names` on a seeded sample of the training dialogs.
+    """Fits attributes that are computed from a turn's text, on a sample of the training dialogs.
 
     `question` is whether the text has a question mark. `length` (in words) and `specificity` (the words' mean
-    rarity) are cut into thirds. `cluster` is the nearest of `clusters` k-means centres.
+    rarity) are cut into thirds. `cluster` is the nearest k-means centre.
+
+    Args:
+        train: The training dialogs.
+        names: Which of `COMPUTED` to fit.
+        seed: Chooses the sample and the first centres.
+        clusters: The number of centres.
+
+    Returns:
+        The rules, to apply to any text.
+
+    >>> from tfdialog.data import Turn
+    >>> train = [Dialog((Turn("word " * count),)) for count in range(1, 10)]
+    >>> fit_computed(train, ["length"]).labels("Yes.")
+    {'length': 'short'}
     """
     if unknown := [name for name in names if name not in COMPUTED]:
         raise InputError(
@@ -85,16 +105,18 @@ def fit_computed(
     frequency = Counter(word for words in texts for word in dict.fromkeys(words))
     if not frequency:
         raise InputError("Attributes cannot be computed from dialogs that have no words.")
-    common = frequency.most_common(_KNOWN_WORDS if "specificity" in names else 0)
+    commonest = frequency.most_common(_KNOWN_WORDS if "specificity" in names else 0)
     rarity = {
-        word: round(1 - math.log(count) / math.log(len(texts) + 1), 4) for word, count in common if count > 1
+        word: round(1 - math.log(count) / math.log(len(texts) + 1), 4)
+        for word, count in commonest
+        if count > 1
     }
     bounds = {}
     for name in _LEVELS.keys() & set(names):
         low, high = np.quantile([_measure(name, words, rarity) for words in texts], [1 / 3, 2 / 3])
         bounds[name] = float(low), float(high)
-    kinds, centres = _cluster(texts, frequency, clusters, seed) if "cluster" in names else ((), {})
-    return Computed(tuple(dict.fromkeys(names)), dict(sorted(bounds.items())), rarity, kinds, centres)
+    cluster_names, centres = _cluster(texts, frequency, clusters, seed) if "cluster" in names else ((), {})
+    return Computed(tuple(dict.fromkeys(names)), dict(sorted(bounds.items())), rarity, cluster_names, centres)
 
 
 def _measure(name: str, words: list[str], rarity: dict[str, float]) -> float:
@@ -106,7 +128,7 @@ def _measure(name: str, words: list[str], rarity: dict[str, float]) -> float:
 def _cluster(
     texts: list[list[str]], frequency: Counter[str], count: int, seed: int
 ) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]:
-    """Clusters' names and centres. Common words are kept at full weight, since they tell a reply's kind."""
+    """Clusters' names and centres. There is no IDF weighting, since common words show the kind of a reply."""
     from sklearn.cluster import KMeans  # slow to import, and seldom needed
     from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -115,8 +137,8 @@ def _cluster(
         texts
     )
     distinct = len({frozenset(words).intersection(vocabulary) for words in texts[:2_000]})
-    means = KMeans(min(count, distinct), n_init=1, max_iter=30, random_state=seed % 2**32).fit(vectors)
-    centres = means.cluster_centers_[np.argsort(-np.bincount(means.labels_), kind="stable")]
+    kmeans = KMeans(min(count, distinct), n_init=1, max_iter=30, random_state=seed % 2**32).fit(vectors)
+    centres = kmeans.cluster_centers_[np.argsort(-np.bincount(kmeans.labels_), kind="stable")]
     names: list[str] = []
     for number, centre in enumerate(centres - np.asarray(vectors.mean(axis=0)), 1):
         name = "_".join(vocabulary[index] for index in np.argsort(-centre, kind="stable")[:2])

@@ -15,7 +15,17 @@ def ranked(counts: Mapping[str, int]) -> Counter[str]:
 
 
 def label_values(dialogs: Iterable[Dialog]) -> dict[str, Counter[str]]:
-    """How often each value of each attribute occurs, the most common first."""
+    """Counts the values of each label.
+
+    Args:
+        dialogs: Those whose turns are counted.
+
+    Returns:
+        For each label's name, how often each value occurs, the most common first.
+
+    >>> label_values([Dialog((Turn("Tea?", {"act": "question"}), Turn("Yes.")))])
+    {'act': Counter({'question': 1})}
+    """
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for dialog in dialogs:
         for turn in dialog.turns:
@@ -25,14 +35,38 @@ def label_values(dialogs: Iterable[Dialog]) -> dict[str, Counter[str]]:
 
 
 def fold_rare(counts: Mapping[str, int], *, min_count: int = 1, max_values: int = 0) -> dict[str, str]:
-    """Maps each value to itself or, if it is too rare or not among the `max_values` commonest, to `other`."""
+    """Chooses which values of a label become `other`.
+
+    Args:
+        counts: How often each value occurs.
+        min_count: A value that occurs less often is folded.
+        max_values: Only this many of the commonest are kept; 0 is all.
+
+    Returns:
+        What each value becomes.
+
+    >>> fold_rare({"joy": 9, "awe": 1}, min_count=2)
+    {'joy': 'joy', 'awe': 'other'}
+    """
     common = [value for value, count in ranked(counts).items() if count >= min_count and value != OTHER]
     kept = set(common[: max_values or None])
     return {value: value if value in kept else OTHER for value in ranked(counts)}
 
 
 def relabel(dialog: Dialog, mappings: Mapping[str, Mapping[str, str]]) -> Dialog:
-    """Keeps the attributes in `mappings` and maps their values. A value not found becomes unlabelled."""
+    """Renames the values of a dialog's labels.
+
+    Args:
+        dialog: The dialog.
+        mappings: For each label to keep, what each value becomes. Any other value becomes unlabelled.
+
+    Returns:
+        A new dialog.
+
+    >>> dialog = Dialog((Turn("Wow", {"emotion": "awe", "act": "inform"}),))
+    >>> relabel(dialog, {"emotion": {"awe": "other"}}).turns[0].labels
+    {'emotion': 'other'}
+    """
 
     def labels(turn: Turn) -> dict[str, str]:
         return {
@@ -45,18 +79,28 @@ def relabel(dialog: Dialog, mappings: Mapping[str, Mapping[str, str]]) -> Dialog
 
 
 def merge_speakers(dialog: Dialog) -> Dialog:
-    """Joins a speaker's consecutive turns. Each label comes from the last part that has it."""
+    """Joins a speaker's consecutive turns. Each label comes from the last of them that has it.
+
+    Args:
+        dialog: The dialog. Turns without a speaker are never joined.
+
+    Returns:
+        A new dialog.
+
+    >>> merge_speakers(Dialog((Turn("Hi.", speaker="A"), Turn("Tea?", speaker="A")))).turns[0].text
+    'Hi. Tea?'
+    """
     turns: list[Turn] = []
     for speaker, run in itertools.groupby(dialog.turns, lambda turn: turn.speaker):
         parts = list(run)
         if speaker:
-            givers = {name: part for part in parts for name in part.labels}
-            labels = {name: part.labels[name] for name, part in givers.items()}
-            marks = {
+            source_of = {name: part for part in parts for name in part.labels}
+            labels = {name: part.labels[name] for name, part in source_of.items()}
+            confidences = {
                 name: part.model_labelled[name]
-                for name, part in givers.items()
+                for name, part in source_of.items()
                 if name in part.model_labelled
             }
-            parts = [Turn(" ".join(part.text for part in parts), labels, speaker, marks)]
+            parts = [Turn(" ".join(part.text for part in parts), labels, speaker, confidences)]
         turns += parts
     return Dialog(tuple(turns), dialog.id)

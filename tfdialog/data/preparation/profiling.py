@@ -14,12 +14,20 @@ from tfdialog.data.preparation.keys import dialog_key, pair_key, words_of
 from tfdialog.data.preparation.labels import ranked
 from tfdialog.data.records import LABEL, Dialog
 
-_EXAMPLES = 5
-_FEW = 5
-_IMBALANCE = 20
+_CONFLICTS_SHOWN = 5
+_MIN_CLASS_ROWS = 5
+_MAX_IMBALANCE = 20
 
 
 class SplitProfile(msgspec.Struct, frozen=True):
+    """The counts of one split, and how much of it also stands in train.
+
+    >>> from tfdialog.data import Dialog, Turn
+    >>> part = profile({"train": [Dialog((Turn("Hi there"),))] * 2}).splits["train"]
+    >>> part.dialogs, part.duplicates, part.words["max"]
+    (2, 1, 2.0)
+    """
+
     dialogs: int
     turns: int
     words: dict[str, float]
@@ -40,11 +48,21 @@ class SplitProfile(msgspec.Struct, frozen=True):
 
 
 class Profile(msgspec.Struct, frozen=True):
+    """What `profile` found.
+
+    Attributes:
+        splits: The counts of each split.
+        warnings: Sentences about duplicates, conflicts, overlap and small classes.
+
+    >>> profile({})
+    Profile(splits={}, warnings=[])
+    """
+
     splits: dict[str, SplitProfile]
     warnings: list[str]
 
 
-class _Traces(NamedTuple):
+class _Hashes(NamedTuple):
     """What splits are compared by: hashes of their texts or reply pairs, and their words."""
 
     exact: np.ndarray
@@ -53,24 +71,36 @@ class _Traces(NamedTuple):
 
 
 def profile(splits: Mapping[str, Iterable[Dialog]]) -> Profile:
-    """Goes through each split once, and keeps hashes rather than texts."""
+    """Counts what is in a corpus. It goes through each split once, and keeps hashes rather than texts.
+
+    Args:
+        splits: The dialogs of each split. The others are compared with "train".
+
+    Returns:
+        The counts, and warnings of what would mislead a measurement.
+
+    >>> from tfdialog.data import Dialog, Turn
+    >>> splits = {"train": [Dialog((Turn("Hi"),))], "test": [Dialog((Turn("hi!"),))]}
+    >>> profile(splits).splits["test"].near_overlap
+    1.0
+    """
     measured = {name: _measure(dialogs) for name, dialogs in splits.items()}
     profiles = {name: part for name, (part, _) in measured.items()}
-    for name, (part, own) in measured.items():
+    for name, (part, hashes) in measured.items():
         if name != "train" and "train" in measured and part.dialogs:
             _, train = measured["train"]
-            unknown = sum(count for word, count in own.words.items() if word not in train.words)
+            unknown = sum(count for word, count in hashes.words.items() if word not in train.words)
             profiles[name] = msgspec.structs.replace(
                 part,
-                overlap=float(np.isin(own.exact, train.exact).mean()),
-                near_overlap=float(np.isin(own.near, train.near).mean()),
-                unknown_words=unknown / max(own.words.total(), 1),
+                overlap=float(np.isin(hashes.exact, train.exact).mean()),
+                near_overlap=float(np.isin(hashes.near, train.near).mean()),
+                unknown_words=unknown / max(hashes.words.total(), 1),
             )
     return Profile(profiles, _warnings(profiles))
 
 
-def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Traces]:
-    lengths, keys, pairs, lone = array("q"), array("q"), array("q"), array("q")
+def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Hashes]:
+    lengths, keys, pairs, single_texts = array("q"), array("q"), array("q"), array("q")
     labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
     vocabulary: Counter[str] = Counter()
     classes: dict[int, str] = {}
@@ -86,7 +116,7 @@ def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Traces]:
             pairs.extend((hash(pair), pair_key(*pair)))
         if len(dialog.turns) == 1:
             (turn,) = dialog.turns
-            lone.extend((hash(turn.text), keys[-1]))
+            single_texts.extend((hash(turn.text), keys[-1]))
             if (label := turn.labels.get(LABEL)) and (first := classes.setdefault(keys[-1], label)) != label:
                 conflicts.setdefault(keys[-1], f"{turn.text[:80]!r} is {first} and {label}")
     sizes = np.asarray(lengths or [0])
@@ -104,10 +134,10 @@ def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Traces]:
         unlabelled={name: len(lengths) - labels[name].total() for name in sorted(labels)},
         duplicates=len(keys) - len(np.unique(keys)),
         conflicts=len(conflicts),
-        conflict_examples=list(conflicts.values())[:_EXAMPLES],
+        conflict_examples=list(conflicts.values())[:_CONFLICTS_SHOWN],
     )
-    exact, near = np.asarray(pairs or lone).reshape(-1, 2).T
-    return part, _Traces(exact, near, vocabulary)
+    exact, near = np.asarray(pairs or single_texts).reshape(-1, 2).T
+    return part, _Hashes(exact, near, vocabulary)
 
 
 def _warnings(parts: dict[str, SplitProfile]) -> list[str]:
@@ -134,10 +164,12 @@ def _warnings(parts: dict[str, SplitProfile]) -> list[str]:
                     f"{name} has values of {attribute} that train lacks: {format_names(unseen, 5)}."
                 )
     if train and (counts := train.labels.get(LABEL, {})):
-        if few := [value for value, count in counts.items() if count < _FEW]:
-            warnings.append(f"Classes with fewer than {_FEW} training rows: {format_names(few, 5)}.")
+        if few := [value for value, count in counts.items() if count < _MIN_CLASS_ROWS]:
+            warnings.append(
+                f"Classes with fewer than {_MIN_CLASS_ROWS} training rows: {format_names(few, 5)}."
+            )
         (most, high), (least, low) = next(iter(counts.items())), next(reversed(counts.items()))
-        if high > _IMBALANCE * low:
+        if high > _MAX_IMBALANCE * low:
             warnings.append(
                 f"The classes are unbalanced: {most!r} has {high:,} training rows, {least!r} {low:,}."
             )

@@ -2,13 +2,13 @@
 
 import re
 
-_RISKY = re.compile(r"'*[=+\-@\t\r]")
+_FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
-def protect(text: str) -> str:
-    return f"'{text}" if _RISKY.match(text) and not _NUMBER.fullmatch(text) else text
+def escape_formula(text: str) -> str:
+    return f"'{text}" if _FORMULA_START.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def unprotect(text: str) -> str:
-    return text[1:] if text[:1] == "'" and protect(text[1:]) == text else text
+def unescape_formula(text: str) -> str:
+    return text[1:] if text[:1] == "'" and escape_formula(text[1:]) == text else text

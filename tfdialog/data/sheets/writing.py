@@ -11,7 +11,7 @@ import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
 from tfdialog.data.formats.workbook import MAX_ROWS
-from tfdialog.data.sheets.escaping import protect
+from tfdialog.data.sheets.escaping import escape_formula
 from tfdialog.data.storage.atomic import replacing
 from tfdialog.data.tables.columns import name_key
 from tfdialog.data.tables.table import as_json, as_text
@@ -23,7 +23,18 @@ _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})
 
 
 def check_sheet_path(path: str | Path) -> None:
-    """Refuses, before any work is done, a path that `write_sheet` could not write."""
+    """Refuses, before any work is done, a path that `write_sheet` could not write.
+
+    Args:
+        path: Where the sheet is to go.
+
+    Raises:
+        InputError: The suffix is not a sheet's, or a folder or a file is in the way.
+
+    >>> check_sheet_path("answers.pdf")
+    Traceback (most recent call last):
+    tfdialog.errors.InputError: answers.pdf: the name must end in .csv, .tsv, .xlsx or .jsonl.
+    """
     path = Path(path)
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path}: the name must end in {', '.join(_SUFFIXES[:-1])} or {_SUFFIXES[-1]}.")
@@ -34,9 +45,20 @@ def check_sheet_path(path: str | Path) -> None:
 
 
 def write_sheet(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> int:
-    """Streams `rows` to the format that the suffix names, whole or not at all, and returns their number.
+    """Writes rows whole or not at all. No text can run as a formula, and each reads back as it was given.
 
-    No text can run as a formula, and each reads back as it was given. Lists and mappings become JSON.
+    Args:
+        path: A file whose suffix is .csv, .tsv, .xlsx or .jsonl.
+        columns: The keys to write, in order.
+        rows: The rows, which are streamed. Lists and mappings in them become JSON.
+
+    Returns:
+        The number of rows.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_sheet(f"{folder}/answers.csv", ["text"], [{"text": "=1+1"}])
+    1
     """
     path = Path(path)
     check_sheet_path(path)
@@ -61,7 +83,18 @@ def write_sheet(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping
 
 
 def fresh_names(wanted: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
-    """A name for each wanted column that differs from all that are taken, even without case and spacing."""
+    """Names new columns so that they replace none of the user's, even if case and spacing are ignored.
+
+    Args:
+        wanted: The new columns.
+        taken: The columns that are there.
+
+    Returns:
+        The name under which to write each wanted column.
+
+    >>> fresh_names(["label", "confidence"], ["Text", "Label"])
+    {'label': 'predicted_label', 'confidence': 'confidence'}
+    """
     used = set(map(name_key, taken))
     names = {}
     for column in wanted:
@@ -83,10 +116,10 @@ def _write_delimited(
 ) -> None:
     text = io.TextIOWrapper(stream, "utf-8-sig", newline="")  # Excel needs the mark to read UTF-8
     # Quotes round all text keep its spaces, and keep it whole where a spreadsheet expects another separator.
-    csv.writer(text, delimiter=separator).writerow(map(protect, columns))
+    csv.writer(text, delimiter=separator).writerow(map(escape_formula, columns))
     writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(
-        [value if _is_number(value) else protect(as_text(value)) for value in row] for row in rows
+        [value if _is_number(value) else escape_formula(as_text(value)) for value in row] for row in rows
     )
     text.detach()
 

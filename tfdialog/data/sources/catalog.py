@@ -38,6 +38,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A Python package that holds the files."""
     reading: ReadOptions = NO_OPTIONS
     phrases: bool = False
+    """Whether to train on every phrase of SST's trees, and not only on whole sentences."""
 
 
 @dataclass(frozen=True)

@@ -55,8 +55,8 @@ class EncodingDetector:
         # The margin was chosen on tables of 1 to 100 rows in 18 languages.
         scores = {guess["encoding"]: guess["confidence"] for guess in guesses}
         if "cp1252" in scores:
-            accents = sum(byte > 127 for byte in sample[:_SAMPLE_BYTES])
-            scores["cp1252"] += 0.025 + 0.08 / max(accents, 1)
+            lone_accent = sum(byte > 127 for byte in sample[:_SAMPLE_BYTES]) == 1
+            scores["cp1252"] += 1 if lone_accent else 0.025
         return max(scores, key=scores.__getitem__) or "utf-8"
 
 

@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from tfdialog.data.sources.encoding import EncodingDetector
+from tfdialog.data.sources.split_names import split_in_name, split_named
 from tfdialog.errors import InputError
 
 MIB = 2**20
@@ -25,15 +26,11 @@ MAX_DOCUMENT = 256 * MIB
 MAX_EXPANSION = 200
 FREE_EXPANSION = 32 * MIB
 """A packed file may unpack to `MAX_EXPANSION` times its size, or to this, whichever is more."""
+HEAD_SIZE = 2**18
+"""Characters from which a file's format is told."""
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("dev", "val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-GZIP_MAGIC = b"\x1f\x8b"
-_HEAD = 2**18
-_CLUTTER = re.compile(r"(^|/)(\.|~\$|__MACOSX/|(readme|licen[cs]e)(\.\w+)?$)", re.IGNORECASE)
+_GZIP_MAGIC = b"\x1f\x8b"
+_NOT_DATA = re.compile(r"(^|/)(\.|~\$|__MACOSX/|(readme|licen[cs]e)(\.\w+)?$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -59,42 +56,63 @@ class File:
         return PurePosixPath(self.path.name.lower().removesuffix(".gz")).suffix
 
     @property
+    def stem(self) -> str:
+        return self.path.name.removesuffix(".gz")[: -len(self.suffix) or None]
+
+    @property
     def split(self) -> str:
-        names = () if self.alone else reversed(self.path.parts)
-        return next(filter(None, map(split_in_name, names)), "")
+        """The split that its name mentions, or else the nearest folder's name."""
+        return self._split_by(split_in_name)
+
+    @property
+    def strict_split(self) -> str:
+        """As `split`, for files that are named after a person or a topic: only names such as `test` count."""
+        return self._split_by(split_named)
+
+    def _split_by(self, rule: Callable[[str], str]) -> str:
+        return next(filter(None, map(rule, () if self.alone else reversed(self.path.parts))), "")
 
     @contextmanager
-    def bytes(self) -> Iterator[IO[bytes]]:
+    def open(self) -> Iterator[IO[bytes]]:
         """The content, gunzipped if need be."""
         try:
             with self.opener() as stream:
-                gzipped = stream.peek(2).startswith(GZIP_MAGIC)
+                gzipped = stream.peek(2).startswith(_GZIP_MAGIC)
                 yield gzip.open(stream) if gzipped else stream  # type: ignore[misc]  # noqa: SIM115
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InputError(f"{self.name} cannot be read: {cause}.") from None
 
-    @cached_property
-    def encoding(self) -> str:
-        """The encoding that was given, or else the likeliest. This pass also checks the unpacked size."""
-        detector = EncodingDetector()
-        with self.bytes() as stream:
+    def blocks(self) -> Iterator[bytes]:
+        """The content in blocks of whole lines. It stops with an error where it unpacks to too much."""
+        with self.open() as stream:
             while block := stream.read(MIB):
                 check_expansion(self.name, stream.tell(), self.stored_size)
-                if not self.given_encoding:
-                    detector.feed(block + stream.readline(MIB))
+                yield block + stream.readline(MIB)
+
+    @cached_property
+    def encoding(self) -> str:
+        """The encoding that was given, or else the likeliest."""
+        detector = EncodingDetector()
+        for block in self.blocks():
+            detector.feed(block)
         return self.given_encoding or detector.encoding()
+
+    @property
+    def was_decoded(self) -> bool:
+        """Whether any reader has taken it as text."""
+        return "encoding" in vars(self)
 
     @contextmanager
     def _text(self) -> Iterator[IO[str]]:
-        with self.bytes() as stream:
+        with self.open() as stream:
             try:
                 yield io.TextIOWrapper(stream, self.encoding, newline="")
             except UnicodeError:
                 raise self._decoding_error() from None
 
     def _decoding_error(self) -> InputError:
-        with self.bytes() as stream:
+        with self.open() as stream:
             lines = io.TextIOWrapper(stream, self.encoding, "replace")
             try:
                 number = next(number for number, line in enumerate(lines, 1) if "\ufffd" in line)
@@ -110,7 +128,7 @@ class File:
     def head(self) -> str:
         """The start of the text, from which its format is told."""
         with self._text() as stream:
-            head = stream.read(_HEAD).lstrip("\ufeff")
+            head = stream.read(HEAD_SIZE).lstrip("\ufeff")
         if head.count("\0") > len(head) // 20:
             raise InputError(f"{self.name} is not text in {self.encoding}. Save it as CSV, xlsx or JSON.")
         return head
@@ -137,16 +155,9 @@ class File:
                 if len(blocks) * MIB > limit:
                     raise InputError(
                         f"{self.name} is over the limit of {limit:,} characters for one document. "
-                        "Use JSON Lines, or several files."
+                        "Divide it into several files."
                     )
         return "".join(blocks).lstrip("\ufeff")
-
-
-def split_in_name(name: str) -> str:
-    """The split that a file's or a sheet's name speaks of, if it speaks of just one."""
-    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
-    splits = {SPLIT_NAMES[word.lower()] for word in words if word.lower() in SPLIT_NAMES}
-    return splits.pop() if len(splits) == 1 else ""
 
 
 def check_expansion(name: str, unpacked: int, stored: int) -> None:
@@ -166,9 +177,9 @@ def paths_under(source: Path) -> list[Path]:
     paths = []
     for folder, inner, names in os.walk(source):
         inner[:] = [
-            name for name in inner if not _CLUTTER.search(f"{name}/") and not is_run(Path(folder, name))
+            name for name in inner if not _NOT_DATA.search(f"{name}/") and not is_run(Path(folder, name))
         ]
-        paths += [Path(folder, name) for name in names if not _CLUTTER.search(name)]
+        paths += [Path(folder, name) for name in names if not _NOT_DATA.search(name)]
     return sorted(path for path in paths if path.is_file())
 
 
@@ -205,5 +216,5 @@ def _members(file: File) -> list[File]:
             given_encoding=file.given_encoding,
         )
         for member in sorted(archive.infolist(), key=lambda member: member.filename)
-        if not member.is_dir() and not _CLUTTER.search(member.filename.removeprefix("./"))
+        if not member.is_dir() and not _NOT_DATA.search(member.filename.removeprefix("./"))
     ]

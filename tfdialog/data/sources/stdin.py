@@ -12,10 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfdialog.data.formats import is_plain, read_tables
-from tfdialog.data.formats.json_text import cells_of, parse_json, turns_column
+from tfdialog.data.formats.json_rows import cells_of
+from tfdialog.data.formats.json_text import parse_json
 from tfdialog.data.sources.encoding import EncodingDetector, note_guess
 from tfdialog.data.sources.files import MAX_LINE, File
-from tfdialog.data.tables.columns import Columns, header_score
+from tfdialog.data.tables.columns import Columns, header_score, turns_column
 from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
@@ -83,11 +84,10 @@ def _is_json_row(line: str, context: ReadContext) -> bool | None:
         cells = parse_json(line, _NAME, 1)
     except InputError:  # the first line of a longer document, or text that opens with a bracket
         return None
-    if isinstance(cells, dict):
-        texts = [name for name, value in cells.items() if isinstance(value, str)]
-        row = header_score(texts, context.options) and not Columns(texts, context.options, _NAME).find(
-            "dialog_id"
-        )
-        if row or turns_column(cells, _NAME, context):
-            return True
-    return None
+    if not isinstance(cells, dict):
+        return None
+    texts = [name for name, value in cells.items() if isinstance(value, str)]
+    columns = Columns(list(cells), context.options, _NAME)
+    needs_other_rows = columns.candidates("dialog_id") or columns.candidates("parent_id")
+    is_row = header_score(texts, context.options) and not needs_other_rows
+    return True if is_row or turns_column(cells, _NAME, context.options) else None

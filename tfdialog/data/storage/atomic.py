@@ -17,7 +17,8 @@ def staged(path: Path, beside: Path | None = None, *, shared: bool = False) -> I
     Args:
         path: Where the result goes. A file or an empty folder there is replaced.
         beside: The folder of the draft, if `path`'s own is watched by others.
-        shared: Whether no lock keeps other writers away. Else a killed writer's draft is written over.
+        shared: Whether other processes may write `path` at the same time, so that the draft needs a name
+            of its own. If not, the draft that a killed writer left is removed.
     """
     name = f"{path.name[:100]}-{secrets.token_hex(4)}" if shared else path.name
     draft = (beside or path.parent) / f".partial-{name}"
@@ -44,7 +45,7 @@ def commit(draft: Path, path: Path) -> None:
     for part in (*draft.rglob("*"), draft):
         _sync(part)
     draft.replace(path)
-    with contextlib.suppress(PermissionError):  # a drop folder can be written but not read
+    with contextlib.suppress(PermissionError):  # a folder may allow writing but not listing
         _sync(path.parent)
 
 

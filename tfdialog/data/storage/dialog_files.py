@@ -18,7 +18,20 @@ _DECODER = msgspec.json.Decoder(Dialog)
 
 
 def write_dialogs(path: str | Path, dialogs: Iterable[Dialog]) -> int:
-    """Writes a file for `DialogFile`, whole or not at all, and returns the number of dialogs."""
+    """Writes a file for `DialogFile`, whole or not at all.
+
+    Args:
+        path: Where it goes.
+        dialogs: The dialogs, which are streamed.
+
+    Returns:
+        The number of dialogs.
+
+    >>> from tfdialog.data import Turn
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_dialogs(f"{folder}/train.jsonl", [Dialog((Turn("Hi"),))])
+    1
+    """
     count = 0
     with replacing(Path(path)) as stream:
         for dialog in dialogs:
@@ -27,8 +40,8 @@ def write_dialogs(path: str | Path, dialogs: Iterable[Dialog]) -> int:
     return count
 
 
-class _Lazy(Sequence[Dialog]):
-    def _at(self, index: int) -> Dialog:
+class _LazyDialogs(Sequence[Dialog]):
+    def _load(self, index: int) -> Dialog:
         raise NotImplementedError
 
     @overload
@@ -38,13 +51,13 @@ class _Lazy(Sequence[Dialog]):
     def __getitem__(self, index: int | slice) -> Dialog | Sequence[Dialog]:
         if isinstance(index, slice):
             return Selection(self, range(len(self))[index])
-        return self._at(range(len(self))[index])
+        return self._load(range(len(self))[index])
 
     def __iter__(self) -> Iterator[Dialog]:
-        return map(self._at, range(len(self)))
+        return map(self._load, range(len(self)))
 
 
-class Selection(_Lazy):
+class Selection(_LazyDialogs):
     """Some of the dialogs of another sequence."""
 
     def __init__(self, dialogs: Sequence[Dialog], indices: Sequence[int]) -> None:
@@ -53,11 +66,11 @@ class Selection(_Lazy):
     def __len__(self) -> int:
         return len(self._indices)
 
-    def _at(self, index: int) -> Dialog:
+    def _load(self, index: int) -> Dialog:
         return self._dialogs[self._indices[index]]
 
 
-class _OnDisk(_Lazy):
+class _DialogsOnDisk(_LazyDialogs):
     """Holds eight bytes a dialog in memory. Threads can read at once."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -68,13 +81,23 @@ class _OnDisk(_Lazy):
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
-    def _at(self, index: int) -> Dialog:
+    def _load(self, index: int) -> Dialog:
         start, end = self._offsets[index : index + 2]
         return _DECODER.decode(os.pread(self._stream.fileno(), end - start, start))
 
 
-class DialogFile(_OnDisk):
-    """The file that `write_dialogs` wrote, as a sequence that decodes a dialog when it is asked for."""
+class DialogFile(_DialogsOnDisk):
+    """A sequence of dialogs on disk, each of which is decoded when it is asked for.
+
+    Args:
+        path: A file that `write_dialogs` wrote.
+
+    >>> from tfdialog.data import Turn
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = write_dialogs(f"{folder}/train.jsonl", [Dialog((Turn("Hi"),))])
+    ...     DialogFile(f"{folder}/train.jsonl")[0].turns[0].text
+    'Hi'
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -86,7 +109,7 @@ class DialogFile(_OnDisk):
         return DialogFile, (self.path,)
 
 
-class Spool(_OnDisk):
+class Spool(_DialogsOnDisk):
     """Dialogs in a temporary file that has no name, so that even a killed process leaves nothing behind."""
 
     def __init__(self, dialogs: Iterable[Dialog] = ()) -> None:
@@ -97,6 +120,6 @@ class Spool(_OnDisk):
     def append(self, dialog: Dialog) -> None:
         self._offsets.append(self._offsets[-1] + self._stream.write(_ENCODER.encode(dialog)))
 
-    def _at(self, index: int) -> Dialog:
+    def _load(self, index: int) -> Dialog:
         self._stream.flush()
-        return super()._at(index)
+        return super()._load(index)

@@ -1,22 +1,62 @@
-"""Which of a dialog corpus's other columns are attributes."""
+"""Reading labels, and choosing which of a dialog corpus's other columns are attributes."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from typing import Any
 
 from tfdialog.data.notes import format_names
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.records import MODEL_LABELLED, RATING
+from tfdialog.data.records import LABEL, MODEL_LABELLED, RATING
 from tfdialog.data.tables.columns import Columns, attribute_name, name_key
-from tfdialog.data.tables.table import ReadContext
+from tfdialog.data.tables.ordering import is_time
+from tfdialog.data.tables.table import Cells, ReadContext, clean_text
+from tfdialog.errors import InputError
 
-_USUAL = {"act", "dialog_act", "dialogue_act", "emotion", "sentiment", "intent", "label", "topic", RATING}
+_USUAL_ATTRIBUTES = {
+    "act",
+    "dialog_act",
+    "dialogue_act",
+    "emotion",
+    "sentiment",
+    "intent",
+    "label",
+    "topic",
+    RATING,
+}
 _BOOKKEEPING = re.compile(
     r"(.*_)?(id|uuid|no\.?|number|index|time|timestamp|date|at|url|name|notes?|comments?|confidence)"
+    r"|(.*_)?(ts|ms|unixtime|datetime)|start|end|duration|offset"
     r"|(start|end)time|model_labelled|labels|text|speaker|split|weight|column_\d+|unnamed:_\d+"
 )
 _MAX_VALUES = 2_000
 _MAX_LENGTH = 64
+# What a spreadsheet shows for a failed formula, in English and as some other languages save it in CSV.
+_FORMULA_ERROR = re.compile(
+    r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!|NV|N/D|N/B|Н/Д|WERT!|VALEUR!|¡VALOR!)"
+)
+_LABEL_JOINER = re.compile(r"\s*[#,;|+]\s*")
+_WRITTEN_LIST = re.compile(r"\[.+,.+\]")
+ONE_LABEL_ADVICE = (
+    "A model learns one label for each text: keep the main one, or give each combination a name of its own, "
+    "such as refund_and_delivery."
+)
+
+
+def is_formula_error(text: str) -> bool:
+    return text[:1] == "#" and bool(_FORMULA_ERROR.fullmatch(text))
+
+
+def loose_spelling(name: str) -> str:
+    """A name without its case, the width of its letters and a final dot."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
+def label_of(cell: Any) -> str:
+    """A label cell as text. A list of one label is that label, and a failed formula is no label."""
+    if isinstance(cell, list) and len(cell) < 2:
+        cell = cell[0] if cell else None
+    return "" if is_formula_error(text := clean_text(cell)) else text
 
 
 def chosen_attributes(options: ReadOptions) -> list[str] | None:
@@ -35,8 +75,8 @@ class Attributes:
         recalled = context.options.recalled()
         self._recalled = [*recalled.get("attribute", ()), *recalled.get("label", ())]
         self._values: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._in_tables: set[str] = set()
-        self._certain = set(_USUAL)
+        self._in_flat_tables: set[str] = set()
+        self._known_attributes = set(_USUAL_ATTRIBUTES)
 
     def among(self, columns: Columns, used: set[str | None], flat: bool) -> dict[str, str]:
         """The attribute that each column would give. `used` columns have other roles."""
@@ -46,23 +86,37 @@ class Attributes:
         filtered = set(map(name_key, self._context.options.filters()))
         names = {column: attribute_name(column) for column in columns.names if column not in used}
         names = {
-            column: name for column, name in names.items() if name in _USUAL or name_key(name) not in filtered
+            column: name
+            for column, name in names.items()
+            if name in _USUAL_ATTRIBUTES or name_key(name) not in filtered
         }
         names = {column: name for column, name in names.items() if not _BOOKKEEPING.fullmatch(name)}
         for column in filter(None, map(columns.named, self._recalled)):
             names[column] = attribute_name(column)
-            self._certain.add(names[column])
+            self._known_attributes.add(names[column])
         if MODEL_LABELLED in columns.names:  # what `annotate` wrote is all labels
-            self._certain.update(names.values())
+            self._known_attributes.update(names.values())
         if flat:
-            self._in_tables.update(names.values())
+            self._in_flat_tables.update(names.values())
         return names
 
-    def see(self, labels: dict[str, str]) -> None:
-        for name, value in labels.items():
-            values = self._values[name]
-            if len(values) <= _MAX_VALUES:
-                values[value[: _MAX_LENGTH + 1]] += 1
+    def read(self, cells: Cells, names: dict[str, str], place: str) -> dict[str, str]:
+        """A row's labels. `names` gives the name under which each column's value is kept."""
+        labels = {}
+        for column, name in names.items():
+            cell = cells.get(column)
+            if isinstance(cell, list | dict) and not _is_one_value(cell):
+                if name == LABEL or self._chosen:
+                    raise InputError(f"{place}: {column} holds {clean_text(cell)[:60]}. {ONE_LABEL_ADVICE}")
+            elif value := label_of(cell):
+                labels[name] = value
+                if len(values := self._values[name]) <= _MAX_VALUES:
+                    values[value[: _MAX_LENGTH + 1]] += 1
+            elif isinstance(cell, str) and is_formula_error(cell.strip()):
+                self._context.notes.count(
+                    "Labels that are a formula's error such as #N/A, read as blank", place
+                )
+        return labels
 
     def rejected(self) -> set[str]:
         """Attributes whose values are free text or measurements. Call it after the last row."""
@@ -75,25 +129,47 @@ class Attributes:
         for name, values in self._values.items():
             if name not in names:
                 self._warn_of_case(name, values)
+                self._warn_of_several_labels(name, values)
         return set(names)
 
     def _categorical(self, name: str) -> bool:
         values = self._values[name]
-        if name in self._certain:
+        if name in self._known_attributes:
             return True
         if not 1 < len(values) <= _MAX_VALUES or max(map(len, values)) > _MAX_LENGTH:
             return False
-        if name in self._in_tables:  # a spreadsheet has many columns that were never meant for a model
-            worded = any(character.isalpha() for value in values for character in value)
-            return worded and len(values) <= max(3, values.total() / 2)
+        if all(map(is_time, values)):
+            return False
+        if name in self._in_flat_tables:  # a spreadsheet has many columns that were never meant for a model
+            has_letters = any(character.isalpha() for value in values for character in value)
+            return has_letters and len(values) <= max(3, values.total() / 2)
         return len(values) <= max(50, values.total() / 2)
+
+    def _warn_of_several_labels(self, name: str, values: Counter[str]) -> None:
+        def is_several(value: str) -> bool:
+            parts = [part for part in _LABEL_JOINER.split(value) if part]
+            return bool(_WRITTEN_LIST.fullmatch(value)) or (
+                len(parts) > 1 and any(part in values for part in parts)
+            )
+
+        if name != "speaker" and (several := list(filter(is_several, values))):
+            self._context.notes.add(
+                f"Values of {name} that look like several labels, each read as a class of its own: "
+                f"{format_names(several, 5)}. {ONE_LABEL_ADVICE}"
+            )
 
     def _warn_of_case(self, name: str, values: Counter[str]) -> None:
         spellings = defaultdict(list)
         for value in values:
-            spellings[unicodedata.normalize("NFKC", value).casefold().rstrip(".")].append(value)
+            spellings[loose_spelling(value)].append(value)
         if alike := [format_names(sorted(group)) for group in spellings.values() if len(group) > 1]:
             self._context.notes.add(
                 f"Values of {name} that differ only in case, width or a final dot are kept apart: "
                 f"{'; '.join(alike[:10])}."
             )
+
+
+def _is_one_value(cell: list[Any] | Cells) -> bool:
+    return (
+        isinstance(cell, list) and len(cell) < 2 and not any(isinstance(item, list | dict) for item in cell)
+    )

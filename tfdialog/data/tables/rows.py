@@ -11,13 +11,14 @@ from tfdialog.data.records import Shape
 from tfdialog.data.sources.catalog import locate
 from tfdialog.data.sources.in_memory import Data
 from tfdialog.data.sources.stdin import StandardInput
-from tfdialog.data.tables.assembly import Rows as NumberedRows
-from tfdialog.data.tables.assembly import passing, peek_turns
+from tfdialog.data.tables.attributes import label_of
 from tfdialog.data.tables.columns import Columns
-from tfdialog.data.tables.grouping import dialog_name, order_of
-from tfdialog.data.tables.table import Cells, ReadContext, Table, as_text, clean_text
-from tfdialog.data.tables.turns import TurnLists, text_of
-from tfdialog.errors import InputError
+from tfdialog.data.tables.grouping import arrange, group_rows
+from tfdialog.data.tables.layout import Layout
+from tfdialog.data.tables.ordering import Ordering
+from tfdialog.data.tables.table import Cells, ReadContext, Table, as_text, clean_text, text_of
+from tfdialog.data.tables.turn_lists import TurnLists
+from tfdialog.data.tables.turns import TurnReader
 
 CONTEXT_TURNS = 64
 """A row of a dialog table is given at most this many turns, its own included."""
@@ -25,135 +26,182 @@ CONTEXT_TURNS = 64
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row to answer.
+
+    Attributes:
+        cells: Every column, as it was written.
+        place: The file and the row, for messages.
+        text: The text as it was written. A row whose text is blank is still a row.
+        label: The row's label, or "".
+        context: The dialog's turns up to and including this row.
+
+    >>> Row({"text": "hi"}, "a.csv, row 2", "hi").label
+    ''
+    """
+
     cells: Cells
-    """Every column, as it was written."""
     place: str
     text: str = ""
-    """As it was written. A row whose text is blank is still a row."""
     label: str = ""
     context: tuple[str, ...] = ()
-    """The dialog's turns up to and including this row."""
 
 
 class Rows:
-    """Made by `read_rows`. Each iteration streams the source anew."""
+    """The rows that `read_rows` found. Each iteration streams the source anew.
+
+    Attributes:
+        columns: The names of all the columns.
+        text_column: The one that holds the texts, unless the rows hold lists of turns.
+        label_column: The one that holds the labels, if any does.
+        notes: What was left out or looks wrong. It is complete once the rows have been gone through.
+
+    >>> rows = read_rows([{"id": 7, "Message": "hi"}])
+    >>> rows.columns, rows.text_column, rows.label_column
+    (['id', 'Message'], 'Message', None)
+    """
 
     def __init__(self, source: Data, options: ReadOptions, shape: Shape, live: bool) -> None:
         self._input = _Input(source, options, live)
-        self._shape = shape
+        self._given, self._shape = options, shape
         self.notes: list[str] = []
-        """Complete once the rows have been gone through."""
         self.text_column: str | None = None
         self.label_column: str | None = None
-        names: dict[str, str] = {}
+        names: dict[str, None] = {}
         context = self._input.new_context()
         for table in self._input.tables(context):
-            turns, _ = peek_turns(table, context)
-            columns = Columns(table.columns, context.options, table.name)
-            names.update({name: name for name in table.columns})
-            if table.columns and not turns:
-                text, label = self._roles(columns)
+            layout = Layout(table, context)
+            names.update(dict.fromkeys(table.columns))
+            if table.columns and not layout.turns:
+                text, label = _text_and_label(layout.columns)
                 self.text_column, self.label_column = self.text_column or text, self.label_column or label
         self.columns = list(names)
 
-    def _roles(self, columns: Columns) -> tuple[str, str | None]:
-        text = columns.required("text")
-        try:
-            return text, columns.optional("label")
-        except InputError:  # several columns could be the label, which only matters to those who name one
-            if "label" in self._input.options.roles():
-                raise
-            return text, None
-
     def __iter__(self) -> Iterator[Row]:
         context = self._input.new_context()
+        used_roles = {"text", "label"}
         for table in self._input.tables(context):
-            turns, rows = peek_turns(table, context)
-            columns = Columns(table.columns, context.options, table.name)
-            rows = passing(table, rows, columns, context, strict=not turns)
-            if turns:
-                yield from _dialog_rows(table, rows, turns, context)
+            layout = Layout(table, context)
+            if layout.turns:
+                yield from _dialog_rows(layout, layout.turns, context, used_roles)
             elif table.columns:
-                yield from self._flat_rows(table, rows, columns)
+                yield from self._flat_rows(layout, used_roles)
+        for role, column in self._given.named_roles():
+            if role not in used_roles:
+                context.notes.add(f"--column {role}={column} has no effect on the answers to these rows.")
         self.notes = context.notes.lines()
 
-    def _flat_rows(self, table: Table, rows: NumberedRows, columns: Columns) -> Iterator[Row]:
-        text, label = self._roles(columns)
-        dialog_id = columns.optional("dialog_id") if self._shape == "dialogs" else None
-        contexts = self._contexts(table, text, dialog_id, columns.optional("order")) if dialog_id else {}
-        for number, cells in rows:
-            place, cell = table.place(number), cells.get(text)
+    def _flat_rows(self, layout: Layout, used_roles: set[str]) -> Iterator[Row]:
+        text, label = _text_and_label(layout.columns)
+        histories = self._histories(layout, used_roles) if self._shape == "dialogs" else {}
+        for number, cells in layout.rows:
+            place, cell = layout.table.place(number), cells.get(text)
             words = text_of(cell, place) if isinstance(cell, list | dict) else as_text(cell)
-            context: tuple[str, ...] = ()
-            if number in contexts:
-                turns, index = contexts[number]
-                context = tuple(turns[max(0, index + 1 - CONTEXT_TURNS) : index + 1])
+            history: tuple[str, ...] = ()
+            if number in histories and words.strip():
+                turns, index = histories[number]
+                history = tuple(turns[max(0, index + 1 - CONTEXT_TURNS) : index + 1])
             elif self._shape == "dialogs":
-                context = tuple(filter(None, map(clean_text, words.splitlines())))
-            yield Row(cells, place, words, clean_text(cells.get(label or "")), context)
+                history = tuple(filter(None, map(clean_text, words.splitlines())))
+            yield Row(cells, place, words, label_of(cells.get(label or "")), history)
 
-    def _contexts(
-        self, table: Table, text: str, dialog_id: str, order: str | None
-    ) -> dict[int, tuple[list[str], int]]:
+    def _histories(self, layout: Layout, used_roles: set[str]) -> dict[int, tuple[list[str], int]]:
         """For each row number, its dialog's texts and its index there. Later rows can be earlier turns."""
-        again = next(
-            other for other in self._input.tables(self._input.new_context()) if other.name == table.name
+        columns = layout.columns
+        threaded = columns.optional("parent_id") and (
+            columns.candidates("id") or columns.is_given("parent_id")
         )
-        dialogs: dict[str, list[tuple[float, int, str]]] = {}
-        for number, cells in again.rows:
-            place = table.place(number)
-            if words := text_of(cells.get(text), place):
-                turn = order_of(cells.get(order), place) if order else number, number, words
-                dialogs.setdefault(dialog_name(cells.get(dialog_id), place, dialog_id), []).append(turn)
-        contexts = {}
-        for turns in map(sorted, dialogs.values()):
-            texts = [words for _, _, words in turns]
-            contexts.update({number: (texts, index) for index, (_, number, _) in enumerate(turns)})
-        return contexts
+        if layout.table.live or not (columns.optional("dialog_id") or threaded):
+            return {}
+        context = self._input.new_context()
+        again = Layout(next(t for t in self._input.tables(context) if t.name == layout.table.name), context)
+        again.rows = again.unfiltered_rows  # a row that --where leaves out is still part of the history
+        reader = TurnReader(columns, context, Ordering(), nested=False)
+        reader.roles.pop("split", None)
+        used_roles |= {"dialog_id", *reader.roles}
+        histories = {}
+        for _, records in group_rows(again, reader, lambda _cells, _place: {}, context.notes):
+            texts: list[str] = []
+            for record in (record for record in records if record.turns):
+                histories[record.number] = texts, len(texts)
+                texts += [turn.text for turn in record.turns]
+        return histories
 
 
 def read_rows(
     source: Data, options: ReadOptions = NO_OPTIONS, shape: Shape = "texts", *, live: bool = False
 ) -> Rows:
-    """The rows of a file, folder or named set, or of standard input for `-`, in order.
+    """Opens data whose rows are each to be answered, such as the file given to `predict`.
 
-    With the shape "dialogs" each row has a `context`: its list of turns, the lines of its text, or the
-    turns of its dialog so far. With `live`, plain lines and JSON Lines on standard input are given as they
-    arrive; they can then be gone through once, and `columns` are those of the first line.
+    Args:
+        source: A path, a named set, a DataFrame, a list of records, or `-` for standard input.
+        options: Which columns and rows to read, and how.
+        shape: With "dialogs" each row has a `context`: its list of turns, the lines of its text, or the
+            turns of its dialog so far.
+        live: Whether to give plain lines and JSON Lines on standard input as they arrive. They can then
+            be gone through once, and `columns` are those of the first line.
+
+    Returns:
+        The rows, in the order of the source.
+
+    >>> table = [{"dialog_id": 1, "text": "Tea?"}, {"dialog_id": 1, "text": "Yes."}]
+    >>> [row.context for row in read_rows(table, shape="dialogs")]
+    [('Tea?',), ('Tea?', 'Yes.')]
     """
     return Rows(source, options, shape, live)
 
 
 def read_table(source: Data, options: ReadOptions = NO_OPTIONS) -> Iterator[Row]:
-    """The cells of every row, from a table that need have no text column."""
+    """Reads a table that need have no text column.
+
+    Args:
+        source: As for `read_rows`.
+        options: Which rows to read, and how.
+
+    Returns:
+        Rows that have only their `cells` and `place`.
+
+    >>> [row.cells for row in read_table([{"item": 1, "verdict": "A"}])]
+    [{'item': '1', 'verdict': 'A'}]
+    """
     opened = _Input(source, options)
     context = opened.new_context()
     for table in opened.tables(context):
-        columns = Columns(table.columns, context.options, table.name)
-        for number, cells in passing(table, table.rows, columns, context, strict=True):
-            yield Row(cells, table.place(number))
+        yield from (Row(cells, table.place(number)) for number, cells in Layout(table, context).rows)
 
 
-def _dialog_rows(table: Table, rows: NumberedRows, listed: str, context: ReadContext) -> Iterator[Row]:
+def _text_and_label(columns: Columns) -> tuple[str, str | None]:
+    """Several columns could be the label. That only matters to those who name one."""
+    text = columns.required("text")
+    labels = [columns.required("label")] if columns.is_given("label") else columns.candidates("label")
+    return text, labels[0] if len(labels) == 1 else None
+
+
+def _dialog_rows(layout: Layout, listed: str, context: ReadContext, used_roles: set[str]) -> Iterator[Row]:
     turn_lists = TurnLists(context)
-    for number, cells in rows:
-        place = table.place(number)
-        texts = tuple(text for text, *_ in turn_lists.read(cells.get(listed), place) if text)
+    for number, cells in layout.rows:
+        place = layout.table.place(number)
+        records = [
+            reader.read(item, {}, number, place)
+            for item, reader in turn_lists.items(cells.get(listed), place)
+        ]
+        paths = arrange(records, turn_lists.ordering, layout.table, context.notes)
+        texts = tuple(turn.text for path in paths[-1:] for record in path for turn in record.turns)
         yield Row(cells, place, texts[-1] if texts else "", context=texts)
+    used_roles |= {"turns", *turn_lists.roles}
 
 
 class _Input:
     """A source whose tables can be asked for several times."""
 
     def __init__(self, source: Data, options: ReadOptions, live: bool = False) -> None:
-        self.options = options
+        self._options = options
         self.tables: Callable[[ReadContext], Iterator[Table]]
         if isinstance(source, str | os.PathLike) and str(source) == "-":
             self.tables = StandardInput(self.new_context(), live).tables
         else:
             found = locate(source)
-            self.options = options.over(found.entry.reading) if found.entry else options
+            self._options = options.over(found.entry.reading) if found.entry else options
             self.tables = partial(tables_of, found)
 
     def new_context(self) -> ReadContext:
-        return ReadContext(self.options, "texts")  # a line of plain text is a row, whatever the model
+        return ReadContext(self._options, "texts", row_by_row=True)

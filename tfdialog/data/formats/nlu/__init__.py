@@ -1,0 +1,1 @@
+"""The training data of bot frameworks and labelling tools."""
