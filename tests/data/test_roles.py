@@ -134,6 +134,7 @@ def test_earlier_answers_are_part_of_a_rows_context(save):
         ("a.csv", "chat_id,user,message,response\n1,Al,a,b\n1,Al,c,d\n", [["a", "b", "c", "d"]]),
         ("a.csv", "chat_id,user,message,response\n1,Al,a,late\n1,Bo,c,soon\n", [["a", "c"]]),
         ("a.jsonl", '{"context": ["a", "b"], "response": "c"}', [["a", "b", "c"]]),
+        ("a.jsonl", '{"turns": [{"text": "a", "output": {"code": 1}}]}', [["a"]]),
         ("a.jsonl", '{"dialog": ["a", "b"], "answer": "B"}', [["a", "b"]]),
         (
             "a.jsonl",

@@ -45,3 +45,11 @@ def test_the_kind_decides_how_plain_lines_are_read(save):
 def test_encoding_and_separator_flags(save):
     path = save("t.csv", "text~label\nCafé~a\n".encode("cp850"))
     assert "Café  [label=a]" in show(path, "--encoding", "cp850", "--separator", "~").stdout
+
+
+def test_the_judges_sheets_take_those_flags_too(save):
+    key = save("ab.key.json", json.dumps({"first": "a", "second": "b", "first_side": {"x": "A"}}))
+    sheet = save("judge.csv", "item~relevance~diversity~Größe\nx~A~B~\n".encode("cp850"))
+    flags = ["--encoding", "cp850", "--separator", "~", "--json"]
+    result = json.loads(CliRunner().invoke(cli, ["compare", "tally", str(key), str(sheet), *flags]).stdout)
+    assert (result["relevance"]["wins"], result["diversity"]["losses"]) == (1, 1)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tfdialog.cli.options import read_options
+from tfdialog.cli.options import encoding_option, read_options, separator_option
 from tfdialog.cli.shared import PATH, check_output, print_table
 from tfdialog.data import ReadOptions
 from tfdialog.data.tables.table import as_json
@@ -45,9 +45,11 @@ def sheet(
 @click.argument("key", type=PATH)
 @click.argument("sheets", metavar="SHEET...", nargs=-1, required=True, type=PATH)
 @click.option("--json", "wants_json", is_flag=True, help="Print one JSON object.")
-def tally(key: Path, sheets: tuple[Path, ...], wants_json: bool) -> None:
+@encoding_option
+@separator_option
+def tally(key: Path, sheets: tuple[Path, ...], wants_json: bool, encoding: str, separator: str) -> None:
     """Count the first run's wins, losses and ties in the judges' filled sheets."""
-    result = comparison.tally(key, sheets)
+    result = comparison.tally(key, sheets, ReadOptions(encoding=encoding, separator=separator))
     if wants_json:
         click.echo(as_json(result))
         return

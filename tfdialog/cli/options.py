@@ -8,6 +8,13 @@ import click
 
 from tfdialog.data.options import ROLES, ReadOptions
 
+encoding_option = click.option(
+    "--encoding", default="", metavar="NAME", help="The text's encoding, if the guess is wrong."
+)
+separator_option = click.option(
+    "--separator", default="", metavar="CHARACTER", help="What separates a table's cells, such as ; or tab."
+)
+
 
 def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the reading flags to a command, which gets them as `reading: ReadOptions`."""
@@ -21,15 +28,8 @@ def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Read only such rows. Repeatable.")
     @click.option("--no-header", is_flag=True, help="The first row is data. Columns are numbered from 1.")
     @click.option("--no-quoting", is_flag=True, help="Quotes are plain text, and a line is a row.")
-    @click.option(
-        "--encoding", default="", metavar="NAME", help="The text's encoding, if the guess is wrong."
-    )
-    @click.option(
-        "--separator",
-        default="",
-        metavar="CHARACTER",
-        help="What separates a table's cells, such as ; or tab.",
-    )
+    @encoding_option
+    @separator_option
     @functools.wraps(command)
     def with_reading(*args: Any, **kwargs: Any) -> Any:
         flags = {name: kwargs.pop(name) for name in ReadOptions.__struct_fields__}

@@ -85,7 +85,7 @@ def write_comparison(
     return count
 
 
-def tally(key_file: Path, sheets: Sequence[Path]) -> dict[str, Any]:
+def tally(key_file: Path, sheets: Sequence[Path], reading: ReadOptions) -> dict[str, Any]:
     """The first run's wins, losses and ties, over all judges' verdicts. A blank verdict is counted apart.
 
     `p_value` is a two-sided sign test over items, each won by the run that more judges preferred: verdicts
@@ -99,7 +99,7 @@ def tally(key_file: Path, sheets: Sequence[Path]) -> dict[str, Any]:
         raise InputError(f"{key_file} is not the key of a comparison: {error}.") from None
     if len({sheet.resolve() for sheet in sheets}) < len(sheets):
         raise InputError("A sheet is given twice, which would count its judge twice.")
-    judges = [_verdicts(sheet, key) for sheet in sheets]
+    judges = [_verdicts(sheet, key, reading) for sheet in sheets]
     result: dict[str, Any] = {"first": key.first, "second": key.second, "judges": len(judges)}
     for criterion in CRITERIA:
         votes = [[judge.get((item, criterion)) for judge in judges] for item in key.first_side]
@@ -137,10 +137,10 @@ def _replies(run: Path, saved_model: Path, contexts: list[str]) -> list[str]:
     return [answer["reply"] for answer in answers]
 
 
-def _verdicts(sheet: Path, key: Key) -> dict[tuple[str, str], str]:
+def _verdicts(sheet: Path, key: Key, reading: ReadOptions) -> dict[tuple[str, str], str]:
     """One judge's `wins`, `losses` or `ties`, by item and criterion."""
     verdicts, seen = {}, set()
-    for row in read_table(sheet):
+    for row in read_table(sheet, reading):
         cells = {name.strip().lower(): str(value or "").strip() for name, value in row.cells.items()}
         if missing := [name for name in ("item", *CRITERIA) if name not in cells]:
             raise InputError(

@@ -93,5 +93,5 @@ def convert(value: Any, form: type[T], file: File, format_name: str) -> T:
     """Parsed JSON as the type `form`, or an error that says where it departs from it."""
     try:
         return msgspec.convert(value, form)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{file.name} is not in the form of {format_name}: {error}.") from None

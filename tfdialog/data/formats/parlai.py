@@ -8,7 +8,7 @@ from tfdialog.data.sources.files import File
 from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
 
-_FIELDS = re.compile(r"\s*(?=.*\t(eval_)?labels:)(.*\t)?text:")
+_FIELDS = re.compile(r"\s*+(?=.*\t(eval_)?labels:)(.*\t)?text:")
 _ESCAPES = {"\\n": " ", "\\t": " ", "__PIPE__": "|"}
 
 

@@ -55,6 +55,11 @@ class TurnReader:
             roles |= {"parent_id": find("parent_id"), "id": find("id") if nested else columns.required("id")}
         elif _first(columns, "parent_id") and _first(columns, "id"):
             roles |= {role: _first(columns, role) for role in ("parent_id", "id")}
+        holds_text = all(
+            not isinstance(cells.get(roles["reply"] or ""), list | dict) for cells in columns.samples
+        )
+        if not (holds_text or columns.is_given("reply")):  # an `output` can be a tool's result
+            roles["reply"] = None
         if roles["reply"] and roles["speaker"]:
             # A record is either one speaker's turn, or a message with another's answer.
             is_turn = nested or columns.is_given("speaker") or _speakers_change(columns, roles["speaker"])
