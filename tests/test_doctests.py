@@ -20,7 +20,7 @@ DOCUMENTED = {
     for name, value in public_objects().items()
     if name == FIRST_NAMES.get(id(value)) and not isinstance(value, int) and ">>>" in (value.__doc__ or "")
 }
-PENDING = {"IntentClassifier", "opinions", "Server"}
+PENDING = {"IntentClassifier", "opinions"}
 
 
 @pytest.fixture(autouse=True)

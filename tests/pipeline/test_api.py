@@ -56,6 +56,14 @@ def test_bad_records_get_a_message_and_leave_no_run(moments, tmp_path, data, mes
     assert not (tmp_path / "run").exists()
 
 
+def test_predict_takes_a_column_and_refuses_a_whole_frame(toy_run):
+    frame = pd.DataFrame({"text": ["goal", None, "soup"]}, index=[5, 0, 2])
+    first, _, last = Run(toy_run).predict(frame["text"])
+    assert (first["label"], last["label"]) == ("sport", "food")
+    with pytest.raises(InputError, match="one column of a table"):
+        Run(toy_run).predict(frame)
+
+
 def test_a_run_stays_at_its_version(toy_run, posts, tmp_path):
     first = Run(toy_run)
     second = train("toy", posts, toy_run, set={"rl.scale": -1, "bless.compare": False})

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,12 +64,13 @@ class Run:
         return self._predictor.description
 
     def predict(
-        self, texts: Sequence[str], signature: str = "serving_default", **inputs: str | Sequence[str]
+        self, texts: Iterable[Any], signature: str = "serving_default", **inputs: str | Sequence[str]
     ) -> list[dict[str, Any]]:
         """Answers texts with the exported model, as a server would.
 
         Args:
-            texts: The rows. A chat or tagger model's row is a context: its turns, joined by newlines.
+            texts: A list or a pandas column. A chat or tagger model's row is a context: a list of turns, or
+                its turns joined by newlines.
             signature: Also `generate` for chat, or `explain` for intent.
             **inputs: The signature's other inputs, such as `attributes="act=question"`. Each is one string,
                 or one for each row. They default to blank.

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfdialog.errors import InputError
 from tfdialog.runs.checksums import find_damage
 from tfdialog.runs.folder import find_saved_model
-from tfdialog.text.outputs import answer_rows
+from tfdialog.text.outputs import answer_rows, context_list, text_list
 
 _EXPORT_AGAIN = "If it is part of a run, `tfdialog export RUN` publishes it again."
 
@@ -42,7 +42,7 @@ class Predictor:
             ) from error
 
     def predict(
-        self, texts: Sequence[str], signature: str = "serving_default", **inputs: str | Sequence[str]
+        self, texts: Iterable[Any], signature: str = "serving_default", **inputs: str | Sequence[str]
     ) -> list[dict[str, Any]]:
         """One dict for each text or context. `Run.predict` documents the arguments."""
         if isinstance(texts, str):
@@ -55,7 +55,7 @@ class Predictor:
         main = "text" if "text" in wanted else "context"
         if unknown := [name for name in inputs if name not in wanted or name == main]:
             raise InputError(f"The signature {signature} takes no input {unknown[0]!r} beside the texts.")
-        rows = list(texts)
+        rows = text_list(texts) if main == "text" else context_list(texts)
         columns = {}
         for name, given in (dict.fromkeys(wanted, "") | inputs | {main: rows}).items():
             columns[name] = [given] * len(rows) if isinstance(given, str) else list(given)

@@ -42,8 +42,10 @@ class Server:
         metrics_path: Where Prometheus metrics are served, or None for nowhere.
 
     Example:
-        >>> with Server(["runs/intent"], rest_api_port=0, port=0) as server:  # doctest: +SKIP
-        ...     Client(server.url).classify("intent", ["where is my card"])
+        >>> from tfdialog.client import Client
+        >>> with Server(["runs/intent"], rest_api_port=0, port=0) as server:
+        ...     Client(server.url).classify("intent", ["i lost my card"])[0].label
+        'card'
     """
 
     url: str
