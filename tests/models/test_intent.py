@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
+from tfdialog.models.intent_answers import CONFLICTING, answer, explain, verdict
 
 from tfdialog import InputError, IntentClassifier, Tokenizer, opinions
-from tfdialog.models.intent_answers import CONFLICTING, answer, explain, verdict
 from tfdialog.settings.intent import Calibration
 
 TEXTS = ["check my balance please", "play some jazz", "what is my balance now , then ?", "", "play"]

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
+from tfdialog.models.intent_answers import answer, explain
 
 from tfdialog import InputError, IntentClassifier, Tokenizer, text_dataset, tune_policy
-from tfdialog.models.intent_answers import answer, explain
 from tfdialog.rl.word_agent import WordAgent, delayed_reward
 from tfdialog.settings.intent import WordTuning
 

@@ -11,6 +11,7 @@ from tfdialog.data import ReadOptions
 from tfdialog.errors import InputError
 from tfdialog.pipeline.components.pusher import Outcome
 from tfdialog.pipeline.evaluating import evaluate
+from tfdialog.pipeline.relabelling import relabelling
 from tfdialog.pipeline.republishing import republish
 from tfdialog.runs.folder import RunFolder, Version
 
@@ -120,10 +121,18 @@ class Run:
         options = ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator)
         return evaluate(self._version, data, options, split, Path(vectors) if vectors else None)
 
-    def export(self, *, set: Mapping[str, Any] | None = None) -> "Run":
+    def export(
+        self,
+        *,
+        rename: Pairs = (),
+        drop_label: str | Sequence[str] = (),
+        set: Mapping[str, Any] | None = None,
+    ) -> "Run":
         """Publishes these weights as the run's next version, without training, as `tfdialog export` does.
 
         Args:
+            rename: An intent model's new label for each old one. Labels that get the same one are merged.
+            drop_label: Labels that an intent model is no longer to give.
             set: Changes to the `answers` and `bless` settings, by dotted key.
 
         Returns:
@@ -133,7 +142,10 @@ class Run:
             >>> tfdialog.Run("runs/intent").export(set={"answers.coverage": 0.8}).version
             2
         """
-        return run_of(republish(self._version, set or {}))
+        changes = dict(set or {})
+        if rename or drop_label:
+            changes["answers.relabel"] = relabelling(self._version, as_items(rename), as_items(drop_label))
+        return run_of(republish(self._version, changes))
 
     @property
     def _version(self) -> Version:

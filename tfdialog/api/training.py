@@ -22,6 +22,9 @@ def train(
     validation: Source | None = None,
     test: Source | None = None,
     vectors: PathLike | None = None,
+    encoder: PathLike | None = None,
+    unlabelled: Source | None = None,
+    teacher: PathLike | Run | None = None,
     init_from: PathLike | Run | None = None,
     reply_as: str | None = None,
     set: Mapping[str, Any] | None = None,
@@ -44,6 +47,10 @@ def train(
         validation: Validation data, in place of the corpus's own part or a share of it.
         test: The same for test data.
         vectors: A file of word vectors to start from.
+        encoder: For intent, a pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging
+            Face hub, or a folder.
+        unlabelled: For intent, texts without labels, from which a model with an encoder or a teacher learns.
+        teacher: For intent, a run whose opinions of the `unlabelled` texts the model learns.
         init_from: A run whose published model is trained further.
         reply_as: For chat, the speaker whose replies are learned.
         set: Changes to the settings, by dotted key, such as `{"fit.epochs": 3}`.
@@ -73,7 +80,7 @@ def train(
         if kind != "chat":
             raise InputError("--reply-as is for chat models.")
         settings["data.reply_as"] = reply_as
-    sources = {"data": data, "validation": validation, "test": test}
+    sources = {"data": data, "validation": validation, "test": test, "unlabelled": unlabelled}
     paths: dict[str, Any] = {"data": ""}
     records = {}
     for name, source in sources.items():
@@ -85,6 +92,8 @@ def train(
         kind,
         **paths,
         vectors=os.fspath(vectors or ""),
+        encoder=os.fspath(encoder or ""),
+        teacher=_folder_of(teacher),
         init_from=_folder_of(init_from),
         reading=ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator),
         settings=settings,

@@ -11,7 +11,11 @@ from tfdialog.cli.shared import PATH, pairs_option, print_run
 
 @click.command()
 @click.argument("run", type=PATH)
+@click.option(
+    "--rename", metavar="OLD=NEW", multiple=True, help="Intent: rename a label, or merge it into NEW."
+)
+@click.option("--drop-label", metavar="NAME", multiple=True, help="Intent: remove a label.")
 @pairs_option("--set", "set", "KEY=VALUE", "Change an `answers` or `bless` setting.")
 def command(run: Path, **flags: Any) -> None:
-    """Publish RUN's weights again with new thresholds or decoding, without training."""
+    """Publish RUN's weights again with new labels, thresholds or decoding, without training."""
     print_run(Run(run).export(**flags))

@@ -16,7 +16,7 @@ from tfdialog.cli.terminal import printable
 from tfdialog.data import check_sheet_path
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, with_beam
-from tfdialog.reports.blocks import Table
+from tfdialog.reports.blocks import Table, distinct_parts
 from tfdialog.reports.page import shown
 from tfdialog.settings.parsing import assignments
 
@@ -74,6 +74,7 @@ def print_table(table: Table) -> None:
 def print_run(run: Run) -> None:
     report = run.report
     parts = {name: report[name] for name in ("validation", "test") if name in report}
+    parts = {heading: parts[name] for heading, name in distinct_parts(parts).items()}
     names = dict.fromkeys(name for metrics in parts.values() for name in metrics)
     print_table(Table(["metric", *parts], [[name, *(m.get(name) for m in parts.values())] for name in names]))
     state = "Published" if run.is_new else "Nothing changed. Still published:"

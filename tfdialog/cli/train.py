@@ -20,6 +20,11 @@ from tfdialog.training.cluster import Cluster
 @click.option("--validation", metavar="FILE", help="Validation data, instead of a part of DATA.")
 @click.option("--test", metavar="FILE", help="Test data, instead of a part of DATA.")
 @click.option("--vectors", metavar="FILE", help="Word vectors, as GloVe or word2vec text.")
+@click.option("--encoder", metavar="NAME", help="Intent: minilm, multilingual, a model hub name or a folder.")
+@click.option(
+    "--unlabelled", metavar="FILE", help="Intent: texts to learn from, with --encoder or --teacher."
+)
+@click.option("--teacher", metavar="RUN", help="Intent: learn this run's opinions of the unlabelled texts.")
 @click.option("--init-from", metavar="RUN", help="Train this run's published model further.")
 @click.option("--reply-as", metavar="SPEAKER", help="Chat: learn only this speaker's replies.")
 @pairs_option("--set", "set", "KEY=VALUE", "Change a setting, such as fit.epochs=3.")

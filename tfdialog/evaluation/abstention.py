@@ -3,14 +3,19 @@
 import math
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from scipy import special
 
 from tfdialog.evaluation.classification import fit_temperature, risk_coverage, wilson_interval
-from tfdialog.evaluation.intent import Observed, Observer
+from tfdialog.evaluation.intent import Evaluator, Predictions
+from tfdialog.models.intent.answers import log_evidence
+from tfdialog.models.intent.inference import Scores
 from tfdialog.settings.intent import Abstention, Calibration
 
-_HALF_VACUOUS = 0.05  # the share of validation texts whose vacuity is set above one half
+_FAR_SHARE = 0.02
+_TYPICAL_LOG_EVIDENCE = 7.0  # over the prior's, which makes a vacuity of about 0.001
+_LOGIT_SHARE = 0.5  # of the similarity's, each in its own standard deviations
 _MOST_UNCERTAINTY = 0.999  # so that a text with no evidence always abstains
 _FEWEST_ANSWERS = 20  # a precision on fewer says nothing
 
@@ -22,20 +27,41 @@ class Threshold(NamedTuple):
     coverage: float
     precision: float
     warning: str = ""
-    """Says that the wanted precision is out of reach."""
+    """Says that the wanted coverage or precision is out of reach."""
 
 
-def calibrate(observer: Observer, seen: Observed) -> Threshold:
+def calibrate(evaluator: Evaluator, held_out: Predictions) -> Threshold:
     """Fits the model's calibration, for the coverage or precision that its `answers` ask for."""
-    model = observer.model
-    temperature = fit_temperature(seen.truth, seen.logits)
-    log_evidence = special.logsumexp(seen.logits / temperature, axis=1)
-    offset = float(np.quantile(log_evidence, _HALF_VACUOUS)) - math.log(len(model.labels))
-    model._calibration = Calibration(temperature, offset)
-    found = observer.verdicts(seen)
-    threshold = choose_threshold(found["vacuity"] + found["dissonance"], seen.right, model.answers)
-    model._calibration = Calibration(temperature, offset, threshold.max_uncertainty)
+    model, scores = evaluator.model, held_out.scores
+    temperature = fit_temperature(held_out.truth, scores.logits)
+    fit_evidence = _distance_evidence if model.measures_distance else _logit_evidence
+    model.calibration = fit_evidence(scores, temperature)
+    answers = evaluator.answers(scores)
+    threshold = choose_threshold(answers["vacuity"] + answers["dissonance"], held_out.right, model.answers)
+    model.calibration = msgspec.structs.replace(model.calibration, max_uncertainty=threshold.max_uncertainty)
     return threshold
+
+
+def _logit_evidence(scores: Scores, temperature: float) -> Calibration:
+    """Evidence from the logits alone, offset so that one held-out text in twenty is half vacuous."""
+    evidence = log_evidence(scores, Calibration(temperature))
+    return Calibration(temperature, float(np.quantile(evidence, 0.05)) - math.log(scores.logits.shape[1]))
+
+
+def _distance_evidence(scores: Scores, temperature: float) -> Calibration:
+    """Evidence that falls with distance from the class means, and a little with the logits.
+
+    It is scaled so that the farthest 2% of held-out texts are half vacuous, and the median one hardly at all.
+    """
+    similarity, logits = scores.similarities.max(1), special.logsumexp(scores.logits / temperature, axis=1)
+    weights = np.array([1 / max(similarity.std(), 0.01), _LOGIT_SHARE / max(logits.std(), 0.5)])
+    far, typical = np.quantile(weights[0] * similarity + weights[1] * logits, [_FAR_SHARE, 0.5])
+    slope = _TYPICAL_LOG_EVIDENCE / max(typical - far, 1.0)
+    offset = typical * slope - _TYPICAL_LOG_EVIDENCE - math.log(scores.logits.shape[1])
+    similarity_weight, logit_weight = (slope * weights).tolist()
+    return Calibration(
+        temperature, float(offset), similarity_weight=similarity_weight, logit_weight=logit_weight
+    )
 
 
 def choose_threshold(uncertainty: np.ndarray, right: np.ndarray, wanted: Abstention) -> Threshold:
@@ -55,6 +81,11 @@ def choose_threshold(uncertainty: np.ndarray, right: np.ndarray, wanted: Abstent
     warning = ""
     if not wanted.precision:
         place = min(int(np.searchsorted(coverage, wanted.coverage - 1e-9)), len(coverage) - 1)
+        if coverage[place] < wanted.coverage - 1e-9:
+            warning = (
+                f"The model answers {coverage[place]:.1%} of held-out texts, not {wanted.coverage:.1%}. "
+                "The others share next to no words with its training texts. Add examples, or an --encoder."
+            )
     elif len(reaching := enough[precision[enough] >= wanted.precision - 1e-9]):
         place = reaching[-1]
     else:

@@ -1,8 +1,7 @@
-"""An intent model's pass over held-out texts, and what the pass says of its masks."""
+"""An intent model's predictions on held-out texts, and what they say of its masks."""
 
-import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,30 +9,40 @@ import tensorflow as tf
 
 from tfdialog.errors import InputError
 from tfdialog.evaluation.classification import class_numbers
-from tfdialog.models.intent import IntentClassifier
-from tfdialog.models.intent_answers import familiarity, verdict
+from tfdialog.models.intent import IntentClassifier, rollouts
+from tfdialog.models.intent.answers import decide
+from tfdialog.models.intent.inference import Scores, infer, score_kept
+
+_TEXTS_AT_ONCE = 512
+_MOST_ABLATED = 1000  # texts on which a model with an encoder is run with other masks than its own
+
+Reward = Callable[[rollouts.Rollout, tf.Tensor, tf.Tensor], tf.Tensor]
+"""From a rollout, the answers' logits [N, K] and the class numbers [N], to rewards [N]."""
 
 
-class Observed(NamedTuple):
-    """What the model made of N texts with P words in all, in the texts' order."""
+class Predictions(NamedTuple):
+    """What the model made of N texts with W words in all, in the texts' order."""
 
     text: np.ndarray
     label: np.ndarray
     truth: np.ndarray
-    """[N]: class numbers, -1 for a label that the model lacks."""
-    logits: np.ndarray
-    """[N, K], before calibration."""
-    familiarity: np.ndarray
+    """[N]: the labels' numbers, -1 for one that the model lacks."""
+    scores: Scores
+    reward: np.ndarray
     lengths: np.ndarray
     tokens: np.ndarray
-    """[P]"""
+    """[W]"""
     begin: np.ndarray
     end: np.ndarray
     keep: np.ndarray
 
     @property
+    def guess(self) -> np.ndarray:
+        return self.scores.logits.argmax(1)
+
+    @property
     def right(self) -> np.ndarray:
-        return self.logits.argmax(1) == self.truth
+        return self.guess == self.truth
 
     @property
     def kept_fraction(self) -> float:
@@ -52,75 +61,83 @@ class Observed(NamedTuple):
         return [*pieces, (text[done:], False)]
 
 
-class Observer:
+class Evaluator:
     """Runs a model over `text_dataset` batches. Its graphs are traced once, and follow the weights."""
 
-    def __init__(self, model: IntentClassifier) -> None:
-        self.model = model
-        strings, flags = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.bool)
-        self._pass = tf.function(self._pass_over, input_signature=[strings], autograph=False)
-        self._given = tf.function(self._guess_from, input_signature=[strings, flags], autograph=False)
+    def __init__(self, model: IntentClassifier, reward: Reward | None = None) -> None:
+        self.model, self._reward = model, reward
+        strings, numbers, flags = (tf.TensorSpec([None], dtype) for dtype in (tf.string, tf.int64, tf.bool))
+        self._predict = tf.function(self._predicted, input_signature=[strings, numbers], autograph=False)
+        self._score = tf.function(self._scored, input_signature=[strings, flags], autograph=False)
 
-    def observe(self, batches: Iterable[tuple[tf.Tensor, tf.Tensor]], unlabelled: bool = False) -> Observed:
-        """Passes over the texts that have a label or, if asked, over all."""
-        parts = []
-        for text, label in batches:
-            chosen = (label.numpy() != b"") | unlabelled
-            text, label = text.numpy()[chosen], label.numpy()[chosen]
-            truth = class_numbers(map(bytes.decode, label), self.model.labels)
-            parts.append(
-                [text, label, truth, *(part.numpy() for part in self._pass(tf.constant(text, tf.string)))]
-            )
+    def predict(
+        self, batches: Iterable[tuple[tf.Tensor, tf.Tensor]], unlabelled: bool = False
+    ) -> Predictions:
+        """Predicts the texts that have a label or, if asked, all. A class that was renamed is followed."""
+        parts, label_of = [], self.model.label_of
+        for text, given in batches:
+            label = np.array([label_of.get(name, name) for name in map(bytes.decode, given.numpy())], object)
+            chosen = (label != "") | unlabelled
+            text, label = text.numpy()[chosen], label[chosen]
+            truth = class_numbers(label, self.model.labels)
+            parts.append((text, label, truth, *self._predict(tf.constant(text, tf.string), truth)))
         if not any(len(part[0]) for part in parts):
             raise InputError("None of the texts has a label, so there is nothing to measure.")
-        return Observed(*map(np.concatenate, zip(*parts, strict=True)))
+        return Predictions(*tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *parts))
 
-    def verdicts(self, seen: Observed) -> dict[str, np.ndarray]:
+    def answers(self, scores: Scores) -> dict[str, np.ndarray]:
         """The numbers of the answers, under the model's present calibration."""
-        judge = functools.partial(
-            verdict, base_rate=self.model._base_rate, calibration=self.model._calibration
-        )
-        return {name: value.numpy() for name, value in judge(seen.logits, seen.familiarity).items()}
+        found = decide(scores, self.model.base_rate, self.model.calibration)
+        return {name: value.numpy() for name, value in found.items()}
 
-    def accuracy_with(self, seen: Observed, keep: np.ndarray, rows_at_once: int = 512) -> float:
-        """The accuracy when `keep` [P] stands in the policy's place."""
-        cuts = np.arange(rows_at_once, len(seen.text), rows_at_once)
-        parts = zip(np.split(seen.text, cuts), np.split(keep, np.cumsum(seen.lengths)[cuts - 1]), strict=True)
-        return float((np.concatenate([self._given(*part) for part in parts]) == seen.truth).mean())
+    def mask_figures(self, found: Predictions) -> dict[str, float]:
+        """The accuracy with every word, without the kept words, and without as many random ones.
 
-    def mask_figures(self, seen: Observed) -> dict[str, float]:
-        """The accuracy with every word, without the kept words, and without as many random ones."""
-        row = np.repeat(np.arange(len(seen.lengths)), seen.lengths)
-        shuffled = seen.keep[np.lexsort([np.random.default_rng(0).random(len(row)), row])]
+        An encoder is slow, so with one the last two are measured on an even sample of about 1,000 texts.
+        """
+        texts = np.arange(len(found.text))
+        row = np.repeat(texts, found.lengths)
+        shuffled = found.keep[np.lexsort([np.random.default_rng(0).random(len(row)), row])]
+        sample = texts[:: 1 if self.model.encoder is None else max(len(texts) // _MOST_ABLATED, 1)]
+
+        def accuracy(keep: np.ndarray, rows: np.ndarray) -> float:
+            parts = np.array_split(rows, len(rows) // _TEXTS_AT_ONCE + 1)
+            guesses = [self._score(found.text[part], keep[np.isin(row, part)]) for part in parts]
+            return float((np.concatenate(guesses) == found.truth[rows]).mean())
+
+        masked = np.bincount(row, ~found.keep, len(texts)) > 0
+        right_if_whole = found.right[~masked].sum()
+        if masked.any():
+            right_if_whole += accuracy(np.ones_like(found.keep), texts[masked]) * masked.sum()
         return {
-            "kept_fraction": seen.kept_fraction,
-            "accuracy_keeping_all": self.accuracy_with(seen, np.ones_like(seen.keep)),
-            "accuracy_deleting_kept": self.accuracy_with(seen, ~seen.keep),
-            "accuracy_deleting_random": self.accuracy_with(seen, ~shuffled),
+            "accuracy_keeping_all": round(right_if_whole) / len(texts),
+            "accuracy_deleting_kept": accuracy(~found.keep, sample),
+            "accuracy_deleting_random": accuracy(~shuffled, sample),
         }
 
-    def _pass_over(self, text: tf.Tensor) -> list[tf.Tensor]:
-        reading = self.model._read(text)
-        episodes, words = self.model._play(reading), reading.words
-        by_word = (words.tokens, words.begin, words.end, episodes.in_text_order(episodes.keep))
-        by_text = (self.model._logits(episodes), familiarity(reading), episodes.packing.lengths)
-        return [*by_text, *(ragged.values for ragged in by_word)]
-
-    def _guess_from(self, text: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
-        reading = self.model._read(text)
-        return tf.argmax(
-            self.model.critic.blend(self.model._judges(reading, reading.which.with_values(keep))), 1
+    def _predicted(self, text: tf.Tensor, truth: tf.Tensor) -> tuple[Scores | tf.Tensor, ...]:
+        batch, rollout, scores = infer(self.model, text)
+        reward = self._reward(rollout, scores.logits, truth) if self._reward else tf.zeros(tf.shape(text))
+        by_word = (
+            batch.words.tokens,
+            batch.words.begin,
+            batch.words.end,
+            rollout.in_text_order(rollout.keep),
         )
+        return scores, reward, rollout.packing.lengths, *(ragged.values for ragged in by_word)
+
+    def _scored(self, text: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
+        return tf.argmax(score_kept(self.model, rollouts.read(self.model, text), keep).logits, 1)
 
 
-def most_kept_words(seen: Observed, count: int) -> dict[int, list[str]]:
+def most_kept_words(found: Predictions, count: int) -> dict[int, list[str]]:
     """For each class, the words most often kept in its texts, discounted by how often others keep them.
 
     A word that a class keeps k times, of n in all, scores `k * k / n`.
     """
-    classes, words = np.repeat(seen.truth, seen.lengths)[seen.keep].tolist(), seen.tokens[seen.keep]
+    classes, words = np.repeat(found.truth, found.lengths)[found.keep].tolist(), found.tokens[found.keep]
     everywhere = Counter(words)
     scores: dict[int, dict[str, float]] = defaultdict(dict)
     for (number, word), times in Counter(zip(classes, words, strict=True)).items():
         scores[number][word.decode()] = times * times / everywhere[word]
-    return {number: sorted(found, key=lambda w: -found[w])[:count] for number, found in scores.items()}
+    return {number: sorted(words, key=lambda w: -words[w])[:count] for number, words in scores.items()}

@@ -7,19 +7,24 @@ import tensorflow as tf
 
 from tfdialog.exporting.saved_model import describe, signature
 from tfdialog.models.intent import IntentClassifier
-from tfdialog.models.intent_answers import answer, explain
+from tfdialog.models.intent.answers import answer, embed, explain
 
 
 def signatures(model: IntentClassifier) -> dict[str, Any]:
     description = {
         "kind": model.kind,
         "labels": model.labels,
-        "defaults": msgspec.to_builtins(model._calibration),
+        "defaults": msgspec.to_builtins(model.calibration),
         "limits": {"max_tokens": model.tokenizer.max_tokens},
     }
+    if model.encoder is not None:
+        description["encoder"] = msgspec.to_builtins(model.encoder.source)
     do_not_convert = tf.autograph.experimental.do_not_convert  # AutoGraph would only cost seconds
-    return {
+    functions = {
         "serving_default": signature("text")(do_not_convert(lambda text: answer(model, text))),
         "explain": signature("text")(do_not_convert(lambda text: explain(model, text))),
         "describe": describe(description),
     }
+    if model.encoder is not None:
+        functions["embed"] = signature("text")(do_not_convert(lambda text: embed(model, text)))
+    return functions

@@ -31,9 +31,12 @@ class KeepMaskCell(keras.layers.Layer):
         return_keep: Whether the output gains the decision as its last feature.
 
     Example:
+        >>> import keras, tensorflow as tf
         >>> layer = keras.layers.RNN(KeepMaskCell(64, return_keep=True), return_sequences=True)
         >>> output = layer(keras.layers.Embedding(100, 16, mask_zero=True)(tf.constant([[5, 7, 0]])))
         >>> states, keep = output[..., :-1], output[..., -1]
+        >>> keep.numpy()[0, :2].tolist()
+        [1.0, 1.0]
     """
 
     def __init__(
@@ -70,7 +73,7 @@ class KeepMaskCell(keras.layers.Layer):
 
     def actor_logits(self, candidate: tf.Tensor, word: tf.Tensor | None = None) -> tf.Tensor:
         """Logits [N, 2] of mask and keep, for candidates `h` [N, H] and, if it sees them, words [N, D]."""
-        return self._choose(candidate, self._glance(word))
+        return self.choose(candidate, self.actor_word_input(word))
 
     def call(self, inputs: tf.Tensor, states: list[tf.Tensor], training: bool = False) -> Any:
         word = inputs[:, :-1] if self.keep_given else inputs
@@ -80,8 +83,10 @@ class KeepMaskCell(keras.layers.Layer):
         if self.keep_given:
             keep = inputs[:, -1:] > 0.5
         else:
-            bar = logistic(keras.random.uniform((tf.shape(word)[0], 1), seed=self.seeds)) if training else 0.0
-            keep = _keeps(self.actor_logits(candidate[0], word), bar)
+            threshold = (
+                logistic(keras.random.uniform((tf.shape(word)[0], 1), seed=self.seeds)) if training else 0.0
+            )
+            keep = _keeps(self.actor_logits(candidate[0], word), threshold)
         h, c = (tf.where(keep, new, old) for new, old in zip(candidate, states, strict=True))
         return (tf.concat([h, tf.cast(keep, h.dtype)], 1) if self.return_keep else h), [h, c]
 
@@ -89,26 +94,26 @@ class KeepMaskCell(keras.layers.Layer):
         names = ("units", "actor_units", "sees_word", "keep_given", "return_keep")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
-    # What follows is the classifier's fast path, and is not public. It takes the vectors [U, D] of a batch's
-    # distinct words, so that each is projected once, and `which` [P] of them stands at each packed place.
+    # What follows is the classifier's interface to the cell, and is not public. It takes the vectors [U, D]
+    # of a batch's distinct words, so that each is projected once. `which` [P] indexes those.
 
-    def _read(self, words: tf.Tensor, which: tf.Tensor, packing: Packing) -> tf.Tensor:
+    def read_all(self, words: tf.Tensor, which: tf.Tensor, packing: Packing) -> tf.Tensor:
         """The states [P, H] when every word is kept."""
         kernel = tf.convert_to_tensor(self.recurrent_kernel)
         return packed_lstm(tf.gather(self._project(words), which), kernel, packing.sizes)
 
-    def _select(
-        self, words: tf.Tensor, which: tf.Tensor, packing: Packing, bars: tf.Tensor
+    def roll_out(
+        self, words: tf.Tensor, which: tf.Tensor, packing: Packing, thresholds: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Candidates `h` [P, H] and decisions [P]. A word is kept if its log-odds exceed its bar [P]."""
-        projected, glance = self._project(words), self._glance(words)
-        kernel, bars = tf.convert_to_tensor(self.recurrent_kernel), bars[:, None]
+        """Candidates `h` [P, H] and decisions [P]. A word is kept if its log-odds exceed its threshold."""
+        projected, word_input = self._project(words), self.actor_word_input(words)
+        kernel, thresholds = tf.convert_to_tensor(self.recurrent_kernel), thresholds[:, None]
 
         def step(time: tf.Tensor, rows: slice, states: list[tf.Tensor]) -> Any:
             (h, c), here = states, which[rows]
             new_h, new_c = lstm_step(tf.gather(projected, here) + tf.matmul(h, kernel), c)[:2]
-            logits = self._choose(new_h, tf.gather(glance, here) if self.sees_word else glance)
-            keep = _keeps(logits, bars[rows])
+            logits = self.choose(new_h, tf.gather(word_input, here) if self.sees_word else word_input)
+            keep = _keeps(logits, thresholds[rows])
             # `Select` takes whole rows, and is several times faster than the broadcasting `tf.where`.
             kept = keep[:, 0]
             states = [tf.raw_ops.Select(condition=kept, x=x, y=y) for x, y in ((new_h, h), (new_c, c))]
@@ -118,7 +123,7 @@ class KeepMaskCell(keras.layers.Layer):
         _, (candidates, keep) = scan(step, packing.sizes, [zeros, zeros], [self.units, 1])
         return concatenated(candidates, self.units), concatenated(keep, 1)[:, 0] > 0
 
-    def _keep_all(self) -> None:
+    def reset_actor(self) -> None:
         """Gives up what the actor has learned."""
         self.choice_kernel.assign(tf.zeros(self.choice_kernel.shape))
         self.choice_bias.assign([0, _KEEP_LOGIT])
@@ -126,7 +131,7 @@ class KeepMaskCell(keras.layers.Layer):
     def _project(self, words: tf.Tensor) -> tf.Tensor:
         return tf.nn.bias_add(tf.matmul(words, self.kernel), self.bias)
 
-    def _glance(self, words: tf.Tensor | None) -> tf.Tensor:
+    def actor_word_input(self, words: tf.Tensor | None) -> tf.Tensor:
         """What the actor's hidden layer gets from anywhere but the candidate."""
         bias = tf.convert_to_tensor(self.actor_bias)
         return (
@@ -135,9 +140,10 @@ class KeepMaskCell(keras.layers.Layer):
             else bias
         )
 
-    def _choose(self, candidate: tf.Tensor, glance: tf.Tensor) -> tf.Tensor:
+    def choose(self, candidate: tf.Tensor, word_input: tf.Tensor) -> tf.Tensor:
+        """`actor_logits`, from what `actor_word_input` gave."""
         hidden = tf.nn.relu(
-            tf.matmul(candidate, tf.convert_to_tensor(self.actor_kernel)[: self.units]) + glance
+            tf.matmul(candidate, tf.convert_to_tensor(self.actor_kernel)[: self.units]) + word_input
         )
         return tf.nn.bias_add(tf.matmul(hidden, self.choice_kernel), self.choice_bias)
 
@@ -147,6 +153,6 @@ def logistic(uniform: tf.Tensor) -> tf.Tensor:
     return tf.math.log(uniform) - tf.math.log1p(-uniform)
 
 
-def _keeps(logits: tf.Tensor, bar: tf.Tensor | float) -> tf.Tensor:
+def _keeps(logits: tf.Tensor, threshold: tf.Tensor | float) -> tf.Tensor:
     mask, keep = tf.split(logits, 2, axis=1)
-    return keep - mask > bar
+    return keep - mask > threshold

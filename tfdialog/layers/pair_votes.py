@@ -27,7 +27,13 @@ class PairVotes(keras.layers.Layer):
         self.built = True
 
     def look_up(self, words: tf.Tensor, keep: tf.Tensor, packing: Packing, dropout: float = 0.0) -> tf.Tensor:
-        """Votes [P, K] for packed, folded words [P], of which `keep` [P] are kept.
+        """Votes [P, K] for packed, folded words [P], of which `keep` [P] are kept."""
+        rows, known = self.rows(words, keep, packing)
+        votes = tf.gather(self.table.value, rows) * tf.cast(known, tf.float32)[:, None]
+        return keras.random.dropout(votes, dropout, (None, 1), self.seeds) if dropout else votes
+
+    def rows(self, words: tf.Tensor, keep: tf.Tensor, packing: Packing) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each pair's row [P], and whether both of its words are known [P].
 
         An unknown word is given as blank. Its pairs get no votes, since they could only meet another's row.
         """
@@ -35,9 +41,7 @@ class PairVotes(keras.layers.Layer):
             words == "", tf.constant(-1, tf.int64), 1 + tf.strings.to_hash_bucket_fast(words, _HASHES)
         )
         before = _last_kept(own, keep, packing)
-        votes = tf.gather(self.table.value, (before * _MIXER + own) % _ROWS)
-        votes *= tf.cast(tf.minimum(before, own) >= 0, tf.float32)[:, None]
-        return keras.random.dropout(votes, dropout, (None, 1), self.seeds) if dropout else votes
+        return (before * _MIXER + own) % _ROWS, tf.minimum(before, own) >= 0
 
 
 def _last_kept(values: tf.Tensor, keep: tf.Tensor, packing: Packing) -> tf.Tensor:

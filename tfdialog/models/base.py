@@ -73,10 +73,10 @@ class TextModel(keras.Model):
         """What `predict` makes of a list or a pandas column. Unless overridden, its rows are texts."""
         return tf.data.Dataset.from_tensor_slices(as_tensor(text_list(rows))).batch(batch_size)
 
-    def lookup_tables(self) -> list[tf.lookup.StaticHashTable]:
-        """The tables of all layers, which an export must hold beside the weights."""
+    def lookup_tables(self) -> list[Any]:
+        """The tables of all layers and of an encoder's tokenizer, which an export must hold."""
         attributes = (value for layer in self._flatten_layers() for value in vars(layer).values())
-        return [value for value in attributes if isinstance(value, tf.lookup.StaticHashTable)]
+        return [value for value in attributes if isinstance(value, tf.lookup.StaticHashTable | tf.Module)]
 
     def mark_built(self) -> None:
         """Ends a subclass's `__init__`. The layers are held to float32, which their gradients assume."""
@@ -122,13 +122,16 @@ class TextModel(keras.Model):
 
     def fit(self, *args: Any, class_weight: Mapping[Any, float] | None = None, **kwargs: Any) -> Any:
         """As in Keras. The dataset shuffles itself. `class_weight` has labels or their positions as keys."""
-        weights = self._weights_by_class(class_weight) if class_weight else 1.0
-        if not np.array_equal(weights, self.class_weights):
-            self.class_weights, self.train_function = weights, None  # the traced step holds the old ones
+        self.set_class_weights(class_weight)
         if self.compiled and not self.optimizer.built:  # else the step is traced twice
             with self.distribute_strategy.scope():
                 self.optimizer.build(self.trainable_weights)
         return super().fit(*args, **{"shuffle": False, **kwargs})
+
+    def set_class_weights(self, class_weight: Mapping[Any, float] | None) -> None:
+        weights = self._weights_by_class(class_weight) if class_weight else 1.0
+        if not np.array_equal(weights, self.class_weights):
+            self.class_weights, self.train_function = weights, None  # the traced step holds the old ones
 
     def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras, and `x` may also be a list, an array or a pandas column."""

@@ -29,11 +29,11 @@ def republish(version: Version, changes: Mapping[str, Any]) -> Outcome:
         examples, statistics = _stored(run, version, Examples), _stored(run, version, Statistics)
         features, trained = _stored(run, version, Features), _stored(run, version, Trained)
         tuned = _stored(run, version, Tuned)
-        data = model_data(features, step.vectors if Path(step.vectors).is_file() else "")
+        data = model_data(examples, features, step.vectors if Path(step.vectors).is_file() else "")
 
         kind = load_kind(run.kind, settings)
         check_thresholds(kind)
-        evaluated = evaluator(Store(run.artifacts), kind, tuned, data)
+        evaluated = evaluator(Store(run.artifacts), kind, trained, tuned, data)
         candidate = Candidate(examples, statistics, features, trained, tuned, evaluated)
         return pusher(run, kind, step, candidate, bless(run, kind, candidate))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from tfdialog.data.storage.atomic import remove
+from tfdialog.encoders import find_encoder
 from tfdialog.errors import InputError
 from tfdialog.kinds import settings_class
 from tfdialog.pipeline.components.blessing import bless, check_thresholds
@@ -21,11 +22,12 @@ from tfdialog.runs.failure import full_disk_explained
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.steps import TrainStep
 from tfdialog.settings.base import Settings
-from tfdialog.settings.parsing import as_table, resolve
+from tfdialog.settings.parsing import as_table, flatten, resolve
 from tfdialog.startup import start_tensorflow
 from tfdialog.training.cluster import Cluster
 
 _INHERITED_DATA_SETTINGS = ("attributes", "computed", "clusters", "merge_speakers", "reply_as")
+_FRACTIONS = ("validation_fraction", "test_fraction")
 
 
 def run_pipeline(
@@ -51,7 +53,7 @@ def run_pipeline(
             examples = example_gen(store, step, settings)
             features = transform(store, examples, settings, earlier, step.data)
             statistics = validator(store, examples)
-            data = model_data(features, step.vectors)
+            data = model_data(examples, features, step.vectors, step.encoder)
 
             # Everything that can be checked without TensorFlow is in order, so it is loaded now.
             start_tensorflow()
@@ -69,7 +71,7 @@ def run_pipeline(
             if not cluster.is_chief:
                 return None
             tuned = policy_tuner(store, kind, trained, data, run.logs)
-            evaluated = evaluator(store, kind, tuned, data)
+            evaluated = evaluator(store, kind, trained, tuned, data)
             candidate = Candidate(examples, statistics, features, trained, tuned, evaluated)
             checks = bless(run, kind, candidate)
             return pusher(run, kind, step, candidate, checks)
@@ -91,7 +93,8 @@ def _resolve_settings(step: TrainStep) -> tuple[Settings, Version | None]:
         names = [name for name in _INHERITED_DATA_SETTINGS if hasattr(before.data, name)]
         data = msgspec.structs.replace(defaults.data, **{name: getattr(before.data, name) for name in names})
         defaults = msgspec.structs.replace(defaults, data=data, text=before.text, model=before.model)
-    settings = resolve(defaults, step.settings)
+    settings = _with_held_out_parts(resolve(defaults, step.settings), step)
+    _check_intent_sources(step, settings, earlier)
     if step.vectors and not Path(step.vectors).is_file():
         raise InputError(f"There is no file of word vectors at {step.vectors}.")
     for tagger in getattr(settings.answers, "taggers", {}).values():
@@ -100,6 +103,36 @@ def _resolve_settings(step: TrainStep) -> tuple[Settings, Version | None]:
     if settings.fit.max_minutes and Cluster.current().is_shared:
         raise InputError("Workers' clocks would stop them at different steps. Set fit.max_minutes=0.")
     return settings, earlier
+
+
+def _with_held_out_parts(settings: Settings, step: TrainStep) -> Settings:
+    """Turns cross-validation off for whoever asks for a held-out share, or trains a model further."""
+    given = flatten(step.settings)
+    asked = any(f"data.{name}" in given and getattr(settings.data, name) for name in _FRACTIONS)
+    if not hasattr(settings.data, "cross_validate_below") or "data.cross_validate_below" in given:
+        return settings
+    return resolve(settings, {"data.cross_validate_below": 0}) if asked or step.init_from else settings
+
+
+def _check_intent_sources(step: TrainStep, settings: Settings, earlier: Version | None) -> None:
+    for name in ("encoder", "unlabelled", "teacher"):
+        if getattr(step, name) and step.train != "intent":
+            raise InputError(f"--{name} is for intent models.")
+    has_encoder = step.encoder or (earlier and earlier.report["training"].get("encoder"))
+    if step.teacher and not step.unlabelled:
+        raise InputError("--teacher needs --unlabelled: the texts that the teacher labels for its student.")
+    if step.unlabelled and not (has_encoder or step.teacher):
+        raise InputError("--unlabelled needs a model that can learn from it. Add --encoder or --teacher.")
+    if step.init_from and getattr(settings.data, "cross_validate_below", 0):
+        raise InputError(
+            "A model from --init-from cannot be cross-validated. Set data.cross_validate_below=0."
+        )
+    if step.train == "intent" and not has_encoder:
+        for name in ("encoder_epochs", "encoder_rate"):
+            if getattr(settings.model, name) != getattr(type(settings.model)(), name):
+                raise InputError(f"model.{name} has no effect without --encoder.")
+    if step.encoder:
+        find_encoder(step.encoder)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """The parts of a report. They hold plain text and numbers, which the page escapes and draws."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -54,3 +54,8 @@ class Findings(msgspec.Struct, frozen=True):
 
     metrics: Mapping[str, float | int | bool | str | None] = {}
     chapters: Sequence[Chapter] = ()
+
+
+def distinct_parts(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """The held-out parts to show, by their headings. Those that cross-validation stood in for show once."""
+    return {"out of fold" if found.get("out_of_fold") else part: part for part, found in metrics.items()}

@@ -46,28 +46,28 @@ def classes_chapter(truth: np.ndarray, guess: np.ndarray, labels: Sequence[str])
 
 
 def confidence_chapter(truth: np.ndarray, probabilities: np.ndarray) -> Chapter:
-    """The reliability and risk-coverage plots."""
-    confidence, right = probabilities.max(1), probabilities.argmax(1) == truth
-    bins = [(claimed, found) for claimed, found, _ in reliability(confidence, right).tolist()]
-    curve = list(zip(*(part.tolist() for part in risk_coverage(confidence, right)[1:]), strict=True))
-    thinned = curve[:: -max(len(curve) // _CURVE_POINTS, 1)][::-1]
-    return Chapter(
-        "Confidence",
-        [
-            Plot(
-                {"model": bins, "perfectly calibrated": [(0.0, 0.0), (1.0, 1.0)]},
-                "confidence",
-                "accuracy",
-                "Reliability: how often answers of each confidence are right.",
-            ),
-            Plot(
-                {"model": thinned},
-                "share answered",
-                "error rate",
-                "Risk and coverage: the errors that remain when only the most confident rows are answered.",
-            ),
-        ],
+    """The reliability and risk-coverage plots of a model that has only its probabilities to go by."""
+    curve = risk_curve(probabilities.max(1), probabilities.argmax(1) == truth)
+    caption = "Risk and coverage: the errors that remain when only the most confident rows are answered."
+    risk = Plot({"model": curve}, "share answered", "error rate", caption)
+    return Chapter("Confidence", [reliability_plot(truth, probabilities), risk])
+
+
+def reliability_plot(truth: np.ndarray, probabilities: np.ndarray) -> Plot:
+    bins = reliability(probabilities.max(1), probabilities.argmax(1) == truth).tolist()
+    series = {
+        "model": [(claimed, found) for claimed, found, _ in bins],
+        "perfectly calibrated": [(0.0, 0.0), (1.0, 1.0)],
+    }
+    return Plot(
+        series, "confidence", "accuracy", "Reliability: how often answers of each confidence are right."
     )
+
+
+def risk_curve(score: np.ndarray, right: np.ndarray) -> list[tuple[float, float]]:
+    """Points of (share answered, error rate), when the rows with the highest score are answered."""
+    curve = list(zip(*(part.tolist() for part in risk_coverage(score, right)[1:]), strict=True))
+    return curve[:: -max(len(curve) // _CURVE_POINTS, 1)][::-1]
 
 
 def worst_errors(truth: np.ndarray, probabilities: np.ndarray) -> list[int]:

@@ -5,13 +5,64 @@ from typing import Any
 
 import numpy as np
 
-from tfdialog.evaluation.abstention import Threshold
+from tfdialog.evaluation.abstention import Threshold, choose_threshold
 from tfdialog.evaluation.classification import wilson_interval
-from tfdialog.evaluation.intent import Observed, most_kept_words
+from tfdialog.evaluation.intent import Predictions, most_kept_words
+from tfdialog.models.intent import IntentClassifier
 from tfdialog.reports.blocks import Cell, Chapter, Marked, Plot, Table, Text
-from tfdialog.reports.classifier import worst_errors
+from tfdialog.reports.classifier import classes_chapter, reliability_plot, risk_curve, worst_errors
+from tfdialog.settings.intent import Abstention
 
 _WORDS_OF_A_CLASS = 10
+_COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
+
+
+def held_out_chapters(
+    metrics: Mapping[str, Any], found: Predictions, answers: Mapping[str, np.ndarray], model: IntentClassifier
+) -> list[Chapter]:
+    return [
+        accuracy_chapter(metrics),
+        threshold_chapter(found, answers),
+        classes_chapter(found.truth, found.guess, model.labels),
+        words_chapter(metrics, found, model.labels),
+        errors_chapter(found, answers["probabilities"], model.labels),
+    ]
+
+
+def threshold_chapter(found: Predictions, answers: Mapping[str, np.ndarray]) -> Chapter:
+    """What each abstention threshold would give, by the score that the model really abstains on."""
+    uncertainty, answered = answers["vacuity"] + answers["dissonance"], ~answers["abstain"]
+    series = {"each threshold": risk_curve(-uncertainty, found.right)}
+    if answered.any():
+        series["the present one"] = [(float(answered.mean()), float(1 - found.right[answered].mean()))]
+    rows: list[list[Cell]] = []
+    for coverage in _COVERAGES:
+        threshold = choose_threshold(uncertainty, found.right, Abstention(coverage))
+        command = f"tfdialog export RUN --set answers.coverage={coverage:g} --set answers.precision=0"
+        rows.append([f"{threshold.coverage:.1%}", f"{threshold.precision:.1%}", command])
+    caption = (
+        "The errors that remain when only the texts with the least vacuity plus dissonance are answered."
+    )
+    return Chapter(
+        "Choosing a threshold",
+        [
+            Plot(series, "share answered", "error rate", caption),
+            Table(
+                ["answered", "right", "command"], rows, "A command fits its threshold to the validation data."
+            ),
+            reliability_plot(found.truth, answers["probabilities"]),
+        ],
+    )
+
+
+def encoder_chapter(model: IntentClassifier, unlabelled: int) -> Chapter:
+    source, tuned = model.encoder.source, "tuned" if model.settings.encoder_epochs else "left frozen"
+    text = f"{source.name} (revision {source.revision}, licence: {source.licence}) was {tuned}."
+    if unlabelled:
+        text += (
+            f" Its head also learned from {unlabelled:,} texts that were model-labelled by label spreading."
+        )
+    return Chapter("Encoder", [Text(text)])
 
 
 def accuracy_chapter(metrics: Mapping[str, Any]) -> Chapter:
@@ -20,30 +71,37 @@ def accuracy_chapter(metrics: Mapping[str, Any]) -> Chapter:
     def row(name: str, prefix: str) -> list[Cell]:
         accuracy = metrics[f"{prefix}accuracy"]
         low, high = wilson_interval(round(accuracy * count), count)
-        return [name, accuracy, f"{low:.3f} to {high:.3f}", metrics[f"{prefix}macro_f1"]]
+        return [name, accuracy, f"{low:.3f} to {high:.3f}", metrics.get(f"{prefix}macro_f1")]
 
-    names = {"this model": "", "TF-IDF and a linear SVM": "tfidf_", "the majority class": "majority_"}
+    names = {
+        "this model": "",
+        "its teacher": "teacher_",
+        "TF-IDF and a linear SVM": "tfidf_",
+        "the majority class": "majority_",
+    }
     rows = [row(name, prefix) for name, prefix in names.items() if f"{prefix}accuracy" in metrics]
     return Chapter(
         "Accuracy", [Table(["", "accuracy", "95% interval", "macro-F1"], rows, f"On {count:,} texts.")]
     )
 
 
-def words_chapter(metrics: Mapping[str, Any], seen: Observed, labels: Sequence[str]) -> Chapter:
+def words_chapter(metrics: Mapping[str, Any], found: Predictions, labels: Sequence[str]) -> Chapter:
     readings = {
         "the kept words": "accuracy",
         "every word": "accuracy_keeping_all",
         "all but the kept words": "accuracy_deleting_kept",
         "all but as many random words": "accuracy_deleting_random",
     }
-    words = most_kept_words(seen, _WORDS_OF_A_CLASS)
+    if metrics.get("out_of_fold"):
+        readings = {"every word": "accuracy_keeping_all"}
+    words = most_kept_words(found, _WORDS_OF_A_CLASS)
     return Chapter(
         "Kept words",
         [
             Table(
                 ["the classifier reads", "accuracy"],
                 [[name, metrics[key]] for name, key in readings.items()],
-                f"The policy keeps {seen.kept_fraction:.1%} of the words.",
+                f"The policy keeps {found.kept_fraction:.1%} of the words.",
             ),
             Table(
                 ["label", "words"],
@@ -54,15 +112,15 @@ def words_chapter(metrics: Mapping[str, Any], seen: Observed, labels: Sequence[s
     )
 
 
-def errors_chapter(seen: Observed, probabilities: np.ndarray, labels: Sequence[str]) -> Chapter:
+def errors_chapter(found: Predictions, probabilities: np.ndarray, labels: Sequence[str]) -> Chapter:
     rows: list[list[Cell]] = [
         [
-            Marked([(text, 0.6 * kept) for text, kept in seen.pieces(row)]),
-            seen.label[row].decode(),
+            Marked([(text, 0.6 * kept) for text, kept in found.pieces(row)]),
+            found.label[row],
             labels[probabilities[row].argmax()],
             float(probabilities[row].max()),
         ]
-        for row in worst_errors(seen.truth, probabilities)
+        for row in worst_errors(found.truth, probabilities)
     ]
     caption = "The most confident errors, with the kept words marked. Some may be wrong labels."
     return Chapter("Worst errors", [Table(["text", "label", "answer", "confidence"], rows, caption)])
@@ -73,17 +131,25 @@ def abstention_chapter(threshold: Threshold, count: int) -> Chapter:
     low, high = wilson_interval(round(threshold.precision * answered), answered)
     text = Text(
         f"The model abstains where vacuity plus dissonance exceeds {threshold.max_uncertainty:.3g}. "
-        f"It then answers {threshold.coverage:.1%} of the {count:,} validation texts, and is right on "
-        f"{threshold.precision:.1%} of those (95% interval: {low:.1%} to {high:.1%})."
+        f"It then answers {threshold.coverage:.1%} of the {count:,} texts that it was calibrated on, and is "
+        f"right on {threshold.precision:.1%} of those (95% interval: {low:.1%} to {high:.1%})."
     )
     return Chapter(
         "Abstention", [Text(threshold.warning, warning=True), text] if threshold.warning else [text]
     )
 
 
-def tuning_chapter(history: Sequence[Mapping[str, float]]) -> Chapter:
-    names = {"accuracy": "accuracy", "kept share": "kept_fraction", "reward": "reward"}
-    series = {name: [(found["step"], found[key]) for found in history] for name, key in names.items()}
-    return Chapter(
-        "Word policy", [Plot(series, "update", "on validation data", "At update 0, every word is kept.")]
-    )
+def tuning_chapter(history: Sequence[Mapping[str, float]], held_out: bool) -> Chapter:
+    names = {
+        "accuracy": "accuracy",
+        "as e-mails": "noisy_accuracy",
+        "kept share": "kept_fraction",
+        "reward": "reward",
+    }
+    series = {
+        name: [(found["step"], found[key]) for found in history]
+        for name, key in names.items()
+        if key in history[0]
+    }
+    texts = "on validation texts" if held_out else "on training texts"
+    return Chapter("Word policy", [Plot(series, "update", texts, "At update 0, every word is kept.")])

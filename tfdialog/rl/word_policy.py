@@ -1,8 +1,9 @@
 """Tuning an intent model's word policy."""
 
+import functools
 import html
+import math
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,24 @@ import tensorflow as tf
 from tfdialog.checkpoints import Checkpoint
 from tfdialog.errors import InputError
 from tfdialog.evaluation.abstention import calibrate
-from tfdialog.evaluation.intent import Observed, Observer
+from tfdialog.evaluation.intent import Evaluator, Predictions
 from tfdialog.models.intent import IntentClassifier
+from tfdialog.models.intent.adapting import Labelled, labelled_texts
 from tfdialog.progress import Progress, say
 from tfdialog.rl import Folder, checkpoint_file
-from tfdialog.rl.word_agent import WordAgent, delayed_reward
+from tfdialog.rl.noisy_texts import Pool, noisy_pool, wrapped_copies
+from tfdialog.rl.word_agent import WordAgent
+from tfdialog.rl.word_rewards import delayed_reward
 from tfdialog.settings.intent import Calibration, WordTuning
 from tfdialog.settings.parsing import resolve
 from tfdialog.summaries import log_scalars, summaries_to
-from tfdialog.text.words import is_blank, repair
 
 History = list[dict[str, Any]]
 
 _MOST_TEXTS = 200_000
+_WATCHED_TRAINING_TEXTS = 256
+_WATCHED_WITH_ENCODER = 1000
+_WATCHED_MAILS = 64
 _SHOWN_MASKS = 12
 
 
@@ -38,42 +44,55 @@ def tune_word_policy(
 ) -> dict[str, Any]:
     """`tune_policy` for an intent model. With `validation`, the model is then calibrated on that."""
     settings = resolve(WordTuning(), changes)
-    watched = dataset.take(8).cache() if validation is None else validation
-    history = reinforce_words(model, dataset, watched, settings, log_dir, checkpoint_dir)
+    if changes.get("noise") and not model.measures_distance:
+        raise InputError("`noise` needs a model that measures distance: one fitted with distance=True.")
+    history = reinforce_words(model, dataset, validation, settings, log_dir, checkpoint_dir)
     if validation is not None:
-        observer = Observer(model)
-        if warning := calibrate(observer, observer.observe(validation)).warning:
+        evaluator = Evaluator(model)
+        if warning := calibrate(evaluator, evaluator.predict(validation)).warning:
             say(f"warning: {warning}")
     return tuning_metrics(history)
 
 
 def tuning_metrics(history: History) -> dict[str, Any]:
-    return {**history[-1], **{f"supervised_{name}": history[0][name] for name in ("accuracy", "reward")}}
+    """The figures of the policy that was chosen, and those from before tuning."""
+    before = {
+        f"supervised_{name}": value
+        for name, value in history[0].items()
+        if name.endswith(("accuracy", "reward"))
+    }
+    return {**_best(history), **before}
 
 
 def reinforce_words(
     model: IntentClassifier,
     dataset: tf.data.Dataset,
-    validation: tf.data.Dataset,
+    validation: tf.data.Dataset | None,
     settings: WordTuning,
     log_dir: Folder = None,
     checkpoint_dir: Folder = None,
 ) -> History:
-    """Trains the actor, then actor and classifier. Returns each validation's figures, from update 0 on."""
-    text, label = _texts(model, dataset, settings.steps * settings.batch_size)
-    model._calibration = Calibration()
-    agent, observer = WordAgent(model, settings), Observer(model)
-    mean_reward = _mean_reward(model, settings)
+    """Trains the actor, and leaves the model with the best policy that was validated.
+
+    Without `validation`, some training texts stand in. Returns each validation's figures, from update 0 on.
+    """
+    data = labelled_texts(model, dataset, max(settings.steps * settings.batch_size, _MOST_TEXTS))
+    model.calibration = Calibration()
+    pool = Pool(*data, len(data.text))
+    if settings.steps and settings.noise and model.measures_distance:
+        pool, model.sees_sentences = noisy_pool(model, data, settings.seed), True
+        model.test_function = model.predict_function = None
+    elif model.sees_sentences and settings.steps:
+        model.reset_policy()
+    agent = WordAgent(model, settings)
+    validator = _Validator(model, data, validation, settings)
     checkpoint = Checkpoint(checkpoint_file(checkpoint_dir), agent.state, History)
     history = checkpoint.position
 
     def validate(step: int) -> None:
-        seen = observer.observe(validation)
-        figures = {"accuracy": float(seen.right.mean()), "kept_fraction": seen.kept_fraction}
-        figures["reward"] = mean_reward(seen)
-        log_scalars("policy_validation", figures, step)
-        tf.summary.text("policy_validation/masks", _masks(seen), step)
-        history.append({"step": step, **figures})
+        history.append({"step": step, **validator.measure(step)})
+        if _best(history) is history[-1]:
+            checkpoint.best_weights = [weight.numpy() for weight in agent.weights]
         checkpoint.save()
 
     with summaries_to(log_dir):
@@ -82,57 +101,82 @@ def reinforce_words(
         done = int(history[-1]["step"])
         with Progress("tuning the word policy", settings.steps, done) as progress:
             for step in range(done + 1, settings.steps + 1):
-                rows = np.random.default_rng([settings.seed, step]).integers(
-                    len(text), size=settings.batch_size
+                batch = pool.draw(
+                    settings.batch_size, settings.noise, np.random.default_rng([settings.seed, step])
                 )
-                figures = agent.update(tf.constant(text[rows]), tf.constant(label[rows]), step)
+                # Accuracy comes first: each validation at which the masks cost too much halves their reward.
+                mask_weight = settings.mask_weight / 2 ** sum(found["too_costly"] for found in history)
+                figures = agent.update(batch, step, mask_weight)
                 log_scalars("policy", figures, step)
                 if step % settings.validate_every == 0 or step == settings.steps:
                     validate(step)
                 progress.advance(note=f"reward {figures['reward']:.3f}, kept {figures['kept_fraction']:.0%}")
+    for weight, best in zip(agent.weights, checkpoint.best_weights, strict=True):
+        weight.assign(best)
     return history
 
 
-def _texts(model: IntentClassifier, dataset: tf.data.Dataset, wanted: int) -> tuple[np.ndarray, np.ndarray]:
-    """Texts with words and a known label, sorted, so that a dataset that reshuffles itself resumes alike."""
-    pairs: list[tuple[bytes, bytes]] = []
-    known = {label.encode() for label in model.labels}
-    for text, label in dataset:
-        worded = ~is_blank(repair(text)).numpy()
-        pairs += [
-            pair for pair in zip(text.numpy()[worded], label.numpy()[worded], strict=True) if pair[1] in known
-        ]
-        if len(pairs) >= max(wanted, _MOST_TEXTS):
-            break
-    if not pairs:
-        raise InputError("No text of the dataset has both words and one of the model's labels.")
-    text, label = np.array(sorted(pairs), object).T
-    return text, label
+def _best(history: History) -> dict[str, Any]:
+    """The first validation with the highest reward, of those whose masks did not cost too much accuracy."""
+    return max((found for found in history if not found["too_costly"]), key=lambda found: found["reward"])
 
 
-def _mean_reward(model: IntentClassifier, settings: WordTuning) -> Callable[[Observed], float]:
-    @tf.function(
-        input_signature=[tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)], autograph=False
-    )
-    def total(text: tf.Tensor, truth: tf.Tensor) -> tf.Tensor:
-        episodes = model._play(model._read(text))
-        return tf.reduce_sum(delayed_reward(model, episodes, truth, settings, settings.mask_weight))
+class _Validator:
+    """Measures the policy on clean texts and, if it trains on noise, on some of them wrapped as e-mails."""
 
-    def mean(seen: Observed) -> float:
-        parts = np.array_split(np.arange(len(seen.text)), len(seen.text) // 512 + 1)
-        return sum(float(total(seen.text[rows], seen.truth[rows])) for rows in parts) / len(seen.text)
+    def __init__(
+        self,
+        model: IntentClassifier,
+        train: Labelled,
+        validation: tf.data.Dataset | None,
+        settings: WordTuning,
+    ) -> None:
+        self._settings = settings
+        reward = functools.partial(delayed_reward, model, settings=settings, mask_weight=settings.mask_weight)
+        self._evaluator = Evaluator(model, reward)
+        texts, most = train, _WATCHED_TRAINING_TEXTS
+        if validation is not None:
+            texts = labelled_texts(model, validation)
+            most = len(texts.text) if model.encoder is None else _WATCHED_WITH_ENCODER
+        texts = texts.take(np.random.default_rng(0).permutation(len(texts.text))[:most])
+        self._clean = self._batches(texts)
+        mails = wrapped_copies(texts, _WATCHED_MAILS, settings.seed + 1)[0]
+        self._mails = self._batches(mails) if model.sees_sentences else None
+        # Measured before a checkpoint is restored, so that a resumed run compares with the same answers.
+        self._before = self._evaluator.predict(self._clean)
 
-    return mean
+    def measure(self, step: int) -> dict[str, Any]:
+        found = self._evaluator.predict(self._clean) if step else self._before
+        figures = {
+            "accuracy": float(found.right.mean()),
+            "kept_fraction": found.kept_fraction,
+            "reward": float(found.reward.mean()),
+        }
+        if self._mails:
+            noisy, share = self._evaluator.predict(self._mails), self._settings.noise
+            figures["noisy_accuracy"] = float(noisy.right.mean())
+            figures["reward"] = (1 - share) * figures["reward"] + share * float(noisy.reward.mean())
+        log_scalars("policy_validation", figures, step)
+        tf.summary.text("policy_validation/masks", _masks(found), step)
+        # The loss must exceed the allowed one by a standard error, or a text or two would decide.
+        lost, gained = (self._before.right & ~found.right).sum(), (~self._before.right & found.right).sum()
+        allowed = self._settings.max_accuracy_loss * len(found.text) + math.sqrt(lost + gained)
+        return figures | {"too_costly": bool(lost - gained > allowed)}
+
+    def _batches(self, texts: Labelled) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        labels = np.array(self._evaluator.model.labels, object)[texts.truth]
+        parts = np.array_split(np.arange(len(labels)), len(labels) // 512 + 1)
+        return [(tf.constant(texts.text[rows]), tf.constant(labels[rows])) for rows in parts]
 
 
-def _masks(seen: Observed) -> str:
+def _masks(found: Predictions) -> str:
     """Texts with their kept words in bold, as the Markdown that TensorBoard shows."""
 
     def plain(text: str) -> str:
         return re.sub(r"([\\`*_\[\]])", r"\\\1", html.escape(re.sub(r"\s", " ", text), quote=False))
 
     lines = []
-    for row in np.unique(np.linspace(0, len(seen.text) - 1, _SHOWN_MASKS, dtype=int)):
-        marked = "".join(f"<b>{plain(text)}</b>" if kept else plain(text) for text, kept in seen.pieces(row))
-        lines.append(f"- {plain(seen.label[row].decode())}: {marked}")
+    for row in np.unique(np.linspace(0, len(found.text) - 1, _SHOWN_MASKS, dtype=int)):
+        marked = "".join(f"<b>{plain(text)}</b>" if kept else plain(text) for text, kept in found.pieces(row))
+        lines.append(f"- {plain(found.label[row])}: {marked}")
     return "\n".join(lines)

@@ -19,7 +19,7 @@ from tfdialog.data.storage.atomic import commit, remove, staged
 from tfdialog.errors import InputError
 from tfdialog.kinds import settings_class
 from tfdialog.progress import say
-from tfdialog.runs.artifacts import Evaluated
+from tfdialog.runs.artifacts import Artifact
 from tfdialog.runs.checksums import find_damage, read_checksums
 from tfdialog.runs.failure import TRAIN_AGAIN
 from tfdialog.runs.steps import TrainStep, read_run_recipe
@@ -87,12 +87,12 @@ class Version:
             raise InputError(f"{damage}. {TRAIN_AGAIN}")
         return self.path / name
 
-    def is_made_from(self, evaluated: Evaluated) -> bool:
+    def is_made_from(self, artifact: Artifact) -> bool:
         """Asks the report, even a damaged one. If that cannot be read, the answer is no."""
         with contextlib.suppress(InputError, FileNotFoundError, KeyError):
             return (
-                read_json(self.path / "report.json", dict[str, Any])["artifacts"]["evaluated"]["name"]
-                == evaluated.name
+                read_json(self.path / "report.json", dict[str, Any])["artifacts"][artifact.step]["name"]
+                == artifact.name
             )
         return False
 

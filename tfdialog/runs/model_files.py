@@ -1,5 +1,7 @@
 """How a model passes from one step to the next."""
 
+import json
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -25,3 +27,9 @@ def load_model(path: Path, seed: int) -> Any:
     if not isinstance(model, tfdialog.models.base.TextModel):
         raise InputError(f"{path} holds a {type(model).__name__}, not a tfdialog model. {TRAIN_AGAIN}")
     return model
+
+
+def stored_config(path: Path) -> dict[str, Any]:
+    """The constructor's arguments in a `.keras` file, read without TensorFlow."""
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("config.json"))["config"]

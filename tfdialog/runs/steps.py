@@ -16,7 +16,7 @@ from tfdialog.settings.base import Settings
 
 T = TypeVar("T")
 
-SOURCES = ("data", "validation", "test", "vectors", "init_from")
+SOURCES = ("data", "validation", "test", "vectors", "init_from", "encoder", "unlabelled", "teacher")
 """A step's fields that name a file, a folder, a data set or, as `@name`, an earlier step."""
 
 _SOURCE_SETTINGS = re.compile(r"(answers\.taggers)\..+|(rl\.ratings)")
@@ -39,6 +39,9 @@ class TrainStep(_Table, frozen=True):
     settings: dict[str, Any] = {}
     variants: dict[str, dict[str, Any]] = {}
     grid: dict[str, Any] = {}
+    encoder: str = ""
+    unlabelled: str = ""
+    teacher: str = ""
 
 
 class AnnotateStep(_Table, frozen=True):

@@ -18,13 +18,13 @@ FILE = "trained-on.npy"
 
 def write_trained_on(path: Path, dialogs: Iterable[Dialog], earlier: Version | None) -> None:
     """Records `dialogs`, and all that `earlier`, from which training started, was trained on."""
-    hashes = _hashes(dialogs)
+    hashes = text_hashes(dialogs)
     np.save(path, np.union1d(hashes, _read(earlier) if earlier else hashes))
 
 
 def was_trained_on(dialogs: Iterable[Dialog], version: Version) -> np.ndarray:
     """One boolean for each dialog."""
-    return np.isin(_hashes(dialogs), _read(version))
+    return np.isin(text_hashes(dialogs), _read(version))
 
 
 def not_trained_on(dialogs: Sequence[Dialog], version: Version) -> list[Dialog]:
@@ -39,7 +39,8 @@ def _read(version: Version) -> np.ndarray:
             raise InputError(f"{path} is damaged. {TRAIN_AGAIN}") from None
 
 
-def _hashes(dialogs: Iterable[Dialog]) -> np.ndarray:
+def text_hashes(dialogs: Iterable[Dialog]) -> np.ndarray:
+    """A 64-bit hash of each dialog's text, whatever its case."""
     texts = ("\n".join(turn.text for turn in dialog.turns).casefold() for dialog in dialogs)
     digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), "<u8")

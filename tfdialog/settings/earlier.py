@@ -4,7 +4,17 @@ from typing import Any
 
 _ADDED: dict[str, dict[str, dict[str, Any]]] = {
     "chat": {"answers": {"emphasis": 0.0, "whole_sentences": False}},
-    "intent": {"model": {"pair_classes": 0, "learned_scale": 0.25}},
+    "intent": {
+        "data": {"cross_validate_below": 0},
+        "model": {
+            "pair_classes": 0,
+            "learned_scale": 0.25,
+            "svm": False,
+            "plain_spelling": False,
+            "distance": False,
+        },
+        "rl": {"noise": 0.0, "max_accuracy_loss": 1.0},
+    },
 }
 
 

@@ -5,7 +5,15 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from tfdialog.settings.base import FitSettings, Section, Settings
+from tfdialog.settings.base import DataSettings, FitSettings, Section, Settings
+
+
+class IntentDataSettings(DataSettings, frozen=True):
+    """How a corpus is split, and what becomes of its rare labels."""
+
+    cross_validate_below: Annotated[
+        int, Meta(ge=0, description="With fewer labelled texts, cross-validate instead of holding any out.")
+    ] = 2000
 
 
 class WordSettings(Section, frozen=True):
@@ -13,7 +21,7 @@ class WordSettings(Section, frozen=True):
 
     size: Annotated[int, Meta(ge=1, description="Most words that are learned.")] = 20_000
     min_count: Annotated[int, Meta(ge=1, description="Rarer words are known by their n-grams alone.")] = 1
-    max_tokens: Annotated[int, Meta(ge=1, le=1024, description="A text is cut after this many words.")] = 128
+    max_tokens: Annotated[int, Meta(ge=1, le=1024, description="A text is cut after this many words.")] = 512
 
 
 class ClassifierSettings(Section, frozen=True):
@@ -50,12 +58,23 @@ class ClassifierSettings(Section, frozen=True):
     balance: Annotated[
         float, Meta(ge=0, le=1, description="A class weighs its share to minus this power; 1 evens all out.")
     ] = 0.5
+    svm: Annotated[bool, Meta(description="Start the votes from a linear SVM's weights.")] = True
+    plain_spelling: Annotated[
+        bool, Meta(description="Ignore accents and skin tones, and know a new number by its shape.")
+    ] = True
+    distance: Annotated[
+        bool, Meta(description="Measure distance from the training texts, for vacuity and to mask noise.")
+    ] = True
+    encoder_epochs: Annotated[
+        int, Meta(ge=0, description="Passes in which a pretrained encoder is tuned; 0 leaves it frozen.")
+    ] = 4
+    encoder_rate: Annotated[float, Meta(gt=0, description="The highest step size in those.")] = 1.5e-4
 
 
 class WordTuning(Section, frozen=True):
     """REINFORCE on the word policy. These are also the keyword arguments of `tune_policy`."""
 
-    steps: Annotated[int, Meta(ge=0, description="Updates; with 0, every word is kept.")] = 1000
+    steps: Annotated[int, Meta(ge=0, description="Updates; with 0, every word is kept.")] = 300
     batch_size: Annotated[int, Meta(ge=1, description="Texts in an update.")] = 64
     episodes: Annotated[
         int, Meta(ge=2, description="Episodes from each text. Their mean reward is the baseline.")
@@ -66,7 +85,13 @@ class WordTuning(Section, frozen=True):
     ] = 0.3
     min_kept: Annotated[
         float, Meta(ge=0, le=1, description="Masking earns nothing once a batch keeps less than this share.")
-    ] = 0.6
+    ] = 0.8
+    max_accuracy_loss: Annotated[
+        float, Meta(ge=0, le=1, description="Most validation accuracy that the masks may cost; 1 is any.")
+    ] = 0.005
+    noise: Annotated[
+        float, Meta(ge=0, le=1, description="Share of an update's texts that are wrapped as e-mails.")
+    ] = 0.25
     certainty: Annotated[
         Literal["vacuity", "dissonance"], Meta(description="The uncertainty whose absence is rewarded.")
     ] = "vacuity"
@@ -78,7 +103,7 @@ class WordTuning(Section, frozen=True):
     ] = 0.0
     joint: Annotated[
         float, Meta(ge=0, le=1, description="In this last share of the updates, the classifier learns too.")
-    ] = 0.8
+    ] = 0.0
     classifier_rate: Annotated[float, Meta(gt=0, description="The classifier's step size in those.")] = 2e-3
     validate_every: Annotated[int, Meta(ge=1, description="Updates between validations and checkpoints.")] = (
         100
@@ -97,6 +122,15 @@ class Abstention(Section, frozen=True):
     ] = 0.0
 
 
+class IntentAnswers(Abstention, frozen=True):
+    """When the model declines to answer, and what its classes are called."""
+
+    relabel: Annotated[
+        tuple[tuple[str, str], ...],
+        Meta(description="Pairs of a class and its label, blank to drop it. See `export --rename`."),
+    ] = ()
+
+
 class Calibration(Section, frozen=True):
     """What is fitted to validation data after training."""
 
@@ -106,6 +140,10 @@ class Calibration(Section, frozen=True):
     """Is taken from the logarithm of the evidence."""
     max_uncertainty: float = 0.95
     """The model abstains where vacuity and dissonance add up to more."""
+    similarity_weight: float = 0.0
+    """Of the similarity to the nearest class mean, in the logarithm of the evidence."""
+    logit_weight: float = 1.0
+    """Of the log-sum-exp of the logits, in the logarithm of the evidence."""
 
 
 class IntentSettings(Settings, frozen=True):
@@ -115,6 +153,7 @@ class IntentSettings(Settings, frozen=True):
     classifies: ClassVar[bool] = True
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {
+            "data.cross_validate_below": 0,
             "model.subwords": 0,
             "model.learned_scale": 0.25,
             "model.sees_word": False,
@@ -123,7 +162,10 @@ class IntentSettings(Settings, frozen=True):
             "model.l2": 1e-5,
             "model.balance": 0.0,
             "model.word_dropout": 0.0,
+            "model.plain_spelling": False,
             "rl.steps": 400,
+            "rl.noise": 0.0,
+            "rl.max_accuracy_loss": 1.0,
             "rl.min_kept": 0.0,
             "rl.joint": 0.0,
             "rl.mask_weight": 0.1,
@@ -132,10 +174,11 @@ class IntentSettings(Settings, frozen=True):
         }
     }
 
+    data: IntentDataSettings = IntentDataSettings()
     text: WordSettings = WordSettings()
     model: ClassifierSettings = ClassifierSettings()
     fit: FitSettings = FitSettings(
         epochs=10, batch_size=64, learning_rate=5e-3, decay=1.0, clip_norm=0, patience=4
     )
     rl: WordTuning = WordTuning()
-    answers: Abstention = Abstention()
+    answers: IntentAnswers = IntentAnswers()

@@ -141,6 +141,8 @@ def describe_type(kind: inspect.Type) -> str:
             return ", or ".join(map(describe_type, kind.types))
         case inspect.CollectionType():
             return f"a list, each {describe_type(kind.item_type)}"
+        case inspect.TupleType():
+            return f"a list of {len(kind.item_types)} texts"
         case inspect.DictType():
             return f"a table, each value {describe_type(kind.value_type)}"
         case inspect.Metadata():
@@ -174,7 +176,7 @@ def _from_text(text: str, kind: inspect.Type) -> Any:
                 return int(text) if re.fullmatch(r"[-+]?[\d_]+", text) else float(text)
             case inspect.DictType():
                 return tomllib.loads(f"value = {text or '{}'}")["value"]
-            case inspect.CollectionType() if re.match(r"""\[\s*["']""", text):
+            case inspect.CollectionType() if re.match(r"""\[[\s\[]*["']""", text):
                 return tomllib.loads(f"value = {text}")["value"]
             case inspect.CollectionType():
                 items = [] if text.lower() == "none" else text.removeprefix("[").removesuffix("]").split(",")

@@ -32,9 +32,9 @@ class Position(msgspec.Struct):
 
 def fit(
     model: keras.Model,
-    checkpoint_file: Path,
+    checkpoint_file: Path | None,
     batches: Callable[[], tf.data.Dataset],
-    validation: tf.data.Dataset,
+    validation: tf.data.Dataset | None,
     settings: FitSettings,
     callbacks: Sequence[keras.callbacks.Callback],
     log_dir: Path | None,
@@ -45,7 +45,7 @@ def fit(
         model: Compiled, and with its optimizer built.
         checkpoint_file: Training resumes from it, if it exists.
         batches: Makes the training data anew, with the same passes in the same order each time.
-        validation: Batches for the validation loss.
+        validation: Batches for the validation loss. Without any, the last epoch is kept.
         settings: When to stop.
         callbacks: Further callbacks.
         log_dir: TensorBoard's folder. A worker that is not the chief gives None, and writes nothing.
@@ -84,7 +84,7 @@ def scheduled_rate(settings: FitSettings, position: Position, epoch_steps: int) 
 
     rate = learning_rate * plateau_factor ** plateaus * min(1, share of the budget left / decay)
     """
-    losses = [logs["val_loss"] for logs in position.history]
+    losses = [logs["val_loss"] for logs in position.history if "val_loss" in logs]
     plateaus = sum(loss >= min(losses[:epoch]) for epoch, loss in enumerate(losses) if epoch)
     spent = position.step / _planned_steps(settings, epoch_steps)
     if settings.max_minutes:
@@ -140,16 +140,18 @@ class _TrainingControl(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         position, settings = self._position, self._settings
-        self._require_finite("validation loss", logs["val_loss"])
+        self._require_finite("validation loss", logs.get("val_loss", 0.0))
         position.history.append({key: float(value) for key, value in logs.items() if math.isfinite(value)})
-        if epoch == 0 or logs["val_loss"] < position.history[position.best_epoch]["val_loss"]:
+        lowest = position.history[position.best_epoch].get("val_loss")
+        if epoch == 0 or lowest is None or logs["val_loss"] < lowest:
             position.best_epoch, self._checkpoint.best_weights = epoch, self.model.get_weights()
         if epoch + 1 >= settings.epochs:
             position.stopped_by = position.stopped_by or "fit.epochs"
         elif epoch - position.best_epoch >= settings.patience:
             position.stopped_by = position.stopped_by or "fit.patience"
         self.model.stop_training = bool(position.stopped_by)
-        say(f"epoch {epoch + 1}: " + ", ".join(f"{key} {value:.4g}" for key, value in logs.items()))
+        if self._chief:
+            say(f"epoch {epoch + 1}: " + ", ".join(f"{key} {value:.4g}" for key, value in logs.items()))
         self._save()
 
     def close(self) -> None:

@@ -6,15 +6,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from tfdialog.data import LABEL
 from tfdialog.errors import InputError
 from tfdialog.pipeline.components.transform import Transform, has_targets
 from tfdialog.pipeline.kinds.base import Kind
 from tfdialog.progress import say
+from tfdialog.runs import out_of_fold
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import load_model
-from tfdialog.runs.trained_on import not_trained_on
+from tfdialog.runs.trained_on import not_trained_on, text_hashes
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -40,9 +43,10 @@ def bless(run: RunFolder, kind: Kind, candidate: Candidate) -> list[Check]:
     metrics, rules = candidate.evaluated.findings("validation").metrics, kind.settings.bless
     checks = [_threshold(metrics, name, floor, math.inf) for name, floor in rules.at_least.items()]
     checks += [_threshold(metrics, name, -math.inf, ceiling) for name, ceiling in rules.at_most.items()]
-    if rules.compare and run.versions and not run.published().is_made_from(candidate.evaluated):
+    if rules.compare and run.versions and not run.published().is_made_from(candidate.tuned):
+        compare = _no_worse if "validation" in candidate.examples.splits else _no_worse_out_of_fold
         try:
-            checks.append(_no_worse(kind, candidate, run.published()))
+            checks.append(compare(kind, candidate, run.published()))
         except InputError as error:
             raise InputError(
                 f"{error} To publish without comparing, add --set bless.compare=false."
@@ -81,4 +85,38 @@ def _no_worse(kind: Kind, candidate: Candidate, served: Version) -> Check:
         worse_by <= kind.settings.bless.tolerance * abs(old_score),
         f"{kind.metric} is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
         f"on {len(held_out):,} validation examples that it did not train on",
+    )
+
+
+def _no_worse_out_of_fold(kind: Kind, candidate: Candidate, served: Version) -> Check:
+    """Compares a cross-validated classifier with `served`, on answers to texts that neither had learned.
+
+    Where both have out-of-fold answers, only those count: a whole model would have an unfair lead over a
+    fold's. The folds are drawn anew as the data changes, so the loss must also exceed its sampling error.
+    """
+    new = out_of_fold.answers(candidate.trained.path / out_of_fold.FILE)
+    has_folds = (served.path / out_of_fold.FILE).exists()
+    old = out_of_fold.answers(served.file(out_of_fold.FILE)) if has_folds else {}
+    train = [dialog for dialog in candidate.features.splits["train"] if dialog.turns[-1].labels]
+    hashed = [pair for pair in zip(text_hashes(train).tolist(), train, strict=True) if pair[0] in new]
+    learned = set(Transform.read(served.file(Transform.FILE)).labels[LABEL])
+    # A class that was renamed or added in the data is no reason to compare nothing, nor to count as a win.
+    hashed = [(key, dialog) for key, dialog in hashed if dialog.turns[-1].labels[LABEL] in learned]
+    if shared := [(key, dialog) for key, dialog in hashed if key in old]:
+        rows = shared
+        old_score = np.mean([old[key] == dialog.turns[-1].labels[LABEL] for key, dialog in rows])
+    else:
+        unseen = not_trained_on([dialog for _, dialog in hashed], served)
+        if not unseen:
+            return Check(
+                True, f"version {served.number} has no held-out text in common, so it was not compared"
+            )
+        rows = list(zip(text_hashes(unseen).tolist(), unseen, strict=True))
+        old_score = kind.score(load_model(served.model, kind.settings.seed), unseen)
+    new_score = np.mean([new[key] == dialog.turns[-1].labels[LABEL] for key, dialog in rows])
+    error = math.sqrt((new_score * (1 - new_score) + old_score * (1 - old_score)) / len(rows))
+    return Check(
+        bool(old_score - new_score <= kind.settings.bless.tolerance * old_score + error),
+        f"out-of-fold {kind.metric} is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
+        f"on {len(rows):,} examples, with a sampling error of {error:.2g}",
     )

@@ -1,12 +1,14 @@
 """Evaluator: puts the `answers` settings in a model, and measures it on the held-out data."""
 
+import dataclasses
 from pathlib import Path
 
 import msgspec
 
 from tfdialog.pipeline.kinds.base import Data, Kind
 from tfdialog.progress import say
-from tfdialog.runs.artifacts import Evaluated, Store, Tuned
+from tfdialog.runs import out_of_fold
+from tfdialog.runs.artifacts import Evaluated, Store, Trained, Tuned
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.storage import write_json
@@ -15,7 +17,10 @@ from tfdialog.settings.base import Settings
 HELD_OUT = ("validation", "test")
 
 
-def evaluator(store: Store, kind: Kind, tuned: Tuned, data: Data) -> Evaluated:
+def evaluator(store: Store, kind: Kind, trained: Trained, tuned: Tuned, data: Data) -> Evaluated:
+    if data.cross_validated:
+        data = dataclasses.replace(data, out_of_fold=trained.path / out_of_fold.FILE)
+
     def write(draft: Evaluated) -> None:
         model = load_model(tuned.model, kind.settings.seed)
         write_json(draft.path / "answers.json", kind.calibrate(model, data))
@@ -23,6 +28,7 @@ def evaluator(store: Store, kind: Kind, tuned: Tuned, data: Data) -> Evaluated:
         for split in HELD_OUT:
             if data.splits.get(split):
                 say(f"evaluating on the {split} data")
+            if data.splits.get(split) or split in data.cross_validated:
                 write_json(draft.path / f"{split}.json", kind.evaluate(model, data, split))
 
     answers = msgspec.to_builtins(kind.settings.answers)

@@ -1,6 +1,7 @@
 """ExampleGen: reads a corpus and splits it into train, validation and test."""
 
 import hashlib
+import itertools
 import random
 from collections.abc import Mapping, Sequence
 
@@ -8,14 +9,23 @@ import msgspec
 
 from tfdialog.data import Corpus, Dialog, open_corpus, split, write_dialogs
 from tfdialog.errors import InputError
+from tfdialog.pipeline.components.backlog import new_texts, read_backlog, taught_parts
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Chapter, Findings, Text
 from tfdialog.runs.artifacts import Examples, Records, Store
+from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.steps import TrainStep
 from tfdialog.runs.storage import write_json
 from tfdialog.settings.base import DataSettings, Settings
 
-_SETTINGS = ("validation_fraction", "test_fraction", "split_seed", "max_train", "max_held_out")
+_SETTINGS = (
+    "validation_fraction",
+    "test_fraction",
+    "split_seed",
+    "max_train",
+    "max_held_out",
+    "cross_validate_below",
+)
 
 
 def store_records(store: Store, step: TrainStep, records: Mapping[str, bytes]) -> TrainStep:
@@ -39,20 +49,31 @@ def example_gen(store: Store, step: TrainStep, settings: Settings) -> Examples:
         for field in ("data", "validation", "test")
         if (source := getattr(step, field))
     }
-    made_from = {
+    made_from: dict[str, object] = {
         "files": {field: corpus.fingerprint() for field, corpus in corpora.items()},
-        **{name: getattr(settings.data, name) for name in _SETTINGS},
+        **{name: getattr(settings.data, name, 0) for name in _SETTINGS},
     }
+    backlog = read_backlog(step) if step.unlabelled else []
+    teacher = RunFolder.open(step.teacher, "intent").published() if step.teacher else None
+    if backlog:
+        made_from["unlabelled"] = hashlib.sha256(msgspec.json.encode(backlog)).hexdigest()
+        made_from["teacher"] = teacher and teacher.digest
 
     def write(draft: Examples) -> None:
-        parts = _parts(corpora, settings.data, step.data)
+        parts, folded = _parts(corpora, settings.data, step.data, taught=teacher is not None)
+        found = Findings()
+        if backlog:
+            parts["unlabelled"] = new_texts(backlog, parts, step.unlabelled)
+        if teacher:
+            parts, found = taught_parts(parts, teacher, settings.data)
         notes = [note for corpus in corpora.values() for note in corpus.notes]
         for note in notes:
             say(f"warning: {note}")
         counts = {name: write_dialogs(draft.path / f"{name}.jsonl", part) for name, part in parts.items()}
         say("examples: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()))
         chapters = [Chapter("Reading", [Text(note, warning=True) for note in notes])] if notes else []
-        write_json(draft.path / "findings.json", Findings(counts, chapters))
+        metrics = {**counts, **found.metrics, **({"cross_validated": ",".join(folded)} if folded else {})}
+        write_json(draft.path / "findings.json", Findings(metrics, [*found.chapters, *chapters]))
 
     return store.make(Examples, made_from, write)
 
@@ -66,16 +87,26 @@ def subset(dialogs: Sequence[Dialog], limit: int, seed: int) -> Sequence[Dialog]
     return [dialogs[index] for index in sorted(order[:limit])]
 
 
-def _parts(corpora: dict[str, Corpus], settings: DataSettings, source: str) -> dict[str, Sequence[Dialog]]:
+def _parts(
+    corpora: dict[str, Corpus], settings: DataSettings, source: str, taught: bool
+) -> tuple[dict[str, Sequence[Dialog]], list[str]]:
+    """The parts, and the names of those that are cross-validated.
+
+    A student holds none of its labelled texts out, since its teacher has probably learned them.
+    """
     parts = dict(corpora["data"].splits)
     if "train" not in parts:
         raise InputError(f"{source} has nothing to train on: its parts are {', '.join(parts)}.")
     fractions = {"validation": settings.validation_fraction, "test": settings.test_fraction}
     for name in fractions.keys() & corpora.keys():
         parts[name] = corpora[name].splits.get(name) or corpora[name].evaluation_split()
-    if wanted := {name: share for name, share in fractions.items() if share and name not in parts}:
+    wanted = {name: share for name, share in fractions.items() if share and name not in parts and not taught}
+    few = getattr(settings, "cross_validate_below", 0)
+    labelled = (dialog for dialog in parts["train"] if dialog.turns[-1].labels)
+    folded = list(wanted) if len(list(itertools.islice(labelled, few))) < few else []
+    if wanted and not folded:
         parts |= split(parts["train"], wanted, seed=settings.split_seed)
-    if not (parts.get("validation") and parts["train"]):
+    if not ((parts.get("validation") or folded or taught) and parts["train"]):
         raise InputError(
             f"{source} has too few distinct labelled examples to hold some out for validation. "
             "Add data, raise data.validation_fraction, or give a file with --validation."
@@ -85,4 +116,4 @@ def _parts(corpora: dict[str, Corpus], settings: DataSettings, source: str) -> d
         name: subset(parts[name], limits.get(name, 0), settings.split_seed)
         for name in limits | parts
         if parts.get(name)
-    }
+    }, folded

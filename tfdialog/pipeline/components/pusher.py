@@ -10,9 +10,9 @@ from tfdialog.pipeline.components.evaluator import HELD_OUT
 from tfdialog.pipeline.components.transform import Transform
 from tfdialog.pipeline.kinds.base import Kind
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Chapter, Table, Text
+from tfdialog.reports.blocks import Chapter, Table, Text, distinct_parts
 from tfdialog.reports.page import write_page
-from tfdialog.runs import trained_on
+from tfdialog.runs import out_of_fold, trained_on
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.checksums import find_damage, write_checksums
 from tfdialog.runs.failure import RunFailure
@@ -67,6 +67,8 @@ def pusher(
             link(candidate.evaluated.model, record / "model.keras")
             link(candidate.features.path / Transform.FILE, record / Transform.FILE)
             link(candidate.trained.path / trained_on.FILE, record / trained_on.FILE)
+            if (predictions := candidate.trained.path / out_of_fold.FILE).exists():
+                link(predictions, record / out_of_fold.FILE)
             write_checksums(record)
     run.copy_published_to_top()
     remove(run.rejected)
@@ -103,15 +105,15 @@ def _write_reports(
     write_json(folder / "report.json", report)
     write_run_recipe(folder / "recipe.toml", step)
 
-    names = dict.fromkeys(name for found in held_out.values() for name in found.metrics)
-    figures = [[name, *(found.metrics.get(name) for found in held_out.values())] for name in names]
-    verdicts = [
-        Text(f"{'Passed' if c.passed else 'Failed'}: {c.text}.", warning=not c.passed) for c in checks
-    ]
-    chapters = [Chapter("Results", [*kind.verdict(report), *verdicts, Table(["metric", *held_out], figures)])]
-    for split, found in reversed(held_out.items()):
-        chapters += [Chapter(f"{chapter.title} ({split})", chapter.blocks) for chapter in found.chapters]
+    parts = distinct_parts({split: found.metrics for split, found in held_out.items()})
+    checked = [Text(f"{'Passed' if c.passed else 'Failed'}: {c.text}.", warning=not c.passed) for c in checks]
+    chapters = [Chapter("Results", opening)] if (opening := [*kind.verdict(report), *checked]) else []
+    for name, split in reversed(parts.items()):
+        chapters += [Chapter(f"{part.title} ({name})", part.blocks) for part in held_out[split].chapters]
     chapters += [chapter for found in stages.values() for chapter in found.chapters]
+    names = dict.fromkeys(name for found in held_out.values() for name in found.metrics)
+    figures = [[name, *(held_out[split].metrics.get(name) for split in parts.values())] for name in names]
+    chapters.append(Chapter("All metrics", [Table(["metric", *parts], figures)]))
     settings = [[field.key, str(field.default), field.description] for field in fields(kind.settings)]
     chapters.append(Chapter("Settings", [Table(["setting", "value", "meaning"], settings)]))
     title = f"{step.train.title()} model, " + (f"version {number}" if number else "not published")

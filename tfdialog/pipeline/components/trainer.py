@@ -5,10 +5,11 @@ from pathlib import Path
 import keras
 import msgspec
 
+from tfdialog.encoders import find_encoder
 from tfdialog.models.optimizer import AdamWithSparseAdagrad
 from tfdialog.pipeline.kinds.base import Data, Kind
 from tfdialog.reports.blocks import Chapter, Findings, Plot, Table, Text
-from tfdialog.runs import trained_on
+from tfdialog.runs import out_of_fold, trained_on
 from tfdialog.runs.artifacts import Examples, Features, Store, Trained
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
@@ -33,6 +34,7 @@ def trainer(
     made_from = {
         "features": features,
         "vectors": data.vectors and digest(data.vectors),
+        "encoder": data.encoder and find_encoder(data.encoder)[1],
         "init_from": earlier and earlier.digest,
         "seed": settings.seed,
         "data": settings.data,
@@ -48,8 +50,8 @@ def trainer(
         position = fit(
             model,
             store.workspace(target) / "state.npz",
-            lambda: kind.dataset(model, data.train, training=True),
-            kind.dataset(model, data.validation, training=False),
+            lambda: kind.dataset(model, kind.training_dialogs(data), training=True),
+            kind.dataset(model, data.validation, training=False) if data.validation else None,
             settings.fit,
             kind.callbacks(model, data, log_dir) if log_dir else [],
             log_dir,
@@ -57,10 +59,13 @@ def trainer(
         return model, position
 
     def write(draft: Trained) -> None:
+        kind.load_pretrained(data)
         model, position = train()
+        keras.utils.set_random_seed(settings.seed)
+        model, more = kind.complete(model, data, previous, draft.path / out_of_fold.FILE)
         model.save(draft.model)
         trained_on.write_trained_on(draft.path / trained_on.FILE, examples.splits["train"], earlier)
-        write_json(draft.path / "findings.json", _findings(position, model))
+        write_json(draft.path / "findings.json", _findings(position, model, more))
 
     if cluster.is_chief:
         return store.make(Trained, made_from, write)
@@ -82,27 +87,33 @@ def _compiled(kind: Kind, data: Data, previous: Path | None) -> keras.Model:
     return model
 
 
-def _findings(position: Position, model: keras.Model) -> Findings:
+def _findings(position: Position, model: keras.Model, more: Findings) -> Findings:
     epochs = list(enumerate(position.history, 1))
     names = list(dict.fromkeys(name for logs in position.history for name in logs))
     curves = {
         label: [(epoch, logs[name]) for epoch, logs in epochs]
         for label, name in (("train", "loss"), ("validation", "val_loss"))
+        if name in names
     }
-    metrics: dict[str, float | str] = {
+    metrics: dict[str, float | str | None] = {
         "parameters": int(model.count_params()),
         "replicas": strategy().num_replicas_in_sync,
         "steps": position.step,
         "epochs": len(epochs),
         "best_epoch": position.best_epoch + 1,
-        "validation_loss": position.history[position.best_epoch]["val_loss"],
+        "validation_loss": position.history[position.best_epoch].get("val_loss"),
         "stopped_by": position.stopped_by,
         "seconds": round(position.seconds, 1),
     }
     summary = Text(
         f"{metrics['parameters']:,} parameters trained for {position.step:,} steps, "
         f"until {position.stopped_by} stopped it. "
-        f"Epoch {metrics['best_epoch']} had the lowest validation loss, and was kept."
+        + (
+            f"Epoch {metrics['best_epoch']} had the lowest validation loss, and was kept."
+            if "val_loss" in names
+            else ""
+        )
     )
     table = Table(["epoch", *names], [[epoch, *map(logs.get, names)] for epoch, logs in epochs])
-    return Findings(metrics, [Chapter("Training", [summary, Plot(curves, "epoch", "loss"), table])])
+    chapter = Chapter("Training", [summary, Plot(curves, "epoch", "loss"), table])
+    return Findings({**metrics, **more.metrics}, [chapter, *more.chapters])

@@ -4,7 +4,7 @@ import difflib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import msgspec
 
@@ -105,9 +105,12 @@ def transform(
     return store.make(Features, made_from, write)
 
 
-def model_data(features: Features, vectors: str) -> Data:
+def model_data(examples: Examples, features: Features, vectors: str, encoder: str = "") -> Data:
     values = Transform.read(features.path / Transform.FILE).values
-    return Data(features.splits, values, Path(vectors) if vectors else None)
+    noted: Mapping[str, Any] = examples.findings().metrics
+    teacher = {part: noted[key] for part in features.splits if (key := f"teacher_{part}_accuracy") in noted}
+    folded = [part for part in noted.get("cross_validated", "").split(",") if part]
+    return Data(features.splits, values, Path(vectors) if vectors else None, encoder, folded, None, teacher)
 
 
 def has_targets(dialogs: Iterable[Dialog], settings: Settings) -> bool:

@@ -27,16 +27,25 @@ class Data:
     """A corpus after the `data` settings: only the chosen and computed labels, with rare values folded.
 
     Attributes:
-        splits: Dialogs by part. A run always has `train` and `validation`. It may have `test`,
-            `out_of_scope_validation` and `out_of_scope_test`. Held-out parts may hold label values that
+        splits: Dialogs by part. A run always has `train`, and `validation` unless it is cross-validated. It
+            may have `test`, `out_of_scope_validation`, `out_of_scope_test`, `unlabelled` and `distilled`.
+            Held-out parts may hold label values that
             training lacks. When a finished run is evaluated, only the part asked for is certain.
         labels: The values of each label in training, in sorted order. A classifier has exactly one label.
         vectors: A file of word vectors, if one was given.
+        encoder: The name or folder of a pretrained encoder, if one was given.
+        cross_validated: The parts in whose place the training texts' out-of-fold predictions stand.
+        out_of_fold: The file of those, once the model is trained.
+        teacher_accuracy: For a student, its teacher's accuracy on each part that the user gave.
     """
 
     splits: Mapping[str, Sequence[Dialog]]
     labels: Mapping[str, Sequence[str]]
     vectors: Path | None = None
+    encoder: str = ""
+    cross_validated: Sequence[str] = ()
+    out_of_fold: Path | None = None
+    teacher_accuracy: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def train(self) -> Sequence[Dialog]:
@@ -44,7 +53,7 @@ class Data:
 
     @property
     def validation(self) -> Sequence[Dialog]:
-        return self.splits["validation"]
+        return self.splits.get("validation", ())
 
 
 class Kind(abc.ABC, Generic[S]):
@@ -66,12 +75,19 @@ class Kind(abc.ABC, Generic[S]):
     def check(self, data: Data) -> None:
         """Raises `InputError` for whatever would fail later, in tuning and `answers` too."""
 
+    def load_pretrained(self, data: Data) -> None:
+        """Loads what `complete` will need, so that a fault in it shows before the model is fitted."""
+
     @abc.abstractmethod
     def build(self, data: Data, previous: keras.Model | None) -> keras.Model:
         """An uncompiled model with its vocabulary and all its weights, made in the strategy's scope.
 
         With `previous`, it starts from that model's weights, and adds the words and labels that are new.
         """
+
+    def training_dialogs(self, data: Data) -> Sequence[Dialog]:
+        """What `fit` learns from."""
+        return data.train
 
     @abc.abstractmethod
     def dataset(self, model: keras.Model, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
@@ -80,6 +96,16 @@ class Kind(abc.ABC, Generic[S]):
     def callbacks(self, model: keras.Model, data: Data, log_dir: Path) -> list[keras.callbacks.Callback]:
         """Further callbacks for `fit`. They keep no state, and draw none of the model's random numbers."""
         return []
+
+    def complete(
+        self, model: keras.Model, data: Data, previous: Path | None, out_of_fold: Path
+    ) -> tuple[keras.Model, Findings]:
+        """The finished model, after whatever follows `fit` on the chief alone.
+
+        `previous` is the file of the model that training started from. A kind that cross-validates writes
+        its predictions to `out_of_fold`.
+        """
+        return model, Findings()
 
     def tuning_files(self) -> Sequence[Path]:
         """Files that the `rl` settings name. Tuning is redone when their content changes."""

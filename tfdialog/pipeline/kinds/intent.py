@@ -1,6 +1,5 @@
 """How the pipeline trains and measures an intent model."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,41 +10,44 @@ import tensorflow as tf
 from sklearn.metrics import roc_auc_score
 
 from tfdialog.data.records import LABEL, Dialog
-from tfdialog.data.storage.dialog_files import Selection
 from tfdialog.errors import InputError
 from tfdialog.evaluation import abstention, classification
-from tfdialog.evaluation.baselines import tfidf_svm
-from tfdialog.evaluation.intent import Observed, Observer
+from tfdialog.evaluation.baselines import SvmBaseline
+from tfdialog.evaluation.intent import Evaluator, Predictions
+from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.models.intent import IntentClassifier
-from tfdialog.pipeline.kinds import intent_model
+from tfdialog.models.intent.adapting import Labelled
+from tfdialog.models.intent.encoder_head import encode
+from tfdialog.pipeline.kinds import intent_folds, intent_model
 from tfdialog.pipeline.kinds.base import Data, Kind
 from tfdialog.progress import say
-from tfdialog.reports import classifier as classifier_report
 from tfdialog.reports import intent as intent_report
+from tfdialog.reports import intent_summary
 from tfdialog.reports.blocks import Findings
 from tfdialog.rl import require_agents
-from tfdialog.settings.intent import IntentSettings
+from tfdialog.runs.model_files import load_model
+from tfdialog.settings.intent import Abstention, IntentSettings
 from tfdialog.text.datasets import text_dataset
 
-_EPOCH_TEXTS = 4000  # fewer texts are gone through several times an epoch, up to the next figure
-_MOST_PASSES = 8
-_BASELINE_TEXTS = 20_000
-_TEXTS_AT_ONCE = 512
+_FEW_TEXTS = 2000
+_MASK_FIGURES = ("accuracy_keeping_all", "accuracy_deleting_kept", "accuracy_deleting_random")
 
 
 class IntentKind(Kind[IntentSettings]):
     metric = "accuracy"
     metric_names = (
         *("accuracy", "accuracy_low", "accuracy_high", "macro_f1", "calibration_error", "examples"),
-        *("kept_fraction", "accuracy_keeping_all", "accuracy_deleting_kept", "accuracy_deleting_random"),
+        *("kept_fraction", *_MASK_FIGURES),
         *("coverage", "precision", "accuracy_with_abstention", "out_of_scope_auroc", "out_of_scope_recall"),
         *("majority_accuracy", "majority_macro_f1", "tfidf_accuracy", "tfidf_macro_f1"),
     )
 
     def __init__(self, settings: IntentSettings) -> None:
         super().__init__(settings)
-        self._svm: Any = None
-        self._observer: Observer | None = None
+        self._encoder: PretrainedEncoder | None = None
+        self._evaluator: Evaluator | None = None
+        self._svm: SvmBaseline | None = None
+        self._predictions: dict[str, Predictions] = {}
 
     def check(self, data: Data) -> None:
         if self.settings.rl.steps:
@@ -57,17 +59,62 @@ class IntentKind(Kind[IntentSettings]):
             ):
                 raise InputError(f"No text of the {name} data has a label.")
 
+    def load_pretrained(self, data: Data) -> None:
+        if data.encoder:
+            self._encoder = PretrainedEncoder.from_name(data.encoder)
+
     def build(self, data: Data, previous: IntentClassifier | None) -> IntentClassifier:
-        return intent_model.build(self.settings, data, previous)
+        model = intent_model.build(self.settings, data, previous)
+        if (
+            self._encoder
+            and previous
+            and previous.encoder
+            and previous.encoder.source != self._encoder.source
+        ):
+            raise InputError(
+                f"The run that --init-from names has the encoder {previous.encoder.source.name}, which is "
+                "trained further. Leave out --encoder."
+            )
+        if not (data.encoder or (previous and previous.encoder)) and sum(model.counts) < _FEW_TEXTS:
+            say("hint: with this few texts, --encoder minilm (or multilingual) is usually much more accurate")
+        model.adapt(intent_model.training_texts(model, data.train))
+        return model
+
+    def training_dialogs(self, data: Data) -> Sequence[Dialog]:
+        return data.splits.get("distilled", data.train)
 
     def dataset(self, model: IntentClassifier, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
-        if not training:
-            return text_dataset(dialogs, batch_size=_TEXTS_AT_ONCE, shuffle=False)
-        rows = [row for row, dialog in enumerate(dialogs) if dialog.turns[-1].labels.get(LABEL)]
-        rows *= min(max(round(_EPOCH_TEXTS / len(rows)), 1), _MOST_PASSES)
-        return text_dataset(
-            Selection(dialogs, rows), batch_size=self.settings.fit.batch_size, seed=self.settings.seed
-        )
+        if training:
+            return intent_model.training_batches(self.settings, dialogs)
+        return text_dataset(dialogs, batch_size=intent_model.TEXTS_AT_ONCE, shuffle=False)
+
+    def complete(
+        self, model: IntentClassifier, data: Data, previous: Path | None, out_of_fold: Path
+    ) -> tuple[IntentClassifier, Findings]:
+        settings, texts = self.settings, intent_model.training_texts(model, data.train)
+        earlier = load_model(previous, settings.seed) if previous else None
+        encoder = (earlier and earlier.encoder) or self._encoder
+        if encoder is not None:
+            model = intent_model.with_encoder(model, encoder, earlier)
+            frozen = encode(model, texts.text)
+        if data.cross_validated:
+            scorer = (
+                intent_folds.lstm_scorer(intent_model.build(settings, data, None), texts, settings)
+                if encoder is None
+                else intent_folds.encoder_scorer(model, texts, frozen)
+            )
+            intent_folds.cross_validate(scorer, texts, model.classes, settings.data.split_seed, out_of_fold)
+        if encoder is None:
+            return model, Findings()
+        unlabelled = [dialog.turns[-1].text for dialog in data.splits.get("unlabelled", ())]
+        model.adapt(texts, frozen=frozen, unlabelled=unlabelled)
+        source = encoder.source
+        metrics = {
+            "encoder": source.name,
+            "encoder_revision": source.revision,
+            "encoder_licence": source.licence,
+        }
+        return model, Findings(metrics, [intent_report.encoder_chapter(model, len(unlabelled))])
 
     def tune(
         self, model: IntentClassifier, data: Data, checkpoint_dir: Path, log_dir: Path
@@ -76,70 +123,100 @@ class IntentKind(Kind[IntentSettings]):
             return None
         from tfdialog.rl.word_policy import reinforce_words, tuning_metrics
 
-        train = text_dataset(data.train, batch_size=_TEXTS_AT_ONCE, seed=self.settings.seed)
-        validation = self.dataset(model, data.validation, training=False)
+        train = text_dataset(data.train, batch_size=intent_model.TEXTS_AT_ONCE, seed=self.settings.seed)
+        validation = self.dataset(model, data.validation, training=False) if data.validation else None
         history = reinforce_words(model, train, validation, self.settings.rl, log_dir, checkpoint_dir)
-        return Findings(tuning_metrics(history), [intent_report.tuning_chapter(history)])
-
-    def calibrate(self, model: IntentClassifier, data: Data) -> Findings:
-        model.answers = self.settings.answers
-        observer, seen = self._observe(model, data.validation)
-        threshold = abstention.calibrate(observer, seen)
-        if threshold.warning:
-            say(f"warning: {threshold.warning}")
-        metrics = {**msgspec.structs.asdict(model._calibration), "reached": not threshold.warning}
-        return Findings(metrics, [intent_report.abstention_chapter(threshold, len(seen.text))])
-
-    def evaluate(self, model: IntentClassifier, data: Data, split: str) -> Findings:
-        observer, seen = self._observe(model, data.splits[split])
-        found = observer.verdicts(seen)
-        probabilities, answered = found["probabilities"], ~found["abstain"]
-        metrics: dict[str, Any] = {
-            **classification.summary(seen.truth, probabilities),
-            "examples": len(seen.text),
-            **observer.mask_figures(seen),
-            "coverage": float(answered.mean()),
-            "precision": float(seen.right[answered].mean()) if answered.any() else None,
-            "accuracy_with_abstention": float((seen.right & answered).mean()),
-        }
-        if strays := data.splits.get(f"out_of_scope_{split}"):
-            outside = observer.verdicts(self._observe(model, strays, unlabelled=True)[1])
-            is_outside = np.repeat([False, True], [len(seen.text), len(strays)])
-            vacuity = np.concatenate([found["vacuity"], outside["vacuity"]])
-            metrics["out_of_scope_auroc"] = float(roc_auc_score(is_outside, vacuity))
-            metrics["out_of_scope_recall"] = float(outside["abstain"].mean())
-        for name, guess in self._baselines(model, data, seen).items():
-            metrics[f"{name}_accuracy"] = float((guess == seen.truth).mean())
-            metrics[f"{name}_macro_f1"] = classification.macro_f1(seen.truth, guess)
+        metrics, held_out = tuning_metrics(history), validation is not None
         chapters = [
-            intent_report.accuracy_chapter(metrics),
-            classifier_report.classes_chapter(seen.truth, seen.logits.argmax(1), model.labels),
-            classifier_report.confidence_chapter(seen.truth, probabilities),
-            intent_report.words_chapter(metrics, seen, model.labels),
-            intent_report.errors_chapter(seen, probabilities, model.labels),
+            intent_summary.of_tuning(metrics, held_out),
+            intent_report.tuning_chapter(history, held_out),
         ]
         return Findings(metrics, chapters)
 
+    def calibrate(self, model: IntentClassifier, data: Data) -> Findings:
+        answers = self.settings.answers
+        model.answers = Abstention(answers.coverage, answers.precision)
+        model.relabel(answers.relabel)
+        self._evaluator = None
+        found = self._held_out(model, data, "validation")
+        threshold = abstention.calibrate(self._evaluator_of(model), found)
+        if threshold.warning:
+            say(f"warning: {threshold.warning}")
+        metrics = {**msgspec.structs.asdict(model.calibration), "reached": not threshold.warning}
+        return Findings(metrics, [intent_report.abstention_chapter(threshold, len(found.text))])
+
+    def evaluate(self, model: IntentClassifier, data: Data, split: str) -> Findings:
+        found, evaluator = self._held_out(model, data, split), self._evaluator_of(model)
+        answers, folded = evaluator.answers(found.scores), split in data.cross_validated
+        answered = ~answers["abstain"]
+        metrics: dict[str, Any] = {
+            **classification.summary(found.truth, answers["probabilities"]),
+            "examples": len(found.text),
+            "kept_fraction": found.kept_fraction,
+            # The folds' models read every word, and the finished one has learned all these texts.
+            **(dict.fromkeys(_MASK_FIGURES) if folded else evaluator.mask_figures(found)),
+            "coverage": float(answered.mean()),
+            "precision": float(found.right[answered].mean()) if answered.any() else None,
+            "accuracy_with_abstention": float((found.right & answered).mean()),
+        }
+        if folded:
+            metrics |= {"accuracy_keeping_all": metrics["accuracy"], "out_of_fold": True}
+        if off_topic := data.splits.get(f"out_of_scope_{split}"):
+            scores = evaluator.predict(self.dataset(model, off_topic, training=False), unlabelled=True).scores
+            outside = evaluator.answers(scores)
+            is_outside = np.repeat([False, True], [len(found.text), len(off_topic)])
+            vacuity = np.concatenate([answers["vacuity"], outside["vacuity"]])
+            metrics["out_of_scope_auroc"] = float(roc_auc_score(is_outside, vacuity))
+            metrics["out_of_scope_recall"] = float(outside["abstain"].mean())
+        for name, guess in self._baseline_guesses(model, data, found, folded).items():
+            metrics[f"{name}_accuracy"] = float((guess == found.truth).mean())
+            metrics[f"{name}_macro_f1"] = classification.macro_f1(found.truth, guess)
+        if (accuracy := data.teacher_accuracy.get(split)) is not None:
+            metrics["teacher_accuracy"] = accuracy
+        chapters = intent_report.held_out_chapters(metrics, found, answers, model)
+        # The summary speaks of the test part if there is one, and of real held-out texts before folds.
+        if (
+            split
+            == [*data.cross_validated, *(name for name in ("validation", "test") if name in data.splits)][-1]
+        ):
+            chapters.insert(0, intent_summary.of_accuracy(metrics, split, model, data.splits))
+        return Findings(metrics, chapters)
+
     def score(self, model: IntentClassifier, dialogs: Sequence[Dialog]) -> float:
-        return float(self._observe(model, dialogs)[1].right.mean())
+        return float(Evaluator(model).predict(self.dataset(model, dialogs, training=False)).right.mean())
 
-    def _observe(
-        self, model: IntentClassifier, dialogs: Sequence[Dialog], unlabelled: bool = False
-    ) -> tuple[Observer, Observed]:
-        if self._observer is None or self._observer.model is not model:
-            self._observer = Observer(model)
-        return self._observer, self._observer.observe(
-            self.dataset(model, dialogs, training=False), unlabelled
+    def _evaluator_of(self, model: IntentClassifier) -> Evaluator:
+        if self._evaluator is None or self._evaluator.model is not model:
+            self._evaluator, self._predictions = Evaluator(model), {}
+        return self._evaluator
+
+    def _held_out(self, model: IntentClassifier, data: Data, split: str) -> Predictions:
+        """The predictions on a part, or those that stand in for it. They do not depend on the calibration."""
+        evaluator, key = self._evaluator_of(model), "train" if split in data.cross_validated else split
+        if key not in self._predictions:
+            self._predictions[key] = (
+                intent_folds.out_of_fold_predictions(evaluator, data.train, data.out_of_fold)
+                if key == "train" and data.out_of_fold
+                else evaluator.predict(self.dataset(model, data.splits[split], training=False))
+            )
+        return self._predictions[key]
+
+    def _baseline_guesses(
+        self, model: IntentClassifier, data: Data, found: Predictions, folded: bool
+    ) -> dict[str, np.ndarray]:
+        """The SVM needs the training data. Out of fold, it gets the same folds as the model."""
+        guesses = {"majority": np.full(len(found.text), model.base_rate.argmax())}
+        if self._svm is None:
+            turns = (dialog.turns[-1] for dialog in data.splits.get("train", ()))
+            rows = ((turn.text, model.label_of.get(turn.labels.get(LABEL, ""))) for turn in turns)
+            self._svm = SvmBaseline([(text, label) for text, label in rows if label])
+        if folded:
+            folds = intent_folds.assign_folds(
+                Labelled(found.text, found.truth), self.settings.data.split_seed
+            )
+            labels = self._svm.out_of_fold(found.text, found.label, folds)
+        else:
+            labels = self._svm.predict(found.text)
+        return guesses | (
+            {} if labels is None else {"tfidf": classification.class_numbers(labels, model.labels)}
         )
-
-    def _baselines(self, model: IntentClassifier, data: Data, seen: Observed) -> dict[str, np.ndarray]:
-        """Each baseline's guesses. The SVM needs the training data, of which it takes an even sample."""
-        guesses = {"majority": np.full(len(seen.text), model._base_rate.argmax())}
-        if self._svm is None and (train := data.splits.get("train")):
-            turns = [dialog.turns[-1] for dialog in train if dialog.turns[-1].labels.get(LABEL)]
-            turns = turns[:: math.ceil(len(turns) / _BASELINE_TEXTS)]
-            if len({turn.labels[LABEL] for turn in turns}) > 1:
-                self._svm = tfidf_svm([turn.text for turn in turns], [turn.labels[LABEL] for turn in turns])
-        if self._svm is not None:
-            guesses["tfidf"] = classification.class_numbers(self._svm.predict(seen.text), model.labels)
-        return guesses

@@ -1,0 +1,72 @@
+"""A text's TF-IDF vector, hashed to a fixed width: the text vector of a model that has no encoder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfdialog.layers.word_features import Keys
+
+WIDTH = 4096
+
+
+class Sketch(keras.layers.Layer):
+    """Holds how rare each key of a `WordFeatures` was in training, and sums weighted keys into vectors.
+
+    A key's rarity is its inverse document frequency, scaled so that a key that training never saw has 1.
+
+    Args:
+        keys: The keys of the table's rows.
+    """
+
+    def __init__(self, keys: Sequence[bytes], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.rarities = self.add_weight((len(keys),), "ones", trainable=False, name="rarities")
+        with tf.init_scope():
+            hashes = tf.strings.to_hash_bucket_fast(keys, 2 * WIDTH).numpy()
+            self._columns = tf.constant(hashes // 2, tf.int32)
+            self._signs = tf.constant(hashes % 2 * 2 - 1, tf.float32)
+        self.built = True
+
+    def adapt(self, frequencies: np.ndarray, texts: int) -> None:
+        """Takes the number of the `texts` that hold each key. A key that has a rarity already keeps it."""
+        known = self.rarities.numpy()
+        self.rarities.assign(np.where(known < 1, known, rarity(frequencies, texts)))
+
+    def word_rarity(self, keys: Keys, words: tf.Tensor) -> tf.Tensor:
+        """The rarity [U] of each of the U `words`."""
+        rarities = tf.where(keys.whole, tf.gather(self.rarities.value, keys.row), 1.0)
+        return tf.math.unsorted_segment_min(rarities, keys.word, tf.size(words))
+
+    def vectors(
+        self, keys: Keys, words: tf.Tensor, which: tf.Tensor, group: tf.Tensor, count: tf.Tensor
+    ) -> tf.Tensor:
+        """Vectors [count, WIDTH] of groups of words, without their punctuation.
+
+        `which` [W] names each word among the distinct `words` [U], and `group` [W] its group, or -1 for none.
+        Unseen keys count towards a vector's length but point nowhere, so they shorten the result below 1.
+        """
+        rarities = tf.gather(self.rarities.value, keys.row)
+        worded = ~tf.strings.regex_full_match(words, r"\pP+")
+        values = rarities * keys.weight * tf.gather(tf.cast(worded, tf.float32), keys.word)
+        unseen = tf.cast(rarities >= 1, tf.float32)
+        unseen_mass = tf.math.unsorted_segment_sum(tf.square(values) * unseen, keys.word, tf.size(words))
+        values *= (1 - unseen) * tf.gather(self._signs, keys.row)
+
+        counts = tf.math.unsorted_segment_sum(tf.ones_like(keys.word), keys.word, tf.size(words))
+        first = tf.gather(tf.cumsum(counts, exclusive=True), which)
+        spans = tf.ragged.range(first, first + tf.where(group >= 0, tf.gather(counts, which), 0))
+        cells = tf.gather(group, spans.value_rowids()) * WIDTH
+        cells += tf.gather(tf.gather(self._columns, keys.row), spans.values)
+        sums = tf.math.unsorted_segment_sum(tf.gather(values, spans.values), cells, count * WIDTH)
+        sums = tf.reshape(sums, [count, WIDTH])
+        mass = tf.reduce_sum(tf.square(sums), 1)
+        mass += tf.math.unsorted_segment_sum(tf.gather(unseen_mass, which), group, count)
+        return sums * tf.math.rsqrt(tf.maximum(mass, 1e-12))[:, None]
+
+
+def rarity(frequencies: np.ndarray, texts: int) -> np.ndarray:
+    """`(1 + log((1 + texts) / (1 + frequency))) / (1 + log(1 + texts))`"""
+    return (1 - np.log1p(frequencies) / (1 + np.log1p(texts))).astype(np.float32)
