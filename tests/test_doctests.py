@@ -20,13 +20,6 @@ DOCUMENTED = {
     for name, value in public_objects().items()
     if name == FIRST_NAMES.get(id(value)) and not isinstance(value, int) and ">>>" in (value.__doc__ or "")
 }
-PENDING = {"IntentClassifier", "opinions"}
-
-
-@pytest.fixture(autouse=True)
-def pending(name, request):
-    if name.rpartition(".")[2] in PENDING:
-        request.applymarker(pytest.mark.xfail(reason="its docstring is being rewritten"))
 
 
 def run_examples(name, value, folder):

@@ -5,8 +5,13 @@ evidence has claimed: `sum(b) + u = 1`. The base rate `a` says how that part fal
 Every function takes any leading dimensions, and has finite gradients.
 
 Example:
-    >>> opinion = maximize_vacuity(tf.math.log([0.7, 0.2, 0.1]))
-    >>> opinion.belief, opinion.vacuity, dissonance(opinion.belief)  # (.6, .1, 0), .3, .2
+    >>> import tensorflow as tf
+    >>> from tfdialog import opinions
+    >>> opinion = opinions.maximize_vacuity(tf.math.log([0.7, 0.2, 0.1]))
+    >>> [round(float(mass), 3) for mass in (*opinion.belief, opinion.vacuity)]
+    [0.6, 0.1, 0.0, 0.3]
+    >>> round(float(opinions.dissonance(opinion.belief)), 3)
+    0.2
 """
 
 import math

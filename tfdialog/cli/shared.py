@@ -73,7 +73,7 @@ def print_table(table: Table) -> None:
 
 def print_run(run: Run) -> None:
     report = run.report
-    parts = {name: report[name] for name in ("validation", "test") if name in report}
+    parts: dict[str, Any] = {name: report[name] for name in ("validation", "test") if name in report}
     parts = {heading: parts[name] for heading, name in distinct_parts(parts).items()}
     names = dict.fromkeys(name for metrics in parts.values() for name in metrics)
     print_table(Table(["metric", *parts], [[name, *(m.get(name) for m in parts.values())] for name in names]))

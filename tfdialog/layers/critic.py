@@ -50,7 +50,7 @@ class Critic(keras.layers.Layer):
         self.hidden, self.scores = keras.layers.Dense(units, "relu"), keras.layers.Dense(classes)
         self.hidden.build((None, state_dim))
         self.scores.build((None, units))
-        self.vote_bias = self.add_weight((classes,), "zeros", name="vote_bias") if biased else None
+        self.vote_bias: Any = self.add_weight((classes,), "zeros", name="vote_bias") if biased else None
         self.built = True
 
     def blend(self, heads: list[tf.Tensor]) -> tf.Tensor:

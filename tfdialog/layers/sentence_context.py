@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfdialog.text.sentences import Sentences
 
-OBSERVATIONS = 5
+OBSERVATIONS = 6
 
 _HIDDEN_UNITS = 16
 _SCORE_SCALE = 3.0
@@ -52,8 +52,9 @@ def observe_sentences(scores: tf.Tensor, sentences: Sentences, rarity: tf.Tensor
     """Observations [W, OBSERVATIONS] from the sentences' relevance [S] and the words' rarity [W].
 
     They are: whether the sentence is its text's most relevant; if not, its relevance, how far that lies
-    below the highest, and whether it is quoted; and the word's rarity. So a text of one sentence needs no
-    score. A quotation is ranked last, unless the writer's own sentences all look like noise.
+    below the highest, the relevance of its neighbour on the side of the highest, and whether it is quoted;
+    and the word's rarity. So a text of one sentence needs no score. A quotation is ranked last, unless the
+    writer's own sentences all look like noise.
     """
 
     def highest(values: tf.Tensor) -> tf.Tensor:
@@ -65,6 +66,9 @@ def observe_sentences(scores: tf.Tensor, sentences: Sentences, rarity: tf.Tensor
     scores = tf.where(highest(demoted) > -_SCORE_SCALE / 2, demoted, scores)
     gap = scores - highest(scores)
     lesser = tf.cast(gap < 0, tf.float32)
-    scaled = (tf.clip_by_value(values / _SCORE_SCALE, -2.0, 2.0) for values in (lesser * scores, gap))
+    place = tf.range(tf.size(scores))
+    best = highest(tf.where(gap < 0, -1, place))
+    neighbour = tf.gather(scores, place + tf.sign(best - place))
+    scaled = [tf.clip_by_value(lesser * part / _SCORE_SCALE, -2.0, 2.0) for part in (scores, gap, neighbour)]
     by_sentence = tf.stack([1 - lesser, *scaled, lesser * quoted], 1)
     return tf.concat([tf.gather(by_sentence, sentences.of_word), rarity[:, None]], 1)

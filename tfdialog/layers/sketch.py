@@ -1,6 +1,5 @@
 """A text's TF-IDF vector, hashed to a fixed width: the text vector of a model that has no encoder."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -21,7 +20,7 @@ class Sketch(keras.layers.Layer):
         keys: The keys of the table's rows.
     """
 
-    def __init__(self, keys: Sequence[bytes], **kwargs: Any) -> None:
+    def __init__(self, keys: np.ndarray, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.rarities = self.add_weight((len(keys),), "ones", trainable=False, name="rarities")
         with tf.init_scope():

@@ -123,7 +123,7 @@ def _check_intent_sources(step: TrainStep, settings: Settings, earlier: Version 
         raise InputError("--teacher needs --unlabelled: the texts that the teacher labels for its student.")
     if step.unlabelled and not (has_encoder or step.teacher):
         raise InputError("--unlabelled needs a model that can learn from it. Add --encoder or --teacher.")
-    if step.init_from and getattr(settings.data, "cross_validate_below", 0):
+    if step.init_from and bool(getattr(settings.data, "cross_validate_below", 0)):
         raise InputError(
             "A model from --init-from cannot be cross-validated. Set data.cross_validate_below=0."
         )

@@ -71,14 +71,9 @@ def accuracy_chapter(metrics: Mapping[str, Any]) -> Chapter:
     def row(name: str, prefix: str) -> list[Cell]:
         accuracy = metrics[f"{prefix}accuracy"]
         low, high = wilson_interval(round(accuracy * count), count)
-        return [name, accuracy, f"{low:.3f} to {high:.3f}", metrics.get(f"{prefix}macro_f1")]
+        return [name, accuracy, f"{low:.3f} to {high:.3f}", metrics[f"{prefix}macro_f1"]]
 
-    names = {
-        "this model": "",
-        "its teacher": "teacher_",
-        "TF-IDF and a linear SVM": "tfidf_",
-        "the majority class": "majority_",
-    }
+    names = {"this model": "", "TF-IDF and a linear SVM": "tfidf_", "the majority class": "majority_"}
     rows = [row(name, prefix) for name, prefix in names.items() if f"{prefix}accuracy" in metrics]
     return Chapter(
         "Accuracy", [Table(["", "accuracy", "95% interval", "macro-F1"], rows, f"On {count:,} texts.")]

@@ -39,10 +39,8 @@ class WordAgent:
             self._critic_optimizer.build(model.critic_weights())
         # The agent reads padded episodes. Were they to hold the states, most of its work would be on padding.
         # So an observation is a step's place in the recorded rollout, which `_actor_logits` looks up.
-        widths = model.cell.units, model.features.width
-        self._recorded = _Recorded(
-            *(tf.zeros([1, width]) for width in widths), tf.zeros([1], tf.int32), *_unobserved(1)
-        )
+        states, vectors = tf.zeros([1, model.cell.units]), tf.zeros([1, model.features.width])
+        self._recorded = _Recorded(states, vectors, tf.zeros([1], tf.int32), *_unobserved(1))
         actor = model.actor_weights() if model.sees_sentences else model.cell.actor_weights
         self.weights = actor + (model.critic_weights() if settings.joint else [])
         self._agent = reinforce.reinforce_agent(

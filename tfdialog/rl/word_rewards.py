@@ -7,7 +7,7 @@ from tfdialog.models.intent.answers import step_dissonance, step_opinions
 from tfdialog.models.intent.rollouts import Rollout
 from tfdialog.settings.intent import WordTuning
 
-_NOISE_REWARD = 0.5
+_NOISE_REWARD = 2.0
 _LOSS_PENALTY = 1.5
 _RARITY_POWER = 4
 
@@ -38,9 +38,9 @@ def delayed_reward(
 def noise_reward(rollout: Rollout, is_noise: tf.Tensor, rarity: tf.Tensor) -> tf.Tensor:
     """What masking each word [P] earns at once, where the synthetic noise is known.
 
-    Masking all of a text's noise earns 0.5, and masking all of its own words costs 1.5, which they share by
-    a power of their rarity. The critic alone would not defend a word that it has hardly seen, though an encoder
-    may know it well, and though it may be what shows that a text is off topic.
+    Masking all of a text's noise earns 2, and masking all of its own words costs 1.5, which they share by
+    a power of their rarity. The critic alone would not defend a word that it has hardly seen, though an
+    encoder may know it well, and though it may be what shows that a text is off topic.
     """
     noise = tf.cast(is_noise, tf.float32)
 

@@ -10,7 +10,7 @@ FILE = "out-of-fold.npz"
 
 def write(path: Path, hashes: np.ndarray, classes: Sequence[str], scores: Mapping[str, np.ndarray]) -> None:
     """Stores the `scores` of N texts, among them `logits` [N, classes]."""
-    np.savez(path, hashes=hashes, classes=np.array(classes), **scores)  # type: ignore[arg-type]
+    np.savez(path, hashes=hashes, classes=np.array(classes), **scores)
 
 
 def read(path: Path) -> dict[str, np.ndarray]:

@@ -20,7 +20,7 @@ from tfdialog.models.intent.inference import kept_vectors
 from tfdialog.text.words import is_blank, repair
 
 if TYPE_CHECKING:
-    from tfdialog.models.intent.classifier import IntentClassifier
+    from tfdialog.models.intent.network import IntentNetwork
 
 MOST_TEXTS = 50_000
 
@@ -41,7 +41,7 @@ class Labelled(NamedTuple):
 
 
 def labelled_texts(
-    model: IntentClassifier, batches: Iterable[tuple[tf.Tensor, tf.Tensor]], most: int = MOST_TEXTS
+    model: IntentNetwork, batches: Iterable[tuple[tf.Tensor, tf.Tensor]], most: int = MOST_TEXTS
 ) -> Labelled:
     """About `most` texts that have words and a known label. They are sorted, so shuffling changes nothing."""
     pairs: list[tuple[bytes, int]] = []
@@ -58,11 +58,11 @@ def labelled_texts(
     return Labelled(texts, truth.astype(np.int64))
 
 
-def example_weights(model: IntentClassifier, truth: np.ndarray) -> np.ndarray:
+def example_weights(model: IntentNetwork, truth: np.ndarray) -> np.ndarray:
     return (model.class_weights * losses.balancing_weights(model))[truth]
 
 
-def adapt_words(model: IntentClassifier, data: Labelled) -> None:
+def adapt_words(model: IntentNetwork, data: Labelled) -> None:
     """Counts how rare each key is, starts untrained votes from an SVM, and takes the sketches' means."""
     parts = np.array_split(data.text, len(data.text) // _TEXTS_AT_ONCE + 1)
     batches = [rollouts.read(model, tf.constant(part, tf.string)) for part in parts]
@@ -78,7 +78,7 @@ def adapt_words(model: IntentClassifier, data: Labelled) -> None:
         model.class_means.adapt(sparse.vstack(vectors), data.truth)
 
 
-def _vote_features(model: IntentClassifier, batch: rollouts.TextBatch) -> sparse.csr_array:
+def _vote_features(model: IntentNetwork, batch: rollouts.TextBatch) -> sparse.csr_array:
     """The matrix [N, keys + pair rows] whose product with the vote tables is the votes' logits."""
     keys, lengths = batch.features.keys, batch.which.row_lengths().numpy()
     known, texts, words = keys.row.numpy() > 0, len(lengths), len(batch.distinct)
@@ -96,7 +96,7 @@ def _vote_features(model: IntentClassifier, batch: rollouts.TextBatch) -> sparse
 
 
 def _start_votes(
-    model: IntentClassifier, features: sparse.csr_array, frequencies: np.ndarray, truth: np.ndarray
+    model: IntentNetwork, features: sparse.csr_array, frequencies: np.ndarray, truth: np.ndarray
 ) -> None:
     """Fits a linear SVM to the features, weighted by the root of their rarity, and writes it as votes."""
     keys, used = len(model.features.keys), np.flatnonzero(frequencies)

@@ -12,7 +12,7 @@ from tfdialog.models.intent.rollouts import Rollout, step_logits
 from tfdialog.settings.intent import Calibration
 
 if TYPE_CHECKING:
-    from tfdialog.models.intent.classifier import IntentClassifier
+    from tfdialog.models.intent.network import IntentNetwork
 
 TOO_LITTLE, CONFLICTING = "too little evidence", "conflicting evidence"
 
@@ -57,7 +57,7 @@ def decide(scores: Scores, base_rate: tf.Tensor, calibration: Calibration) -> di
     }
 
 
-def answer(model: IntentClassifier, text: tf.Tensor) -> dict[str, tf.Tensor]:
+def answer(model: IntentNetwork, text: tf.Tensor) -> dict[str, tf.Tensor]:
     """The outputs of `serving_default`."""
     batch, rollout, scores = infer(model, text)
     found = decide(scores, model.base_rate, model.calibration)
@@ -72,7 +72,7 @@ def answer(model: IntentClassifier, text: tf.Tensor) -> dict[str, tf.Tensor]:
     }
 
 
-def explain(model: IntentClassifier, text: tf.Tensor) -> dict[str, tf.Tensor]:
+def explain(model: IntentNetwork, text: tf.Tensor) -> dict[str, tf.Tensor]:
     """The outputs of `explain`: the paper's opinion after each word, with its belief in the label."""
     batch, rollout, scores = infer(model, text)
     opinion = step_opinions(model, rollout)
@@ -96,13 +96,13 @@ def explain(model: IntentClassifier, text: tf.Tensor) -> dict[str, tf.Tensor]:
     }
 
 
-def embed(model: IntentClassifier, text: tf.Tensor) -> dict[str, tf.Tensor]:
+def embed(model: IntentNetwork, text: tf.Tensor) -> dict[str, tf.Tensor]:
     """The output of `embed`: the encoder's vector of the kept words."""
     batch, rollout = choose_words(model, text)
     return {"vector": kept_vectors(model, batch, rollout.in_text_order(rollout.keep).values)[0]}
 
 
-def step_opinions(model: IntentClassifier, rollout: Rollout) -> opinions.Opinion:
+def step_opinions(model: IntentNetwork, rollout: Rollout) -> opinions.Opinion:
     """The paper's opinion after each word, in packed order. It is the LSTM critic's, never the encoder's."""
     logits = by_label(model, step_logits(model, rollout)) / model.calibration.temperature
     return opinions.maximize_vacuity(logits, model.base_rate)
@@ -114,6 +114,6 @@ def step_dissonance(opinion: opinions.Opinion, most_classes: int = 256) -> tf.Te
     return opinions.dissonance(tf.math.top_k(opinion.belief, most_classes)[0] if many else opinion.belief)
 
 
-def _common(model: IntentClassifier, scores: Scores) -> dict[str, tf.Tensor]:
+def _common(model: IntentNetwork, scores: Scores) -> dict[str, tf.Tensor]:
     label = tf.gather(tf.constant(model.labels), tf.argmax(scores.logits, 1))
     return {"label": label, "error": tf.fill(tf.shape(label), ""), "truncated": scores.truncated}

@@ -1,41 +1,29 @@
 """The intent classifier of Guo et al. (2023), with its word policy."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 import keras
 import msgspec
 import tensorflow as tf
 
 from tfdialog.errors import InputError
-from tfdialog.layers import sketch
-from tfdialog.layers.class_means import ClassMeans
-from tfdialog.layers.critic import Critic
 from tfdialog.layers.encoder import PretrainedEncoder
-from tfdialog.layers.keep_mask import KeepMaskCell
-from tfdialog.layers.pair_votes import PairVotes
-from tfdialog.layers.sentence_context import SentenceContext
-from tfdialog.layers.word_features import WordFeatures
-from tfdialog.models.base import NamedAxis, TextModel
-from tfdialog.models.intent import adapting, encoder_head, losses, rollouts
+from tfdialog.models.intent import adapting
 from tfdialog.models.intent.answers import answer, explain
-from tfdialog.models.intent.inference import infer
-from tfdialog.models.intent.labels import checked_labels, count_labels, label_shares
-from tfdialog.models.metrics import Tally
-from tfdialog.settings.intent import Abstention, Calibration, ClassifierSettings
-from tfdialog.settings.parsing import resolve
+from tfdialog.models.intent.network import IntentNetwork
+from tfdialog.settings.intent import Abstention, ClassifierSettings
+from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.outputs import answer_rows, text_list
 from tfdialog.text.tokenizer import Tokenizer
-from tfdialog.text.vectors import read_vectors
 from tfdialog.text.words import as_tensor
 
-MOST_VOTING_CLASSES = 500
-"""With more classes, a vote for each key and class takes too much memory, and the class means stand in."""
+_DEFAULT = ClassifierSettings()
 
 
 @keras.saving.register_keras_serializable("tfdialog")
-class IntentClassifier(TextModel):
+class IntentClassifier(IntentNetwork):
     """Labels a text from the words that its policy keeps.
 
     It trains on `text_dataset` batches. `fit` teaches the classifier, and `tune_policy` then teaches it which
@@ -47,9 +35,28 @@ class IntentClassifier(TextModel):
         encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub or a
             folder. It is saved with the model.
         vectors: A file of pretrained word vectors. They are saved with the model, and stay as they are.
+        units: Width of the LSTM's state.
+        embedding_dim: Width of a word's learned vector.
+        subwords: Most character n-grams that are learned.
+        max_vectors: Words taken from the top of a file of pretrained vectors.
+        learned_scale: Scales the learned vectors, if there are pretrained ones beside them.
+        critic_units: Width of the critic's hidden layer.
+        actor_units: Width of the actor's hidden layer.
+        sees_word: Show the actor the word, beside the candidate state.
+        pooling: The critic reads the states' maximum, or the last state.
+        votes: Average the critic with a linear classifier over the kept words.
+        pair_classes: With up to this many classes, word pairs vote too. Each costs 0.5 MB.
+        dropout: Dropout on n-grams, word vectors and the critic's input.
+        word_dropout: Share of words skipped in training.
+        l2: The paper's alpha: weight of the squared weights.
+        balance: A class weighs its share to minus this power; 1 evens all out.
+        svm: Start the votes from a linear SVM's weights.
+        plain_spelling: Ignore accents and skin tones, and know a new number by its shape.
+        distance: Measure distance from the training texts, for vacuity and to mask noise.
+        encoder_epochs: Passes in which a pretrained encoder is tuned; 0 leaves it frozen.
+        encoder_rate: The highest step size in those.
         answers: What `tune_policy` fits abstention to, such as `{"precision": 0.95}`.
         name: As in Keras.
-        **settings: An intent run's `model` settings, such as `units` and `encoder_epochs`.
 
     Example:
         >>> import tfdialog
@@ -64,11 +71,6 @@ class IntentClassifier(TextModel):
     """
 
     kind = "intent"
-    warm_start_parts = (
-        *("features.table", "pairs", "sketch", "critic"),
-        *("cell.kernel", "cell.recurrent_kernel", "cell.bias"),  # not the actor, which starts by keeping all
-    )
-    shape_settings = ("units", "embedding_dim", "critic_units", "votes", "svm", "plain_spelling", "distance")
 
     def __init__(
         self,
@@ -77,60 +79,35 @@ class IntentClassifier(TextModel):
         *,
         encoder: str | os.PathLike[str] | PretrainedEncoder | None = None,
         vectors: str | os.PathLike[str] | None = None,
+        units: int = _DEFAULT.units,
+        embedding_dim: int = _DEFAULT.embedding_dim,
+        subwords: int = _DEFAULT.subwords,
+        max_vectors: int = _DEFAULT.max_vectors,
+        learned_scale: float = _DEFAULT.learned_scale,
+        critic_units: int = _DEFAULT.critic_units,
+        actor_units: int = _DEFAULT.actor_units,
+        sees_word: bool = _DEFAULT.sees_word,
+        pooling: Literal["max", "last"] = _DEFAULT.pooling,
+        votes: bool = _DEFAULT.votes,
+        pair_classes: int = _DEFAULT.pair_classes,
+        dropout: float = _DEFAULT.dropout,
+        word_dropout: float = _DEFAULT.word_dropout,
+        l2: float = _DEFAULT.l2,
+        balance: float = _DEFAULT.balance,
+        svm: bool = _DEFAULT.svm,
+        plain_spelling: bool = _DEFAULT.plain_spelling,
+        distance: bool = _DEFAULT.distance,
+        encoder_epochs: int = _DEFAULT.encoder_epochs,
+        encoder_rate: float = _DEFAULT.encoder_rate,
         answers: Mapping[str, Any] | None = None,
         name: str | None = None,
         _saved: Mapping[str, Any] | None = None,
-        **settings: Any,
     ) -> None:
-        super().__init__(tokenizer, ("loss", "accuracy"), name=name)
-        self.classes, self.counts = count_labels(labels)
-        self.settings = sizes = resolve(ClassifierSettings(), settings)
+        settings = from_arguments(_DEFAULT, locals())
+        if isinstance(encoder, str | os.PathLike):
+            encoder = PretrainedEncoder.from_name(encoder)
+        super().__init__(tokenizer, labels, settings, encoder, vectors, _saved or {}, name)
         self.answers = resolve(Abstention(), answers or {})
-        if encoder is not None and not sizes.distance:
-            raise InputError("An encoder needs model.distance=true.")
-        saved = _saved or {}
-        self.calibration = Calibration(**saved.get("calibration", {}))
-        self.measures_distance: bool = saved.get("measures_distance", False)
-        self.sees_sentences: bool = saved.get("sees_sentences", False)
-        self.relabel(saved.get("relabelled", ()))
-        words, pretrained = read_vectors(vectors, sizes.max_vectors) if vectors else ([], None)
-        # One string, since Keras would walk a list of this size each time that it looks for sublayers.
-        self.vector_words: str = saved.get("vector_words", "\n".join(words))
-        vector_dim = saved.get("vector_dim", 0 if pretrained is None else pretrained.shape[1])
-
-        classes = len(self.classes)
-        votes = sizes.votes and (classes <= MOST_VOTING_CLASSES or not sizes.distance)
-        self.seeds = keras.random.SeedGenerator()
-        self.features = WordFeatures(
-            tokenizer.vocabulary,
-            sizes.subwords,
-            sizes.embedding_dim,
-            classes * votes,
-            self.vector_words.split("\n"),
-            vector_dim,
-            sizes.learned_scale,
-            sizes.plain_spelling,
-        )
-        if pretrained is not None:
-            self.features.set_pretrained(pretrained)
-        self.pairs = PairVotes(classes) if votes and classes <= sizes.pair_classes else None
-        self.cell = KeepMaskCell(sizes.units, sizes.actor_units, sizes.sees_word)
-        self.cell.build((None, self.features.width))
-        # The network has more say beside pretrained vectors. Files of 0.1.0 record no share, and had 0.6.
-        share = saved.get("network_share", 0.6 if vector_dim or not sizes.svm else 0.3)
-        self.critic = Critic(
-            sizes.units, sizes.critic_units, classes, sizes.pooling, sizes.dropout, share, votes and sizes.svm
-        )
-        named = isinstance(encoder, str | os.PathLike)
-        self.encoder: Any = PretrainedEncoder.from_name(encoder) if named else encoder  # type: ignore[arg-type]
-        width = sketch.WIDTH if self.encoder is None else self.encoder.width
-        if self.encoder is not None:
-            self.head = keras.layers.Dense(classes, trainable=False)
-            self.head.build((None, width))
-        if sizes.distance:
-            self.sketch = sketch.Sketch(self.features.keys)
-            self.class_means, self.context = ClassMeans(classes, width), SentenceContext(width)
-        self.mark_built()
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. It first fits the SVM, the encoder and the class means to the whole dataset.
@@ -151,9 +128,6 @@ class IntentClassifier(TextModel):
                 "A model with an encoder is fitted to a tf.data.Dataset, such as text_dataset's."
             )
         return super().fit(x, y, *args, **kwargs)
-
-    def call(self, text: tf.Tensor | Sequence[str]) -> tf.Tensor:
-        return tf.nn.softmax(infer(self, as_tensor(text))[2].logits / self.calibration.temperature)
 
     def classify(self, texts: Iterable[str]) -> list[dict[str, Any]]:
         """Labels texts in memory.
@@ -178,60 +152,6 @@ class IntentClassifier(TextModel):
             `keep`. See the class for an example.
         """
         return answer_rows(lambda text: explain(self, text), {"text": text_list(texts)}, self.labels)
-
-    # What follows is the interface for training, policy tuning, evaluation and export. It is not public.
-
-    @tf.autograph.experimental.do_not_convert  # nothing here needs it, and it costs seconds
-    def measure(self, batch: tuple[tf.Tensor, tf.Tensor], training: bool) -> dict[str, Tally]:
-        text, truth = losses.labelled(self, batch)
-        if not training:
-            return losses.validation_loss(self, infer(self, text)[2].logits, truth)
-        words = rollouts.read(self, text, training=True)
-        draws = keras.random.uniform((tf.size(words.which.values),), seed=self.seeds)
-        return losses.training_loss(self, words, draws >= self.settings.word_dropout, truth)
-
-    def targets_and_probabilities(self, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        text, truth = losses.labelled(self, batch)
-        return truth, self.call(text)
-
-    def adapt(self, data: adapting.Labelled, **encoder_inputs: Any) -> None:
-        """Fits all that needs the whole data at once. The further arguments are `adapt_encoder`'s."""
-        adapting.adapt_words(self, data)
-        if self.encoder is not None:
-            encoder_head.adapt_encoder(self, data, **encoder_inputs)
-        if self.settings.distance and not self.measures_distance:
-            self.measures_distance, self.test_function, self.predict_function = True, None, None
-
-    def reset_policy(self) -> None:
-        """Makes the actor keep every word, and gives up the calibration."""
-        self.cell.reset_actor()
-        if self.settings.distance:
-            self.context.reset_actor()
-        self.calibration, self.sees_sentences = Calibration(), False
-        self.test_function = self.predict_function = None
-
-    def relabel(self, changes: Iterable[Sequence[str]]) -> None:
-        """Gives each (class, label) pair's class that label in answers. A blank label drops the class."""
-        self.label_of = checked_labels(self.classes, changes)
-        self.labels, self.base_rate = label_shares(self.label_of.values(), self.counts)
-
-    def actor_weights(self) -> list[keras.Variable]:
-        return [*self.cell.actor_weights, *(self.context.actor_weights if self.settings.distance else ())]
-
-    def critic_weights(self) -> list[keras.Variable]:
-        actor = set(map(id, self.actor_weights()))
-        return [weight for weight in self.trainable_weights if id(weight) not in actor]
-
-    def named_axes(self) -> list[NamedAxis]:
-        features, labels = self.features, list(self.label_of.values())
-        by_label = [*self.critic.scores.weights, *(self.pairs.weights if self.pairs else ())]
-        by_label += [] if self.critic.vote_bias is None else [self.critic.vote_bias]
-        by_key = [features.table, *(self.sketch.weights if self.settings.distance else ())]
-        return [
-            (features.table, 1, [*range(features.dim), *labels[: features.classes]]),
-            *((weight, 0, features.keys.tolist()) for weight in by_key),
-            *((weight, -1, labels) for weight in by_label),
-        ]
 
     def get_config(self) -> dict[str, Any]:
         return {

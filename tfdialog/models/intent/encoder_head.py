@@ -19,7 +19,7 @@ from tfdialog.text.sentences import join_words
 from tfdialog.text.words import as_tensor
 
 if TYPE_CHECKING:
-    from tfdialog.models.intent.classifier import IntentClassifier
+    from tfdialog.models.intent.network import IntentNetwork
 
 _INVERSE_PENALTY = 20.0
 _MOST_FITTED_CLASSES = 500  # with more, logistic regression takes too long and the class means stand in
@@ -34,7 +34,7 @@ class Encoded(NamedTuple):
     truth: np.ndarray
 
 
-def encode(model: IntentClassifier, text: np.ndarray) -> np.ndarray:
+def encode(model: IntentNetwork, text: np.ndarray) -> np.ndarray:
     """The encoder's vectors [N, D] of whole texts."""
     parts = np.array_split(text, len(text) // _TEXTS_AT_ONCE + 1)
     shown = track(parts, "batches encoded") if len(parts) > 2 else parts
@@ -42,7 +42,7 @@ def encode(model: IntentClassifier, text: np.ndarray) -> np.ndarray:
 
 
 def adapt_encoder(
-    model: IntentClassifier, data: Labelled, frozen: np.ndarray | None = None, unlabelled: Sequence[str] = ()
+    model: IntentNetwork, data: Labelled, frozen: np.ndarray | None = None, unlabelled: Sequence[str] = ()
 ) -> None:
     """Tunes the encoder, unless it is to stay frozen, and fits the head and the class means to its vectors.
 
@@ -78,7 +78,7 @@ def adapt_encoder(
         model.head.set_weights(fit_head(model, [*examples, Encoded(backlog[rows], truth)]))
 
 
-def fit_head(model: IntentClassifier, examples: Sequence[Encoded]) -> list[np.ndarray]:
+def fit_head(model: IntentNetwork, examples: Sequence[Encoded]) -> list[np.ndarray]:
     """The head's kernel [D, K] and bias [K]. A class that has no example is never the answer."""
     vectors, truth = (np.concatenate(parts) for parts in zip(*examples, strict=True))
     classes, present = len(model.classes), np.unique(truth)
@@ -92,7 +92,7 @@ def fit_head(model: IntentClassifier, examples: Sequence[Encoded]) -> list[np.nd
     return [kernel, bias]
 
 
-def named_classes(model: IntentClassifier, texts: Encoded) -> Labelled:
+def named_classes(model: IntentNetwork, texts: Encoded) -> Labelled:
     """The class names that can serve as examples, such as `card_arrival` as "card arrival".
 
     A name counts as words if it has letters and the encoder puts it near its own class's texts.
@@ -106,7 +106,7 @@ def named_classes(model: IntentClassifier, texts: Encoded) -> Labelled:
     return Labelled(text[chosen], chosen)
 
 
-def _as_read(model: IntentClassifier, text: np.ndarray) -> tf.Tensor:
+def _as_read(model: IntentNetwork, text: np.ndarray) -> tf.Tensor:
     """Texts as the encoder gets them when every word is kept: repaired, cut and evenly spaced."""
     words = model.tokenizer.split(as_tensor(text))
     return join_words(words, tf.cast(words.written.value_rowids(), tf.int32), len(text))

@@ -12,7 +12,7 @@ from tfdialog.models.intent.rollouts import Rollout, TextBatch
 from tfdialog.text.sentences import Sentences, join_words, split_sentences
 
 if TYPE_CHECKING:
-    from tfdialog.models.intent.classifier import IntentClassifier
+    from tfdialog.models.intent.network import IntentNetwork
 
 _COSINE_GAIN = 25.0
 _UNRELATED = 0.05  # below this similarity to every class, evidence fades to none
@@ -33,7 +33,7 @@ class Scores(NamedTuple):
     """[N]"""
 
 
-def choose_words(model: IntentClassifier, text: tf.Tensor) -> tuple[TextBatch, Rollout]:
+def choose_words(model: IntentNetwork, text: tf.Tensor) -> tuple[TextBatch, Rollout]:
     """The policy's likeliest decisions on texts [N]."""
     batch, thresholds = rollouts.read(model, text), None
     if model.sees_sentences:
@@ -41,20 +41,20 @@ def choose_words(model: IntentClassifier, text: tf.Tensor) -> tuple[TextBatch, R
     return batch, rollouts.roll_out(model, batch, thresholds)
 
 
-def infer(model: IntentClassifier, text: tf.Tensor) -> tuple[TextBatch, Rollout, Scores]:
+def infer(model: IntentNetwork, text: tf.Tensor) -> tuple[TextBatch, Rollout, Scores]:
     """The policy's decisions on texts [N], and the scores of the words that it keeps."""
     batch, rollout = choose_words(model, text)
     keep = rollout.in_text_order(rollout.keep).values
     return batch, rollout, _scores(model, batch, keep, rollouts.final_logits(model, rollout))
 
 
-def score_kept(model: IntentClassifier, batch: TextBatch, keep: tf.Tensor) -> Scores:
+def score_kept(model: IntentNetwork, batch: TextBatch, keep: tf.Tensor) -> Scores:
     """The scores when `keep` [W] stands in the policy's place."""
     return _scores(model, batch, keep, model.critic.blend(rollouts.head_logits(model, batch, keep)))
 
 
 def text_vectors(
-    model: IntentClassifier, batch: TextBatch, group: tf.Tensor, count: tf.Tensor
+    model: IntentNetwork, batch: TextBatch, group: tf.Tensor, count: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Vectors [count, D] of the words in each `group` [W], where -1 is none, and whether each was cut."""
     if model.encoder is not None:
@@ -63,14 +63,14 @@ def text_vectors(
     return vectors, tf.zeros([count], tf.bool)
 
 
-def kept_vectors(model: IntentClassifier, batch: TextBatch, keep: Any = True) -> tuple[tf.Tensor, tf.Tensor]:
+def kept_vectors(model: IntentNetwork, batch: TextBatch, keep: Any = True) -> tuple[tf.Tensor, tf.Tensor]:
     """`text_vectors` of each text's words that `keep` [W] names."""
     group = tf.where(keep, tf.cast(batch.which.value_rowids(), tf.int32), -1)
     return text_vectors(model, batch, group, tf.size(batch.words.truncated))
 
 
 def sentences_and_rarity(
-    model: IntentClassifier, text: tf.Tensor, batch: TextBatch
+    model: IntentNetwork, text: tf.Tensor, batch: TextBatch
 ) -> tuple[Sentences, tf.Tensor]:
     """The sentences of a batch, and how rare each word [W] was in training."""
     rarity = model.sketch.word_rarity(batch.features.keys, batch.distinct)
@@ -79,7 +79,7 @@ def sentences_and_rarity(
     )
 
 
-def _observe(model: IntentClassifier, text: tf.Tensor, batch: TextBatch) -> tf.Tensor:
+def _observe(model: IntentNetwork, text: tf.Tensor, batch: TextBatch) -> tf.Tensor:
     """The actor's observations of each word's sentence. A text's only sentence is not encoded."""
     sentences, rarity = sentences_and_rarity(model, text, batch)
     counts = tf.math.unsorted_segment_sum(tf.ones_like(sentences.row), sentences.row, tf.size(text))
@@ -90,7 +90,7 @@ def _observe(model: IntentClassifier, text: tf.Tensor, batch: TextBatch) -> tf.T
     return observe_sentences(tf.gather(tf.pad(scores, [[1, 0]]), number), sentences, rarity)
 
 
-def _scores(model: IntentClassifier, batch: TextBatch, keep: tf.Tensor, logits: tf.Tensor) -> Scores:
+def _scores(model: IntentNetwork, batch: TextBatch, keep: tf.Tensor, logits: tf.Tensor) -> Scores:
     """`logits` are the critic's. An encoder's head takes their place."""
     similarities, truncated = tf.zeros_like(logits), batch.words.truncated
     if model.measures_distance:
@@ -111,7 +111,7 @@ def fade_out(similarity: tf.Tensor) -> tf.Tensor:
     return tf.square(tf.clip_by_value(similarity / _UNRELATED, 0.0, 1.0))
 
 
-def relabelled(model: IntentClassifier, scores: Scores) -> Scores:
+def relabelled(model: IntentNetwork, scores: Scores) -> Scores:
     """Scores by class as scores by label, where classes were renamed, merged or dropped."""
     return scores._replace(
         logits=by_label(model, scores.logits),
@@ -119,7 +119,7 @@ def relabelled(model: IntentClassifier, scores: Scores) -> Scores:
     )
 
 
-def by_label(model: IntentClassifier, values: tf.Tensor, merge: Any = tf.reduce_logsumexp) -> tf.Tensor:
+def by_label(model: IntentNetwork, values: tf.Tensor, merge: Any = tf.reduce_logsumexp) -> tf.Tensor:
     """Values [N, classes] as [N, labels]. `merge` reduces those of classes that have one label."""
     if tuple(model.label_of.values()) == model.labels:
         return values

@@ -11,12 +11,12 @@ from tfdialog.models.intent.rollouts import TextBatch, head_logits
 from tfdialog.models.metrics import Tally
 
 if TYPE_CHECKING:
-    from tfdialog.models.intent.classifier import IntentClassifier
+    from tfdialog.models.intent.network import IntentNetwork
 
 _TEMPERATURES = np.geomspace(0.5, 4, 13, dtype=np.float32)
 
 
-def labelled(model: IntentClassifier, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+def labelled(model: IntentNetwork, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
     """The texts of a `text_dataset` batch that have a label, and its number, or -1 if the model lacks it."""
     text, label = (tf.boolean_mask(part, tf.strings.length(batch[1]) > 0) for part in batch)
     matches = tf.cast(tf.equal(label[:, None], model.labels), tf.int32)
@@ -24,7 +24,7 @@ def labelled(model: IntentClassifier, batch: tuple[tf.Tensor, tf.Tensor]) -> tup
 
 
 def training_loss(
-    model: IntentClassifier, batch: TextBatch, keep: tf.Tensor, truth: tf.Tensor
+    model: IntentNetwork, batch: TextBatch, keep: tf.Tensor, truth: tf.Tensor
 ) -> dict[str, Tally]:
     """`mean over the critic's heads of the cross-entropy + alpha * |weights|^2`, when `keep` [W] is kept."""
     heads = head_logits(model, batch, keep, training=True)
@@ -36,7 +36,7 @@ def training_loss(
     return {"loss": Tally(loss, count), "accuracy": _accuracy(model.critic.blend(heads), truth)}
 
 
-def validation_loss(model: IntentClassifier, logits: tf.Tensor, truth: tf.Tensor) -> dict[str, Tally]:
+def validation_loss(model: IntentNetwork, logits: tf.Tensor, truth: tf.Tensor) -> dict[str, Tally]:
     """The answer's cross-entropy at the temperature that suits it best.
 
     Calibration will remove overconfidence, so that should not end training while accuracy still rises.
@@ -48,7 +48,7 @@ def validation_loss(model: IntentClassifier, logits: tf.Tensor, truth: tf.Tensor
     return {"loss": Tally(losses[best], count), "accuracy": _accuracy(logits, truth)}
 
 
-def balancing_weights(model: IntentClassifier) -> np.ndarray:
+def balancing_weights(model: IntentNetwork) -> np.ndarray:
     """`share ** -balance` for each label, scaled so that its mean over the training data is 1."""
     weights = model.base_rate**-model.settings.balance
     return weights / (weights @ model.base_rate)

@@ -12,7 +12,7 @@ from tfdialog.layers.word_features import Features
 from tfdialog.text.words import Words
 
 if TYPE_CHECKING:
-    from tfdialog.models.intent.classifier import IntentClassifier
+    from tfdialog.models.intent.network import IntentNetwork
 
 
 class TextBatch(NamedTuple):
@@ -47,7 +47,7 @@ class Rollout(NamedTuple):
         return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
 
 
-def read(model: IntentClassifier, text: tf.Tensor, training: bool = False) -> TextBatch:
+def read(model: IntentNetwork, text: tf.Tensor, training: bool = False) -> TextBatch:
     """Splits texts [N] into words and looks those up, with dropout if `training`."""
     words = model.tokenizer.split(text)
     distinct, which = tf.unique(words.tokens.values)
@@ -58,7 +58,7 @@ def read(model: IntentClassifier, text: tf.Tensor, training: bool = False) -> Te
     return TextBatch(words, distinct, features, words.tokens.with_values(which))
 
 
-def roll_out(model: IntentClassifier, batch: TextBatch, thresholds: tf.Tensor | None = None) -> Rollout:
+def roll_out(model: IntentNetwork, batch: TextBatch, thresholds: tf.Tensor | None = None) -> Rollout:
     """Keeps each word whose log-odds, by the cell's actor, exceed its threshold [W] or else zero."""
     packing = pack(batch.which.row_lengths())
     which = packing.take(batch.which)
@@ -67,20 +67,20 @@ def roll_out(model: IntentClassifier, batch: TextBatch, thresholds: tf.Tensor | 
     return Rollout(packing, which, candidates, _votes(model, batch, which, keep, packing), keep)
 
 
-def final_logits(model: IntentClassifier, rollout: Rollout) -> tf.Tensor:
+def final_logits(model: IntentNetwork, rollout: Rollout) -> tf.Tensor:
     """The critic's logits [N, K] after each text's last word."""
     critic = model.critic
     return critic.blend(critic.at_end(rollout.candidates, rollout.votes, rollout.keep, rollout.packing))
 
 
-def step_logits(model: IntentClassifier, rollout: Rollout) -> tf.Tensor:
+def step_logits(model: IntentNetwork, rollout: Rollout) -> tf.Tensor:
     """The critic's logits [P, K] after each word."""
     critic = model.critic
     return critic.blend(critic.at_steps(rollout.candidates, rollout.votes, rollout.keep, rollout.packing))
 
 
 def head_logits(
-    model: IntentClassifier, batch: TextBatch, keep: tf.Tensor, training: bool = False
+    model: IntentNetwork, batch: TextBatch, keep: tf.Tensor, training: bool = False
 ) -> list[tf.Tensor]:
     """Logits [N, K] of each of the critic's heads, from the words that `keep` [W] names."""
     kept = tf.ragged.boolean_mask(batch.which, batch.which.with_values(keep))
@@ -93,7 +93,7 @@ def head_logits(
 
 
 def _votes(
-    model: IntentClassifier,
+    model: IntentNetwork,
     batch: TextBatch,
     which: tf.Tensor,
     keep: tf.Tensor,

@@ -9,7 +9,7 @@ import numpy as np
 from tfdialog.data import LABEL, Dialog, ReadOptions, Turn, read_rows
 from tfdialog.errors import InputError
 from tfdialog.progress import say
-from tfdialog.reports.blocks import SUMMARY, Chapter, Findings, Text
+from tfdialog.reports.blocks import Chapter, Findings, Text
 from tfdialog.runs.folder import Version
 from tfdialog.runs.steps import TrainStep
 from tfdialog.settings.base import DataSettings
@@ -96,11 +96,7 @@ def taught_parts(parts: Parts, teacher: Version, settings: DataSettings) -> tupl
             metrics[f"teacher_{name}_accuracy"] = float(accuracy)
     if held:
         metrics["validation_model_labelled"] = True
-        text += (
-            " So is the validation part: its accuracy is the student's agreement with the teacher. "
-            "Give --test to measure both against true labels."
-        )
-    return student, Findings(metrics, [Chapter(SUMMARY, [Text(text)])])
+    return student, Findings(metrics, [Chapter("Teacher", [Text(text)])])
 
 
 def _draw_labels(answer: Mapping[str, Any], rng: np.random.Generator) -> list[str]:

@@ -2,13 +2,12 @@
 
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from tfdialog.data import LABEL
+from tfdialog.data import LABEL, Dialog
 from tfdialog.errors import InputError
 from tfdialog.pipeline.components.transform import Transform, has_targets
 from tfdialog.pipeline.kinds.base import Kind
@@ -100,11 +99,11 @@ def _no_worse_out_of_fold(kind: Kind, candidate: Candidate, served: Version) -> 
     train = [dialog for dialog in candidate.features.splits["train"] if dialog.turns[-1].labels]
     hashed = [pair for pair in zip(text_hashes(train).tolist(), train, strict=True) if pair[0] in new]
     learned = set(Transform.read(served.file(Transform.FILE)).labels[LABEL])
-    # A class that was renamed or added in the data is no reason to compare nothing, nor to count as a win.
+    # A class that was renamed or added in the data would be an easy win for the new model.
     hashed = [(key, dialog) for key, dialog in hashed if dialog.turns[-1].labels[LABEL] in learned]
     if shared := [(key, dialog) for key, dialog in hashed if key in old]:
         rows = shared
-        old_score = np.mean([old[key] == dialog.turns[-1].labels[LABEL] for key, dialog in rows])
+        old_score = _accuracy(old, rows)
     else:
         unseen = not_trained_on([dialog for _, dialog in hashed], served)
         if not unseen:
@@ -113,10 +112,14 @@ def _no_worse_out_of_fold(kind: Kind, candidate: Candidate, served: Version) -> 
             )
         rows = list(zip(text_hashes(unseen).tolist(), unseen, strict=True))
         old_score = kind.score(load_model(served.model, kind.settings.seed), unseen)
-    new_score = np.mean([new[key] == dialog.turns[-1].labels[LABEL] for key, dialog in rows])
+    new_score = _accuracy(new, rows)
     error = math.sqrt((new_score * (1 - new_score) + old_score * (1 - old_score)) / len(rows))
     return Check(
-        bool(old_score - new_score <= kind.settings.bless.tolerance * old_score + error),
+        old_score - new_score <= kind.settings.bless.tolerance * old_score + error,
         f"out-of-fold {kind.metric} is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
         f"on {len(rows):,} examples, with a sampling error of {error:.2g}",
     )
+
+
+def _accuracy(answers: Mapping[int, str], rows: Sequence[tuple[int, Dialog]]) -> float:
+    return sum(answers[key] == dialog.turns[-1].labels[LABEL] for key, dialog in rows) / len(rows)

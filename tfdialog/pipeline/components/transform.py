@@ -4,7 +4,7 @@ import difflib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import msgspec
 
@@ -107,10 +107,8 @@ def transform(
 
 def model_data(examples: Examples, features: Features, vectors: str, encoder: str = "") -> Data:
     values = Transform.read(features.path / Transform.FILE).values
-    noted: Mapping[str, Any] = examples.findings().metrics
-    teacher = {part: noted[key] for part in features.splits if (key := f"teacher_{part}_accuracy") in noted}
-    folded = [part for part in noted.get("cross_validated", "").split(",") if part]
-    return Data(features.splits, values, Path(vectors) if vectors else None, encoder, folded, None, teacher)
+    folded = [part for part in str(examples.findings().metrics.get("cross_validated", "")).split(",") if part]
+    return Data(features.splits, values, Path(vectors) if vectors else None, encoder, folded)
 
 
 def has_targets(dialogs: Iterable[Dialog], settings: Settings) -> bool:

@@ -36,7 +36,6 @@ class Data:
         encoder: The name or folder of a pretrained encoder, if one was given.
         cross_validated: The parts in whose place the training texts' out-of-fold predictions stand.
         out_of_fold: The file of those, once the model is trained.
-        teacher_accuracy: For a student, its teacher's accuracy on each part that the user gave.
     """
 
     splits: Mapping[str, Sequence[Dialog]]
@@ -45,7 +44,6 @@ class Data:
     encoder: str = ""
     cross_validated: Sequence[str] = ()
     out_of_fold: Path | None = None
-    teacher_accuracy: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def train(self) -> Sequence[Dialog]:

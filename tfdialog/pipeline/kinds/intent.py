@@ -1,6 +1,6 @@
 """How the pipeline trains and measures an intent model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,8 @@ from tfdialog.pipeline.kinds import intent_folds, intent_model
 from tfdialog.pipeline.kinds.base import Data, Kind
 from tfdialog.progress import say
 from tfdialog.reports import intent as intent_report
-from tfdialog.reports import intent_summary
-from tfdialog.reports.blocks import Findings
+from tfdialog.reports import intent_verdict
+from tfdialog.reports.blocks import Findings, Text
 from tfdialog.rl import require_agents
 from tfdialog.runs.model_files import load_model
 from tfdialog.settings.intent import Abstention, IntentSettings
@@ -126,12 +126,8 @@ class IntentKind(Kind[IntentSettings]):
         train = text_dataset(data.train, batch_size=intent_model.TEXTS_AT_ONCE, seed=self.settings.seed)
         validation = self.dataset(model, data.validation, training=False) if data.validation else None
         history = reinforce_words(model, train, validation, self.settings.rl, log_dir, checkpoint_dir)
-        metrics, held_out = tuning_metrics(history), validation is not None
-        chapters = [
-            intent_summary.of_tuning(metrics, held_out),
-            intent_report.tuning_chapter(history, held_out),
-        ]
-        return Findings(metrics, chapters)
+        chapter = intent_report.tuning_chapter(history, held_out=validation is not None)
+        return Findings(tuning_metrics(history), [chapter])
 
     def calibrate(self, model: IntentClassifier, data: Data) -> Findings:
         answers = self.settings.answers
@@ -171,16 +167,10 @@ class IntentKind(Kind[IntentSettings]):
         for name, guess in self._baseline_guesses(model, data, found, folded).items():
             metrics[f"{name}_accuracy"] = float((guess == found.truth).mean())
             metrics[f"{name}_macro_f1"] = classification.macro_f1(found.truth, guess)
-        if (accuracy := data.teacher_accuracy.get(split)) is not None:
-            metrics["teacher_accuracy"] = accuracy
-        chapters = intent_report.held_out_chapters(metrics, found, answers, model)
-        # The summary speaks of the test part if there is one, and of real held-out texts before folds.
-        if (
-            split
-            == [*data.cross_validated, *(name for name in ("validation", "test") if name in data.splits)][-1]
-        ):
-            chapters.insert(0, intent_summary.of_accuracy(metrics, split, model, data.splits))
-        return Findings(metrics, chapters)
+        return Findings(metrics, intent_report.held_out_chapters(metrics, found, answers, model))
+
+    def verdict(self, report: Mapping[str, Any]) -> list[Text]:
+        return intent_verdict.verdict(report)
 
     def score(self, model: IntentClassifier, dialogs: Sequence[Dialog]) -> float:
         return float(Evaluator(model).predict(self.dataset(model, dialogs, training=False)).right.mean())

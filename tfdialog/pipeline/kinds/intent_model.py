@@ -75,7 +75,8 @@ def with_encoder(
 ) -> IntentClassifier:
     """A copy of `model` that holds the encoder, and the class means of a `previous` model that held it."""
     config = model.get_config()
-    joined = IntentClassifier(**config | {"tokenizer": model.tokenizer, "encoder": encoder})
+    config.update(tokenizer=model.tokenizer, encoder=encoder)
+    joined = IntentClassifier(**config)
     for name in ("features", "pairs", "cell", "critic", "sketch"):
         if layer := getattr(model, name):
             getattr(joined, name).set_weights(layer.get_weights())
