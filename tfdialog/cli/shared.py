@@ -17,7 +17,7 @@ from tfdialog.data import check_sheet_path
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, with_beam
 from tfdialog.reports.blocks import Table, distinct_parts
-from tfdialog.reports.page import shown
+from tfdialog.reports.table_layout import shown
 from tfdialog.settings.parsing import assignments
 
 PATH = click.Path(path_type=Path)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +10,15 @@ from pathlib import Path
 import jinja2
 
 from tfdialog.data.storage.atomic import staged
-from tfdialog.reports.blocks import Cell, Chapter, Plot
+from tfdialog.reports.blocks import Chapter, Plot, Table
+from tfdialog.reports.table_layout import is_long, layout, shown
 
 _MARKERS = "os^Dv<>P"
+# A plot is drawn at about a phone's width, so that its text is legible there, and is enlarged elsewhere.
+_PLOT_INCHES = (4.2, 3.0)
+_FONT_POINTS = 11
+_LEGEND_LINE_INCHES = 0.24
+_LABEL_CHARACTERS = 32
 
 
 def write_page(path: Path, title: str, chapters: Sequence[Chapter]) -> None:
@@ -23,20 +30,12 @@ def write_page(path: Path, title: str, chapters: Sequence[Chapter]) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"shown": shown, "image": _image, "type": lambda value: type(value).__name__}
-    page = environment.get_template("report.html").render(title=title, chapters=chapters)
+    environment.filters |= {"is_long": is_long, "layout": layout}
+    tables = [block for chapter in chapters for block in chapter.blocks if isinstance(block, Table)]
+    widths = sorted({layout(table).width for table in tables})
+    page = environment.get_template("report.html").render(title=title, chapters=chapters, widths=widths)
     with staged(path) as draft:
         draft.write_text(page, "utf-8", errors="replace")
-
-
-def shown(value: Cell) -> str:
-    """A cell as people read it: four significant digits, and thousands apart."""
-    if value is None:
-        return "–"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float) and abs(value) < 1000:
-        return f"{value:.4g}"
-    return f"{value:,.0f}" if isinstance(value, int | float) else str(value)
 
 
 def _image(plot: Plot) -> str:
@@ -46,9 +45,12 @@ def _image(plot: Plot) -> str:
 
     svg = io.BytesIO()
     style = {"svg.fonttype": "none", "svg.hashsalt": "tfdialog", "text.parse_math": False}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
+    names = [_wrapped(name) for name in plot.series] if len(plot.series) > 1 else []
+    width, height = _PLOT_INCHES
+    height += _LEGEND_LINE_INCHES * sum(name.count("\n") + 1 for name in names)
+    with matplotlib.rc_context({**style, "font.size": _FONT_POINTS}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
-        figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+        figure = Figure(figsize=(width, height), layout="constrained")
         axes = figure.subplots()
         lines = [
             axes.plot(
@@ -60,12 +62,16 @@ def _image(plot: Plot) -> str:
             )[0]
             for index, points in enumerate(plot.series.values())
         ]
-        axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
+        axes.set(xlabel=_wrapped(plot.x_label), ylabel=_wrapped(plot.y_label))
         if plot.show_zero:
             axes.axhline(0, color="grey", linewidth=0.5)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-        if len(lines) > 1:
-            axes.legend(lines, list(plot.series), frameon=False, fontsize="small")
+        if names:
+            figure.legend(lines, names, frameon=False, loc="outside lower center")
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _wrapped(label: str) -> str:
+    return textwrap.fill(label, _LABEL_CHARACTERS)
