@@ -1,5 +1,7 @@
 """`tfdialog triage`"""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -10,8 +12,10 @@ from tfdialog.cli.shared import PATH, check_output, warn
 from tfdialog.data import ReadOptions, read_rows, write_sheet
 from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
-from tfdialog.inference.triage import collapse, rank, sheet
+from tfdialog.inference.triage import Case, collapse, sheet
 from tfdialog.runs.folder import find_saved_model, reading_for
+
+_GROUPS_SHOWN = 5
 
 
 @click.command()
@@ -23,7 +27,8 @@ from tfdialog.runs.folder import find_saved_model, reading_for
 def command(run: Path, source: str, out: Path | None, limit: int | None, reading: ReadOptions) -> None:
     """List the rows of FILE that most need a person's label, by an intent model's RUN.
 
-    Unlabelled rows are ranked by uncertainty, and labelled ones by how likely the label is wrong.
+    Unlabelled rows are ranked by uncertainty, with unlike texts first, and labelled ones by how likely the
+    label is wrong. Unfamiliar rows that resemble each other share a group, which may be a new intent.
     Duplicates are listed once, with a count. Once filled in, the sheet can be trained on.
     """
     saved_model, reading = find_saved_model(run), reading_for(run, reading)
@@ -34,18 +39,29 @@ def command(run: Path, source: str, out: Path | None, limit: int | None, reading
     if not cases:
         raise InputError(f"{source} holds no text to rank.")
     import_tensorflow()
+    from tfdialog.inference.backlog import rank
     from tfdialog.inference.predictor import Predictor
 
     model = Predictor(saved_model)
     if (kind := model.description["kind"]) != "intent":
         raise InputError(f"Triage needs an intent model, but {run} is a {kind} model.")
-    ranked = rank(cases, model.predict)[:limit]
+    ranked = rank(cases, model)
     # The sheet has a header, under which columns that were only numbered must be found again.
     roles = {rows.text_column or "": "text", rows.label_column or "": "label"} if reading.no_header else {}
-    columns, cells = sheet(ranked, rows.columns, rows.label_column, roles)
+    columns, cells = sheet(ranked[:limit], rows.columns, rows.label_column, roles)
     if out:
         click.echo(f"Wrote {write_sheet(out, columns, cells):,} rows to {out}.")
     else:
         for row in cells:
             click.echo(as_json(row))
+    _show_groups(ranked, limit)
     warn([*rows.notes, *([f"Left out {blank:,} rows that have no text."] if blank else [])])
+
+
+def _show_groups(ranked: Sequence[Case], limit: int | None) -> None:
+    sizes, listed = (Counter(case.group for case in part if case.group) for part in (ranked, ranked[:limit]))
+    if sizes:
+        click.echo("The largest groups of unfamiliar rows:", err=True)
+    for name, size in sizes.most_common(_GROUPS_SHOWN):
+        cut = f" ({listed[name]:,} within --limit)" if listed[name] < size else ""
+        click.echo(f"{size:>7,}  {name}{cut}", err=True)

@@ -1,20 +1,29 @@
-"""Ranking rows by how much they need a person's label."""
+"""How much each row needs a person's label, and the sheet that lists the rows."""
 
 import dataclasses
-import itertools
+import heapq
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
 from tfdialog.data import Row, fresh_names
+from tfdialog.inference.batches import batched
 from tfdialog.progress import track
 
-ADDED = ("suggestion", "priority", "reason", "count", "kept_words")
+ADDED = ("suggestion", "priority", "reason", "count", "kept_words", "group")
+ROWS_AT_ONCE = 1024
 
-_ROWS_AT_ONCE = 1024
+
+class Model(Protocol):
+    """An exported intent model: a `Predictor` or a `Run`."""
+
+    @property
+    def description(self) -> dict[str, Any]: ...
+
+    def predict(self, texts: Iterable[Any], signature: str = ...) -> list[dict[str, Any]]: ...
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Case:
     """The first of some rows with one text and one label, and what the model makes of it."""
 
@@ -24,6 +33,12 @@ class Case:
     priority: float = 0.0
     reason: str = ""
     kept_words: str = ""
+    group: str = ""
+    uncertainty: float = 0.0
+    """The priority before it is lowered for repeating other rows."""
+    confidence: float = 0.0
+    vacuity: float = 0.0
+    lacks_evidence: bool = False
 
 
 def collapse(rows: Iterable[Row]) -> tuple[list[Case], int]:
@@ -44,28 +59,35 @@ def collapse(rows: Iterable[Row]) -> tuple[list[Case], int]:
     return list(cases.values()), blank
 
 
-def rank(cases: Sequence[Case], predict: Callable[[list[str]], list[dict[str, Any]]]) -> list[Case]:
-    """The cases, judged, the most pressing first."""
-    remaining = track(cases, "rows ranked")
-    while batch := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
-        for case, answer in zip(batch, predict([case.row.text for case in batch]), strict=True):
+def judge(cases: Sequence[Case], model: Model) -> None:
+    """Fills in what the model makes of each case by itself."""
+    # A vacuity that does not rest on the distance to the classes grows with a text's length, and is left out.
+    by_distance = model.description["defaults"].get("similarity_weight", 0) > 0
+    for batch in batched(track(cases, "rows ranked"), ROWS_AT_ONCE):
+        for case, answer in zip(batch, model.predict([case.row.text for case in batch]), strict=True):
             case.suggestion, case.kept_words = answer["label"], answer["kept_text"]
-            case.priority, case.reason = urgency(answer, case.row.label)
-    return sorted(cases, key=lambda case: (-case.priority, -case.count))
+            case.confidence = answer["confidence"]
+            if by_distance:
+                case.vacuity = answer["vacuity"]
+                case.lacks_evidence = answer["abstain"] and answer["vacuity"] >= answer["dissonance"]
+            case.priority, case.reason = urgency(answer, case.row.label, case.vacuity)
+            case.uncertainty = case.priority
 
 
-def urgency(answer: Mapping[str, Any], label: str) -> tuple[float, str]:
+def urgency(answer: Mapping[str, Any], label: str, vacuity: float) -> tuple[float, str]:
     """From 0 to 1, with the reason.
 
-    Without a label it is `vacuity + dissonance`. With one it is `(1 + p(likeliest other) - p(label)) / 2`,
-    which is over one half just where the model would answer otherwise.
+    Without a label it is `1 - (1 - vacuity) * (p(likeliest) - p(second))`. With one it is
+    `(1 + p(likeliest other) - p(label)) / 2`, which is over one half just where the model would answer
+    otherwise.
     """
     probabilities = answer["probabilities"]
     if not label:
-        return min(answer["vacuity"] + answer["dissonance"], 1.0), answer["abstain_reason"]
+        first, second = heapq.nlargest(2, [*probabilities.values(), 0.0])
+        return 1 - (1 - vacuity) * (first - second), answer["abstain_reason"]
     if label not in probabilities:
         return 1.0, "label unknown to the model"
-    rival = max(probability for name, probability in probabilities.items() if name != label)
+    rival = max((probability for name, probability in probabilities.items() if name != label), default=0.0)
     return (1 + rival - probabilities[label]) / 2, "" if answer["label"] == label else "model disagrees"
 
 
@@ -77,7 +99,10 @@ def sheet(
     added = fresh_names(ADDED if label_column else ("label", *ADDED), own)
 
     def cells(case: Case) -> dict[str, Any]:
-        ours = {**vars(case), "label": "", "priority": round(case.priority, 4)}
+        ours = {name: getattr(case, name) for name in ADDED} | {
+            "label": "",
+            "priority": round(case.priority, 4),
+        }
         theirs = {renamed.get(column, column): cell for column, cell in case.row.cells.items()}
         return theirs | {column: ours[name] for name, column in added.items()}
 
