@@ -102,3 +102,16 @@ def intent_export(tmp_path_factory):
     path = tmp_path_factory.mktemp("served") / "intent" / "1"
     export(model, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def support_run(tmp_path_factory):
+    """A chat run with placeholders and mined replies, on `tests.support_log`. Copy it before changing it."""
+    from tests.support_log import SETTINGS, support_log
+    from tfdialog import train
+
+    out, asked = tmp_path_factory.mktemp("runs") / "support", {"placeholders": True, "replies": "mined"}
+    train(
+        "chat", support_log(72), out, validation=support_log(30, 1), reply_as="agent", set=SETTINGS, **asked
+    )
+    return out

@@ -2,6 +2,7 @@
 
 An example sees `tfdialog`, its public names, and the names of its own module. It runs in an empty folder, in
 which `runs/intent` is the run that the example of `train` makes, and `served/chat` is a chat model's export.
+`runs/support` is a chat run on a support log.
 """
 
 import contextlib
@@ -44,6 +45,8 @@ def test_the_example_runs(name, request, tmp_path):
     text = DOCUMENTED[name].__doc__
     if "runs/intent" in text:
         shutil.copytree(request.getfixturevalue("intent_run"), tmp_path / "runs/intent")
+    if "runs/support" in text:
+        shutil.copytree(request.getfixturevalue("support_run"), tmp_path / "runs/support")
     if '"served/chat"' in text:
         shutil.copytree(request.getfixturevalue("chat_export"), tmp_path / "served/chat/1")
     run_examples(name, DOCUMENTED[name], tmp_path)

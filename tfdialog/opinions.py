@@ -31,6 +31,9 @@ __all__ = [
     "to_dirichlet",
 ]
 
+TOO_LITTLE, CONFLICTING = "too little evidence", "conflicting evidence"
+"""The reasons for which a model abstains."""
+
 _LEAST_VACUITY = 1e-20  # at zero, the Dirichlet's concentration is infinite
 _LEAST_BELIEF = 1e-12  # less than this counts as none: its reciprocal would overflow a gradient
 _PAIRS_AT_ONCE = 2**17  # of classes, over all rows: what stays in a core's cache

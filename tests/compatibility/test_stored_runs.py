@@ -106,6 +106,15 @@ def test_the_stored_run_takes_new_answer_settings_and_keeps_the_rest(stored, tmp
     assert json.loads((run / "run.json").read_text())["format"] == FORMAT
 
 
+def test_a_stored_chat_run_can_be_given_replies_to_suggest(tmp_path):
+    with tarfile.open(RELEASES / "0.2.0/chat.tar.xz") as files:
+        files.extractall(tmp_path / "run", filter="data")
+    (tmp_path / "replies.txt").write_text("That is tea.\n")
+    run = Run(tmp_path / "run").export(replies=tmp_path / "replies.txt", set={"answers.measured_replies": 4})
+    assert run.predict(["Tell me about tea."], suggest=True)[0]["suggestions"] == ["That is tea."]
+    assert_answers_alike(run, json.loads((RELEASES / "0.2.0/chat.json").read_text("utf-8")))
+
+
 def test_a_run_from_a_newer_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": FORMAT + 1, "kind": "chat"}))
     with pytest.raises(InputError, match=r"written by a newer tfdialog.*Upgrade"):

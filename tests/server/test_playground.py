@@ -12,6 +12,7 @@ import pytest
 
 from tests.server.toys import AWKWARD_NAME, TAGS
 from tfdialog.client import Client
+from tfdialog.server import Server
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
@@ -140,6 +141,29 @@ def test_chat(page, client):
     chat.get_by_role("button", name="Start over").click()
     chat.get_by_role("button", name="Let it speak").click()
     expect(chat.locator(".turn > p")).to_have_text([client.reply("chat", [], {name: value}).reply])
+
+
+def test_suggestions_are_buttons_that_send_and_a_silence_gives_its_reason(browser, support_run):
+    with (
+        Server([str(support_run)], rest_api_port=0, port=0) as server,
+        Client(server.url) as client,
+        opened(browser, f"{server.url}/") as page,
+    ):
+        chat, asked = card(page, "support"), "What is my balance?"
+        offered = chat.get_by_role("group", name="Suggestions")
+        send(chat, asked)
+        answer = client.suggest("support", [asked])
+        expect(offered.get_by_role("button")).to_have_text(answer.suggestions)
+        offered.get_by_role("button").first.click()
+        expect(chat.locator(".turn > p")).to_have_text([asked, "Your balance is {amount}."])
+        expect(offered.get_by_role("button")).to_have_count(0)
+        expect(chat.locator('select[name="intent"] option').first).to_have_text("from the context")
+
+        chat.get_by_role("button", name="Start over").click()
+        send(chat, "Penguins waddle across frozen lakes")
+        expect(offered).to_have_text(
+            "It stays silent. This conversation is unlike those that it learned from."
+        )
 
 
 def test_a_reload_keeps_the_conversation_and_start_over_forgets_it(page, client):

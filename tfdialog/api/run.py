@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfdialog.api.arguments import Pairs, PathLike, Source, as_items
-from tfdialog.data import ReadOptions
+from tfdialog.data import ReadOptions, check_sheet_path, write_sheet
 from tfdialog.errors import InputError
 from tfdialog.pipeline.components.pusher import Outcome
 from tfdialog.pipeline.evaluating import evaluate
 from tfdialog.pipeline.relabelling import relabelling
-from tfdialog.pipeline.republishing import republish
+from tfdialog.pipeline.republishing import common_replies, republish
 from tfdialog.runs.folder import RunFolder, Version
 
 if TYPE_CHECKING:
@@ -65,7 +65,12 @@ class Run:
         return self._predictor.description
 
     def predict(
-        self, texts: Iterable[Any], signature: str = "serving_default", **inputs: str | Sequence[str]
+        self,
+        texts: Iterable[Any],
+        signature: str = "serving_default",
+        *,
+        suggest: bool = False,
+        **inputs: str | Sequence[str],
     ) -> list[dict[str, Any]]:
         """Answers texts with the exported model, as a server would.
 
@@ -73,6 +78,7 @@ class Run:
             texts: A list or a pandas column. A chat or tagger model's row is a context: a list of turns, or
                 its turns joined by newlines.
             signature: Also `generate` for chat, or `explain` for intent.
+            suggest: Short for the signature `suggest`, which a chat model with approved replies has.
             **inputs: The signature's other inputs, such as `attributes="act=question"`. Each is one string,
                 or one for each row. They default to blank.
 
@@ -85,7 +91,29 @@ class Run:
             >>> answer["label"], sorted(answer["probabilities"])
             ('card', ['card', 'refund'])
         """
-        return self._predictor.predict(texts, signature, **inputs)
+        if suggest and signature not in ("serving_default", "suggest"):
+            raise InputError(f"Give suggest=True or the signature {signature}, not both.")
+        return self._predictor.predict(texts, "suggest" if suggest else signature, **inputs)
+
+    def replies(self, out: PathLike | None = None) -> list[dict[str, Any]]:
+        """The common replies in a chat model's training data, as `tfdialog replies` lists them.
+
+        Args:
+            out: A .csv, .tsv, .xlsx or .jsonl sheet to write them to, which `export` can then publish.
+
+        Returns:
+            For each reply, commonest first, its `text` with placeholders, its `count` and its attributes.
+
+        Example:
+            >>> tfdialog.Run("runs/support").replies()[0]
+            {'text': 'Have a nice day.', 'count': 72, 'act': 'goodbye'}
+        """
+        if out:
+            check_sheet_path(Path(out))
+        rows = common_replies(self._version)
+        if out:
+            write_sheet(Path(out), list(rows[0]), rows)
+        return rows
 
     def evaluate(
         self,
@@ -126,6 +154,7 @@ class Run:
         *,
         rename: Pairs = (),
         drop_label: str | Sequence[str] = (),
+        replies: PathLike | None = None,
         set: Mapping[str, Any] | None = None,
     ) -> "Run":
         """Publishes these weights as the run's next version, without training, as `tfdialog export` does.
@@ -133,6 +162,7 @@ class Run:
         Args:
             rename: An intent model's new label for each old one. Labels that get the same one are merged.
             drop_label: Labels that an intent model is no longer to give.
+            replies: A sheet of the replies that a chat model may suggest, or the word `mined`.
             set: Changes to the `answers` and `bless` settings, by dotted key.
 
         Returns:
@@ -145,7 +175,7 @@ class Run:
         changes = dict(set or {})
         if rename or drop_label:
             changes["answers.relabel"] = relabelling(self._version, as_items(rename), as_items(drop_label))
-        return run_of(republish(self._version, changes))
+        return run_of(republish(self._version, changes, str(replies or "")))
 
     @property
     def _version(self) -> Version:

@@ -27,6 +27,8 @@ def train(
     teacher: PathLike | Run | None = None,
     init_from: PathLike | Run | None = None,
     reply_as: str | None = None,
+    placeholders: bool = False,
+    replies: PathLike | None = None,
     set: Mapping[str, Any] | None = None,
     column: Pairs = (),
     where: Pairs = (),
@@ -47,12 +49,14 @@ def train(
         validation: Validation data, in place of the corpus's own part or a share of it.
         test: The same for test data.
         vectors: A file of word vectors to start from.
-        encoder: For intent, a pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging
-            Face hub, or a folder.
+        encoder: For intent and chat, a pretrained sentence encoder: `minilm`, `multilingual`, a name on the
+            Hugging Face hub, or a folder.
         unlabelled: For intent, texts without labels, from which a model with an encoder or a teacher learns.
         teacher: For intent, a run whose opinions of the `unlabelled` texts the model learns.
         init_from: A run whose published model is trained further.
         reply_as: For chat, the speaker whose replies are learned.
+        placeholders: For chat, write the facts in a reply as placeholders, such as `{amount}`.
+        replies: For chat, a sheet of the replies that the model may suggest, or the word `mined`.
         set: Changes to the settings, by dotted key, such as `{"fit.epochs": 3}`.
         column: The column of each role, such as `{"text": "message", "attribute": ["act", "mood"]}`.
         where: The values that a row must have, such as `{"language": "en"}`.
@@ -80,6 +84,10 @@ def train(
         if kind != "chat":
             raise InputError("--reply-as is for chat models.")
         settings["data.reply_as"] = reply_as
+    if placeholders:
+        if kind != "chat":
+            raise InputError("--placeholders is for chat models.")
+        settings["data.placeholders"] = True
     sources = {"data": data, "validation": validation, "test": test, "unlabelled": unlabelled}
     paths: dict[str, Any] = {"data": ""}
     records = {}
@@ -93,6 +101,7 @@ def train(
         **paths,
         vectors=os.fspath(vectors or ""),
         encoder=os.fspath(encoder or ""),
+        replies=os.fspath(replies or ""),
         teacher=_folder_of(teacher),
         init_from=_folder_of(init_from),
         reading=ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator),

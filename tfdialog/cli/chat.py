@@ -58,7 +58,8 @@ def command(run: Path, attributes: dict[str, str], options: dict[str, str]) -> N
             _help(session)
         else:
             answer = session.reply(line)
-            chosen = click.style(f"  {printable(join_pairs(answer['attributes']))}", dim=True)
+            cut = "  (cut at max_length)" if answer.get("reply_cut") else ""  # earlier exports do not say
+            chosen = click.style(f"  {printable(join_pairs(answer['attributes']))}{cut}", dim=True)
             click.echo(
                 f"bot> {printable(answer['reply'])}{chosen}" if interactive else printable(answer["reply"])
             )
@@ -75,6 +76,7 @@ def _typed_lines() -> Iterator[str]:
 
 def _help(session: ChatSession) -> None:
     click.echo(_HELP, err=True)
-    for name, values in session.description["attributes"].items():
+    described = session.description
+    for name, values in (described["attributes"] | described.get("context_attributes", {})).items():
         click.echo(printable(f"Values of {name}: {', '.join(values)}"), err=True)
     click.echo(f"Options: {', '.join(session.description['defaults'])}, seed", err=True)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tfdialog.api.run import Run
-from tfdialog.cli.shared import PATH, pairs_option, print_run
+from tfdialog.cli.shared import PATH, pairs_option, print_run, replies_option
 
 
 @click.command()
@@ -15,7 +15,8 @@ from tfdialog.cli.shared import PATH, pairs_option, print_run
     "--rename", metavar="OLD=NEW", multiple=True, help="Intent: rename a label, or merge it into NEW."
 )
 @click.option("--drop-label", metavar="NAME", multiple=True, help="Intent: remove a label.")
+@replies_option
 @pairs_option("--set", "set", "KEY=VALUE", "Change an `answers` or `bless` setting.")
 def command(run: Path, **flags: Any) -> None:
-    """Publish RUN's weights again with new labels, thresholds or decoding, without training."""
+    """Publish RUN's weights again with new labels, replies, thresholds or decoding, without training."""
     print_run(Run(run).export(**flags))

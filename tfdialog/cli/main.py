@@ -19,6 +19,7 @@ COMMANDS = {
     "evaluate": "Measure a run's published model on data.",
     "predict": "Answer every row of a file.",
     "chat": "Talk to a chat model.",
+    "replies": "List the common replies of a chat model's data, for approval.",
     "annotate": "Label the turns of a corpus with taggers.",
     "triage": "List the rows that most need a person's label.",
     "compare": "Write and tally blind A/B sheets for two chat models.",

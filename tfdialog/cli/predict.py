@@ -36,6 +36,7 @@ from tfdialog.runs.folder import find_saved_model, reading_for
 @click.option(
     "--explain", is_flag=True, help="Intent: show which words were kept, and the opinion after each."
 )
+@click.option("--suggest", is_flag=True, help="Chat: give up to three approved replies, and write none.")
 @attribute_option
 @decoding_option
 @beam_option
@@ -45,6 +46,7 @@ def command(
     source: str,
     out: Path | None,
     explain: bool,
+    suggest: bool,
     attributes: dict[str, str],
     options: dict[str, str],
     beam: str | None,
@@ -60,7 +62,7 @@ def command(
     if out:
         check_output(out, source)
     import_tensorflow()
-    request = Request.checked(saved_model, attributes, options, explain)
+    request = Request.checked(saved_model, attributes, options, explain, suggest)
     live = source == "-" and not out and beam is None
     rows = read_rows(
         source, reading, "texts" if request.description["kind"] == "intent" else "dialogs", live=live

@@ -38,6 +38,9 @@ def pairs_option(flag: str, name: str, metavar: str, text: str) -> Callable[[Any
 
 attribute_option = pairs_option("--attribute", "attributes", "NAME=VALUE", "Force a reply's attribute.")
 decoding_option = pairs_option("--option", "options", "NAME=VALUE", "Set decoding, such as temperature=0.8.")
+replies_option = click.option(
+    "--replies", metavar="SHEET", help="Chat: the replies that it may suggest, or the word `mined`."
+)
 beam_option = click.option(
     "--beam",
     metavar="FLAGS",

@@ -7,7 +7,7 @@ import msgspec
 
 from tfdialog.api.training import train
 from tfdialog.cli.options import read_options
-from tfdialog.cli.shared import PATH, pairs_option, print_run
+from tfdialog.cli.shared import PATH, pairs_option, print_run, replies_option
 from tfdialog.data import ReadOptions
 from tfdialog.kinds import KINDS
 from tfdialog.training.cluster import Cluster
@@ -20,13 +20,17 @@ from tfdialog.training.cluster import Cluster
 @click.option("--validation", metavar="FILE", help="Validation data, instead of a part of DATA.")
 @click.option("--test", metavar="FILE", help="Test data, instead of a part of DATA.")
 @click.option("--vectors", metavar="FILE", help="Word vectors, as GloVe or word2vec text.")
-@click.option("--encoder", metavar="NAME", help="Intent: minilm, multilingual, a model hub name or a folder.")
+@click.option(
+    "--encoder", metavar="NAME", help="Intent, chat: minilm, multilingual, a model hub name or a folder."
+)
 @click.option(
     "--unlabelled", metavar="FILE", help="Intent: texts to learn from, with --encoder or --teacher."
 )
 @click.option("--teacher", metavar="RUN", help="Intent: learn this run's opinions of the unlabelled texts.")
 @click.option("--init-from", metavar="RUN", help="Train this run's published model further.")
 @click.option("--reply-as", metavar="SPEAKER", help="Chat: learn only this speaker's replies.")
+@click.option("--placeholders", is_flag=True, help="Chat: write facts as placeholders, such as {amount}.")
+@replies_option
 @pairs_option("--set", "set", "KEY=VALUE", "Change a setting, such as fit.epochs=3.")
 @read_options
 def command(reading: ReadOptions, **flags: Any) -> None:

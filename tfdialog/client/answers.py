@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from tfdialog.client.errors import InvalidRequest
-from tfdialog.pairs import split_pairs
+from tfdialog.pairs import split_pairs, unpadded_suggestions
 
 T = TypeVar("T")
 
@@ -74,6 +74,20 @@ class Reply:
 
 
 @dataclasses.dataclass(frozen=True)
+class Suggestions:
+    """Up to three approved replies, best first, each with its score and attributes. Mind `abstain`."""
+
+    suggestions: list[str]
+    scores: list[float]
+    attributes: list[dict[str, str]]
+    vacuity: float
+    dissonance: float
+    abstain: bool
+    abstain_reason: str
+    truncated: bool
+
+
+@dataclasses.dataclass(frozen=True)
 class VersionStatus:
     """`state` is LOADING, AVAILABLE or END, for example; `error` says why a version did not load."""
 
@@ -94,6 +108,12 @@ def explanation_from_row(row: Mapping[str, Any]) -> Explanation:
     columns = (row[name] for name in ("words", "begin", "end", "keep", "belief", "vacuity", "dissonance"))
     words = [Word(*values) for values in zip(*columns, strict=True)][: row["length"]]
     return from_row(Explanation, {**row, "words": words})
+
+
+def suggestions_from_row(row: Mapping[str, Any]) -> Suggestions:
+    if row["error"]:
+        raise InvalidRequest(row["error"])
+    return from_row(Suggestions, unpadded_suggestions(row))
 
 
 def reply_from_row(row: Mapping[str, Any]) -> Reply:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from tfdialog.client import answers
-from tfdialog.client.answers import Explanation, Intent, Reply, Tag, VersionStatus
+from tfdialog.client.answers import Explanation, Intent, Reply, Suggestions, Tag, VersionStatus
 from tfdialog.client.errors import InvalidRequest
 from tfdialog.client.rest import RestTransport
 from tfdialog.client.transport import Columns, ModelSpec, Transport
@@ -137,17 +137,42 @@ class Client:
         Returns:
             The reply, with its attributes and the scored candidates.
         """
+        return answers.reply_from_row(self._next_turn(model, "generate", turns, attributes, options))
+
+    def suggest(
+        self, model: str, turns: Sequence[str], attributes: Mapping[str, str] | None = None, **options: float
+    ) -> Suggestions:
+        """Asks a chat model which of its approved replies could come next.
+
+        Args:
+            model: The name under which the model is served.
+            turns: The dialog so far.
+            attributes: Attributes that each suggestion must have.
+            **options: `spread`, which says how different the suggestions should be.
+
+        Returns:
+            Up to three suggestions, and whether the model abstains.
+        """
+        return answers.suggestions_from_row(self._next_turn(model, "suggest", turns, attributes, options))
+
+    def conversation(self, model: str, history: Sequence[str] = ()) -> "Conversation":
+        """A dialog with a chat model, which remembers its turns."""
+        return Conversation(self, model, history)
+
+    def _next_turn(
+        self,
+        model: str,
+        signature: str,
+        turns: Sequence[str],
+        attributes: Mapping[str, str] | None,
+        options: Mapping[str, float],
+    ) -> dict[str, Any]:
         inputs = {
             "context": _context(turns),
             "attributes": join_pairs(attributes or {}),
             "options": join_pairs(options),
         }
-        (row,) = self.predict(model, {name: [value] for name, value in inputs.items()}, "generate")
-        return answers.reply_from_row(row)
-
-    def conversation(self, model: str, history: Sequence[str] = ()) -> "Conversation":
-        """A dialog with a chat model, which remembers its turns."""
-        return Conversation(self, model, history)
+        return self.predict(model, {name: [value] for name, value in inputs.items()}, signature)[0]
 
     def close(self) -> None:
         self._transport.close()

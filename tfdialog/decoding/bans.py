@@ -1,10 +1,12 @@
 """The words that no reply holds."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
+from tfdialog.data.preparation.placeholders import Placeholders
 from tfdialog.errors import InputError
 from tfdialog.layers.word_table import NEVER
 from tfdialog.settings.chat import ReplySettings
@@ -28,11 +30,21 @@ def check_block_list(block: Sequence[str]) -> None:
             raise InputError(f"answers.block takes single words, and {entry!r} reads as {len(words)}.")
 
 
-def word_penalties(tokenizer: Tokenizer, settings: ReplySettings) -> np.ndarray:
-    """`NEVER` for each banned id, and 0 for the others."""
+def is_fact(word: str, placeholders: Placeholders) -> bool:
+    """Whether a word has a digit of any script, or is one that a placeholder stands for."""
+    has_digit = any(unicodedata.category(character)[0] == "N" for character in word)
+    return has_digit or (word[0] != "_" and placeholders.apply(word.lower()) != word.lower())
+
+
+def word_penalties(
+    tokenizer: Tokenizer, settings: ReplySettings, placeholders: Placeholders | None = None
+) -> np.ndarray:
+    """`NEVER` for each banned id, and 0 for the others. With `placeholders`, all facts are banned."""
     check_block_list(settings.block)
     banned = np.zeros(tokenizer.size, bool)
     if not settings.allow_private:
         banned[RESERVED:] = [is_private(word) for word in tokenizer.vocabulary]
+    if placeholders:
+        banned[RESERVED:] |= np.array([is_fact(word, placeholders) for word in tokenizer.vocabulary], bool)
     banned[[PAD, UNKNOWN, *tokenizer.ids(tokenizer.split(settings.block).tokens).values.numpy()]] = True
     return np.where(banned, NEVER, 0).astype(np.float32)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.data.preparation.placeholders import PHONE, PLACEHOLDER_WORD
 from tfdialog.decoding.attributes import allowed_combinations, pick_values, spell_values
 from tfdialog.decoding.bans import word_penalties
 from tfdialog.decoding.endings import is_cut, whole_sentences
@@ -49,7 +50,7 @@ class ReplyGenerator:
 
     def __init__(self, model: HRED, tuned: str | None) -> None:
         self._model, self._tuned, self._settings = model, tuned, model.answers
-        self._penalties = word_penalties(model.tokenizer, model.answers)
+        self._penalties = word_penalties(model.tokenizer, model.answers, model.placeholders)
         self.generate = tf.function(self.answer, input_signature=[_STRINGS] * 3, autograph=False)
 
     def replies(
@@ -70,13 +71,13 @@ class ReplyGenerator:
     def answer(self, context: tf.Tensor, attributes: tf.Tensor, options: tf.Tensor) -> dict[str, tf.Tensor]:
         """The outputs of the `generate` signature, for strings [B]."""
         model = self._model
-        forced, bad_attributes = read_attributes(attributes, model.attributes)
+        forced, bad_attributes = read_attributes(attributes, model.attributes, model.controls)
         given, bad_options = read_options(options, self._settings)
         error = tf.where(bad_attributes == "", bad_options, bad_attributes)
         keys = row_keys(context, given["seed"], given["temperature"] > 0)
 
         encoded = model.encode_contexts(context)
-        logits = model.policy_logits(encoded, self._tuned)
+        logits = model.action_logits(encoded, self._tuned)
         values = pick_values(logits, forced, allowed_combinations(model), given["temperature"], keys)
         condition = self._emphasized(encoded.context, values, forced, given["emphasis"])
         found = self._search(condition, given, keys, error == "")
@@ -86,7 +87,7 @@ class ReplyGenerator:
 
         length = tf.math.count_nonzero(found.ids, 1, dtype=tf.float32)
         score = self._score(found, length, encoded, forced, given)
-        text = model.tokenizer.detokenize(found.ids)
+        text = self._written(found.ids)
         ranked = best_first(found.search, text, score, tf.size(context))
 
         def in_order(values: tf.Tensor, missing: Any) -> tf.Tensor:
@@ -105,6 +106,13 @@ class ReplyGenerator:
             "truncated": encoded.truncated,
         }
 
+    def _written(self, ids: tf.Tensor) -> tf.Tensor:
+        """The replies as text. Phone numbers are found here, since each of their parts may be allowed."""
+        text = self._model.tokenizer.detokenize(ids)
+        if self._model.placeholders:
+            return tf.strings.regex_replace(text, PLACEHOLDER_WORD, r"{\1}")
+        return text if self._settings.allow_private else tf.strings.regex_replace(text, PHONE, "{phone}")
+
     def _emphasized(
         self, context: tf.Tensor, values: tf.Tensor, forced: tf.Tensor, emphasis: tf.Tensor
     ) -> tf.Tensor:
@@ -117,7 +125,8 @@ class ReplyGenerator:
         condition = model.condition(context, values)
         if not (model.attribute_names and model.settings.condition_dropout):
             return condition
-        unforced = model.condition(context, tf.where(forced < 0, values, -1))
+        picked = [name in model.controls for name in model.attribute_names]
+        unforced = model.condition(context, tf.where((forced >= 0) & picked, -1, values))
         return condition + emphasis[:, None] * (condition - unforced)
 
     def _search(self, condition: tf.Tensor, given: Options, keys: tf.Tensor, valid: tf.Tensor) -> Hypotheses:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 from msgspec import inspect
 
-from tfdialog.settings.chat import DecodingOptions
+from tfdialog.settings.chat import DecodingOptions, SuggestOptions
 from tfdialog.settings.parsing import describe_type, fields
 from tfdialog.text.turns import position_in
 from tfdialog.text.words import repair
@@ -45,30 +45,40 @@ class _Pairs(NamedTuple):
         return tf.where(self.too_long, f"{input_name} is over {REQUEST_BYTES} bytes", found)
 
 
-def read_attributes(text: tf.Tensor, attributes: Mapping[str, Sequence[str]]) -> tuple[tf.Tensor, tf.Tensor]:
-    """The forced values [B, K], with -1 for those left to the policy, and each row's error."""
+def read_attributes(
+    text: tf.Tensor, attributes: Mapping[str, Sequence[str]], choices: Mapping[str, Sequence[str]] = {}
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The forced values [B, K], with -1 for those left to the policy, and each row's error.
+
+    An attribute that stands in `choices` takes only those of its values.
+    """
+    offered = {name: choices.get(name, values) for name, values in attributes.items()}
     pairs = _pairs(text)
     column = position_in(pairs.name, list(attributes))
-    spelled = [f"{name}={value}" for name, values in attributes.items() for value in values]
-    positions = [index for values in attributes.values() for index in range(len(values))]
+    spelled = [f"{name}={value}" for name, values in offered.items() for value in values]
+    positions = [attributes[name].index(value) for name, values in offered.items() for value in values]
     value = tf.gather([-1, *positions], position_in(pairs.name + "=" + pairs.value, spelled) + 1)
-    choices = [f"The attributes are: {', '.join(attributes)}." if attributes else "This model has none."]
-    choices += [f"The values are: {', '.join(values)}." for values in attributes.values()]
+    hints = [f"The attributes are: {', '.join(attributes)}." if attributes else "This model has none."]
+    hints += [f"The values are: {', '.join(values)}." for values in offered.values()]
     messages = tf.where(
         column < 0,
         "There is no attribute '" + pairs.name + "'. ",
         "The attribute " + pairs.name + " has no value '" + pairs.value + "'. ",
     )
-    errors = pairs.errors(value < 0, messages + tf.gather(choices, column + 1), "attributes")
+    errors = pairs.errors(value < 0, messages + tf.gather(hints, column + 1), "attributes")
     return pairs.last(column, value, tf.fill([len(attributes)], -1)), errors
 
 
-def read_options(text: tf.Tensor, defaults: DecodingOptions) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-    """Each of `DecodingOptions` and `seed` [B], and each row's error."""
-    kinds = {field.key: field.type for field in fields(DecodingOptions())} | {"seed": _SEED}
+def read_options(
+    text: tf.Tensor, defaults: DecodingOptions | SuggestOptions
+) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    """Each option [B], with `seed` among those of decoding, and each row's error."""
+    decodes = isinstance(defaults, DecodingOptions)
+    kinds = {field.key: field.type for field in fields(DecodingOptions() if decodes else defaults)}
+    kinds |= {"seed": _SEED} if decodes else {}
     usual = tf.constant([getattr(defaults, name, NO_SEED) for name in kinds], tf.float64)
     whole = [isinstance(kind, inspect.IntType) for kind in kinds.values()]
-    limits = tf.constant([[kind.ge, kind.le] for kind in kinds.values()], tf.float64)  # type: ignore[union-attr]
+    limits = tf.constant([[kind.ge, kind.le] for kind in kinds.values()], tf.float64)  # type: ignore[attr-defined]
 
     pairs = _pairs(text)
     column = position_in(pairs.name, list(kinds))
@@ -91,6 +101,8 @@ def read_options(text: tf.Tensor, defaults: DecodingOptions) -> tuple[dict[str, 
         name: tf.cast(values, tf.int64 if name == "seed" else tf.int32 if is_whole else tf.float32)
         for name, values, is_whole in zip(kinds, columns, whole, strict=True)
     }
+    if not decodes:
+        return options, errors
     crossed = (errors == "") & (options["min_length"] > options["max_length"])
     return options, tf.where(crossed, "The option min_length is above max_length.", errors)
 

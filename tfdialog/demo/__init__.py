@@ -19,6 +19,7 @@ CHAT: dict[str, Any] = {
     "model.cutoffs": [300, 1200],
     "fit.epochs": 2,
     "fit.learning_rate": 6e-3,
+    "fit.ranker_steps": 60,
     "rl.steps": 20,
     "rl.validate_every": 10,
     "rl.batch_size": 16,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from tfdialog.data.preparation.placeholders import as_words
 from tfdialog.decoding.scorer import Scorer
 from tfdialog.models.hred import HRED
 from tfdialog.progress import track
@@ -80,7 +81,7 @@ def nats_per_character(model: HRED, exchanges: Iterable[Exchange]) -> float:
     """
     scorer, nats, characters = Scorer(model), 0.0, 0
     for batch in _batches(exchanges):
-        replies = [exchange.reply for exchange in batch]
+        replies = [as_words(e.reply) if model.speaker.placeholders else e.reply for e in batch]
         nats -= float(
             scorer.marginal(scorer.encode([exchange.context for exchange in batch]), replies, 2).sum()
         )

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import msgspec
 import tensorflow as tf
 
 from tfdialog.decoding.generator import FIXED_SEED, ReplyGenerator
+from tfdialog.decoding.suggester import Suggester
 from tfdialog.exporting.saved_model import describe, signature
 from tfdialog.models.hred import HRED
-from tfdialog.settings.chat import MAX_CANDIDATES, MAX_REPLY_WORDS, DecodingOptions
+from tfdialog.settings.chat import MAX_CANDIDATES, MAX_REPLY_WORDS, SUGGESTIONS, DecodingOptions
 from tfdialog.text.turns import CONTEXT_BYTES
 
 
@@ -24,9 +26,10 @@ def signatures(model: HRED) -> dict[str, Any]:
     def generate(context: tf.Tensor, attributes: tf.Tensor, options: tf.Tensor) -> dict[str, tf.Tensor]:
         return generator.generate(context, attributes, options)
 
-    description = {
+    description: dict[str, Any] = {
         "kind": model.kind,
-        "attributes": model.attributes,
+        "attributes": model.controls,
+        "context_attributes": {name: model.attributes[name] for name in model.speaker.context_attributes},
         "defaults": {name: getattr(model.answers, name) for name in DecodingOptions.__struct_fields__},
         "limits": {
             "context_turns": model.settings.context_turns,
@@ -36,4 +39,11 @@ def signatures(model: HRED) -> dict[str, Any]:
             "candidates": MAX_CANDIDATES,
         },
     }
-    return {"serving_default": serving_default, "generate": generate, "describe": describe(description)}
+    functions = {"serving_default": serving_default, "generate": generate}
+    if model.ranker and model.approved:
+        functions["suggest"] = signature("context", "attributes", "options")(Suggester(model).answer)
+        description["approved_replies"] = len(model.approved.replies)
+        description["limits"] |= {"suggest_turns": model.ranker.turns, "suggestions": SUGGESTIONS}
+        if model.ranker.encoder:
+            description["encoder"] = msgspec.to_builtins(model.ranker.encoder.source)
+    return functions | {"describe": describe(description)}

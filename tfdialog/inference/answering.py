@@ -30,19 +30,21 @@ class Request:
         attributes: Mapping[str, str],
         options: Mapping[str, str],
         explain: bool = False,
+        suggest: bool = False,
     ) -> Self:
         """Loads the model, and refuses what it would refuse in every row."""
         request = cls(str(saved_model.resolve()))
         kind = request.description["kind"]
         if explain and kind != "intent":
             raise InputError(f"--explain is for intent models, and this is a {kind} model.")
-        if not (attributes or options):
+        if not (attributes or options or suggest):
             return cls(request.saved_model, "explain") if explain else request
         if kind != "chat":
-            raise InputError(f"--attribute and --option are for chat models, and this one's kind is {kind}.")
+            flags = "--suggest is" if suggest else "--attribute and --option are"
+            raise InputError(f"{flags} for chat models, and this one's kind is {kind}.")
         request = cls(
             request.saved_model,
-            "generate",
+            "suggest" if suggest else "generate",
             {"attributes": join_pairs(attributes), "options": join_pairs(options)},
         )
         if error := request.ask([""])[0]["error"]:
@@ -68,14 +70,15 @@ class Request:
 def _column_order(key: str, value: Any) -> tuple[bool, bool, bool]:
     """The answer itself first, and the long lists and tables last."""
     return (
-        key not in ("label", "reply"),
+        key not in ("label", "reply", "suggestions"),
         key not in ("confidence", "attributes"),
         isinstance(value, list | dict),
     )
 
 
 def answer_rows(request: Request, rows: Iterable[Row], engine: Engine) -> Iterator[Answered]:
-    context_turns = request.description["limits"].get("context_turns", 0)
+    limits = request.description["limits"]
+    context_turns = max(limits.get("context_turns", 0), limits.get("suggest_turns", 0))
     asked = (
         # One extra turn tells the model that the dialog began before the turns that it reads.
         {

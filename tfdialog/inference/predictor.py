@@ -48,6 +48,8 @@ class Predictor:
         if isinstance(texts, str):
             raise InputError("predict takes a list of texts, not one string.")
         names = sorted(set(self._loaded.signatures) - {"describe"})
+        if signature == "suggest" and signature not in names:
+            raise InputError("Only a chat model with approved replies can suggest. Export it with --replies.")
         if signature not in names:
             raise InputError(f"This model has no signature {signature!r}. It has: {', '.join(names)}.")
         function = self._loaded.signatures[signature]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import keras
 import msgspec
@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from tfdialog.decoding.generator import ReplyGenerator
 from tfdialog.errors import InputError
+from tfdialog.layers.approved import ApprovedReplies
 from tfdialog.layers.attributes import likeliest, values_log_prob
-from tfdialog.models.hred_network import HREDNetwork
+from tfdialog.layers.ranker import ReplyRanker
+from tfdialog.models.hred_network import HREDNetwork, Speaker
 from tfdialog.models.metrics import Tally
 from tfdialog.pairs import join_pairs
 from tfdialog.settings.chat import HREDSettings, ReplySettings
@@ -111,6 +113,9 @@ class HRED(HREDNetwork):
                 raise InputError(f"The combination {combination} is not one value of each of {tuple(named)}.")
         self.answers = resolve(ReplySettings(), answers or {})
         self.tuned = tuned
+        # The pipeline adds these two, for the signature `suggest`.
+        self.ranker: ReplyRanker | None = None
+        self.approved: ApprovedReplies | None = None
         if vectors:
             scale = self.words.vectors.numpy().std()  # that of the random rows
             WordVectors.read(vectors).initialize(self.words.vectors, tokenizer, scale, standardize=True)
@@ -184,7 +189,9 @@ class HRED(HREDNetwork):
         if not self.attribute_names:
             return {"loss": perplexity, "perplexity": perplexity}
 
-        history = tf.where(labels >= 0, labels, encoded.tags)
+        # An attribute of the context is the same on earlier replies, so their labels would give it away.
+        picked = [name in self.controls for name in self.attribute_names]
+        history = tf.where((labels >= 0) & picked, labels, encoded.tags)
         logits = self.policy.run(encoded.context, history, encoded.windows, training)
         loss = hred_loss(
             log_prob, values_log_prob(logits, values), values_log_prob(encoded.tag_logits, labels)
@@ -211,7 +218,20 @@ class HRED(HREDNetwork):
             "combinations": [list(combination) for combination in self.combinations],
             "answers": msgspec.to_builtins(self.answers),
             "tuned": self.tuned,
+            "speaker": msgspec.to_builtins(self.speaker),
+            "ranker": self.ranker and self.ranker.get_config(),
+            "approved": self.approved and self.approved.get_config(),
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = dict(config)
+        speaker, ranker, approved = (config.pop(name, None) for name in ("speaker", "ranker", "approved"))
+        model = super().from_config(config)
+        model.speaker = msgspec.convert(speaker or {}, Speaker)
+        model.ranker = ReplyRanker.from_config(ranker) if ranker else None
+        model.approved = ApprovedReplies(**approved) if approved else None
+        return model
 
     def _conditions_and_replies(
         self, batch: Mapping[str, Any], training: bool

@@ -8,8 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
+import msgspec
 import tensorflow as tf
 
+from tfdialog.data.preparation.placeholders import PLACEHOLDER, Placeholders
 from tfdialog.layers.attributes import AttributeEmbedding, AttributeHeads, AttributePolicy, likeliest
 from tfdialog.layers.dialog_encoder import DialogEncoder
 from tfdialog.layers.packing import Packing, pack
@@ -20,7 +22,25 @@ from tfdialog.models.base import NamedAxis, TextModel
 from tfdialog.settings.chat import HREDSettings
 from tfdialog.text.tokenizer import END, Tokenizer
 from tfdialog.text.turns import Turns, any_in_window, batch_labels, batch_turns, context_turns
-from tfdialog.text.words import Words
+from tfdialog.text.words import Words, as_tensor
+
+_RULED_OUT = -1000.0  # beyond the reach of sampling, yet small enough that logits can be added to it
+
+
+class Speaker(msgspec.Struct, frozen=True):
+    """What the pipeline found out about the side whose replies are learned.
+
+    Attributes:
+        placeholders: Whether its facts are written as placeholders.
+        names: The words that then count as names in any case.
+        choices: By attribute, the values that it has. With no entry, it has all.
+        context_attributes: Those that only the other side has. They are read from the context, not picked.
+    """
+
+    placeholders: bool = False
+    names: tuple[str, ...] = ()
+    choices: dict[str, list[str]] = {}
+    context_attributes: tuple[str, ...] = ()
 
 
 class Encoded(NamedTuple):
@@ -64,6 +84,7 @@ class HREDNetwork(TextModel):
         self.attribute_names, self.attribute_values = tuple(attributes), tuple(attributes.values())
         self.settings = sizes = settings
         self.padded = prefers_padding()
+        self.speaker = Speaker()
 
         recurrence = {"layers": sizes.layers, "dropout": sizes.weight_dropout, "precision": sizes.precision}
         condition_dim = sizes.units + len(attributes) * sizes.attribute_dim
@@ -86,6 +107,16 @@ class HREDNetwork(TextModel):
         """The values of each attribute, by its name."""
         return {n: list(v) for n, v in zip(self.attribute_names, self.attribute_values, strict=True)}
 
+    @property
+    def controls(self) -> dict[str, list[str]]:
+        """The attributes that the model picks, with the values that it picks from."""
+        picked = [name for name in self.attribute_names if name not in self.speaker.context_attributes]
+        return {name: self.speaker.choices.get(name, self.attributes[name]) for name in picked}
+
+    @property
+    def placeholders(self) -> Placeholders | None:
+        return Placeholders(self.speaker.names) if self.speaker.placeholders else None
+
     def named_axes(self) -> list[NamedAxis]:
         if not self.attribute_names:
             return []
@@ -101,6 +132,8 @@ class HREDNetwork(TextModel):
         `END` closes each, unless it was cut at the tokenizer's `max_tokens`. An `END` there would teach the
         model to stop in mid-sentence.
         """
+        if self.speaker.placeholders:
+            text = tf.strings.regex_replace(as_tensor(text), PLACEHOLDER, r" _\1_ ")
         return self._ids(self.tokenizer.split(text))[1]
 
     def encode_contexts(self, context: tf.Tensor) -> Encoded:
@@ -110,9 +143,16 @@ class HREDNetwork(TextModel):
         return encoded._replace(truncated=encoded.truncated | cut)
 
     def encode_batch(self, batch: Mapping[str, Any], training: bool) -> tuple[Encoded, tf.Tensor, tf.Tensor]:
-        """Encodes a `dialog_dataset` batch. Also gives its labels [N, K] and its replies' positions [M]."""
+        """Encodes a `dialog_dataset` batch. Also gives its labels [N, K] and its replies' positions [M].
+
+        If the batch has `reply`, turns are read as they stand in `text` but learned as they stand there.
+        """
         turns, targets = batch_turns(batch, self.settings.context_turns)
         encoded = self._encode(turns, training, self.padded)
+        if "reply" in batch:
+            encoded = encoded._replace(
+                reply_ids=self.reply_ids(tf.boolean_mask(batch["reply"], batch["real"]))
+            )
         labels = [batch_labels(batch, name, values) for name, values in self.attributes.items()]
         return encoded, tf.stack(labels, axis=1) if labels else encoded.tags, targets
 
@@ -129,7 +169,29 @@ class HREDNetwork(TextModel):
         if tuned == "encoders":
             packing, words = self._embed(encoded.ids)
             context = self.tuned_encoder.run(words, packing, encoded.windows)[1]
-        return (self.tuned_policy if tuned else self.policy).run(context, encoded.tags, encoded.windows)
+        policy = self.tuned_policy if tuned else self.policy
+        return self.among_choices(policy.run(context, encoded.tags, encoded.windows))
+
+    def action_logits(self, encoded: Encoded, tuned: str | None) -> list[tf.Tensor]:
+        """As `policy_logits`, but an attribute of the context is fixed at the value read there."""
+        logits = self.policy_logits(encoded, tuned)
+        if not self.speaker.context_attributes:
+            return logits
+        read = self.policy_logits(encoded, None) if tuned else logits
+        return [
+            own if name in self.controls else tf.one_hot(tf.argmax(part, 1), part.shape[1], 0.0, _RULED_OUT)
+            for name, own, part in zip(self.attribute_names, logits, read, strict=True)
+        ]
+
+    def among_choices(self, logits: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """The logits of each attribute, without the values that the replying speaker never has."""
+        choices = self.speaker.choices
+        return [
+            part + [_RULED_OUT * (value not in choices[name]) for value in values]
+            if name in choices
+            else part
+            for (name, values), part in zip(self.attributes.items(), logits, strict=True)
+        ]
 
     def condition(self, context: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         """The decoder's condition [M, C] for context vectors [M, units] and values [M, K].

@@ -12,30 +12,51 @@ from tfdialog.pipeline.components.evaluator import evaluator, without_lost_tagge
 from tfdialog.pipeline.components.pusher import Outcome, pusher
 from tfdialog.pipeline.components.transform import model_data
 from tfdialog.pipeline.kinds.base import load_kind
+from tfdialog.pipeline.reply_lists import mined, with_replies
 from tfdialog.runs.artifacts import A, Candidate, Examples, Features, Statistics, Store, Trained, Tuned
 from tfdialog.runs.checksums import find_damage
 from tfdialog.runs.failure import full_disk_explained
 from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.settings.chat import ChatSettings
 from tfdialog.settings.parsing import as_table, flatten, resolve
 
 
-def republish(version: Version, changes: Mapping[str, Any]) -> Outcome:
-    """Evaluates, blesses and publishes `version`'s tuned model with other `answers` or `bless` settings."""
+def republish(version: Version, changes: Mapping[str, Any], replies: str = "") -> Outcome:
+    """Evaluates, blesses and publishes `version`'s tuned model with other `answers` or `bless` settings.
+
+    A chat model keeps its approved replies, unless `replies` names others.
+    """
     with full_disk_explained(version.run), RunFolder.claim(version.run, version.kind) as run:
         settings = resolve(without_lost_taggers(version.settings), changes)
         if fixed := [key for key in flatten(changes) if not key.startswith(("answers.", "bless."))]:
             raise InputError(f"{fixed[0]} needs `tfdialog train`. Export changes only `answers` and `bless`.")
-        step = msgspec.structs.replace(version.step, settings=as_table(settings))
+        step = msgspec.structs.replace(
+            version.step, settings=as_table(settings), replies=replies or version.step.replies
+        )
         examples, statistics = _stored(run, version, Examples), _stored(run, version, Statistics)
         features, trained = _stored(run, version, Features), _stored(run, version, Trained)
         tuned = _stored(run, version, Tuned)
         data = model_data(examples, features, step.vectors if Path(step.vectors).is_file() else "")
+        data = with_replies(data, settings, replies, version)
 
         kind = load_kind(run.kind, settings)
         check_thresholds(kind)
         evaluated = evaluator(Store(run.artifacts), kind, trained, tuned, data)
         candidate = Candidate(examples, statistics, features, trained, tuned, evaluated)
         return pusher(run, kind, step, candidate, bless(run, kind, candidate))
+
+
+def common_replies(version: Version) -> list[dict[str, Any]]:
+    """The rows of the sheet that `tfdialog replies` writes."""
+    if not isinstance(settings := version.settings, ChatSettings):
+        raise InputError(f"Only a chat model has replies, and this one's kind is {version.kind}.")
+    run = RunFolder.open(version.run)
+    data = model_data(_stored(run, version, Examples), _stored(run, version, Features), "")
+    return [
+        {"text": reply.text, "count": reply.count}
+        | {name: reply.attributes.get(name, "") for name in data.controls if name != "count"}
+        for reply in mined(data, settings)
+    ]
 
 
 def _stored(run: RunFolder, version: Version, kind: type[A]) -> A:

@@ -17,6 +17,8 @@ from tfdialog.pipeline.components.pusher import Outcome, pusher
 from tfdialog.pipeline.components.transform import model_data, transform
 from tfdialog.pipeline.components.validator import validator
 from tfdialog.pipeline.kinds.base import load_kind
+from tfdialog.pipeline.reply_lists import suggests, with_replies
+from tfdialog.progress import say
 from tfdialog.runs.artifacts import Candidate, Store
 from tfdialog.runs.failure import full_disk_explained
 from tfdialog.runs.folder import RunFolder, Version
@@ -26,7 +28,14 @@ from tfdialog.settings.parsing import as_table, flatten, resolve
 from tfdialog.startup import start_tensorflow
 from tfdialog.training.cluster import Cluster
 
-_INHERITED_DATA_SETTINGS = ("attributes", "computed", "clusters", "merge_speakers", "reply_as")
+_INHERITED_DATA_SETTINGS = (
+    "attributes",
+    "computed",
+    "clusters",
+    "merge_speakers",
+    "reply_as",
+    "placeholders",
+)
 _FRACTIONS = ("validation_fraction", "test_fraction")
 
 
@@ -54,6 +63,9 @@ def run_pipeline(
             features = transform(store, examples, settings, earlier, step.data)
             statistics = validator(store, examples)
             data = model_data(examples, features, step.vectors, step.encoder)
+            data = with_replies(data, settings, step.replies)
+            if run.versions and not step.replies and suggests(run.published()):
+                say("warning: without --replies, the new version will no longer suggest replies")
 
             # Everything that can be checked without TensorFlow is in order, so it is loaded now.
             start_tensorflow()
@@ -115,7 +127,9 @@ def _with_held_out_parts(settings: Settings, step: TrainStep) -> Settings:
 
 
 def _check_intent_sources(step: TrainStep, settings: Settings, earlier: Version | None) -> None:
-    for name in ("encoder", "unlabelled", "teacher"):
+    if step.encoder and step.train == "tagger":
+        raise InputError("--encoder is for intent and chat models.")
+    for name in ("unlabelled", "teacher"):
         if getattr(step, name) and step.train != "intent":
             raise InputError(f"--{name} is for intent models.")
     has_encoder = step.encoder or (earlier and earlier.report["training"].get("encoder"))

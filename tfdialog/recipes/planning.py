@@ -144,8 +144,8 @@ def _check_reference(field: str, source: str, earlier: list[Job]) -> str:
     wants_tagger = field in ("annotate", "answers.taggers")
     if wants_tagger and getattr(found[0], "train", "") != "tagger":
         raise InputError(f"{source} does not train a tagger.")
-    if field in ("vectors", "encoder") or (wants_tagger or field in ("init_from", "teacher")) != isinstance(
-        found[0], TrainStep
-    ):
+    if field in ("vectors", "encoder", "replies") or (
+        wants_tagger or field in ("init_from", "teacher")
+    ) != isinstance(found[0], TrainStep):
         raise InputError(f"What {source} makes cannot be used as `{field}`.")
     return source

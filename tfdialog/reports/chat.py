@@ -104,7 +104,7 @@ def reply_findings(model: HRED, sample: Sequence[Exchange], vectors: WordVectors
 
 def control_findings(model: HRED, sample: Sequence[Exchange], taggers: Mapping[str, ReplyTagger]) -> Findings:
     """Control accuracy of each attribute, by its tagger or else by the model's own tags."""
-    if not (sample and model.attribute_names):
+    if not (sample and model.controls):
         return Findings()
     generator, scorer, contexts = (
         ReplyGenerator(model, model.tuned),
@@ -113,7 +113,7 @@ def control_findings(model: HRED, sample: Sequence[Exchange], taggers: Mapping[s
     )
     metrics: dict[str, float] = {}
     tables = []
-    for name, values in model.attributes.items():
+    for name, values in model.controls.items():
         tagger = taggers.get(name) or own_tagger(model, scorer, name)
         shares = control_accuracy(generator, name, values[:_MOST_FORCED_VALUES], contexts, tagger)
         prefix = "control" if name in taggers else "own_control"

@@ -93,7 +93,7 @@ class AttributeAgent:
 
     def _logits(self, context: tf.Tensor) -> tuple[tf.Tensor, ...]:
         distinct, which = tf.unique(tf.reshape(context, [-1]))
-        logits = self._model.policy_logits(self._model.encode_contexts(distinct), self.part)
+        logits = self._model.action_logits(self._model.encode_contexts(distinct), self.part)
         return tuple(tf.gather(part, tf.reshape(which, tf.shape(context))) for part in logits)
 
     def _advantage(self, returns: tf.Tensor) -> tf.Tensor:

@@ -16,7 +16,17 @@ from tfdialog.settings.base import Settings
 
 T = TypeVar("T")
 
-SOURCES = ("data", "validation", "test", "vectors", "init_from", "encoder", "unlabelled", "teacher")
+SOURCES = (
+    "data",
+    "validation",
+    "test",
+    "vectors",
+    "init_from",
+    "encoder",
+    "unlabelled",
+    "teacher",
+    "replies",
+)
 """A step's fields that name a file, a folder, a data set or, as `@name`, an earlier step."""
 
 _SOURCE_SETTINGS = re.compile(r"(answers\.taggers)\..+|(rl\.ratings)")
@@ -42,6 +52,7 @@ class TrainStep(_Table, frozen=True):
     encoder: str = ""
     unlabelled: str = ""
     teacher: str = ""
+    replies: str = ""
 
 
 class AnnotateStep(_Table, frozen=True):

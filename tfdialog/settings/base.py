@@ -68,6 +68,9 @@ class ChatDataSettings(DialogDataSettings, frozen=True):
 
     top_values: _TopValues = 50
     reply_as: Annotated[str, Meta(description="Learn only this speaker's replies; blank is everyone's.")] = ""
+    placeholders: Annotated[
+        bool, Meta(description="Write a reply's numbers, times, prices and names as placeholders.")
+    ] = False
 
 
 class FitSettings(Section, frozen=True):

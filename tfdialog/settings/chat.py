@@ -9,6 +9,12 @@ from tfdialog.settings.base import ChatDataSettings, FitSettings, Section, Setti
 
 MAX_CANDIDATES = 8
 MAX_REPLY_WORDS = 128
+SUGGESTIONS = 3
+
+_SPREAD = 1.5
+_Spread = Annotated[
+    float, Meta(ge=0, le=20, description="How far a suggestion loses rank for being like a better one.")
+]
 
 
 class VocabularySettings(Section, frozen=True):
@@ -83,6 +89,12 @@ class DecodingOptions(Section, frozen=True):
             raise ValueError("min_length is above max_length")
 
 
+class SuggestOptions(Section, frozen=True):
+    """How suggestions are picked. A request can override this."""
+
+    spread: _Spread = _SPREAD
+
+
 class ReplySettings(DecodingOptions, frozen=True):
     """All that decides a reply besides the weights. These are the keys of `HRED`'s `answers`."""
 
@@ -96,6 +108,11 @@ class ReplySettings(DecodingOptions, frozen=True):
     seen_combinations: Annotated[
         bool, Meta(description="Pick only combinations of attributes that occur in training.")
     ] = True
+    spread: _Spread = _SPREAD
+    coverage: Annotated[
+        float,
+        Meta(gt=0, le=1, description="Share of validation contexts that `suggest` answers."),
+    ] = 0.9
 
 
 class ChatAnswers(ReplySettings, frozen=True):
@@ -172,6 +189,14 @@ class AttributeTuning(Section, frozen=True):
             raise ValueError("the baseline `context` needs two episodes or more")
 
 
+class ChatFit(FitSettings, frozen=True):
+    """Supervised training. The epoch with the lowest validation loss is kept."""
+
+    ranker_steps: Annotated[
+        int, Meta(ge=1, description="Most steps for the ranker of suggestions. `max_steps` limits them too.")
+    ] = 1000
+
+
 class ChatSettings(Settings, frozen=True):
     """An attribute-conditional HRED."""
 
@@ -203,6 +228,6 @@ class ChatSettings(Settings, frozen=True):
     data: ChatDataSettings = ChatDataSettings()
     text: VocabularySettings = VocabularySettings()
     model: HREDSettings = HREDSettings()
-    fit: FitSettings = FitSettings(epochs=6, batch_size=16, learning_rate=3e-3, decay=0.7)
+    fit: ChatFit = ChatFit(epochs=6, batch_size=16, learning_rate=3e-3, decay=0.7)
     rl: AttributeTuning = AttributeTuning()
     answers: ChatAnswers = ChatAnswers()

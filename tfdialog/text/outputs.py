@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.errors import InputError
-from tfdialog.pairs import split_pairs
+from tfdialog.pairs import split_pairs, unpadded_suggestions
 from tfdialog.text.words import as_tensor
 
 _BATCH_ROWS = 256
@@ -80,6 +80,8 @@ def _named(row: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
         return {key: v[: row["length"]] if isinstance(v, list) else v for key, v in row.items()}
     for key in row.keys() & _BY_LABEL:
         row[key] = dict(zip(labels, row[key], strict=True))
+    if "suggestions" in row:
+        return unpadded_suggestions(row)
     if "attributes" in row:
         row["attributes"] = split_pairs(row["attributes"])
     if "candidates" in row:

@@ -9,12 +9,11 @@ import tensorflow as tf
 from tfdialog import opinions
 from tfdialog.models.intent.inference import Scores, by_label, choose_words, infer, kept_vectors
 from tfdialog.models.intent.rollouts import Rollout, step_logits
+from tfdialog.opinions import CONFLICTING, TOO_LITTLE
 from tfdialog.settings.intent import Calibration
 
 if TYPE_CHECKING:
     from tfdialog.models.intent.network import IntentNetwork
-
-TOO_LITTLE, CONFLICTING = "too little evidence", "conflicting evidence"
 
 _CONTENDERS = 10
 _MOST_LOG_EVIDENCE = 40.0

@@ -68,7 +68,7 @@ def _no_worse(kind: Kind, candidate: Candidate, served: Version) -> Check:
         if set(new.labels) != set(old.labels):
             return Check(True, f"version {served.number} learned another label, so it was not compared")
         old = new
-    old = msgspec.structs.replace(old, merge_speakers=new.merge_speakers)
+    old = msgspec.structs.replace(old, merge_speakers=new.merge_speakers, speaker=new.speaker)
     held_out = not_trained_on(candidate.examples.splits["validation"], served)
     if not has_targets(map(new.apply, held_out), kind.settings):
         return Check(

@@ -1,6 +1,7 @@
 """Evaluator: puts the `answers` settings in a model, and measures it on the held-out data."""
 
 import dataclasses
+import hashlib
 from pathlib import Path
 
 import msgspec
@@ -36,6 +37,8 @@ def evaluator(store: Store, kind: Kind, trained: Trained, tuned: Tuned, data: Da
         answers["taggers"] = {
             name: RunFolder.open(run, "tagger").published().digest for name, run in taggers.items()
         }
+    if data.replies:
+        answers["replies"] = hashlib.sha256(msgspec.json.encode(data.replies, order="sorted")).hexdigest()
     return store.make(Evaluated, {"tuned": tuned, "answers": answers}, write)
 
 

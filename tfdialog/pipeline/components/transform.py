@@ -20,6 +20,7 @@ from tfdialog.data import (
     merge_speakers,
     write_dialogs,
 )
+from tfdialog.data.tables.attributes import loose_spelling
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kinds.base import Data
 from tfdialog.progress import say
@@ -41,6 +42,8 @@ class Transform(msgspec.Struct, frozen=True):
         closed: Whether a value that training lacks also becomes `other`, for labels that have folded values.
         merge_speakers: Whether a speaker's consecutive turns are joined.
         computed: The attributes computed from the text.
+        speaker: The speaker whose replies are learned, as the settings spell it.
+        carried: The labels that only other speakers have. Each of its turns takes the latest value before it.
     """
 
     FILE: ClassVar[str] = "transform.json"
@@ -50,6 +53,8 @@ class Transform(msgspec.Struct, frozen=True):
     closed: bool = False
     merge_speakers: bool = False
     computed: Computed | None = None
+    speaker: str = ""
+    carried: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -67,8 +72,18 @@ class Transform(msgspec.Struct, frozen=True):
     def apply(self, dialog: Dialog) -> Dialog:
         if self.merge_speakers:
             dialog = merge_speakers(dialog)
-        turns = tuple(Turn(turn.text, self._labels(turn), turn.speaker) for turn in dialog.turns)
-        dialog = Dialog(turns, dialog.id)
+        turns = []
+        latest: dict[str, str] = {}
+        for turn in dialog.turns:
+            labels = self._labels(turn)
+            latest |= {name: labels[name] for name in self.carried if name in labels}
+            replies = _is_spoken_by(turn, self.speaker)
+            turns.append(
+                Turn(turn.text, latest | labels, self.speaker)
+                if replies
+                else Turn(turn.text, labels, turn.speaker)
+            )
+        dialog = Dialog(tuple(turns), dialog.id)
         return self.computed.apply(dialog) if self.computed else dialog
 
     def _labels(self, turn: Turn) -> dict[str, str]:
@@ -106,9 +121,10 @@ def transform(
 
 
 def model_data(examples: Examples, features: Features, vectors: str, encoder: str = "") -> Data:
-    values = Transform.read(features.path / Transform.FILE).values
+    fitted = Transform.read(features.path / Transform.FILE)
     folded = [part for part in str(examples.findings().metrics.get("cross_validated", "")).split(",") if part]
-    return Data(features.splits, values, Path(vectors) if vectors else None, encoder, folded)
+    path = Path(vectors) if vectors else None
+    return Data(features.splits, fitted.values, path, encoder, folded, context_attributes=fitted.carried)
 
 
 def has_targets(dialogs: Iterable[Dialog], settings: Settings) -> bool:
@@ -129,6 +145,10 @@ def require_targets(dialogs: Sequence[Dialog], settings: Settings, what: str) ->
     raise InputError(f"{what} has no turn spoken by {wanted!r}. {hint}")
 
 
+def _is_spoken_by(turn: Turn, speaker: str) -> bool:
+    return bool(speaker) and loose_spelling(turn.speaker) == loose_spelling(speaker)
+
+
 def _labels_and_speaker(turn: Turn) -> Mapping[str, str]:
     return {_SPEAKER: turn.speaker, **turn.labels} if turn.speaker else turn.labels
 
@@ -138,9 +158,11 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
     dialog_rules = rules if isinstance(rules, DialogDataSettings) else DialogDataSettings(attributes=(LABEL,))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     own: set[str] = set()
+    speaker, of_speaker = getattr(rules, "reply_as", ""), {_SPEAKER}
     for dialog in map(merge_speakers, train) if dialog_rules.merge_speakers else train:
         for turn in dialog.turns:
             own.update(turn.labels)
+            of_speaker.update(turn.labels if _is_spoken_by(turn, speaker) else ())
             for name, value in _labels_and_speaker(turn).items():
                 counts[name][value] += 1
     if settings.classifies and not (counts or dialog_rules.computed):
@@ -162,7 +184,10 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
         computed = (
             fit_computed(texts, names, rules.split_seed, clusters=dialog_rules.clusters) if names else None
         )
-    fitted = Transform(labels, folded, settings.classifies, dialog_rules.merge_speakers, computed)
+    carried = tuple(name for name in labels if speaker and name not in of_speaker)
+    fitted = Transform(
+        labels, folded, settings.classifies, dialog_rules.merge_speakers, computed, speaker, carried
+    )
     if settings.classifies:
         _require_classes(fitted, source)
     return fitted
@@ -218,6 +243,10 @@ def _findings(fitted: Transform, train: Iterable[Dialog]) -> Findings:
     for name, values in fitted.values.items():
         metrics[f"{name}_values"] = len(values)
         blocks.append(Text(f"{name}: {_listing(values, 60)}."))
+        if name in fitted.carried:
+            blocks.append(
+                Text(f"{fitted.speaker} never has {name}, so it is read from the context, not picked.")
+            )
         if model_labelled[name]:
             metrics[f"{name}_model_labelled"] = model_labelled[name]
             blocks.append(Text(f"{model_labelled[name]:,} training turns have a model-labelled {name}."))

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from tfdialog.data.preparation.mining import CommonReply
 from tfdialog.data.records import Dialog
 from tfdialog.kinds import KINDS
 from tfdialog.reports.blocks import Findings, Text
@@ -36,6 +37,9 @@ class Data:
         encoder: The name or folder of a pretrained encoder, if one was given.
         cross_validated: The parts in whose place the training texts' out-of-fold predictions stand.
         out_of_fold: The file of those, once the model is trained.
+        context_attributes: A chat model's labels that only the other speaker had. Each replying turn now has
+            the latest value before it.
+        replies: What a chat model is to suggest.
     """
 
     splits: Mapping[str, Sequence[Dialog]]
@@ -44,6 +48,13 @@ class Data:
     encoder: str = ""
     cross_validated: Sequence[str] = ()
     out_of_fold: Path | None = None
+    context_attributes: Sequence[str] = ()
+    replies: Sequence[CommonReply] = ()
+
+    @property
+    def controls(self) -> list[str]:
+        """The labels that a chat model picks."""
+        return [name for name in self.labels if name not in self.context_attributes]
 
     @property
     def train(self) -> Sequence[Dialog]:

@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import keras
@@ -17,21 +18,31 @@ from tfdialog.evaluation.control import ReplyTagger
 from tfdialog.evaluation.embeddings import METRICS
 from tfdialog.evaluation.likelihood import likelihood_metrics, nats_per_character
 from tfdialog.evaluation.samples import SampleReplies
+from tfdialog.evaluation.suggestions import fit_evidence
 from tfdialog.inference.predictor import Predictor
+from tfdialog.layers.encoder import PretrainedEncoder
+from tfdialog.layers.ranker import ReplyRanker
+from tfdialog.models.approving import approve
 from tfdialog.models.hred import HRED, check_attributes
+from tfdialog.models.ranker_training import train_ranker
 from tfdialog.pipeline.kinds.base import Data, Kind
-from tfdialog.pipeline.kinds.chat_model import build_model, without_cut_questions
+from tfdialog.pipeline.kinds.chat_model import build_model, with_placeholders, without_cut_questions
+from tfdialog.progress import say
 from tfdialog.reports import chat as chat_report
 from tfdialog.reports.blocks import Findings, Text
+from tfdialog.reports.chat_suggestions import suggestion_findings
 from tfdialog.reports.chat_verdict import chat_verdict
 from tfdialog.rl import require_agents
 from tfdialog.rl.reward_mix import BUILT_IN, import_reward, read_ratings
+from tfdialog.runs.model_files import load_model, stored_config
 from tfdialog.settings.chat import ChatSettings, ReplySettings
 from tfdialog.text.datasets import dialog_dataset
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, exchanges, sample_exchanges
 from tfdialog.text.word_vectors import WordVectors
 
 _HELD_OUT_BATCH = 32
+_LOGGED_REPLIES, _CALIBRATION_CONTEXTS = 4000, 1000
+_MANY_FIGURES = 0.1  # of the replies
 
 
 class ChatKind(Kind[ChatSettings]):
@@ -41,17 +52,20 @@ class ChatKind(Kind[ChatSettings]):
         *("perplexity", "perplexity_summed", "perplexity_unseen", "unknown_rate", "attribute_accuracy"),
         *("perplexity_low", "perplexity_high", "perplexity_unigram"),
         *("distinct_1", "distinct_2", "length", *METRICS, "control_accuracy"),
+        *("ranking_accuracy", "coverage"),
     )
+    _encoder: PretrainedEncoder | None = None
 
     def check(self, data: Data) -> None:
         settings = self.settings
         check_attributes(data.labels)
         check_block_list(settings.answers.block)
         for name in settings.answers.taggers:
-            self._reply_tagger(name, data.labels)
+            self._reply_tagger(name, {own: data.labels[own] for own in data.controls})
+        self._give_hints(data)
         if data.vectors:
             _vectors(data.vectors)
-        if not (settings.rl.steps and data.labels):
+        if not (settings.rl.steps and data.controls):
             return
         require_agents()
         for name in settings.rl.rewards.keys() - BUILT_IN:
@@ -60,6 +74,9 @@ class ChatKind(Kind[ChatSettings]):
             read_ratings(settings.rl.ratings)
         if "coherence" in settings.rl.rewards and not settings.model.condition_dropout:
             raise InputError("The reward coherence needs model.condition_dropout above 0.")
+
+    def load_pretrained(self, data: Data) -> None:
+        self._encoder = PretrainedEncoder.from_name(data.encoder) if data.encoder else None
 
     def build(self, data: Data, previous: HRED | None) -> HRED:
         return build_model(self.settings, data, previous, _vectors(data.vectors) if data.vectors else None)
@@ -73,6 +90,8 @@ class ChatKind(Kind[ChatSettings]):
             context_turns=model.settings.context_turns,
             reply_as=self.settings.data.reply_as or None,
         )
+        if model.placeholders:
+            batches = with_placeholders(batches, model.placeholders)
         if "question" in self.settings.data.computed:
             return batches.map(functools.partial(without_cut_questions, model.tokenizer)).prefetch(2)
         return batches
@@ -81,6 +100,23 @@ class ChatKind(Kind[ChatSettings]):
         shown = sample_exchanges(self._exchanges(model, data.validation), 8)
         return [SampleReplies([exchange.context for exchange in shown], log_dir / "samples")]
 
+    def complete(
+        self, model: HRED, data: Data, previous: Path | None, out_of_fold: Path
+    ) -> tuple[HRED, Findings]:
+        encoder = self._encoder
+        if previous and not encoder and (stored_config(previous).get("ranker") or {}).get("encoder"):
+            encoder = load_model(previous, self.settings.seed).ranker.encoder
+        model.ranker = self._train_ranker(data, encoder)
+        if not encoder:
+            return model, Findings()
+        source = encoder.source
+        stated = {
+            "encoder": source.name,
+            "encoder_revision": source.revision,
+            "encoder_licence": source.licence,
+        }
+        return model, Findings(stated)
+
     def tuning_files(self) -> Sequence[Path]:
         rl = self.settings.rl
         own = [import_reward(name) for name in rl.rewards if name not in BUILT_IN] if rl.steps else []
@@ -88,7 +124,7 @@ class ChatKind(Kind[ChatSettings]):
         return [Path(file) for file in files if file and Path(file).is_file()]
 
     def tune(self, model: HRED, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings | None:
-        if not (self.settings.rl.steps and model.attribute_names):
+        if not (self.settings.rl.steps and model.controls):
             return None
         from tfdialog.rl.attribute_policy import tune_attribute_policy
 
@@ -106,7 +142,15 @@ class ChatKind(Kind[ChatSettings]):
 
     def calibrate(self, model: HRED, data: Data) -> Findings:
         model.answers = msgspec.convert(self.settings.answers, ReplySettings, from_attributes=True)
-        return Findings()
+        if not data.replies:
+            return Findings()
+        model.ranker = model.ranker or self._train_ranker(data, None)  # a run from before 0.3.0 has none
+        approve(model, data.replies, self._for_ranker(model, data.train, _LOGGED_REPLIES))
+        held_out = self._for_ranker(model, data.validation, _CALIBRATION_CONTEXTS)
+        assert model.approved
+        model.approved.evidence = fit_evidence(model, [exchange.context for exchange in held_out])
+        limit = model.approved.evidence.max_uncertainty
+        return Findings({"approved_replies": len(data.replies), "max_uncertainty": limit})
 
     def evaluate(self, model: HRED, data: Data, split: str) -> Findings:
         answers, dialogs = self.settings.answers, data.splits[split]
@@ -120,12 +164,17 @@ class ChatKind(Kind[ChatSettings]):
             answers.summed_combinations,
             (lambda e: pair_key(e.previous, e.reply) not in trained_on) if trained_on else None,
         )
-        taggers = {name: self._reply_tagger(name, model.attributes) for name in answers.taggers}
+        taggers = {name: self._reply_tagger(name, model.controls) for name in answers.taggers}
         written = chat_report.reply_findings(model, sample, _vectors(data.vectors) if data.vectors else None)
         forced = chat_report.control_findings(model, sample[: answers.forced_replies], taggers)
+        parts = [Findings(metrics, [chat_report.likelihood_chapter(metrics)]), written, forced]
+        if model.ranker:
+            parts.append(
+                suggestion_findings(model, self._for_ranker(model, dialogs, answers.measured_replies))
+            )
         return Findings(
-            {**metrics, **written.metrics, **forced.metrics},
-            [chat_report.likelihood_chapter(metrics), *written.chapters, *forced.chapters],
+            {name: value for part in parts for name, value in part.metrics.items()},
+            [chapter for part in parts for chapter in part.chapters],
         )
 
     def score(self, model: HRED, dialogs: Sequence[Dialog]) -> float:
@@ -135,7 +184,34 @@ class ChatKind(Kind[ChatSettings]):
         return chat_verdict(report)
 
     def _exchanges(self, model: HRED, dialogs: Iterable[Dialog]) -> Iterator[Exchange]:
-        return exchanges(dialogs, model.settings.context_turns, self.settings.data.reply_as)
+        """With the replies as the decoder learns them."""
+        found = exchanges(dialogs, model.settings.context_turns, self.settings.data.reply_as)
+        if placeholders := model.placeholders:
+            return (exchange._replace(reply=placeholders.apply(exchange.reply)) for exchange in found)
+        return found
+
+    def _for_ranker(self, model: HRED, dialogs: Iterable[Dialog], count: int) -> list[Exchange]:
+        """A sample with the ranker's longer contexts. It has opening lines only if there is no other."""
+        assert model.ranker
+        sample = sample_exchanges(exchanges(dialogs, model.ranker.turns, self.settings.data.reply_as), count)
+        return [exchange for exchange in sample if exchange.context] or sample
+
+    def _train_ranker(self, data: Data, encoder: PretrainedEncoder | None) -> ReplyRanker:
+        settings = self.settings
+        steps = min(filter(None, (settings.fit.ranker_steps, settings.fit.max_steps)))
+        return train_ranker(data.train, settings.data.reply_as, encoder, steps, settings.seed)
+
+    def _give_hints(self, data: Data) -> None:
+        rules = self.settings.data
+        if data.encoder and not data.replies:
+            say("hint: a chat model uses its encoder only to suggest replies. Publish some with --replies.")
+        if rules.reply_as and not rules.placeholders:
+            replies = (exchange.reply for exchange in exchanges(data.train, 0, rules.reply_as))
+            if (share := fmean(any(map(str.isdigit, reply)) for reply in replies)) >= _MANY_FIGURES:
+                say(
+                    f"hint: {share:.0%} of {rules.reply_as}'s replies hold figures, so the model will invent "
+                    "some. With --placeholders, it writes {amount} or {time} instead."
+                )
 
     def _reply_tagger(self, name: str, attributes: Mapping[str, Sequence[str]]) -> ReplyTagger:
         run = self.settings.answers.taggers[name]

@@ -1,17 +1,24 @@
 """An untrained HRED for a corpus, and its batches."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+import numpy as np
 import tensorflow as tf
 
 from tfdialog.data.preparation.computed import QUESTION_MARKS
+from tfdialog.data.preparation.placeholders import Placeholders, as_words
 from tfdialog.errors import InputError
 from tfdialog.models.hred import HRED
+from tfdialog.models.hred_network import Speaker
 from tfdialog.models.warm_start import warm_start
 from tfdialog.pipeline.kinds.base import Data
+from tfdialog.pipeline.reply_lists import choices
 from tfdialog.settings.chat import ChatSettings
 from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.turns import exchanges
 from tfdialog.text.word_vectors import WordVectors, merged_vocabulary
 
 
@@ -20,7 +27,12 @@ def build_model(
 ) -> HRED:
     """A model for `data`, which starts from `previous`'s weights or else from `vectors`."""
     text = settings.text
-    turns = (turn.text for dialog in data.train for turn in dialog.turns)
+    turns: Iterable[str] = (turn.text for dialog in data.train for turn in dialog.turns)
+    speaker = _speaker(settings, data, previous)
+    if speaker.placeholders:
+        placeholders, reply_as = Placeholders(speaker.names), settings.data.reply_as
+        replies = (as_words(placeholders.apply(e.reply)) for e in exchanges(data.train, 0, reply_as))
+        turns = itertools.chain(turns, replies)
     tokenizer = Tokenizer.from_texts(turns, text.size, text.min_count, text.max_tokens)
     attributes = dict(data.labels)
     if previous:
@@ -48,9 +60,32 @@ def build_model(
     model = HRED(
         tokenizer, attributes, vectors=None if previous else vectors, combinations=combinations, **sizes
     )
+    model.speaker = speaker
     if previous:
         warm_start(model, previous)
     return model
+
+
+def _speaker(settings: ChatSettings, data: Data, previous: HRED | None) -> Speaker:
+    rules, names = settings.data, set(previous.speaker.names if previous else ())
+    if rules.placeholders:
+        names |= Placeholders.from_texts(turn.text for dialog in data.train for turn in dialog.turns).names
+    own = choices(data.train, rules.reply_as, data.controls) if rules.reply_as else {}
+    known = previous.controls if previous else {}
+    own = {name: sorted({*values, *known.get(name, ())}) for name, values in own.items()}
+    return Speaker(rules.placeholders, tuple(sorted(names)), own, tuple(data.context_attributes))
+
+
+def with_placeholders(batches: tf.data.Dataset, placeholders: Placeholders) -> tf.data.Dataset:
+    """Adds `reply` to each batch: the target turns with placeholders for their facts."""
+    rewritten = np.frompyfunc(lambda text: placeholders.apply(text.decode()).encode(), 1, 1)
+
+    def add(batch: dict[str, Any]) -> dict[str, Any]:
+        targets = tf.where(batch["target"], batch["text"], "")
+        reply = tf.numpy_function(rewritten, [targets], tf.string, stateful=False)
+        return {**batch, "reply": tf.ensure_shape(reply, [None, None])}
+
+    return batches.map(add).prefetch(2)
 
 
 def without_cut_questions(tokenizer: Tokenizer, batch: dict[str, Any]) -> dict[str, Any]:

@@ -3,17 +3,19 @@
 import { Requests, button, details, element, form, hint, table } from "./page.js";
 import { predict } from "./server.js";
 
-// An export does not say that it cut a reply, so its words are counted here, nearly as the tokenizer counts them.
-const WORD = /[a-z]+n't|'(?:s|m|d|re|ve|ll)\b|\d+(?:[.,:]\d+)+|[@#]?[\p{L}\p{M}\p{N}_]+|\.{2,}|\S/giu;
+// Every other error in a row is about the request. These are the model's silence.
+const NO_REPLY = /^No (approved )?reply/;
 
-// Every other error in a row is about the request. This one is the model's silence.
-const NO_REPLY = "No reply";
+const REASONS = new Map([
+  ["too little evidence", "This conversation is unlike those that it learned from."],
+  ["conflicting evidence", "Too many different replies could come next."],
+]);
 
 const warning = (text) => element("span", { class: "chip warning" }, text);
 
-function selector(name, values) {
+function selector(name, values, unset) {
   const options = values.map((value) => element("option", { value }, value));
-  return element("select", { name }, element("option", { value: "" }, "let it choose"), ...options);
+  return element("select", { name }, element("option", { value: "" }, unset), ...options);
 }
 
 function candidateList({ candidates, candidate_scores }) {
@@ -22,9 +24,15 @@ function candidateList({ candidates, candidate_scores }) {
   return rows.length > 1 && details(`${rows.length} candidates`, table(["Candidate", "Score"], rows), meaning);
 }
 
-/** A turn is `{text}` from the user, or `{text, answer, forced, maxWords}` from the model. */
-function bubble({ text, answer, forced, maxWords }) {
-  if (!answer) return element("li", { class: "turn user" }, element("p", { dir: "auto" }, text));
+/** A button for each suggestion, which calls `pick(text)`, or the reason why there is none. */
+function suggestionList({ suggestions, abstain, abstain_reason, error }, pick) {
+  if (abstain) return [hint(`It stays silent. ${error || REASONS.get(abstain_reason)}`)];
+  return [hint("Choose the reply to send:"), ...suggestions.filter(Boolean).map((text) => button(text, () => pick(text)))];
+}
+
+/** A turn is `{text}` from the user, `{text, suggested}`, or `{text, answer, forced, maxWords}` from the model. */
+function bubble({ text, suggested, answer, forced, maxWords }) {
+  if (!answer) return element("li", { class: `turn ${suggested ? "model" : "user"}` }, element("p", { dir: "auto" }, text));
   if (!text) return element("li", { class: "turn silent" }, hint(`It stays silent. ${answer.error || "Its reply has no words."}`));
   const chips = answer.attributes.split(";").filter(Boolean).map((pair) => {
     const how = forced.includes(pair) ? "set" : "predicted";
@@ -32,7 +40,7 @@ function bubble({ text, answer, forced, maxWords }) {
   });
   const facts = [
     ...chips,
-    text.match(WORD)?.length >= maxWords && warning(`reply cut at ${maxWords} words`),
+    answer.reply_cut && warning(`reply cut at ${maxWords} words`),
     answer.truncated && warning("context cut"),
     candidateList(answer),
   ];
@@ -40,7 +48,7 @@ function bubble({ text, answer, forced, maxWords }) {
   return element("li", { class: "turn model" }, said, element("div", { class: "facts" }, ...facts));
 }
 
-export function chatView(model, { attributes, defaults, limits }) {
+export function chatView(model, { attributes, context_attributes = {}, defaults, limits }) {
   const requests = new Requests();
   const log = element("ol", { class: "transcript", "aria-live": "polite", "aria-label": "Conversation" });
   const field = element("input", {
@@ -49,7 +57,11 @@ export function chatView(model, { attributes, defaults, limits }) {
     autocomplete: "off",
     dir: "auto",
   });
-  const selectors = Object.entries(attributes).map(([name, values]) => selector(name, values));
+  const offered = element("div", { class: "suggestions", role: "group", "aria-label": "Suggestions", "aria-live": "polite" });
+  const selectors = [
+    ...Object.entries(attributes).map(([name, values]) => selector(name, values, "let it choose")),
+    ...Object.entries(context_attributes).map(([name, values]) => selector(name, values, "from the context")),
+  ];
   const temperature = element("input", { type: "number", min: 0, step: 0.1, value: defaults.temperature });
   const maxLength = element("input", { type: "number", min: 1, max: limits.max_length, value: defaults.max_length });
   const controls = [
@@ -87,29 +99,51 @@ export function chatView(model, { attributes, defaults, limits }) {
     requestAnimationFrame(() => (log.scrollTop = log.scrollHeight));
   }
 
+  const forcedValues = () => selectors.filter(({ value }) => value).map(({ name, value }) => `${name}=${value}`);
+
+  /** The answer to the last `count` turns, of which those `said` are not shown yet. */
+  async function ask(signature, said, count, options, signal) {
+    const context = [...turns, ...said].map((turn) => turn.text).filter(Boolean).slice(-count).join("\n");
+    const answer = await predict(model, signature, { context, attributes: forcedValues().join(";"), options }, signal);
+    if (answer.error && !NO_REPLY.test(answer.error)) throw new Error(answer.error);
+    return answer;
+  }
+
+  /** Adds turns to the conversation. `typed` is the text of the field, if that is among them. */
+  function add(added, typed) {
+    offered.replaceChildren();
+    show(added);
+    save();
+    if (field.value.toWellFormed() === typed) field.value = "";
+  }
+
+  /** Offers approved replies, after the user's turn if `text` is not blank. */
+  const suggest = (text) =>
+    requests.run(async (signal) => {
+      const said = text ? [{ text }] : [];
+      const answer = await ask("suggest", said, Math.max(limits.suggest_turns, limits.context_turns), "", signal);
+      add(said, text);
+      const pick = (reply) => (add([{ text: reply, suggested: true }]), field.focus());
+      offered.append(...suggestionList(answer, pick));
+    });
+
   /** Asks for the model's next turn, after the user's turn if `text` is not blank. */
   const send = (text) =>
     requests.run(async (signal) => {
       const said = text ? [{ text }] : [];
-      const forced = selectors.filter(({ value }) => value).map(({ name, value }) => `${name}=${value}`);
+      const forced = forcedValues();
       const options = Object.entries({ temperature: temperature.value, max_length: maxLength.value });
       const maxWords = Number(maxLength.value || defaults.max_length);
-      const row = {
-        context: [...turns, ...said].map((turn) => turn.text).filter(Boolean).slice(-limits.context_turns).join("\n"),
-        attributes: forced.join(";"),
-        options: options.filter(([, value]) => value).map((pair) => pair.join("=")).join(";"),
-      };
-      const answer = await predict(model, "generate", row, signal);
-      if (answer.error && !answer.error.startsWith(NO_REPLY)) throw new Error(answer.error);
-      show([...said, { text: answer.reply, answer, forced, maxWords }]);
-      save();
-      if (field.value.toWellFormed() === text) field.value = "";
+      const given = options.filter(([, value]) => value).map((pair) => pair.join("=")).join(";");
+      const answer = await ask("generate", said, limits.context_turns, given, signal);
+      add([...said, { text: answer.reply, answer, forced, maxWords }], text);
     });
 
   function startOver() {
     requests.reset();
     turns = [];
     log.replaceChildren();
+    offered.replaceChildren();
     save();
   }
 
@@ -117,9 +151,16 @@ export function chatView(model, { attributes, defaults, limits }) {
     "div",
     { class: "controls" },
     ...controls.map(([name, control]) => element("label", {}, element("span", {}, name), control)),
-    element("div", { class: "actions" }, button("Let it speak", () => send("")), button("Start over", startOver)),
+    element(
+      "div",
+      { class: "actions" },
+      limits.suggestions && button("Suggest", () => suggest("")),
+      button("Let it speak", () => send("")),
+      button("Start over", startOver),
+    ),
   );
   panel.addEventListener("change", save);
   restore();
-  return [log, requests.node, form(field, "Send", (text) => text.trim() && send(text)), panel];
+  const submit = limits.suggestions ? suggest : send;
+  return [log, offered, requests.node, form(field, "Send", (text) => text.trim() && submit(text)), panel];
 }

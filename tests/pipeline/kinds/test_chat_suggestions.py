@@ -1,0 +1,179 @@
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import msgspec
+import openpyxl
+import pytest
+from click.testing import CliRunner
+
+import tfdialog
+from tests.exporting.test_saved_model import ALLOWED_OPS, meta_graph
+from tests.support_log import SETTINGS, support_log
+from tfdialog import HRED, InputError, Run, Tokenizer
+from tfdialog.cli.main import cli
+from tfdialog.inference.answering import Request
+from tfdialog.runs.model_files import load_model
+
+BALANCE, HELP = "What is my balance?", "I need help."
+MINED = {
+    "Have a nice day.",
+    "Your balance is {amount}.",
+    "Shall I send {amount} to {name}?",
+    "We open at {time}.",
+    "Which card is it about?",
+    "Which loan is it about?",
+}
+
+
+@pytest.fixture(scope="module")
+def run(support_run):
+    return tfdialog.load(support_run)
+
+
+def invoke(*arguments, **options):
+    result = CliRunner().invoke(cli, list(map(str, arguments)), **options)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_written_replies_hold_placeholders_and_never_a_digit_or_a_name(run, support_run):
+    assert run.predict([BALANCE])[0]["reply"] == "Your balance is {amount}."
+    assert {"Ana", "10"} <= set(load_model(support_run / "model.keras", 0).tokenizer.vocabulary)
+    options = [f"temperature=10;top_k=500;min_length=20;seed={seed}" for seed in range(30)]
+    rows = run.predict(["Send $45 to Ana."] * 30, "generate", options=options)
+    assert all(row["reply"] and not re.search(r"\d|Ana|Carl|_", row["reply"]) for row in rows)
+
+
+def test_a_phone_number_made_of_allowed_numbers_does_not_pass():
+    model = HRED(Tokenizer(["800"]), units=4, embedding_dim=4)
+    asked = {"min_length": 3, "max_length": 3, "no_repeat": 0}
+    assert model.generate([""], **asked)[0]["reply"] == "{phone}"
+    model.answers = msgspec.structs.replace(model.answers, allow_private=True)
+    assert model.generate([""], **asked)[0]["reply"] == "800 800 800"
+
+
+def test_three_mined_replies_of_different_acts_are_suggested(run):
+    (row,) = run.predict([BALANCE], suggest=True)
+    assert row["suggestions"][0] == "Your balance is {amount}." and row["attributes"][0] == {"act": "inform"}
+    assert len(set(row["suggestions"]) & MINED) == 3 and not row["abstain"]
+    assert row["scores"] == sorted(row["scores"], reverse=True)
+    assert {row["text"] for row in run.replies()} == MINED
+
+
+def test_spread_trades_a_second_reply_of_one_act_for_another_act(run):
+    plain, spread = run.predict([HELP] * 2, suggest=True, options=["spread=0", "spread=20"])
+    assert [own["act"] for own in plain["attributes"][:2]] == ["request", "request"]
+    assert spread["attributes"][1] != spread["attributes"][0]
+
+
+def test_a_placeholder_is_filled_only_where_the_conversation_settles_it(run):
+    contexts = ["Send $45 to Bo.", "Send $45 to Bo.\nSend $50 to Bo.", f"I spent $45. {BALANCE}"]
+    rows = run.predict(contexts, suggest=True, attributes=["", "act=confirm", ""])
+    assert [row["suggestions"][0] for row in rows] == [
+        "Shall I send $45 to {name}?",
+        "Shall I send {amount} to {name}?",
+        "Your balance is {amount}.",
+    ]
+
+
+def test_a_forced_attribute_is_obeyed_and_a_bad_row_leaves_the_others(run):
+    forced, unknown, bad_option = run.predict(
+        [BALANCE] * 3, suggest=True, attributes=["act=goodbye", "act=thank", ""], options=["", "", "beam=2"]
+    )
+    assert forced["suggestions"] == ["Have a nice day."]
+    assert "The values are: confirm, goodbye, inform, request." in unknown["error"]
+    assert "no option 'beam'" in bad_option["error"] and bad_option["suggestions"] == []
+
+
+def test_it_abstains_on_a_strange_or_empty_context_and_still_suggests(run):
+    for row in run.predict(["Penguins waddle across frozen lakes", ""], suggest=True):
+        assert (row["abstain"], row["abstain_reason"]) == (True, "too little evidence")
+        assert len(row["suggestions"]) == 3 and row["vacuity"] > 0.9
+    assert run.report["validation"]["coverage"] >= 0.9
+
+
+def test_the_other_speakers_attribute_is_read_or_supplied_but_is_no_control(run):
+    assert run.description["attributes"] == {"act": ["confirm", "goodbye", "inform", "request"]}
+    assert list(run.description["context_attributes"]) == ["intent"]
+    rows = run.predict([BALANCE] * 10, "generate", options=[f"temperature=5;seed={n}" for n in range(10)])
+    assert {row["attributes"]["intent"] for row in rows} == {"balance"}
+    supplied, replies = ["intent=card", "intent=loan"], ["Which card is it about?", "Which loan is it about?"]
+    assert [row["reply"] for row in run.predict([HELP] * 2, "generate", attributes=supplied)] == replies
+    rows = run.predict([HELP] * 2, suggest=True, attributes=supplied)
+    assert [row["suggestions"][0] for row in rows] == replies
+
+
+def test_the_export_has_only_portable_ops(support_run):
+    functions = meta_graph(support_run / "serving" / "1").graph_def.library.function
+    assert {node.op for function in functions for node in function.node_def} - ALLOWED_OPS == set()
+
+
+def test_the_guides_commands_run_after_its_training(support_run, tmp_path, monkeypatch):
+    guide = (Path(__file__).parents[3] / "docs/guides/suggest-replies.md").read_text("utf-8")
+    training, listing, exporting, asking = re.findall(r"```sh\n.*?tfdialog (.*)\n```", guide)
+    cli.get_command(None, "train").make_context("train", shlex.split(training)[1:])  # refuses an unknown flag
+    shutil.copytree(support_run, tmp_path / "runs/support")
+    monkeypatch.chdir(tmp_path)
+    invoke(*shlex.split(listing))
+    book = openpyxl.load_workbook("replies.xlsx")
+    assert list(book.active.values)[:2] == [("text", "count", "act"), ("Have a nice day.", 72, "goodbye")]
+
+    # The edited sheet is published as it is worded, and outlives its file.
+    own = ["Your balance is  {amount}, dear {name} 🙂", "Goodbye,\nand have a nice day!"]
+    book.active.delete_rows(2, len(MINED))
+    for row in ([own[0]], [own[1], None, "Goodbye"], [own[0]]):
+        book.active.append(row)
+    book.save("replies.xlsx")
+    invoke(*shlex.split(exporting))
+    Path("replies.xlsx").unlink()
+    assert not Run("runs/support").export().is_new
+
+    answer = json.loads(invoke(*shlex.split(asking), input=BALANCE))
+    assert (answer["suggestions"], answer["attributes"][1]) == (own, {"act": "goodbye"})
+    with pytest.raises(InputError, match="No approved reply has these attributes"):
+        Request.checked(Path("runs/support/serving/2"), {"act": "request"}, {}, suggest=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "changes", "message"),
+    [
+        ("text,act\nHello.,greet\n", {}, "row 2: act has no value 'greet'"),
+        ("text,act\n,inform\n", {}, "holds no reply"),
+        ("text\nDarn it.\n", {"answers.block": "darn"}, "answers.block has 'darn'"),
+        (None, {}, "no sheet of replies"),
+    ],
+)
+def test_a_bad_sheet_is_refused(support_run, tmp_path, content, changes, message):
+    if content:
+        (tmp_path / "replies.csv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        Run(support_run).export(replies=tmp_path / "replies.csv", set=changes)
+
+
+def test_without_approved_replies_it_says_how_to_get_them(chat_export):
+    with pytest.raises(InputError, match="--replies"):
+        tfdialog.load(chat_export).predict([HELP], suggest=True)
+
+
+def test_a_log_full_of_figures_gets_a_hint(tmp_path, capsys):
+    with pytest.raises(InputError, match="no reward"):  # which ends the run before training
+        settings = SETTINGS | {"rl.rewards.unknown": 1}
+        tfdialog.train("chat", support_log(30), tmp_path / "run", reply_as="AGENT", set=settings)
+    assert "replies hold figures" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("kind", "asked", "message"),
+    [
+        ("tagger", {"placeholders": True}, "--placeholders is for chat"),
+        ("tagger", {"replies": "mined", "set": {"data.attributes": "act"}}, "--replies is for chat"),
+        ("tagger", {"encoder": "minilm"}, "--encoder is for intent and chat"),
+        ("chat", {"set": {"answers.coverage": 0.5}}, "no effect on a chat model without --replies"),
+    ],
+)
+def test_a_flag_that_cannot_apply_is_refused(tmp_path, kind, asked, message):
+    with pytest.raises(InputError, match=message):
+        tfdialog.train(kind, support_log(30), tmp_path / "run", **asked)
