@@ -1,92 +1,186 @@
-"""What the intent model's test figures are held against.
+"""The intent model's quality: accuracy, e-mails, off-topic texts, other languages and the paper's variants.
 
-    python benchmarks/intent_quality.py peers          fastText and the SVM, on each whole training part
-    python benchmarks/intent_quality.py sentiment RUN  how often an SST model keeps words, by sentiment
+    python benchmarks/intent_quality.py model SET [--encoder minilm] [--seed N] [--unlabelled] [--teacher RUN]
+    python benchmarks/intent_quality.py languages XSID_FOLDER
+    python benchmarks/intent_quality.py variants [--seed N]
 
-Needs the `benchmarks` extra, and the corpora under $TFDIALOG_DATA.
+Each prints a line of JSON, with shares in percent. Runs are kept under --out, so a second call only measures.
+intent_peers.py measures the peers, and intent_sets.py says where the data comes from.
 """
 
 import argparse
-import os
-import random
+import json
 import re
-import tempfile
-from collections import defaultdict
+import resource
 from pathlib import Path
 from typing import Any
 
-import fasttext
-from sklearn.metrics import accuracy_score, f1_score
+import numpy as np
+from intent_sets import SETS, as_mails, examples, few_shot, off_topic, source
+from sklearn.metrics import roc_auc_score
 
 import tfdialog
-from tfdialog.data import LABEL, open_corpus
-from tfdialog.evaluation.baselines import tfidf_svm
 
-CORPORA = ("clinc150", "banking77", "trec", "snips", "tweeteval-emotion", "liar")
-
-
-def examples(corpus: str, part: str) -> tuple[list[str], list[str]]:
-    turns = [dialog.turns[-1] for dialog in open_corpus(corpus, shape="texts").splits[part]]
-    return [turn.text for turn in turns], [turn.labels[LABEL] for turn in turns]
-
-
-def spaced(text: str) -> str:
-    """As fastText's tutorial prepares text: in lower case, with punctuation set apart."""
-    return " ".join(re.findall(r"\w+|[^\w\s]", text.lower()))
+MOST_MAILS = 1000
+VARIANTS = {
+    "lstm": {"rl.steps": 0},
+    "policy": {"rl.certainty_weight": 0.0},
+    "vacuity": {"rl.certainty": "vacuity"},
+    "dissonance": {"rl.certainty": "dissonance"},
+}
 
 
-def fit_fasttext(texts: list[str], labels: list[str], epochs: int = 25) -> Any:
-    """With word pairs and subwords, on shuffled lines, since some corpora are sorted by label."""
-    lines = [f"__label__{label} {spaced(text)}\n" for text, label in zip(texts, labels, strict=True)]
-    random.Random(0).shuffle(lines)
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.txt").write_text("".join(lines), "utf-8")
-        options = {
-            "lr": 1.0,
-            "wordNgrams": 2,
-            "minn": 3,
-            "maxn": 5,
-            "bucket": 500_000,
-            "thread": 1,
-            "verbose": 0,
+def columns(run: tfdialog.Run, texts: list[str]) -> dict[str, np.ndarray]:
+    answers = run.predict(texts)
+    found = {
+        key: np.array([row[key] for row in answers]) for key in ("label", "confidence", "vacuity", "abstain")
+    }
+    return found | {"uncertainty": found["vacuity"] + [row["dissonance"] for row in answers]}
+
+
+def mean_risk(doubt: np.ndarray, right: np.ndarray) -> float:
+    """The area under the risk-coverage curve, when the texts with the least doubt are answered first."""
+    return float(np.mean(np.cumsum(~right[np.argsort(doubt)]) / np.arange(1, len(right) + 1)))
+
+
+def sentence_filter(run: tfdialog.Run, train: list[str], mails: list[str]) -> list[str]:
+    """The baseline of the mask: each e-mail without the sentences that are far from all training texts.
+
+    Far is below the 2nd percentile of the training texts' cosines to their nearest neighbours. The nearest
+    sentence always stays. `run` must keep every word.
+    """
+
+    def embed(texts: list[str]) -> np.ndarray:
+        return np.array([row["vector"] for row in run.predict(texts, "embed")], np.float32)
+
+    known = embed(train)
+    far = np.quantile(np.sort(known @ known.T)[:, -2], 0.02)
+    sentences = [re.split(r"(?<=[.!?])\s+|\n+", mail) for mail in mails]
+    distinct = list({sentence for mail in sentences for sentence in mail})
+    nearness = dict(zip(distinct, (embed(distinct) @ known.T).max(1), strict=True))
+    return [
+        " ".join(part for part in mail if nearness[part] >= min(far, max(map(nearness.__getitem__, mail))))
+        for mail in sentences
+    ]
+
+
+def measure_model(arguments: argparse.Namespace) -> dict[str, Any]:
+    name, part = arguments.set, arguments.part
+    kind = [
+        arguments.encoder or "plain",
+        *(flag for flag in ("unlabelled", "teacher") if vars(arguments)[flag]),
+    ]
+    folder = arguments.out / "-".join([name, *kind, str(arguments.seed)])
+    settings: dict[str, Any] = {
+        "seed": arguments.seed,
+        **dict(pair.split("=", 1) for pair in arguments.settings),
+    }
+    sources = {
+        "encoder": arguments.encoder,
+        "teacher": arguments.teacher,
+        "test": few_shot(name, part) if name.endswith("-ten") else None,
+        "unlabelled": few_shot(name, "backlog") if arguments.unlabelled or arguments.teacher else None,
+    }
+    run = tfdialog.train("intent", source(name), folder, set=settings | {"bless.compare": False}, **sources)
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    cost = {"cpu_seconds": round(usage.ru_utime + usage.ru_stime), "megabytes": usage.ru_maxrss // 1024}
+    figures = {"run": folder.name, **(cost if run.is_new else {})}
+    if name == "posts":
+        return figures | {key: run.report["validation"][key] for key in ("accuracy", "tfidf_accuracy")}
+
+    texts, labels = examples(name, part)
+    found, whole = columns(run, texts), run.report["test" if name.endswith("-ten") else part]
+    right, step = found["label"] == labels, -(-len(texts) // MOST_MAILS)
+    figures |= {key: whole[key] for key in ("accuracy", "accuracy_keeping_all", "kept_fraction")}
+    figures |= {
+        "calibration_error": whole["calibration_error"],
+        "coverage": 1 - found["abstain"].mean(),
+        "risk_by_uncertainty": mean_risk(found["uncertainty"], right),
+        "risk_by_confidence": mean_risk(-found["confidence"], right),
+        "sample_bare": right[::step].mean(),
+        "sample_as_mails": np.mean(columns(run, as_mails(texts[::step]))["label"] == labels[::step]),
+    }
+    if name != "trec":
+        outside, threshold = columns(run, off_topic(part)), np.quantile(found["uncertainty"], 0.95)
+        is_outside = np.repeat([0, 1], [len(texts), len(outside["label"])])
+        figures |= {
+            "off_topic_auroc": roc_auc_score(is_outside, np.append(found["vacuity"], outside["vacuity"])),
+            "off_topic_abstained": outside["abstain"].mean(),
+            "off_topic_caught_at_95": np.mean(outside["uncertainty"] > threshold),
         }
-        return fasttext.train_supervised(f"{folder}/train.txt", epoch=epochs, **options)
+    if name == "banking77-ten":
+        mailed = columns(run, as_mails(off_topic(part)))["uncertainty"]
+        figures["off_topic_mails_caught_at_95"] = np.mean(mailed > threshold)
+    if arguments.sentence_filter:
+        settings |= {"rl.steps": 0, "bless.compare": False}
+        unmasked = tfdialog.train("intent", source(name), folder, set=settings, **sources)
+        mails = as_mails(texts[::step])
+        filtered = sentence_filter(unmasked, examples(name, "train")[0], mails)
+        figures["mails_unmasked"] = np.mean(columns(unmasked, mails)["label"] == labels[::step])
+        figures["mails_filtered"] = np.mean(columns(unmasked, filtered)["label"] == labels[::step])
+    return figures
 
 
-def peers() -> None:
-    for corpus in CORPORA:
-        train, (texts, truth) = examples(corpus, "train"), examples(corpus, "test")
-        answers = fit_fasttext(*train).predict(list(map(spaced, texts)))[0]
-        guesses = {
-            "fastText": [best.removeprefix("__label__") for (best,) in answers],
-            "SVM": tfidf_svm(*train).predict(texts),
-        }
-        for peer, guess in guesses.items():
-            accuracy, f1 = accuracy_score(truth, guess), f1_score(truth, guess, average="macro")
-            print(f"{corpus}, {peer}: accuracy {accuracy:.1%}, macro-F1 {f1:.1%}", flush=True)
+def measure_languages(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Trains on the 300 English rows of xSID's validation part (mainlp/xsid, data/xSID-0.7)."""
+
+    def rows(name: str) -> list[dict[str, str]]:
+        blocks = (arguments.folder / f"{name}.conll").read_text("utf-8").strip().split("\n\n")
+        fields = (dict(re.findall(r"(?m)^# (text|intent)(?: =|:) (.*)$", block)) for block in blocks)
+        return [{"text": found["text"], "label": found["intent"]} for found in fields]
+
+    figures = {}
+    for name, settings in {"frozen": {"model.encoder_epochs": 0, "rl.steps": 0}, "default": {}}.items():
+        folder = arguments.out / f"xsid-{name}"
+        run = tfdialog.train("intent", rows("en.valid"), folder, encoder="multilingual", set=settings)
+        for language in ("en", "it", "ar"):
+            test = rows(f"{language}.test")
+            guesses = columns(run, [row["text"] for row in test])["label"]
+            figures[f"{name}_{language}"] = np.mean(guesses == [row["label"] for row in test])
+    return figures
 
 
-def sentiment(run: Path) -> None:
-    """SST's annotators rated every word alone, from 0 to 4."""
-    trees = Path(os.environ["TFDIALOG_DATA"], "sst", "test.txt").read_text("utf-8")
-    ratings = {word.lower(): int(rating) for rating, word in re.findall(r"\((\d) ([^()\s]+)\)", trees)}
-    kept = defaultdict(list)
-    for found in tfdialog.load(run).predict(examples("sst", "test")[0], "explain"):
-        for word, keep in zip(found["words"], found["keep"], strict=True):
-            if word.isalpha() and word.lower() in ratings:
-                kept[abs(ratings[word.lower()] - 2)].append(keep)
-    for strength, name in enumerate(("neutral", "mildly positive or negative", "strongly so")):
-        print(
-            f"{name}: {sum(kept[strength]) / len(kept[strength]):.1%} of {len(kept[strength]):,} words kept"
-        )
+def measure_variants(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The paper's preset on 2,000 SNIPS queries, with all three parts wrapped as e-mails."""
+    parts = {}
+    for number, part in enumerate(("train", "validation", "test")):
+        texts, labels = examples("snips", part)
+        rows = zip(as_mails(texts, number), labels, strict=True)
+        parts[part] = [{"text": text, "label": label} for text, label in rows]
+    figures = {}
+    for name, changes in VARIANTS.items():
+        settings = {"preset": "paper", "seed": arguments.seed, "data.max_train": 2000, "bless.compare": False}
+        folder = arguments.out / f"variants-{arguments.seed}"
+        held_out = {"validation": parts["validation"], "test": parts["test"]}
+        found = tfdialog.train("intent", parts["train"], folder, set=settings | changes, **held_out).report
+        figures |= {f"{name}_{key}": found["test"][key] for key in ("accuracy", "kept_fraction")}
+    return figures
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("peers")
-    commands.add_parser("sentiment").add_argument("run", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("runs/quality"))
+    commands = parser.add_subparsers(required=True)
+    model, languages, variants = map(commands.add_parser, ("model", "languages", "variants"))
+    model.set_defaults(measure=measure_model)
+    model.add_argument("set", choices=SETS)
+    model.add_argument("--encoder")
+    model.add_argument("--teacher")
+    model.add_argument("--unlabelled", action="store_true")
+    model.add_argument("--sentence-filter", action="store_true", help="also measure the mask's baseline")
+    model.add_argument("--part", choices=("validation", "test"), default="test")
+    model.add_argument("--set", dest="settings", action="append", default=[], metavar="KEY=VALUE")
+    languages.set_defaults(measure=measure_languages)
+    languages.add_argument("folder", type=Path)
+    variants.set_defaults(measure=measure_variants)
+    for command in (model, variants):
+        command.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    peers() if arguments.command == "peers" else sentiment(arguments.run)
+    figures = arguments.measure(arguments)
+    print(json.dumps({key: round(100 * v, 2) if isinstance(v, float) else v for key, v in figures.items()}))
+
+
+if __name__ == "__main__":
+    main()

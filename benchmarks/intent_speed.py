@@ -1,4 +1,4 @@
-"""The intent model's speed beside its peers: answering from raw text, and training the word policy.
+"""The intent model's speed beside fastText's, answering from raw text.
 
     python benchmarks/intent_speed.py RUN
 
@@ -17,7 +17,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from contest import contend, contest
-from intent_quality import examples, fit_fasttext, spaced
+from intent_peers import fit_fasttext, spaced
+from intent_sets import examples
 
 ROUNDS, SECONDS = 5, 1.5
 BATCH = 256
@@ -39,19 +40,12 @@ def prepare(contender: str, run: Path) -> Callable[[], int]:
         prepared = itertools.cycle([list(map(spaced, batch)) for batch in batches])
         return lambda: len(peer.predict(next(prepared))[0])
 
-    import intent_episodes
-    import keras
     import tensorflow as tf
 
     from tfdialog.runs.folder import find_saved_model
-    from tfdialog.settings.intent import WordTuning
 
-    if contender == "SavedModel":
-        loaded, raw = tf.saved_model.load(str(find_saved_model(run))), itertools.cycle(batches)
-        return lambda: len(loaded.signatures["serving_default"](text=tf.constant(next(raw)))["label"].numpy())
-    model = keras.saving.load_model(run / "model.keras", compile=False)
-    trainer = intent_episodes.batched_episodes if contender == "batched" else intent_episodes.looped_episodes
-    return trainer(model, *examples("clinc150", "train"), WordTuning(joint=0))
+    loaded, raw = tf.saved_model.load(str(find_saved_model(run))), itertools.cycle(batches)
+    return lambda: len(loaded.signatures["serving_default"](text=tf.constant(next(raw)))["label"].numpy())
 
 
 def for_a_while(work: Callable[[], int]) -> int:
@@ -83,9 +77,9 @@ def main() -> None:
         work = prepare(arguments.contender, arguments.run)
         contend(lambda _: for_a_while(work))
         return
-    for unit, pair in {"texts/s": ("SavedModel", "fastText"), "episodes/s": ("batched", "looped")}.items():
-        commands = {name: [sys.executable, __file__, arguments.run, "--contender", name] for name in pair}
-        contest(commands, ROUNDS, unit, [pair])
+    pair = ("SavedModel", "fastText")
+    commands = {name: [sys.executable, __file__, arguments.run, "--contender", name] for name in pair}
+    contest(commands, ROUNDS, "texts/s", [pair])
     time_predict(arguments.run, test_texts())
 
 

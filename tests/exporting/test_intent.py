@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from tfdialog.models.intent_answers import answer
 
 import tfdialog
+from tfdialog.models.intent.answers import answer
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "intent.md").read_text("utf-8")
 SCRIPT, OPINIONS, CELL = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
@@ -24,7 +24,7 @@ TEXTS = [
     "👍",
     "qwvzx plomtr",
     "Ça 👩‍💻 va, &amp; I’m LATE!",
-    "so " * 500,
+    "so " * 600,
 ]
 
 

@@ -61,7 +61,7 @@ def test_the_packed_loop_and_its_own_gradient_equal_keras():
     lstm, which = plain_lstm(cell), packing.row * 6 + packing.step
     assert_all_close(
         value_and_gradients(
-            lambda w: cell._read(tf.reshape(w, [24, 5]), which, packing), WORDS, cell.weights[:3]
+            lambda w: cell.read_all(tf.reshape(w, [24, 5]), which, packing), WORDS, cell.weights[:3]
         ),
         value_and_gradients(lambda w: tf.gather(tf.reshape(lstm(w), [24, 7]), which), WORDS, lstm.weights),
     )
@@ -73,7 +73,7 @@ def test_the_packed_policy_equals_the_cell_inside_keras(sees_word):
     output = keras.layers.RNN(cell, return_sequences=True)(WORDS, mask=tf.constant(REAL)).numpy()
     expected = output[packing.row, packing.step]
     which = packing.row * 6 + packing.step
-    candidates, keep = cell._select(WORDS.reshape(24, 5), which, packing, tf.zeros(LENGTHS.sum()))
+    candidates, keep = cell.roll_out(WORDS.reshape(24, 5), which, packing, tf.zeros(LENGTHS.sum()))
     assert 0 < np.mean(keep) < 1
     assert_array_equal(keep, expected[:, -1])
     assert_allclose(candidates[keep], expected[keep.numpy(), :-1], atol=1e-5)

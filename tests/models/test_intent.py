@@ -3,9 +3,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from tfdialog.models.intent_answers import CONFLICTING, answer, explain, verdict
 
-from tfdialog import InputError, IntentClassifier, Tokenizer, opinions
+from tfdialog import InputError, IntentClassifier, Tokenizer, opinions, text_dataset
+from tfdialog.models.intent.answers import CONFLICTING, answer, decide, explain
+from tfdialog.models.intent.inference import Scores
+from tfdialog.models.intent.rollouts import head_logits, read
 from tfdialog.settings.intent import Calibration
 
 TEXTS = ["check my balance please", "play some jazz", "what is my balance now , then ?", "", "play"]
@@ -29,9 +31,9 @@ def model(request):
 
 def test_the_answer_is_that_of_the_kept_words_alone(model):
     found = answer(model, tf.constant(TEXTS))
-    kept = model._read(found["kept_text"])
-    assert 0 < len(kept.which.values) < len(model._read(tf.constant(TEXTS)).which.values)
-    logits = model.critic.blend(model._judges(kept, kept.which >= 0))
+    kept = read(model, found["kept_text"])
+    assert 0 < len(kept.which.values) < len(read(model, tf.constant(TEXTS)).which.values)
+    logits = model.critic.blend(head_logits(model, kept, kept.which.values >= 0))
     assert_allclose(found["probabilities"], tf.nn.softmax(logits), atol=1e-5)
 
 
@@ -55,21 +57,56 @@ def test_a_policy_that_masks_every_word_still_gives_an_answer():
 
 def test_votes_tell_word_order_unless_there_are_too_many_classes():
     def votes(model):
-        reading = model._read(tf.constant(["play jazz", "jazz play"]))
-        return model._judges(reading, reading.which >= 0)[1].numpy()
+        reading = read(model, tf.constant(["play jazz", "jazz play"]))
+        return head_logits(model, reading, reading.which.values >= 0)[1].numpy()
 
     assert not np.allclose(*votes(random_model(pair_classes=2)), atol=1e-3)
     assert_allclose(*votes(random_model(pair_classes=1)), atol=1e-6)
 
 
-@pytest.mark.parametrize(("each", "share"), [(100, 0.06), (1000, 0.6), (5000, 0.6), (1, 0.6)])
-def test_the_network_counts_for_less_the_fewer_texts_it_learns_from(each, share):
-    model = IntentClassifier(Tokenizer.from_texts(TEXTS), {"a": each, "b": each}, units=4, pair_classes=0)
-    model.critic.scores.set_weights([np.zeros(model.critic.scores.kernel.shape), np.array([1, 0])])
-    for copy in (model, IntentClassifier.from_config(model.get_config())):
-        copy.set_weights(model.get_weights())
-        ((first, second),) = np.log(copy(["play jazz"]))
-        assert first - second == pytest.approx(share, abs=1e-5)
+def test_the_votes_start_as_an_svm_that_already_tells_the_classes_apart():
+    model = IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4)
+    model.compile()
+    model.fit(text_dataset(TEXTS, LABELS), epochs=0)
+    answers = model.classify(["my balance", "some jazz"])
+    assert [found["label"] for found in answers] == ["bank", "music"]
+    assert min(found["confidence"] for found in answers) > 0.7
+
+
+def test_very_many_classes_need_no_table_of_votes():
+    texts = [f"item{number} please" for number in range(600)]
+    model = IntentClassifier(Tokenizer.from_texts(texts), texts, units=4, embedding_dim=4, critic_units=4)
+    model.compile()
+    model.fit(text_dataset(texts, texts), epochs=0)
+    assert model.features.table.shape[1] == 4
+    assert [found["label"] for found in model.classify(["ITEM17", "item512!"])] == [texts[17], texts[512]]
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        ("envío", "envio"),
+        ("HAYIR", "hayır"),
+        ("İADE", "iade"),
+        ("مَرْحَبًا", "مرحبا"),
+        ("👍🏽", "👍"),
+        ("88412", "1234567"),
+        ("...", "."),
+    ],
+)
+def test_spellings_of_one_word_have_the_same_features(written, plain):
+    tokenizer = Tokenizer.from_texts(["envío hayır iade مرحبا 👍 48213 . नहीं"])
+    for plain_spelling in (True, False):
+        model = IntentClassifier(
+            tokenizer, ["a", "b"], units=2, pair_classes=0, plain_spelling=plain_spelling
+        )
+        first, second = (read(model, [word]).features.vectors.numpy() for word in (written, plain))
+        assert (first.any() and np.array_equal(first, second)) == plain_spelling
+
+
+def test_vowel_signs_that_are_not_optional_stay():
+    model = IntentClassifier(Tokenizer.from_texts(["कल काल"]), ["a", "b"], units=2, pair_classes=0)
+    assert len(set(read(model, ["कल काल"]).features.listed.numpy())) == 2
 
 
 def test_a_typo_is_near_its_word_and_gibberish_is_nothing():
@@ -84,8 +121,8 @@ def test_words_that_only_the_vectors_know_stay_usable_after_saving(tmp_path):
     vectors = tmp_path / "vectors.txt"
     vectors.write_text("play 1 0 0\nFunk 0 1 0\noverdraft 0 0 1\n")
     model = random_model(vectors=vectors, answers={"precision": 0.9})
-    model.cell._keep_all()
-    model._calibration = Calibration(2.0, 1.0, 0.5)
+    model.cell.reset_actor()
+    model.calibration = Calibration(2.0, 1.0, 0.5)
     model.save(tmp_path / "model.keras")
     vectors.unlink()
     loaded = keras.saving.load_model(tmp_path / "model.keras")
@@ -99,29 +136,33 @@ def test_words_that_only_the_vectors_know_stay_usable_after_saving(tmp_path):
 
 def test_the_loss_weighs_rare_classes_adds_l2_and_skips_unlabelled_texts():
     model = random_model(dropout=0, word_dropout=0, votes=False, balance=1, l2=0.01)
-    model.cell._keep_all()
+    model.cell.reset_actor()
     loss = model.measure((tf.constant([*TEXTS[:2], "hello"]), tf.constant([*LABELS[:2], ""])), True)["loss"]
     log_p = np.log(np.diag(model(TEXTS[:2])))
-    squares = sum(np.square(weight).sum() for weight in model._classifier_weights)
+    squares = sum(np.square(weight).sum() for weight in model.critic_weights())
     assert loss.count == 2
     assert float(loss.total / 2) == pytest.approx(
         -np.mean(log_p * [0.5 / 0.6, 0.5 / 0.4]) + 0.01 * squares, 1e-4
     )
 
 
+def scores_of(logits, familiarity):
+    return Scores(logits, np.zeros_like(logits), np.float32(familiarity), np.zeros(len(logits), bool))
+
+
 def test_the_evidence_opinion_tells_conflict_from_ignorance():
     logits = np.full((4, 30), -20, np.float32)
     logits[0, 3] = logits[1, [3, 7]] = logits[3, 3] = 200
-    found = verdict(tf.constant(logits), tf.constant([1.0, 1, 1, 0]), np.full(30, 1 / 30), Calibration())
+    found = decide(scores_of(logits, [1, 1, 1, 0]), np.full(30, 1 / 30), Calibration())
     assert_allclose(found["vacuity"], [0, 0, 1, 1], atol=1e-5)
     assert_allclose(found["dissonance"], [0, 1, 0, 0], atol=1e-5)
     assert_allclose(found["dissonance"], opinions.dissonance(found["belief"]), atol=1e-5)
     assert found["abstain"].numpy().tolist() == [False, True, True, True]
 
 
-def test_a_verdict_leaves_its_logits_as_they_were():
+def test_deciding_leaves_the_logits_as_they_were():
     logits = np.float32([[4, 2]])
-    verdict(logits, np.ones(1, np.float32), np.full(2, 0.5), Calibration(temperature=2.0))
+    decide(scores_of(logits, [1]), np.full(2, 0.5), Calibration(temperature=2.0))
     assert logits.tolist() == [[4, 2]]
 
 

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
-from tfdialog.models.intent_answers import answer, explain
 
 from tfdialog import InputError, IntentClassifier, Tokenizer, text_dataset, tune_policy
-from tfdialog.rl.word_agent import WordAgent, delayed_reward
+from tfdialog.models.intent import rollouts
+from tfdialog.models.intent.answers import answer, explain
+from tfdialog.rl.word_agent import WordAgent
+from tfdialog.rl.word_rewards import delayed_reward, noise_reward
 from tfdialog.settings.intent import WordTuning
 
 SIGNALS = {"red": "a", "green": "b", "blue": "c"}
@@ -46,11 +48,12 @@ def model(saved):
 def test_the_agent_finds_the_best_policy_and_resumes_bit_for_bit(saved, model, tmp_path, monkeypatch):
     dataset = text_dataset(*planted(600, 0)[:2])
     settings = {"steps": 80, "validate_every": 50, "min_kept": 0, "learning_rate": 0.02, "batch_size": 32}
+    settings |= {"noise": 0, "joint": 0.5, "entropy": 0, "mask_weight": 0.3}
     update, steps = WordAgent.update, []
 
-    def dying(agent, text, label, step):
+    def dying(agent, batch, step, mask_weight):
         steps.append(step)
-        figures = update(agent, text, label, step)
+        figures = update(agent, batch, step, mask_weight)
         if len(steps) == 80:
             raise KeyboardInterrupt
         return figures
@@ -73,11 +76,14 @@ def test_the_agent_finds_the_best_policy_and_resumes_bit_for_bit(saved, model, t
 
 @pytest.mark.parametrize("certainty", ["vacuity", "dissonance"])
 def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
-    bars = tf.constant([-9.0, 9, -9, 9, -9, -9, 9, 9, -9])  # stand in for the actor's decisions
-    monkeypatch.setattr(model, "_play", functools.partial(model._play, bars=bars))
+    thresholds = tf.constant([-9.0, 9, -9, 9, -9, -9, 9, 9, -9])  # stand in for the actor's decisions
+    roll_out = functools.partial(rollouts.roll_out, thresholds=thresholds)
+    monkeypatch.setattr(rollouts, "roll_out", lambda model, batch, _=None: roll_out(model, batch))
     text = tf.constant(["one red two six green", "five blue", "green four"])
     settings = WordTuning(certainty=certainty, certainty_weight=0.2)
-    reward = delayed_reward(model, model._play(model._read(text)), tf.constant([0, 2, 1]), settings, 0.5)
+    rollout = roll_out(model, rollouts.read(model, text))
+    logits = rollouts.final_logits(model, rollout)
+    reward = delayed_reward(model, rollout, logits, tf.constant([0, 2, 1]), settings, 0.5)
     words, probabilities = explain(model, text), model(text)
     assert 0 < np.sum(words["keep"]) < 9
     for row, (length, truth) in enumerate([(5, 0), (2, 2), (2, 1)]):
@@ -93,21 +99,38 @@ def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
 def test_the_agents_gradient_is_reinforce_over_real_words_only(model, entropy, monkeypatch):
     model.cell.choice_kernel.assign(np.random.default_rng(0).normal(0, 1, model.cell.choice_kernel.shape))
     agent, applied = WordAgent(model, WordTuning(entropy=entropy)), []
-    monkeypatch.setattr(agent._optimizers[0], "apply_gradients", lambda pairs, **_: applied.extend(pairs))
-    reading = model._read(tf.constant(["one red two six", "blue", "green five"]))
-    episodes, advantage = model._play(reading, tf.linspace(-3.0, 5.0, 7)), tf.constant([0.5, -1.0, 0.25])
-    agent._record(reading, episodes)
-    agent._reinforce(episodes, advantage)
+    monkeypatch.setattr(agent._actor_optimizer, "apply_gradients", lambda pairs, **_: applied.extend(pairs))
+    text = tf.constant(["one red two six", "blue", "green five"])
+    rollout, advantage = agent._sample(text, None, None, [0, 3]), tf.linspace(-1.0, 1.0, 15)
+    assert 0 < np.mean(rollout.keep) < 1
+    agent._reinforce(rollout, tf.gather(advantage, rollout.packing.row))
     with tf.GradientTape() as tape:
-        logits = model.cell.actor_logits(
-            episodes.candidates, tf.gather(reading.features.vectors, episodes.which)
-        )
-        log_p = tf.gather(tf.nn.log_softmax(logits), tf.cast(episodes.keep, tf.int32), batch_dims=1)
-        loss = -tf.reduce_mean(episodes.packing.sum(log_p) * advantage)
+        words = tf.gather(agent._recorded.word_vectors, rollout.which)
+        logits = model.cell.actor_logits(rollout.candidates, words)
+        log_p = tf.gather(tf.nn.log_softmax(logits), tf.cast(rollout.keep, tf.int32), batch_dims=1)
+        loss = -tf.reduce_mean(rollout.packing.sum(log_p) * advantage)
         loss += entropy * tf.reduce_mean(tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), 1))
     for (ours, _), theirs in zip(applied, tape.gradient(loss, model.cell.actor_weights), strict=True):
         assert np.abs(theirs).max() > 1e-3
         assert_allclose(tf.convert_to_tensor(ours), theirs, atol=1e-5)
+
+
+def test_masking_noise_earns_and_masking_rare_words_costs(model):
+    rollout = rollouts.roll_out(model, rollouts.read(model, ["one two red six"]))
+    reward = noise_reward(rollout, tf.constant([True, False, False, True]), tf.constant([1.0, 0.2, 0.9, 1.0]))
+    first, common, rare, last = reward.numpy()
+    assert first == last == pytest.approx(1)
+    assert common + rare == pytest.approx(-1.5)
+    assert rare < 50 * common < 0
+
+
+def test_a_policy_that_costs_accuracy_is_given_up_for_keeping_every_word(model):
+    texts, labels, _ = planted(200, 1)
+    dataset = text_dataset(texts, labels)
+    settings = {"steps": 15, "mask_weight": 50, "min_kept": 0, "noise": 0, "learning_rate": 0.1}
+    figures = tune_policy(model, dataset, validation=dataset, **settings)
+    assert (figures["step"], figures["kept_fraction"]) == (0, 1)
+    assert [found["kept_text"] for found in model.classify(texts)] == texts
 
 
 def test_bad_settings_and_data_are_refused(model):

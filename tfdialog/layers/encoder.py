@@ -74,8 +74,7 @@ class PretrainedEncoder(keras.layers.Layer):
 
     def split(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
         """The ids [N, pieces] of texts [N], without start and end marks, and whether each was cut [N]."""
-        with tf.device("CPU"):
-            ids = self.pieces.tokenize(text)
+        ids = self.pieces.tokenize(text)
         return ids[:, : self.max_pieces - 2], ids.row_lengths() > self.max_pieces - 2
 
     def marked(self, ids: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -74,7 +74,7 @@ class ClassifierSettings(Section, frozen=True):
 class WordTuning(Section, frozen=True):
     """REINFORCE on the word policy. These are also the keyword arguments of `tune_policy`."""
 
-    steps: Annotated[int, Meta(ge=0, description="Updates; with 0, every word is kept.")] = 300
+    steps: Annotated[int, Meta(ge=0, description="Updates; with 0, every word is kept.")] = 200
     batch_size: Annotated[int, Meta(ge=1, description="Texts in an update.")] = 64
     episodes: Annotated[
         int, Meta(ge=2, description="Episodes from each text. Their mean reward is the baseline.")
@@ -82,7 +82,7 @@ class WordTuning(Section, frozen=True):
     learning_rate: Annotated[float, Meta(gt=0, description="The actor's first step size.")] = 1e-2
     mask_weight: Annotated[
         float, Meta(ge=0, description="The paper's lambda: the reward for masking a whole text.")
-    ] = 0.3
+    ] = 0.2
     min_kept: Annotated[
         float, Meta(ge=0, le=1, description="Masking earns nothing once a batch keeps less than this share.")
     ] = 0.8
@@ -99,8 +99,8 @@ class WordTuning(Section, frozen=True):
         0.02
     )
     entropy: Annotated[
-        float, Meta(ge=0, description="Bonus for entropy. At a low lambda, it keeps the actor trying masks.")
-    ] = 0.0
+        float, Meta(ge=0, description="Bonus for entropy, which keeps the actor trying masks.")
+    ] = 0.1
     joint: Annotated[
         float, Meta(ge=0, le=1, description="In this last share of the updates, the classifier learns too.")
     ] = 0.0

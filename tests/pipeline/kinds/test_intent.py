@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 from tfdialog import InputError, train
 from tfdialog.cli.main import cli
 from tfdialog.data import LABEL, Dialog, Turn, open_corpus
+from tfdialog.models.intent.rollouts import final_logits, roll_out
+from tfdialog.models.intent.rollouts import read as read_texts
 from tfdialog.pipeline.kinds import intent_model
 from tfdialog.pipeline.kinds.base import Data
 from tfdialog.settings.intent import IntentSettings
@@ -72,7 +74,7 @@ def test_the_report_holds_baselines_and_shows_that_the_mask_means_something(run)
         "TF-IDF",
         "Confusion matrix",
         "Reliability",
-        "Risk and coverage",
+        "Choosing a threshold",
         "Kept words",
         "Worst errors",
     ):
@@ -121,18 +123,20 @@ def test_triage_refuses_to_overwrite_its_input(run, tmp_path):
     assert read(source) == [{"text": "rain"}]
 
 
-def test_a_model_grown_by_words_and_labels_starts_where_the_earlier_one_stood(run):
+def test_a_model_grown_by_words_and_labels_starts_where_the_earlier_one_stood(run, capsys):
     previous = keras.saving.load_model(run.folder / "model.keras", compile=False)
-    previous.cell._keep_all()
+    previous.cell.reset_actor()
     rows = [
         Dialog((Turn(text, {LABEL: label}),)) for text, label in [("hello", "greet"), ("rain", "weather")]
     ]
     data = Data({"train": rows}, {LABEL: ["greet", "weather"]})
     model = intent_model.build(resolve(IntentSettings(), SIZES), data, previous)
     assert model.labels == ("<b>money</b>", "greet", "music", "weather")
+    assert "lacks: <b>money</b>, music. If they were renamed" in capsys.readouterr().err
     assert "hello" in model.tokenizer.vocabulary
     ours, theirs = (
-        m._logits(m._play(m._read(["jazz one", "two refund"]))).numpy() for m in (model, previous)
+        final_logits(m, roll_out(m, read_texts(m, ["jazz one", "two refund"]))).numpy()
+        for m in (model, previous)
     )
     assert_allclose(ours[:, [0, 2, 3]], theirs, atol=1e-5)
     with pytest.raises(InputError, match=r"model\.units must stay"):

@@ -1,0 +1,90 @@
+"""The data of the intent benchmarks, as (texts, labels), and e-mails to wrap it in.
+
+The corpora are read from $TFDIALOG_DATA. Its `few-shot` folder holds, for Banking77 and CLINC150, the
+splits of the public repository jianguoz/Few-Shot-Intent-Detection as `ten`, `validation` and `test`, and the
+rest of the training part as `backlog`, each a .csv.gz of `text` and `label`.
+"""
+
+import os
+import random
+from pathlib import Path
+
+from tfdialog import demo
+from tfdialog.data import LABEL, open_corpus
+
+Rows = tuple[list[str], list[str]]
+
+SETS = ("banking77-ten", "clinc150-ten", "banking77", "clinc150", "trec", "posts")
+
+# These phrases are model-written. Training's own noise holds none of them, and no setting was chosen on them.
+GREETINGS = (
+    *("Dear all,", "Hello lovely people,", "Hi support crew!", "To the customer care department,"),
+    *("Afternoon,", "Dear Madam,", "Heya,", "Hello from Glasgow!", "G'day,", "Dear colleagues,"),
+)
+SMALL_TALK = (
+    "I trust the holidays treated you kindly.",
+    "We have builders in at the moment, so the house is a mess.",
+    "My youngest has just learned to ride a bicycle.",
+    "It has been snowing here since the early hours.",
+    "Forgive me for troubling you on a bank holiday.",
+    "I ran my first half marathon at the weekend and my legs still hurt.",
+    "A neighbour told me that you answer quickly.",
+    "I am dictating this while walking the dog.",
+    "We are hosting the whole family for dinner tonight.",
+    "My tomatoes have finally started to ripen.",
+    "I hope that everybody in the office is keeping healthy.",
+    "I have been meaning to write for ages.",
+    "Our choir had its summer concert yesterday.",
+    "It is my birthday tomorrow, as it happens.",
+)
+CLOSINGS = (
+    *("With thanks,", "Gratefully,", "Thanks a million!", "With kindest regards,", "Ta,", "Yours,"),
+    *("I await your response.", "Wishing you a pleasant afternoon.", "Appreciate your assistance."),
+)
+SIGNATURES = (
+    *("Marta", "O. Lindqvist", "Deniz Aydin\nPurchasing Officer", "Wanjiru\nSent from Outlook for iOS"),
+    *("Gus Petrov\nRiverside Dental Practice\n01632 960 118", "Yasmin H.\nTyped with my thumbs"),
+    "L. Moreau\nThe contents of this e-mail may be legally privileged.",
+)
+QUOTATIONS = (
+    "Am 3. Mai schrieb Kundendienst:\n> We have received your enquiry and will reply in two days.",
+    "Le 12 juin, Helpdesk wrote:\n> Your ticket 48213 has been closed.\n> Rate our service.",
+)
+
+
+def few_shot(name: str, part: str) -> Path:
+    return Path(os.environ["TFDIALOG_DATA"], "few-shot", name.removesuffix("-ten"), f"{part}.csv.gz")
+
+
+def source(name: str) -> str:
+    """What `tfdialog train` is given."""
+    return str(demo.POSTS if name == "posts" else few_shot(name, "ten") if name.endswith("-ten") else name)
+
+
+def examples(name: str, part: str) -> Rows:
+    if name.endswith("-ten") and part != "train":
+        return _rows(str(few_shot(name, part)), "train")
+    return _rows(source(name), part)
+
+
+def off_topic(part: str) -> list[str]:
+    """CLINC150's out-of-scope queries, which are off topic for Banking77 too."""
+    dialogs = open_corpus("clinc150", shape="texts").splits[f"out_of_scope_{part}"]
+    return [dialog.turns[-1].text for dialog in dialogs]
+
+
+def as_mails(texts: list[str], seed: int = 0) -> list[str]:
+    """Each text between a greeting, small talk and a signature, on one line or several. Some quote mail."""
+    rng, mails = random.Random(seed), []
+    for text in texts:
+        gap, talk = rng.choice([" ", "\n", "\n\n"]), rng.sample(SMALL_TALK, rng.choice([1, 2]))
+        text += "." if gap == " " and text[-1:].isalnum() else ""
+        body = [talk[0], text, *talk[1:]]
+        mail = gap.join([rng.choice(GREETINGS), *body, rng.choice(CLOSINGS), rng.choice(SIGNATURES)])
+        mails.append(f"{mail}\n\n{rng.choice(QUOTATIONS)}" if rng.random() < 0.25 else mail)
+    return mails
+
+
+def _rows(source: str, part: str) -> Rows:
+    turns = [dialog.turns[-1] for dialog in open_corpus(source, shape="texts").splits[part]]
+    return [turn.text for turn in turns], [turn.labels[LABEL] for turn in turns]
