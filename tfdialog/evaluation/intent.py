@@ -73,10 +73,12 @@ class Evaluator:
     def predict(
         self, batches: Iterable[tuple[tf.Tensor, tf.Tensor]], unlabelled: bool = False
     ) -> Predictions:
-        """Predicts the texts that have a label or, if asked, all. A class that was renamed is followed."""
+        """Predicts the texts that have a label or, if asked, all. A renamed class is known by both names."""
         parts, label_of = [], self.model.label_of
         for text, given in batches:
-            label = np.array([label_of.get(name, name) for name in map(bytes.decode, given.numpy())], object)
+            label = np.array(
+                [label_of.get(name) or name for name in map(bytes.decode, given.numpy())], object
+            )
             chosen = (label != "") | unlabelled
             text, label = text.numpy()[chosen], label[chosen]
             truth = class_numbers(label, self.model.labels)

@@ -17,8 +17,13 @@ from tfdialog.progress import track
 _MOST_CONFUSIONS = 20
 
 
-def error_breakdown(saved_model: Path, dialogs: Iterable[Dialog]) -> dict[str, Any]:
-    """The figures that `Run.evaluate` documents. Each turn of `dialogs` has one label or none."""
+def error_breakdown(
+    saved_model: Path, dialogs: Iterable[Dialog], renamed: Mapping[str, str]
+) -> dict[str, Any]:
+    """The figures that `Run.evaluate` documents. Each turn of `dialogs` has one label or none.
+
+    `renamed` gives the present label of a class that had another in training, or blank if it was dropped.
+    """
     model = Predictor(saved_model)
     context_turns = model.description["limits"].get("context_turns")
     texts, truth = [], []
@@ -27,7 +32,7 @@ def error_breakdown(saved_model: Path, dialogs: Iterable[Dialog]) -> dict[str, A
         for index, turn in enumerate(dialog.turns):
             for label in turn.labels.values():
                 texts.append(context_at(turns, index, context_turns) if context_turns else turn.text)
-                truth.append(label)
+                truth.append(renamed.get(label) or label)
     answers = track(in_process(model.predict, texts), "classifying", len(texts))
     predicted, abstained = zip(*((answer["label"], answer.get("abstain")) for answer in answers), strict=True)
     return breakdown(model.description["labels"], truth, predicted, abstained)

@@ -53,7 +53,9 @@ def evaluate(
     if settings.classifies:
         from tfdialog.inference.breakdown import error_breakdown  # loads TensorFlow
 
-        result |= error_breakdown(version.saved_model, dialogs)
+        result |= error_breakdown(
+            version.saved_model, dialogs, dict(getattr(settings.answers, "relabel", ()))
+        )
         _warn_of_unknown_labels(result["unknown_labels"], model.labels)
     return result
 

@@ -43,7 +43,7 @@ def fit(
 
     Args:
         model: Compiled, and with its optimizer built.
-        checkpoint_file: Training resumes from it, if it exists.
+        checkpoint_file: Training resumes from it, if it exists. A fold's model, which is not kept, has none.
         batches: Makes the training data anew, with the same passes in the same order each time.
         validation: Batches for the validation loss. Without any, the last epoch is kept.
         settings: When to stop.
@@ -52,7 +52,8 @@ def fit(
     """
     checkpoint = Checkpoint(checkpoint_file, [*model.variables, *model.optimizer.variables], Position)
     position = checkpoint.position
-    say(f"training on {describe_devices(model.distribute_strategy.num_replicas_in_sync)}")
+    if checkpoint_file:
+        say(f"training on {describe_devices(model.distribute_strategy.num_replicas_in_sync)}")
     if position.step:
         say(f"resuming training at step {position.step:,}")
     while not position.stopped_by:

@@ -187,7 +187,7 @@ class IntentKind(Kind[IntentSettings]):
             self._predictions[key] = (
                 intent_folds.out_of_fold_predictions(evaluator, data.train, data.out_of_fold)
                 if key == "train" and data.out_of_fold
-                else evaluator.predict(self.dataset(model, data.splits[split], training=False))
+                else evaluator.predict(self.dataset(model, _undropped(model, data, split), training=False))
             )
         return self._predictions[key]
 
@@ -210,3 +210,11 @@ class IntentKind(Kind[IntentSettings]):
         return guesses | (
             {} if labels is None else {"tfidf": classification.class_numbers(labels, model.labels)}
         )
+
+
+def _undropped(model: IntentClassifier, data: Data, split: str) -> Sequence[Dialog]:
+    """A run's own held-out part, without the classes that were dropped. Data for `evaluate` stays whole."""
+    dropped = {name for name, label in model.label_of.items() if not label}
+    if not dropped or "train" not in data.splits:
+        return data.splits[split]
+    return [dialog for dialog in data.splits[split] if dialog.turns[-1].labels.get(LABEL) not in dropped]

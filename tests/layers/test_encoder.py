@@ -1,0 +1,51 @@
+import json
+
+import huggingface_hub
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from tfdialog import InputError
+from tfdialog.encoders import find_encoder
+from tfdialog.layers.encoder import PretrainedEncoder
+
+
+def test_the_real_minilm_loads_by_name_and_knows_what_means_the_same():
+    encoder = PretrainedEncoder.from_name("minilm")
+    assert (encoder.source.name, encoder.source.licence) == (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "apache-2.0",
+    )
+    assert (len(encoder.source.revision), encoder.max_pieces) == (40, 256)
+    texts = ["I lost my card", "my bank card has gone missing", "play some jazz", "Café", "cafe"]
+    lost, missing, jazz, accented, plain = encoder.encode(tf.constant(texts))[0].numpy()
+    assert lost @ missing > 0.6 > 0.2 > lost @ jazz
+    assert_allclose(accented, plain, atol=1e-5)
+
+
+def test_a_vector_does_not_depend_on_its_batch(tiny_encoder):
+    encoder = PretrainedEncoder.from_name(tiny_encoder)
+    texts = ["hi", "", "play " * 100, "hi", *(f"will it rain {'today ' * n}" for n in range(40))]
+    vectors, truncated = (part.numpy() for part in encoder.encode(tf.constant(texts)))
+    assert_allclose(vectors, [encoder.encode(tf.constant([text]))[0][0] for text in texts], atol=1e-5)
+    assert_allclose(np.linalg.norm(vectors[:3], axis=1), [1, 0, 1], atol=1e-5)
+    assert truncated[:4].tolist() == [False, False, True, False]
+    assert encoder.encode(tf.constant([], tf.string))[0].shape == (0, 32)
+
+
+def test_an_encoder_that_cannot_be_had_gets_one_clear_message(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match=r"has no config\.json"):
+        find_encoder(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "mpnet"}))
+    with pytest.raises(InputError, match=r"^keras-hub cannot load [^\n]*`'mpnet'`\.$"):
+        PretrainedEncoder.from_name(tmp_path)
+    with pytest.raises(InputError, match=r"There is no encoder \./no/such/folder\. Give minilm"):
+        find_encoder("./no/such/folder")
+
+    def unreachable(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", unreachable)
+    with pytest.raises(InputError, match="all-MiniLM-L6-v2 could not be downloaded"):
+        find_encoder("minilm")

@@ -1,0 +1,206 @@
+"""A team's loop on few texts: an encoder, a backlog, changed labels and a student."""
+
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from tensorflow.core.protobuf import saved_model_pb2
+
+import tfdialog
+from tests.conftest import INTENTS
+from tests.exporting.gpu_kernels import loop_nodes, without_gpu_kernel
+from tests.exporting.test_saved_model import ALLOWED_OPS
+from tfdialog import InputError, RunFailure
+from tfdialog.models.intent import encoder_head
+from tfdialog.models.intent.adapting import Labelled
+from tfdialog.models.label_spreading import spread_labels
+from tfdialog.pipeline.kinds.intent_folds import assign_folds
+
+SMALL = {"model.units": 8, "model.embedding_dim": 8, "model.critic_units": 8, "fit.epochs": 1}
+SMALL |= {"model.pair_classes": 0}
+MAIL = "Dear all,\n\nMy neighbours bought quite a big dog.\nwill it rain today\n\nYours,\nMarta\n> play some jazz"
+
+
+def rows(*endings):
+    return [
+        {"text": f"{text}{ending}", "label": label}
+        for label, texts in INTENTS.items()
+        for text in texts
+        for ending in endings
+    ]
+
+
+ROWS = rows("", " now", " it is", " some")
+BACKLOG = [row["text"] for row in rows(" a", " is", " it", " the", " on")]
+
+
+@pytest.fixture(scope="module")
+def run(tiny_encoder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoded")
+    encoder = shutil.copytree(tiny_encoder, folder / "tiny")
+    settings = SMALL | {
+        "rl.steps": 60,
+        "rl.batch_size": 16,
+        "rl.learning_rate": 0.03,
+        "model.encoder_rate": 3e-3,
+    }
+    trained = tfdialog.train(
+        "intent", ROWS, folder / "run", encoder=encoder, unlabelled=BACKLOG, set=settings
+    )
+    shutil.rmtree(encoder)  # the run must not need it again
+    return trained
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return keras.saving.load_model(run.folder / "model.keras", compile=False)
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return tfdialog.Run(shutil.copytree(run.folder, tmp_path / "run"))
+
+
+def test_few_texts_are_all_learned_and_judged_out_of_fold(run):
+    report = run.report
+    assert report["examples"]["train"] == report["validation"]["examples"] == len(ROWS)
+    assert report["validation"]["out_of_fold"] and report["test"] == report["validation"]
+    assert report["validation"]["accuracy"] > 0.6
+    assert [found["label"] for found in run.predict([row["text"] for row in ROWS])] == [
+        r["label"] for r in ROWS
+    ]
+    page = (run.folder / "report.html").read_text("utf-8")
+    assert page.index("each judged by a model that had not seen it") < page.index("accuracy_low")
+    assert "model-labelled by label spreading" in page
+
+
+def test_the_run_says_which_encoder_it_holds_and_has_tuned_it(run, model, tiny_encoder):
+    training = run.report["training"]
+    source = {"name": "tiny", "revision": training["encoder_revision"], "licence": "mit"}
+    assert run.description["encoder"] == source
+    assert (training["encoder"], training["encoder_licence"]) == ("tiny", "mit")
+    before = type(model.encoder).from_name(tiny_encoder).backbone
+    changed = [
+        not np.array_equal(*pair) for pair in zip(before.weights, model.encoder.backbone.weights, strict=True)
+    ]
+    assert not changed[0] and np.mean(changed) > 0.7  # the first is the table of word pieces
+
+
+def test_noise_is_masked_and_the_encoder_reads_only_the_kept_words(run, model):
+    (found,) = run.predict([MAIL])
+    assert found["label"] == "weather" and "rain" in found["kept_text"]
+    assert not {"Dear", "neighbours", "Marta", "jazz"} & set(found["kept_text"].split())
+    vector = encoder_head.encode(model, np.array([found["kept_text"]], object))
+    assert_allclose(run.predict([MAIL], "embed")[0]["vector"], vector[0], atol=1e-4)
+    expected = tf.nn.softmax(model.head(vector) / model.calibration.temperature)[0]
+    assert_allclose(list(found["probabilities"].values()), expected, atol=1e-4)
+    assert model.classify([MAIL])[0]["vacuity"] == pytest.approx(found["vacuity"], abs=1e-4)
+
+
+def test_distance_is_vacuity_and_nearness_to_two_classes_is_dissonance(run):
+    near, far, blank, torn = run.predict(["play some jazz", "qwvzx plomtr", " ", "jazz rain song weather"])
+    assert (near["abstain"], far["abstain_reason"], blank["vacuity"]) == (False, "too little evidence", 1)
+    assert near["vacuity"] < 0.05 < 0.5 < far["vacuity"]
+    assert torn["dissonance"] > 10 * near["dissonance"]
+
+
+def test_the_export_has_only_ops_of_stock_serving_and_its_loops_suit_a_gpu(run):
+    folder = run.folder / "serving" / "1"
+    graph = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
+    nodes = [node for function in graph.graph_def.library.function for node in function.node_def]
+    assert {node.op for node in nodes} - ALLOWED_OPS == set()
+    assert "Einsum" in {node.op for node in loop_nodes(folder)}
+    if tf.test.is_built_with_cuda():
+        assert without_gpu_kernel(loop_nodes(folder)) == set()
+
+
+def test_export_merges_labels_and_recalibrates_from_the_stored_folds(run, copy):
+    merged = copy.export(rename={"greet": "a=b, c.d", "music": "a=b, c.d"}, set={"answers.coverage": 0.75})
+    assert merged.description["labels"] == ["a=b, c.d", "weather"]
+    assert [found["label"] for found in merged.predict(["hi", "play a song"])] == ["a=b, c.d"] * 2
+    found = merged.report["validation"]
+    assert (found["coverage"], found["examples"], found["out_of_fold"]) == (0.75, len(ROWS), True)
+    assert found["accuracy"] >= run.report["validation"]["accuracy"]
+    result = merged.evaluate(ROWS)  # under the names of training
+    assert (result["accuracy"], result["unknown_labels"]) == (1, {})
+    for changes, message in [
+        ({"rename": {"greet": "x"}}, "has no label 'greet'. Its labels are: a=b, c.d, weather"),
+        ({"rename": ["weather"]}, "takes OLD=NEW"),
+        ({"rename": ["weather=x"], "drop_label": "weather"}, "two different changes"),
+        ({"rename": ["weather=music"]}, "another class had that name"),
+        ({"drop_label": "weather"}, "two labels or more"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            merged.export(**changes)
+    assert tfdialog.Run(copy.folder).version == 2
+
+
+def test_a_dropped_class_is_never_the_answer_and_its_texts_become_vacuous(model):
+    (before,) = model.classify(["play some jazz"])
+    try:
+        model.relabel([("music", "")])
+        (after,) = model.classify(["play some jazz"])
+    finally:
+        model.relabel([])
+    assert list(after["probabilities"]) == ["greet", "weather"]
+    assert before["vacuity"] < 0.05 < 0.5 < after["vacuity"]
+
+
+def test_a_worse_retraining_is_refused_by_its_out_of_fold_answers(copy):
+    blind = SMALL | {"model.votes": False, "model.distance": False, "fit.max_steps": 1, "rl.steps": 0}
+    with pytest.raises(RunFailure, match=r"out-of-fold accuracy is 0\.[0-5].* against version 1's .* on 48"):
+        tfdialog.train("intent", ROWS, copy.folder, set=blind)
+
+
+def test_a_student_learns_words_that_only_the_backlog_holds(run, tmp_path):
+    few = [row for row in ROWS if row["text"] in ("hi", "will it rain", "play some jazz")]
+    test = rows(" what")
+    backlog = [*BACKLOG, "qwvzx plomtr", test[0]["text"]]
+    settings = SMALL | {"rl.steps": 0}
+    student = tfdialog.train(
+        "intent", few, tmp_path, unlabelled=backlog, teacher=run, test=test, set=settings
+    )
+    report = student.report
+    assert "encoder" not in student.description
+    assert report["examples"]["model_labelled"] + report["examples"]["vacuous"] == len(BACKLOG) + 1
+    assert report["examples"]["vacuous"] >= 1 and report["examples"]["validation_model_labelled"]
+    assert report["test"]["accuracy"] >= report["examples"]["teacher_test_accuracy"] - 0.1 > 0.6
+    assert student.predict(["qwvzx plomtr"])[0]["abstain"]
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Its teacher gets" in page and "model-labelled by its teacher" in page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"unlabelled": ["hi"]}, "Add --encoder or --teacher"),
+        ({"teacher": "run"}, "--teacher needs --unlabelled"),
+        ({"set": {"model.encoder_epochs": 0}}, "no effect without --encoder"),
+    ],
+    ids=json.dumps,
+)
+def test_an_argument_that_could_do_nothing_is_refused(arguments, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        tfdialog.train("intent", ROWS, tmp_path / "run", **arguments)
+    assert not (tmp_path / "run").exists()
+
+
+def test_folds_share_each_class_evenly_and_keep_copies_together():
+    text = np.array([b"Same  text", b"same text", *(b"%d" % number for number in range(19))], object)
+    truth = np.repeat([0, 1], [11, 10])
+    folds = assign_folds(Labelled(text, truth), seed=0)
+    assert folds[0] == folds[1]
+    assert np.bincount(folds[1:11]).tolist() == np.bincount(folds[11:]).tolist() == [2] * 5
+
+
+def test_spreading_corrects_a_guess_that_its_neighbours_contradict():
+    angles = np.concatenate([[0, 1.5], np.linspace(0, 0.3, 15), np.linspace(1.2, 1.5, 15)])
+    vectors, truth = np.stack([np.cos(angles), np.sin(angles)], 1), np.repeat([0, 1], 15)
+    guesses = 0.2 + 0.6 * np.eye(2, dtype=np.float32)[truth]
+    guesses[5] = [0.4, 0.6]
+    kept, labels = spread_labels(vectors[:2], np.array([0, 1]), vectors[2:], guesses)
+    assert len(kept) == 27 and labels.tolist() == truth[kept].tolist()
