@@ -53,8 +53,8 @@ def observe_sentences(scores: tf.Tensor, sentences: Sentences, rarity: tf.Tensor
 
     They are: whether the sentence is its text's most relevant; if not, its relevance, how far that lies
     below the highest, the relevance of its neighbour on the side of the highest, and whether it is quoted;
-    and the word's rarity. So a text of one sentence needs no score. A quotation is ranked last, unless the
-    writer's own sentences all look like noise.
+    and the word's rarity. So a text of one sentence needs no score. A quotation is ranked last, or an
+    off-topic e-mail would be answered by the mail that it quotes.
     """
 
     def highest(values: tf.Tensor) -> tf.Tensor:
@@ -62,8 +62,7 @@ def observe_sentences(scores: tf.Tensor, sentences: Sentences, rarity: tf.Tensor
         return tf.gather(tf.math.unsorted_segment_max(values, sentences.row, texts), sentences.row)
 
     quoted = tf.cast(sentences.quoted, tf.float32)
-    demoted = scores - _QUOTE_PENALTY * quoted
-    scores = tf.where(highest(demoted) > -_SCORE_SCALE / 2, demoted, scores)
+    scores -= _QUOTE_PENALTY * quoted
     gap = scores - highest(scores)
     lesser = tf.cast(gap < 0, tf.float32)
     place = tf.range(tf.size(scores))

@@ -53,7 +53,8 @@ def run_pipeline(
     Returns:
         The published version. Of several workers, only the chief gets it, and the others get None.
     """
-    settings, earlier = _resolve_settings(step)
+    # Until they are stored, records have no path. The checks need only know that they were given.
+    settings, earlier = _resolve_settings(msgspec.structs.replace(step, **dict.fromkeys(records, "records")))
     step = msgspec.structs.replace(step, settings=as_table(settings))
     cluster = Cluster.current()
     with _open_run(out, step.train, other_stores, cluster) as (run, store):

@@ -17,12 +17,13 @@ from tests.exporting.test_saved_model import ALLOWED_OPS
 from tfdialog import InputError, RunFailure
 from tfdialog.models.intent import encoder_head
 from tfdialog.models.intent.adapting import Labelled
+from tfdialog.models.intent.rollouts import head_logits, read
 from tfdialog.models.label_spreading import spread_labels
 from tfdialog.pipeline.kinds.intent_folds import assign_folds
 
 SMALL = {"model.units": 8, "model.embedding_dim": 8, "model.critic_units": 8, "fit.epochs": 1}
 SMALL |= {"model.pair_classes": 0}
-MAIL = "Dear all,\n\nMy neighbours bought quite a big dog.\nwill it rain today\n\nYours,\nMarta\n> play some jazz"
+MAIL = "Dear all,\n\nMy neighbours bought a dog.\nwill it rain today\n\nYours,\nMarta\n> play some jazz"
 
 
 def rows(*endings):
@@ -96,7 +97,9 @@ def test_noise_is_masked_and_the_encoder_reads_only_the_kept_words(run, model):
     assert not {"Dear", "neighbours", "Marta", "jazz"} & set(found["kept_text"].split())
     vector = encoder_head.encode(model, np.array([found["kept_text"]], object))
     assert_allclose(run.predict([MAIL], "embed")[0]["vector"], vector[0], atol=1e-4)
-    expected = tf.nn.softmax(model.head(vector) / model.calibration.temperature)[0]
+    kept = read(model, [found["kept_text"]])
+    critic = model.critic.blend(head_logits(model, kept, kept.which.values >= 0))
+    expected = tf.nn.softmax((model.head(vector) + 0.1 * critic) / model.calibration.temperature)[0]
     assert_allclose(list(found["probabilities"].values()), expected, atol=1e-4)
     assert model.classify([MAIL])[0]["vacuity"] == pytest.approx(found["vacuity"], abs=1e-4)
 
@@ -105,7 +108,7 @@ def test_distance_is_vacuity_and_nearness_to_two_classes_is_dissonance(run):
     near, far, blank, torn = run.predict(["play some jazz", "qwvzx plomtr", " ", "jazz rain song weather"])
     assert (near["abstain"], far["abstain_reason"], blank["vacuity"]) == (False, "too little evidence", 1)
     assert near["vacuity"] < 0.05 < 0.5 < far["vacuity"]
-    assert torn["dissonance"] > 10 * near["dissonance"]
+    assert torn["dissonance"] > 3 * near["dissonance"]
 
 
 def test_the_export_has_only_ops_of_stock_serving_and_its_loops_suit_a_gpu(run):

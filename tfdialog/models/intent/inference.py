@@ -1,4 +1,4 @@
-"""From raw texts to logits: the policy chooses words, and the critic or the encoder reads only those."""
+"""From raw texts to logits: the policy chooses words, and the critic and the encoder read only those."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from tfdialog.text.sentences import Sentences, join_words, split_sentences
 
 if TYPE_CHECKING:
     from tfdialog.models.intent.network import IntentNetwork
+
+CRITIC_BESIDE_ENCODER = 0.1
+"""The weight of the critic's logits, where they are added to those of an encoder's head."""
 
 _COSINE_GAIN = 25.0
 _UNRELATED = 0.05  # below this similarity to every class, evidence fades to none
@@ -91,13 +94,13 @@ def _observe(model: IntentNetwork, text: tf.Tensor, batch: TextBatch) -> tf.Tens
 
 
 def _scores(model: IntentNetwork, batch: TextBatch, keep: tf.Tensor, logits: tf.Tensor) -> Scores:
-    """`logits` are the critic's. An encoder's head takes their place."""
+    """`logits` are the critic's. An encoder's head outweighs them."""
     similarities, truncated = tf.zeros_like(logits), batch.words.truncated
     if model.measures_distance:
         vectors, cut = kept_vectors(model, batch, keep)
         similarities, truncated = model.class_means.similarities(vectors), truncated | cut
         if model.encoder is not None:
-            logits = model.head(vectors)
+            logits = model.head(vectors) + CRITIC_BESIDE_ENCODER * logits
         elif model.settings.votes and not model.features.classes:  # too many classes for a table of votes
             logits = model.critic.share * logits + _COSINE_GAIN * similarities
         familiarity = fade_out(tf.reduce_max(similarities, 1))

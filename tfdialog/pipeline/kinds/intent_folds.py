@@ -88,7 +88,10 @@ def lstm_scorer(model: IntentClassifier, texts: Labelled, settings: IntentSettin
 
 
 def encoder_scorer(model: IntentClassifier, texts: Labelled, frozen: np.ndarray) -> FoldScorer:
-    """Fits the head and the class means to the vectors of the untuned encoder, which is tuned only once."""
+    """Fits the head and the class means to the vectors of the untuned encoder, which is tuned only once.
+
+    The critic, which has little say beside an encoder, is left out.
+    """
     names = named_classes(model, Encoded(frozen, texts.truth))
     named = Encoded(encode(model, names.text), names.truth)
 
