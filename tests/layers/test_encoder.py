@@ -7,6 +7,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tfdialog import InputError
+from tfdialog.cli.demo import reachable_encoder
 from tfdialog.encoders import find_encoder
 from tfdialog.layers.encoder import PretrainedEncoder
 
@@ -34,7 +35,7 @@ def test_a_vector_does_not_depend_on_its_batch(tiny_encoder):
     assert encoder.encode(tf.constant([], tf.string))[0].shape == (0, 32)
 
 
-def test_an_encoder_that_cannot_be_had_gets_one_clear_message(tmp_path, monkeypatch):
+def test_an_encoder_that_cannot_be_had_gets_one_clear_message(tmp_path, monkeypatch, capsys):
     with pytest.raises(InputError, match=r"has no config\.json"):
         find_encoder(tmp_path)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "mpnet"}))
@@ -49,3 +50,5 @@ def test_an_encoder_that_cannot_be_had_gets_one_clear_message(tmp_path, monkeypa
     monkeypatch.setattr(huggingface_hub, "snapshot_download", unreachable)
     with pytest.raises(InputError, match="all-MiniLM-L6-v2 could not be downloaded"):
         find_encoder("minilm")
+    assert reachable_encoder() is None
+    assert capsys.readouterr().err.count("\n") == 1

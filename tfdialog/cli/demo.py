@@ -11,6 +11,8 @@ import urllib3
 from tfdialog import demo
 from tfdialog.api.training import train
 from tfdialog.cli.shared import PATH
+from tfdialog.encoders import find_encoder
+from tfdialog.errors import InputError
 
 _PORT = click.IntRange(0, 65535)
 _SHOWN = ("reply", "attributes", "label", "confidence", "kept_text", "vacuity", "abstain", "abstain_reason")
@@ -24,14 +26,18 @@ _SHOWN = ("reply", "attributes", "label", "confidence", "kept_text", "vacuity", 
 def command(out: Path, no_serve: bool, quick: bool, rest_api_port: int) -> None:
     """Train a chat model and an intent model, serve them, and show real requests and their answers.
 
-    Chat learns from the BYU Chit-Chat conversations, and intent from model-written posts.
+    Chat learns from the BYU Chit-Chat conversations, and intent from model-written posts, with the
+    encoder minilm, which is a download of 90 MB.
     """
-    chat, intent = (demo.QUICK_CHAT, demo.QUICK_INTENT) if quick else (demo.CHAT, demo.INTENT)
+    # The demo's models replace whatever an earlier demo left, better or not.
+    replace = {"bless.compare": False}
+    click.echo(f"Training {out / 'chat'}", err=True)
+    train("chat", "chitchat", out / "chat", set=(demo.QUICK_CHAT if quick else demo.CHAT) | replace)
+    click.echo(f"Training {out / 'intent'}", err=True)
+    encoder = reachable_encoder()
+    settings = demo.QUICK_INTENT | (demo.QUICK_ENCODER if encoder else {}) if quick else {}
     with resources.as_file(demo.POSTS) as posts:
-        for kind, data, settings in (("chat", "chitchat", chat), ("intent", str(posts), intent)):
-            click.echo(f"Training {out / kind}", err=True)
-            # The demo's models replace whatever an earlier demo left, better or not.
-            train(kind, data, out / kind, set=settings | {"bless.compare": False})
+        train("intent", posts, out / "intent", encoder=encoder, set=settings | replace)
 
     from tfdialog.server import Server
 
@@ -42,6 +48,15 @@ def command(out: Path, no_serve: bool, quick: bool, rest_api_port: int) -> None:
         if not no_serve:
             click.secho(f"Playground: {server.url}  (Ctrl-C stops it)", bold=True)
             server.wait()
+
+
+def reachable_encoder() -> str | None:
+    try:
+        find_encoder(demo.ENCODER)
+    except InputError:
+        click.echo("The model hub cannot be reached, so the intent model goes without an encoder.", err=True)
+        return None
+    return demo.ENCODER
 
 
 def _show(url: str, signature: str, row: dict[str, str]) -> None:

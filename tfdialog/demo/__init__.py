@@ -29,18 +29,22 @@ CHAT: dict[str, Any] = {
     "answers.forced_replies": 30,
     "answers.summed_combinations": 0,
 }
-INTENT: dict[str, Any] = {"rl.steps": 150}
+ENCODER = "minilm"
 
 QUICK_CHAT = CHAT | {"data.max_train": 100, "data.max_held_out": 20, "fit.epochs": 1, "rl.steps": 2}
-QUICK_INTENT = INTENT | {"fit.epochs": 3, "rl.steps": 5}
+QUICK_INTENT = {"fit.epochs": 2, "rl.steps": 5}
+QUICK_ENCODER = {"model.encoder_epochs": 0}
 
 _CONTEXT = "Hi there!\nHey! I went hiking this weekend."
+_MAIL = (
+    "Dear all,\nThird time this week that my parcel is late. Awful service\nYours,\nMarta\nSent from Outlook"
+)
 
 REQUESTS: list[tuple[str, str, dict[str, str]]] = [
     ("chat", "serving_default", {"context": "Hi! How are you doing today?"}),
     ("chat", "generate", {"context": _CONTEXT, "attributes": "question=yes;length=short", "options": ""}),
     ("chat", "generate", {"context": _CONTEXT, "attributes": "question=no", "options": "min_length=6"}),
-    ("intent", "serving_default", {"text": "Third time this week that my parcel is late. Awful service"}),
+    ("intent", "serving_default", {"text": _MAIL}),
     ("intent", "serving_default", {"text": "does anyone know where I can get a bike fixed?"}),
     ("intent", "serving_default", {"text": "qwvzx plomtr"}),
 ]

@@ -96,9 +96,10 @@ def explain(model: IntentNetwork, text: tf.Tensor) -> dict[str, tf.Tensor]:
 
 
 def embed(model: IntentNetwork, text: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The output of `embed`: the encoder's vector of the kept words."""
+    """The outputs of `embed`: the encoder's vector of the kept words."""
     batch, rollout = choose_words(model, text)
-    return {"vector": kept_vectors(model, batch, rollout.in_text_order(rollout.keep).values)[0]}
+    vectors, cut = kept_vectors(model, batch, rollout.in_text_order(rollout.keep).values)
+    return {"vector": vectors, "error": tf.fill(tf.shape(text), ""), "truncated": batch.words.truncated | cut}
 
 
 def step_opinions(model: IntentNetwork, rollout: Rollout) -> opinions.Opinion:

@@ -61,6 +61,7 @@ def build(settings: IntentSettings, data: Data, previous: IntentClassifier | Non
             )
     else:
         saved = {"vector_words": previous.vector_words, "vector_dim": previous.features.vector_dim}
+        saved["network_share"] = previous.critic.share
         model = IntentClassifier(tokenizer, counts, _saved=saved, **sizes)
         if previous.features.vector_dim:
             model.features.pretrained.assign(previous.features.pretrained)
