@@ -51,9 +51,9 @@ def test_the_agent_finds_the_best_policy_and_resumes_bit_for_bit(saved, model, t
     settings |= {"noise": 0, "joint": 0.5, "entropy": 0, "mask_weight": 0.3}
     update, steps = WordAgent.update, []
 
-    def dying(agent, batch, step, mask_weight):
+    def dying(agent, batch, step, scale):
         steps.append(step)
-        figures = update(agent, batch, step, mask_weight)
+        figures = update(agent, batch, step, scale)
         if len(steps) == 80:
             raise KeyboardInterrupt
         return figures
@@ -117,7 +117,9 @@ def test_the_agents_gradient_is_reinforce_over_real_words_only(model, entropy, m
 
 def test_masking_noise_earns_and_masking_rare_words_costs(model):
     rollout = rollouts.roll_out(model, rollouts.read(model, ["one two red six"]))
-    reward = noise_reward(rollout, tf.constant([True, False, False, True]), tf.constant([1.0, 0.2, 0.9, 1.0]))
+    reward = noise_reward(
+        rollout, tf.constant([True, False, False, True]), tf.constant([1.0, 0.2, 0.9, 1.0]), 1.0
+    )
     first, common, rare, last = reward.numpy()
     assert first == last == pytest.approx(1)
     assert common + rare == pytest.approx(-1.5)

@@ -51,23 +51,23 @@ class SentenceContext(keras.layers.Layer):
 def observe_sentences(scores: tf.Tensor, sentences: Sentences, rarity: tf.Tensor) -> tf.Tensor:
     """Observations [W, OBSERVATIONS] from the sentences' relevance [S] and the words' rarity [W].
 
-    They are: whether the sentence is its text's most relevant; if not, its relevance, how far that lies
-    below the highest, the relevance of its neighbour on the side of the highest, and whether it is quoted;
-    and the word's rarity. So a text of one sentence needs no score. A quotation is ranked last, or an
-    off-topic e-mail would be answered by the mail that it quotes.
+    The first is whether the sentence is its text's most relevant, and the last is the word's rarity. A less
+    relevant sentence also shows its relevance, how far that lies below the highest, the relevance of its
+    neighbour on the side of the highest, and how many sentences the text has. So a text's only sentence needs
+    no score. A quotation is ranked last, or an off-topic e-mail would be answered by the mail that it quotes.
     """
 
     def highest(values: tf.Tensor) -> tf.Tensor:
         texts = tf.maximum(tf.reduce_max(sentences.row) + 1, 0)
         return tf.gather(tf.math.unsorted_segment_max(values, sentences.row, texts), sentences.row)
 
-    quoted = tf.cast(sentences.quoted, tf.float32)
-    scores -= _QUOTE_PENALTY * quoted
+    scores -= _QUOTE_PENALTY * tf.cast(sentences.quoted, tf.float32)
     gap = scores - highest(scores)
     lesser = tf.cast(gap < 0, tf.float32)
     place = tf.range(tf.size(scores))
     best = highest(tf.where(gap < 0, -1, place))
     neighbour = tf.gather(scores, place + tf.sign(best - place))
     scaled = [tf.clip_by_value(lesser * part / _SCORE_SCALE, -2.0, 2.0) for part in (scores, gap, neighbour)]
-    by_sentence = tf.stack([1 - lesser, *scaled, lesser * quoted], 1)
+    count = tf.cast(highest(place) + highest(-place) + 1, tf.float32)
+    by_sentence = tf.stack([1 - lesser, *scaled, lesser * tf.minimum(count / 2 - 2, 1.0)], 1)
     return tf.concat([tf.gather(by_sentence, sentences.of_word), rarity[:, None]], 1)

@@ -1,6 +1,7 @@
 """The texts that the word policy trains on, some wrapped in noise, and what its actor observes of them."""
 
 import random
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,10 @@ from tfdialog.text.noise import wrap
 
 _MOST_CLEAN = 3000
 _WRAPPED = 600
-_FOLDS = 8
+_FOLDS = 5
 _SIMILARITY_WEIGHT = 2.0  # beside a vector of unit length, so that the penalty spares it
 _INVERSE_PENALTY = 3.0
+_CLASS_WEIGHT = 500.0  # in examples, of the signal and of the noise, whatever their numbers
 
 
 class Pool(NamedTuple):
@@ -41,6 +43,16 @@ class Pool(NamedTuple):
         if self.observations is None:
             return *texts, tf.zeros([0, OBSERVATIONS]), tf.zeros([0], tf.bool)
         return *texts, tf.gather(self.observations, rows).values, tf.gather(self.is_noise, rows).values
+
+
+class _Sentences(NamedTuple):
+    """The S sentences of a pool. A clean text's are `signal`, and a wrapper's unquoted ones are `noise`."""
+
+    vectors: np.ndarray
+    truth: np.ndarray
+    fold: np.ndarray
+    signal: np.ndarray
+    noise: np.ndarray
 
 
 def wrapped_copies(data: Labelled, count: int, seed: int) -> tuple[Labelled, np.ndarray]:
@@ -70,34 +82,51 @@ def noisy_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     signal = row < len(clean.text)
     noise = (np.bincount(sentences.of_word.numpy(), ~is_noise) == 0) & ~quoted
 
-    # A text is nearer to a mean that it is part of than a new text will be. So its fold is left out.
-    folds = {original: number % _FOLDS for number, original in enumerate(clean.text)}
     originals = (t.decode(errors="replace")[a:b].encode() for t, (a, b) in zip(text, spans, strict=True))
-    fold = np.array([folds.get(original, 0) for original in originals])[row]
-    similarity = np.zeros(len(row), np.float32)
-    for number in range(_FOLDS):
-        others = signal & (fold != number)
-        means = class_means(vectors[others], truth[row[others]], len(model.classes))
-        similarity[fold == number] = (vectors[fold == number] @ means.T).max(1)
-
-    _fit_relevance(model, vectors, similarity, signal, noise)
-    observations = observe_sentences(model.context.scores(vectors, similarity), sentences, rarity)
+    fold = np.array([zlib.crc32(original) % _FOLDS for original in originals])[row]
+    fold[noise] = [zlib.crc32(vector.tobytes()) % _FOLDS for vector in vectors[noise].round(3) + 0.0]
+    scores = _fit_relevance(model, _Sentences(vectors, truth[row], fold, signal, noise))
+    observations = observe_sentences(tf.constant(scores), sentences, rarity)
     return Pool(text, truth, len(clean.text), *map(batch.which.with_values, (observations, is_noise)))
 
 
-def _fit_relevance(
-    model: IntentClassifier,
-    vectors: np.ndarray,
-    similarity: np.ndarray,
-    signal: np.ndarray,
-    noise: np.ndarray,
-) -> None:
-    """Logistic regression of the training texts' sentences against the noise's, both weighing the same."""
-    rows = np.flatnonzero(signal | noise)
-    spread = np.sqrt(vectors[rows].var(0).sum())
-    scale = np.append(np.ones(vectors.shape[1]), _SIMILARITY_WEIGHT / max(spread, 0.1)).astype(np.float32)
-    inputs = np.concatenate([vectors[rows], similarity[rows, None]], 1) * scale
-    weights = np.where(signal[rows], 500 / signal.sum(), 500 / max(noise.sum(), 1))
-    if noise.any():
-        kernel, bias = fit_logistic(inputs, signal[rows], weights, _INVERSE_PENALTY)
-        model.context.relevance.set_weights([np.diff(kernel) * scale[:, None], np.diff(bias)])
+def _fit_relevance(model: IntentClassifier, sentences: _Sentences) -> np.ndarray:
+    """Fits the model's relevance by logistic regression, and gives each sentence's score out of fold.
+
+    The actor trains on those. A sentence that was fitted scores more clearly than a new one will, and the
+    actor would learn to trust the scores too much.
+    """
+    vectors, truth, fold, signal, noise = sentences
+    similarity = np.zeros(len(fold), np.float32)
+    for number in range(_FOLDS):
+        others = signal & (fold != number)
+        means = class_means(vectors[others], truth[others], len(model.classes))
+        similarity[fold == number] = (vectors[fold == number] @ means.T).max(1)
+    # Noise repeats itself, and a sketch of few words leaves most columns empty.
+    distinct = np.unique(vectors @ np.linspace(1, 2, vectors.shape[1], dtype=np.float32), return_index=True)[
+        1
+    ]
+    noise = noise & np.isin(np.arange(len(fold)), distinct)
+    used = np.append(vectors.any(0), True)
+    scale = _SIMILARITY_WEIGHT / max(float(np.sqrt(vectors.var(0).sum())), 0.1)
+    inputs = np.concatenate([vectors[:, used[:-1]], scale * similarity[:, None]], 1)
+
+    def fitted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The kernel and bias, with the signal and the noise among these rows weighing the same."""
+        rows = rows & (signal | noise)
+        counts = np.bincount(signal[rows], minlength=2)
+        if not counts.all():
+            return np.zeros((inputs.shape[1], 1), np.float32), np.zeros(1, np.float32)
+        weights = (_CLASS_WEIGHT / counts)[signal[rows].astype(int)]
+        kernel, bias = fit_logistic(inputs[rows], signal[rows], weights, _INVERSE_PENALTY)
+        return np.diff(kernel), np.diff(bias)
+
+    scores = np.zeros(len(fold), np.float32)
+    for number in range(_FOLDS):
+        kernel, bias = fitted(fold != number)
+        scores[fold == number] = inputs[fold == number] @ kernel[:, 0] + bias
+    kernel = np.zeros((len(used), 1), np.float32)
+    kernel[used], bias = fitted(fold >= 0)
+    kernel[-1] *= scale
+    model.context.relevance.set_weights([kernel, bias])
+    return scores

@@ -72,13 +72,16 @@ class WordAgent:
         slots = [*self._actor_optimizer.variables, *self._critic_optimizer.variables]
         return [each.value for each in (*self.weights, *seeds, *slots)]
 
-    def update(self, batch: tuple[tf.Tensor, ...], step: int, mask_weight: float) -> dict[str, tf.Tensor]:
-        """Update number `step`, from 1, on what `Pool.draw` gave. The step sizes fall to zero at the last."""
+    def update(self, batch: tuple[tf.Tensor, ...], step: int, scale: float) -> dict[str, tf.Tensor]:
+        """Update number `step`, from 1, on what `Pool.draw` gave. The step sizes fall to zero at the last.
+
+        `scale` multiplies the rewards for masking.
+        """
         settings = self.settings
         left = (settings.steps - step + 1) / settings.steps
         self._actor_optimizer.learning_rate = settings.learning_rate * min(2 * left, 1)
         self._critic_optimizer.learning_rate = settings.classifier_rate * left / (settings.joint or 1)
-        return self._update(*batch, mask_weight, [settings.seed, step], left <= settings.joint)
+        return self._update(*batch, scale, [settings.seed, step], left <= settings.joint)
 
     def _updated(
         self,
@@ -86,7 +89,7 @@ class WordAgent:
         truth: tf.Tensor,
         observations: tf.Tensor,
         is_noise: tf.Tensor,
-        mask_weight: tf.Tensor,
+        scale: tf.Tensor,
         seed: tf.Tensor,
         joint: tf.Tensor,
     ) -> dict[str, tf.Tensor]:
@@ -97,6 +100,7 @@ class WordAgent:
         kept = tf.reduce_mean(
             tf.boolean_mask(tf.cast(log_p[:, 1] > log_p[:, 0], tf.float32), ~recorded.is_noise)
         )
+        mask_weight = scale * settings.mask_weight
         if settings.min_kept:
             mask_weight *= tf.clip_by_value((kept - settings.min_kept) / _FADING_SHARE, 0.0, 1.0)
         logits, truths = rollouts.final_logits(model, rollout), tf.tile(truth, [settings.episodes])
@@ -105,7 +109,9 @@ class WordAgent:
         advantage = tf.gather(tf.reshape(by_text - tf.reduce_mean(by_text, 0), [-1]), rollout.packing.row)
         if model.sees_sentences:
             surprise = tf.cast(~rollout.keep, tf.float32) - tf.exp(log_p[:, 0])
-            advantage += surprise * noise_reward(rollout, recorded.is_noise, recorded.observations[:, -1])
+            advantage += surprise * noise_reward(
+                rollout, recorded.is_noise, recorded.observations[:, -1], scale
+            )
         figures = {
             "reward": tf.reduce_mean(reward),
             "kept_fraction": kept,

@@ -31,6 +31,7 @@ _WATCHED_TRAINING_TEXTS = 256
 _WATCHED_WITH_ENCODER = 1000
 _WATCHED_MAILS = 64
 _SHOWN_MASKS = 12
+_TEXTS_TIMES_CLASSES = 40_000  # bounds a batch's memory, since the reward needs every class at every word
 
 
 def tune_word_policy(
@@ -84,7 +85,7 @@ def reinforce_words(
         model.test_function = model.predict_function = None
     elif model.sees_sentences and settings.steps:
         model.reset_policy()
-    agent = WordAgent(model, settings)
+    agent, size = WordAgent(model, settings), _bounded(settings.batch_size, model)
     validator = _Validator(model, data, validation, settings)
     checkpoint = Checkpoint(checkpoint_file(checkpoint_dir), agent.state, History)
     history = checkpoint.position
@@ -101,12 +102,10 @@ def reinforce_words(
         done = int(history[-1]["step"])
         with Progress("tuning the word policy", settings.steps, done) as progress:
             for step in range(done + 1, settings.steps + 1):
-                batch = pool.draw(
-                    settings.batch_size, settings.noise, np.random.default_rng([settings.seed, step])
-                )
-                # Accuracy comes first: each validation at which the masks cost too much halves their reward.
-                mask_weight = settings.mask_weight / 2 ** sum(found["too_costly"] for found in history)
-                figures = agent.update(batch, step, mask_weight)
+                batch = pool.draw(size, settings.noise, np.random.default_rng([settings.seed, step]))
+                # Accuracy comes first: each validation at which the masks cost too much halves their rewards.
+                scale = 0.5 ** sum(found["too_costly"] for found in history)
+                figures = agent.update(batch, step, scale)
                 log_scalars("policy", figures, step)
                 if step % settings.validate_every == 0 or step == settings.steps:
                     validate(step)
@@ -114,6 +113,10 @@ def reinforce_words(
     for weight, best in zip(agent.weights, checkpoint.best_weights, strict=True):
         weight.assign(best)
     return history
+
+
+def _bounded(texts: int, model: IntentClassifier) -> int:
+    return min(texts, max(_TEXTS_TIMES_CLASSES // len(model.classes), 4))
 
 
 def _best(history: History) -> dict[str, Any]:
@@ -165,7 +168,9 @@ class _Validator:
 
     def _batches(self, texts: Labelled) -> list[tuple[tf.Tensor, tf.Tensor]]:
         labels = np.array(self._evaluator.model.labels, object)[texts.truth]
-        parts = np.array_split(np.arange(len(labels)), len(labels) // 512 + 1)
+        parts = np.array_split(
+            np.arange(len(labels)), len(labels) // _bounded(512, self._evaluator.model) + 1
+        )
         return [(tf.constant(texts.text[rows]), tf.constant(labels[rows])) for rows in parts]
 
 

@@ -35,11 +35,11 @@ def delayed_reward(
     return right + rollout.packing.sum(by_word) / lengths
 
 
-def noise_reward(rollout: Rollout, is_noise: tf.Tensor, rarity: tf.Tensor) -> tf.Tensor:
+def noise_reward(rollout: Rollout, is_noise: tf.Tensor, rarity: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
     """What masking each word [P] earns at once, where the synthetic noise is known.
 
-    Masking all of a text's noise earns 2, and masking all of its own words costs 1.5, which they share by
-    a power of their rarity. The critic alone would not defend a word that it has hardly seen, though an
+    Masking all of a text's noise earns `2 * scale`. Masking all of its own words costs 1.5, which they share
+    by a power of their rarity. The critic alone would not defend a word that it has hardly seen, though an
     encoder may know it well, and though it may be what shows that a text is off topic.
     """
     noise = tf.cast(is_noise, tf.float32)
@@ -47,4 +47,4 @@ def noise_reward(rollout: Rollout, is_noise: tf.Tensor, rarity: tf.Tensor) -> tf
     def shares(values: tf.Tensor) -> tf.Tensor:
         return tf.math.divide_no_nan(values, tf.gather(rollout.packing.sum(values), rollout.packing.row))
 
-    return _NOISE_REWARD * shares(noise) - _LOSS_PENALTY * shares((1 - noise) * rarity**_RARITY_POWER)
+    return scale * _NOISE_REWARD * shares(noise) - _LOSS_PENALTY * shares((1 - noise) * rarity**_RARITY_POWER)

@@ -75,7 +75,9 @@ class WordTuning(Section, frozen=True):
     """REINFORCE on the word policy. These are also the keyword arguments of `tune_policy`."""
 
     steps: Annotated[int, Meta(ge=0, description="Updates; with 0, every word is kept.")] = 200
-    batch_size: Annotated[int, Meta(ge=1, description="Texts in an update.")] = 64
+    batch_size: Annotated[
+        int, Meta(ge=1, description="Texts in an update, and at most 40,000 divided by the classes.")
+    ] = 64
     episodes: Annotated[
         int, Meta(ge=2, description="Episodes from each text. Their mean reward is the baseline.")
     ] = 5
