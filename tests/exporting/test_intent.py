@@ -52,8 +52,8 @@ def test_the_script_learns_and_masks(script, served):
     answers = served.predict(script["texts"][:80])
     assert np.mean([found["label"] for found in answers] == np.array(script["labels"][:80])) > 0.7
     assert sum(not found["abstain"] for found in answers) == 76
-    keep = [flag for found in served.predict(script["texts"][:80], "explain") for flag in found["keep"]]
-    assert 0.3 < np.mean(keep) < 0.9
+    (found,) = served.predict([f"Dear all,\n{TEXTS[0]}\nKind regards,\nTom Smith\nSent from my tablet"])
+    assert "good plumber" in found["kept_text"] and "Sent" not in found["kept_text"]
 
 
 def test_the_script_leaves_a_checkpoint_and_logs(script, folder):

@@ -47,6 +47,7 @@ def run(tmp_path_factory):
         rows.append([text, SIGNALS[word if number % 5 else random.choice(list(SIGNALS))]])
     settings = {**SIZES, "fit.epochs": 2, "fit.learning_rate": 0.02, "data.validation_fraction": 0.25}
     settings |= {"rl.steps": 40, "rl.learning_rate": 0.02, "answers.precision": 1.0}
+    settings |= {"rl.noise": 0, "rl.mask_weight": 0.5, "rl.min_kept": 0.5, "rl.max_accuracy_loss": 0.05}
     column = {"text": "Summary", "label": "Queue"}
     return train("intent", write(folder / "posts.csv", rows), folder / "run", set=settings, column=column)
 
