@@ -8,7 +8,7 @@ import tfdialog
 from tests.support_log import support_log
 from tfdialog.data import open_corpus
 from tfdialog.data.preparation.mining import CommonReply
-from tfdialog.evaluation.suggestions import first_among_candidates
+from tfdialog.evaluation.suggestions import first_among_candidates, fit_evidence
 from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.models.approving import approve
 from tfdialog.models.ranker_training import train_ranker
@@ -32,10 +32,9 @@ def letter_encoder():
     )
 
 
-def test_an_encoder_reads_each_distinct_turn_once_and_travels_with_the_model(
-    chat_model, tmp_path, monkeypatch
-):
+def test_an_encoder_reads_each_turn_once_and_travels_with_a_model_of_no_attributes(tmp_path, monkeypatch):
     keras.utils.set_random_seed(0)
+    model = tfdialog.HRED(tfdialog.Tokenizer(["hi"]), units=4, embedding_dim=4)
     dialogs, encoder, read = (
         open_corpus(support_log(24), shape="dialogs").splits["train"],
         letter_encoder(),
@@ -44,15 +43,19 @@ def test_an_encoder_reads_each_distinct_turn_once_and_travels_with_the_model(
     frozen, encode = encoder.get_weights(), encoder.encode
     with monkeypatch.context() as patch:
         patch.setattr(encoder, "encode", lambda text: (read.extend(text.numpy()), encode(text))[1])
-        chat_model.ranker = train_ranker(dialogs, "Agent", encoder, 40, 0)
+        model.ranker = train_ranker(dialogs, "Agent", encoder, 40, 0)
     assert len(read) == len(set(read)) > 24
     assert all(map(np.array_equal, frozen, encoder.get_weights()))
 
     texts = ["Have a nice day.", "We open at {time}.", "Your balance is {amount}."]
-    approve(chat_model, list(map(CommonReply, texts)), list(exchanges(dialogs, 2, "Agent")))
-    chat_model.save(tmp_path / "chat.keras")
-    tfdialog.export(keras.saving.load_model(tmp_path / "chat.keras", compile=False), tmp_path / "served/1")
+    approve(model, list(map(CommonReply, texts)), list(exchanges(dialogs, 2, "Agent")))
+    model.approved.evidence = fit_evidence(model, [dialog.turns[0].text for dialog in dialogs])
+    model.save(tmp_path / "chat.keras")
+    loaded = keras.saving.load_model(tmp_path / "chat.keras", compile=False)
+    assert not any(weight.trainable for weight in loaded.ranker.weights)
+    tfdialog.export(loaded, tmp_path / "served/1")
     served = tfdialog.load(tmp_path / "served")
     rows = served.predict(["When do you open?", "What is my balance?", ""], suggest=True)
     assert [row["suggestions"][0] for row in rows[:2]] == texts[1:]
+    assert (rows[0]["attributes"], rows[2]["abstain"]) == ([{}] * 3, True)
     assert served.description["encoder"]["name"] == "letters"

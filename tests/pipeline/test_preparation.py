@@ -8,7 +8,7 @@ from tfdialog.data import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.kinds import settings_class
 from tfdialog.pipeline.components.example_gen import example_gen
-from tfdialog.pipeline.components.transform import Transform, model_data, transform
+from tfdialog.pipeline.components.transform import Transform, transform
 from tfdialog.pipeline.components.validator import validator
 from tfdialog.runs.artifacts import Store
 from tfdialog.runs.steps import TrainStep
@@ -65,14 +65,14 @@ def test_a_given_validation_file_replaces_the_share(prepare, log, tmp_path):
 def test_labels_are_chosen_folded_and_computed(prepare, log, capsys):
     changes = {"data.attributes": "Mood,speaker", "data.min_count": 2, "data.computed": "question"}
     features = prepare("chat", log, changes | {"data.merge_speakers": True})
-    data = model_data(features, "")
-    assert data.labels == {
+    train = features.splits["train"]
+    assert Transform.read(features.path / Transform.FILE).values == {
         "mood": ["calm", "glad", "other"],
         "question": ["no", "yes"],
         "speaker": ["Ann", "Bo"],
     }
-    assert [len(dialog.turns) for dialog in data.train] == [2] * 40
-    assert data.train[0].turns[0].labels == {"mood": "calm", "question": "yes", "speaker": "Ann"}
+    assert [len(dialog.turns) for dialog in train] == [2] * 40
+    assert train[0].turns[0].labels == {"mood": "calm", "question": "yes", "speaker": "Ann"}
     assert "Rare values of mood were folded into `other`" in capsys.readouterr().err
 
 
@@ -90,7 +90,7 @@ def test_a_value_that_training_lacks_is_other_only_to_a_classifier_that_folds(pr
     [
         ("tagger", {}, "learns one label.*act, mood.*data.attributes=act"),
         ("chat", {"data.attributes": "moood"}, "no attribute 'moood'. Did you mean 'mood'"),
-        ("chat", {"data.reply_as": "bo"}, "no turn spoken by 'bo'. Did you mean 'Bo'"),
+        ("chat", {"data.reply_as": "bob"}, "no turn spoken by 'bob'. Did you mean 'Bo'"),
         ("tagger", {"data.attributes": "act", "data.min_count": 99}, "only one class.*data.min_count"),
     ],
 )

@@ -142,11 +142,13 @@ class ReplyRanker(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         encoder = self.encoder and keras.saving.serialize_keras_object(self.encoder)
         sizes = {"buckets": self.buckets, "turns": self.turns, "centres": self.centres.shape[0]}
-        return {**sizes, "encoder": encoder, "trainable": self.trainable}
+        return {**sizes, "encoder": encoder}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**config | {"encoder": keras.saving.deserialize_keras_object(config["encoder"])})
+        ranker = cls(**config | {"encoder": keras.saving.deserialize_keras_object(config["encoder"])})
+        ranker.trainable = False  # as `train_ranker` left it
+        return ranker
 
 
 def _dense(inputs: int, units: int) -> keras.layers.Dense:

@@ -24,6 +24,7 @@ from tfdialog.runs.failure import full_disk_explained
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.steps import TrainStep
 from tfdialog.settings.base import Settings
+from tfdialog.settings.chat import ONE_SIDED_CONTEXT_TURNS
 from tfdialog.settings.parsing import as_table, flatten, resolve
 from tfdialog.startup import start_tensorflow
 from tfdialog.training.cluster import Cluster
@@ -106,6 +107,12 @@ def _resolve_settings(step: TrainStep) -> tuple[Settings, Version | None]:
         names = [name for name in _INHERITED_DATA_SETTINGS if hasattr(before.data, name)]
         data = msgspec.structs.replace(defaults.data, **{name: getattr(before.data, name) for name in names})
         defaults = msgspec.structs.replace(defaults, data=data, text=before.text, model=before.model)
+    elif (
+        step.train == "chat"
+        and (given := flatten(step.settings)).get("data.reply_as")
+        and "preset" not in given
+    ):
+        defaults = resolve(defaults, {"model.context_turns": ONE_SIDED_CONTEXT_TURNS})
     settings = _with_held_out_parts(resolve(defaults, step.settings), step)
     _check_intent_sources(step, settings, earlier)
     if step.vectors and not Path(step.vectors).is_file():

@@ -10,8 +10,10 @@ from tfdialog.settings.base import ChatDataSettings, FitSettings, Section, Setti
 MAX_CANDIDATES = 8
 MAX_REPLY_WORDS = 128
 SUGGESTIONS = 3
+ONE_SIDED_CONTEXT_TURNS = 6
+"""The default with `--reply-as`: an agent must remember what the customer has said."""
 
-_SPREAD = 1.5
+_SPREAD = 2.5
 _Spread = Annotated[
     float, Meta(ge=0, le=20, description="How far a suggestion loses rank for being like a better one.")
 ]
@@ -34,7 +36,12 @@ class HREDSettings(Section, frozen=True):
     attribute_dim: Annotated[int, Meta(ge=1, description="Width of an attribute value's vector.")] = 32
     mlp_units: Annotated[int, Meta(ge=1, description="Width of the attribute predictors.")] = 256
     context_turns: Annotated[
-        int, Meta(ge=0, le=16, description="Earlier turns that are read; 0 is a plain language model.")
+        int,
+        Meta(
+            ge=0,
+            le=16,
+            description="Earlier turns that are read; 0 is a plain language model. `--reply-as` makes it 6.",
+        ),
     ] = 2
     dropout: Annotated[float, Meta(ge=0, lt=1, description="Dropout on word vectors and outputs.")] = 0.1
     weight_dropout: Annotated[

@@ -97,6 +97,7 @@ def test_it_abstains_on_a_strange_or_empty_context_and_still_suggests(run):
 
 def test_the_other_speakers_attribute_is_read_or_supplied_but_is_no_control(run):
     assert run.description["attributes"] == {"act": ["confirm", "goodbye", "inform", "request"]}
+    assert run.description["limits"]["context_turns"] == 6
     assert list(run.description["context_attributes"]) == ["intent"]
     rows = run.predict([BALANCE] * 10, "generate", options=[f"temperature=5;seed={n}" for n in range(10)])
     assert {row["attributes"]["intent"] for row in rows} == {"balance"}
