@@ -73,6 +73,16 @@ def test_the_votes_start_as_an_svm_that_already_tells_the_classes_apart():
     assert min(found["confidence"] for found in answers) > 0.7
 
 
+def test_a_dataset_that_repeats_forever_counts_each_text_once():
+    models = [IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4, pair_classes=0) for _ in "ab"]
+    endless = text_dataset(TEXTS, LABELS).unbatch().cache().repeat().batch(25_000)
+    for model, dataset in zip(models, (text_dataset(TEXTS, LABELS), endless), strict=True):
+        model.compile()
+        model.fit(dataset, epochs=0, steps_per_epoch=1)
+    assert_allclose(*(model.sketch.rarities for model in models))
+    assert min(models[0].sketch.rarities.numpy()) < 1
+
+
 def test_very_many_classes_need_no_table_of_votes():
     texts = [f"item{number} please" for number in range(600)]
     model = IntentClassifier(Tokenizer.from_texts(texts), texts, units=4, embedding_dim=4, critic_units=4)

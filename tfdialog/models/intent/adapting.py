@@ -39,6 +39,11 @@ class Labelled(NamedTuple):
     def take(self, rows: np.ndarray) -> Labelled:
         return Labelled(self.text[rows], self.truth[rows])
 
+    def distinct(self) -> Labelled:
+        """Without the copies that a repeating dataset gives."""
+        rows = {pair: row for row, pair in enumerate(zip(*self, strict=True))}
+        return self.take(np.array(list(rows.values())))
+
 
 def labelled_texts(
     model: IntentNetwork, batches: Iterable[tuple[tf.Tensor, tf.Tensor]], most: int = MOST_TEXTS

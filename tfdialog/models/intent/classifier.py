@@ -122,7 +122,8 @@ class IntentClassifier(IntentNetwork):
             endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
             if not (endless and self.measures_distance) and (self.settings.svm or self.settings.distance):
                 self.set_class_weights(kwargs.get("class_weight"))
-                self.adapt(adapting.labelled_texts(self, dataset))
+                texts = adapting.labelled_texts(self, dataset)
+                self.adapt(texts if dataset.cardinality() >= 0 else texts.distinct())
         elif self.encoder is not None and not self.measures_distance:
             raise InputError(
                 "A model with an encoder is fitted to a tf.data.Dataset, such as text_dataset's."

@@ -7,11 +7,12 @@ from tfdialog.runs.artifacts import Examples, Statistics, Store
 from tfdialog.runs.storage import write_json
 
 _VALUES_SHOWN = 200
+_NOT_EXAMPLES = ("unlabelled", "distilled")  # the second repeats the training texts, under drawn labels
 
 
 def validator(store: Store, examples: Examples) -> Statistics:
     def write(draft: Statistics) -> None:
-        stats = profile(examples.splits)
+        stats = profile({name: part for name, part in examples.splits.items() if name not in _NOT_EXAMPLES})
         for warning in stats.warnings:
             say(f"warning: {warning}")
         write_json(draft.path / "findings.json", _findings(stats))
