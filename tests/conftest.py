@@ -1,6 +1,5 @@
 import itertools
 import os
-import string
 from pathlib import Path
 
 import pytest
@@ -120,19 +119,8 @@ def support_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
-    """The folder of a random BERT that knows the words of `INTENTS` and spells out all others."""
-    import keras
-    import keras_hub
+    """The folder of a random BERT that knows the words of `INTENTS`."""
+    from tests.tiny_encoder import write_tiny_encoder
 
-    keras.utils.set_random_seed(0)
     words = {word for texts in INTENTS.values() for text in texts for word in text.split()}
-    letters = [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]
-    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted({*words, *letters, *".,?!"})]
-    backbone = keras_hub.models.BertBackbone(len(vocabulary), 1, 2, 32, 32, max_sequence_length=64)
-    table = backbone.token_embedding.embeddings
-    table.assign(keras.random.normal(table.shape))
-    folder = tmp_path_factory.mktemp("encoders") / "tiny"
-    backbone.save_to_preset(str(folder))
-    keras_hub.tokenizers.BertTokenizer(vocabulary, lowercase=True).save_to_preset(str(folder))
-    (folder / "README.md").write_text("---\nlicense: mit\n---\n")
-    return folder
+    return write_tiny_encoder(tmp_path_factory.mktemp("encoders") / "tiny", words)

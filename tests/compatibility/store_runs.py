@@ -14,6 +14,7 @@ from pathlib import Path
 
 import tfdialog
 from tests.compatibility.surface import write_surface
+from tests.tiny_encoder import write_tiny_encoder
 from tfdialog import train
 from tfdialog.runs.checksums import write_checksums
 from tfdialog.runs.folder import RunFolder
@@ -62,10 +63,11 @@ def write_corpus(path):
             print(json.dumps({"turns": turns}), file=file)
 
 
-def store(kind, target):
+def store(kind, target, encoder=None):
+    folder = f"{kind}-encoder" if encoder else kind
     column = {"label": "act"} if kind == "intent" else {}
-    train(kind, "dialogs.jsonl", kind, set=SMALL | SETTINGS[kind], column=column)
-    model = tfdialog.load(kind)
+    train(kind, "dialogs.jsonl", folder, set=SMALL | SETTINGS[kind], column=column, encoder=encoder)
+    model = tfdialog.load(folder)
     answers = {
         "description": model.description,
         "texts": TEXTS,
@@ -74,12 +76,12 @@ def store(kind, target):
             for name, inputs in REQUESTS[kind]
         ],
     }
-    (target / f"{kind}.json").write_text(json.dumps(answers, indent=1, ensure_ascii=False) + "\n", "utf-8")
-    shutil.rmtree(RunFolder.open(kind).logs)  # their names hold the machine's
-    for recipe in Path(kind).rglob("recipe.toml"):
+    (target / f"{folder}.json").write_text(json.dumps(answers, indent=1, ensure_ascii=False) + "\n", "utf-8")
+    shutil.rmtree(RunFolder.open(folder).logs)  # their names hold the machine's
+    for recipe in Path(folder).rglob("recipe.toml"):
         recipe.write_text(recipe.read_text("utf-8").replace(str(Path.cwd()), "/data"), "utf-8")
-    write_checksums(RunFolder.open(kind).published().path)
-    shutil.make_archive(str(target / kind), "xztar", kind, owner="root", group="root")
+    write_checksums(RunFolder.open(folder).published().path)
+    shutil.make_archive(str(target / folder), "xztar", folder, owner="root", group="root")
 
 
 if __name__ == "__main__":
@@ -93,5 +95,6 @@ if __name__ == "__main__":
         write_corpus(Path("dialogs.jsonl"))
         for kind in SETTINGS:
             store(kind, made)
+        store("intent", made, write_tiny_encoder(Path("tiny"), THINGS))
         write_surface(made / "surface.json")
         shutil.copytree(made, target)

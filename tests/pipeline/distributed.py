@@ -26,7 +26,7 @@ SHARED = {
 SHARED |= {"model.dropout": 0, "fit.learning_rate": 0.01, "fit.clip_norm": 0.01}
 SETTINGS = {
     "chat": {"model.condition_dropout": 0},
-    "intent": {"model.word_dropout": 0},
+    "intent": {"model.word_dropout": 0, "data.cross_validate_below": 0},
 }
 
 

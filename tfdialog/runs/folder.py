@@ -28,7 +28,7 @@ from tfdialog.settings.base import Settings
 from tfdialog.settings.earlier import unstored
 from tfdialog.settings.parsing import flatten, restore
 
-FORMAT = 2
+FORMAT = 3
 """Rises when a release writes runs that an earlier one would misread."""
 
 _DRAFTS = (".partial-*", "artifacts/.partial-*", "versions/.partial-*")

@@ -73,9 +73,13 @@ def adapt_encoder(
     model.head.set_weights(fit_head(model, examples))
     if unlabelled:
         backlog = encode(model, as_tensor(unlabelled).numpy())
-        guesses = tf.nn.softmax(model.head(backlog)).numpy()
-        rows, truth = spread_labels(vectors, data.truth, backlog, guesses)
-        model.head.set_weights(fit_head(model, [*examples, Encoded(backlog[rows], truth)]))
+        logits = model.head(backlog).numpy()
+        rows, truth = spread_labels(vectors, data.truth, backlog, tf.nn.softmax(logits).numpy())
+        kernel, bias = fit_head(model, [*examples, Encoded(backlog[rows], truth)])
+        # Its own guesses make the head surer than it has reason to be, and the folds' calibration would not
+        # suit it. So its logits keep the spread that they had.
+        scale = logits.std(1).mean() / (backlog @ kernel + bias).std(1).mean()
+        model.head.set_weights([scale * kernel, scale * bias])
 
 
 def fit_head(model: IntentNetwork, examples: Sequence[Encoded]) -> list[np.ndarray]:
