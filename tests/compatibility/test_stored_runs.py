@@ -98,6 +98,8 @@ def test_the_stored_settings_and_label_rules_open(stored):
 def test_the_stored_run_takes_new_answer_settings_and_keeps_the_rest(stored, tmp_path):
     run, expected = shutil.copytree(stored[0], tmp_path / "run"), stored[1]
     changes = {"chat": {"answers.measured_replies": 4}, "intent": {"bless.tolerance": 0.5}, "tagger": {}}
+    # A run of today's release has nothing to change, so its export is made again by taking a file away.
+    (run / "serving/1/saved_model.pb").unlink()
     outcome = Run(run).export(set=changes[expected["description"]["kind"]])
     assert_answers_alike(tfdialog.load(run), expected)
     version = RunFolder.open(run).published()

@@ -48,12 +48,10 @@ def served(script, folder):
     return tfdialog.load(shutil.move(folder / "served" / "intent", folder / "moved"))
 
 
-def test_the_script_learns_and_masks(script, served):
+def test_the_script_learns_and_answers_the_share_asked_for(script, served):
     answers = served.predict(script["texts"][:80])
     assert np.mean([found["label"] for found in answers] == np.array(script["labels"][:80])) > 0.7
     assert sum(not found["abstain"] for found in answers) == 76
-    (found,) = served.predict([f"Dear all,\n{TEXTS[0]}\nKind regards,\nTom Smith\nSent from my tablet"])
-    assert "good plumber" in found["kept_text"] and "Sent" not in found["kept_text"]
 
 
 def test_the_script_leaves_a_checkpoint_and_logs(script, folder):

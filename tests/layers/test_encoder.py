@@ -1,11 +1,16 @@
+import io
 import json
 
 import huggingface_hub
+import keras
 import numpy as np
 import pytest
+import sentencepiece
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
+import tfdialog
+from tests.tiny_encoder import write_tiny_encoder
 from tfdialog import InputError
 from tfdialog.cli.demo import reachable_encoder
 from tfdialog.encoders import find_encoder
@@ -52,3 +57,25 @@ def test_an_encoder_that_cannot_be_had_gets_one_clear_message(tmp_path, monkeypa
         find_encoder("minilm")
     assert reachable_encoder() is None
     assert capsys.readouterr().err.count("\n") == 1
+
+
+def test_a_sentencepiece_encoder_outlives_a_new_seed_a_file_and_an_export(tmp_path):
+    proto, texts = io.BytesIO(), ["dov'è il pacco", "أين الطرد", "play some jazz"]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts),
+        model_writer=proto,
+        vocab_size=40,
+        hard_vocab_limit=False,
+        minloglevel=2,
+    )
+    folder = write_tiny_encoder(tmp_path / "encoder", [])
+    (folder / "sentencepiece.bpe.model").write_bytes(proto.getvalue())
+    model = tfdialog.IntentClassifier(tfdialog.Tokenizer(["a"]), ["a", "b"], encoder=folder, units=2)
+    expected = model.encoder.encode(tf.constant(texts))[0].numpy()
+    assert len(np.unique(expected[:, 0])) == 3
+    keras.utils.set_random_seed(1)
+    assert_allclose(model.encoder.encode(tf.constant(texts))[0], expected, atol=1e-6)
+    model.save(tmp_path / "model.keras")
+    tfdialog.export(keras.saving.load_model(tmp_path / "model.keras"), tmp_path / "served" / "1")
+    found = tfdialog.load(tmp_path / "served").predict(texts, "embed")
+    assert_allclose([row["vector"] for row in found], expected, atol=1e-5)

@@ -117,7 +117,8 @@ def test_a_saved_model_holds_its_words_labels_and_optimizer(chat_file, dialogs):
 
 def test_a_grown_model_keeps_what_it_knew(chat_model):
     config = chat_model.get_config()
-    del config["tokenizer"]
+    for name in ("tokenizer", "speaker", "ranker", "approved"):
+        del config[name]
     config["attributes"] = {
         "act": [*chat_model.attributes["act"], "promise"],
         "emotion": ["joy", "none", "woe"],

@@ -75,7 +75,7 @@ def test_the_votes_start_as_an_svm_that_already_tells_the_classes_apart():
 
 def test_a_dataset_that_repeats_forever_counts_each_text_once():
     models = [IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4, pair_classes=0) for _ in "ab"]
-    endless = text_dataset(TEXTS, LABELS).unbatch().cache().repeat().batch(25_000)
+    endless = text_dataset(TEXTS, LABELS).repeat()
     for model, dataset in zip(models, (text_dataset(TEXTS, LABELS), endless), strict=True):
         model.compile()
         model.fit(dataset, epochs=0, steps_per_epoch=1)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tfdialog import HRED, IntentClassifier, Tokenizer, dialog_dataset, text_dataset
+from tfdialog.models.intent.adapting import labelled_texts
 from tfdialog.settings.base import FitSettings
 from tfdialog.training.fitting import fit
 
@@ -22,6 +23,7 @@ def chat():
 
 def intent():
     model = IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4, embedding_dim=4, dropout=0.3)
+    model.adapt(labelled_texts(model, text_dataset(TEXTS, LABELS)))  # as the pipeline does
     return model, lambda: text_dataset(TEXTS, LABELS, batch_size=4)
 
 

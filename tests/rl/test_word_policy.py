@@ -135,6 +135,17 @@ def test_a_policy_that_costs_accuracy_is_given_up_for_keeping_every_word(model):
     assert [found["kept_text"] for found in model.classify(texts)] == texts
 
 
+def test_a_model_without_an_encoder_learns_to_mask_an_e_mails_noise(model):
+    figures = tune_policy(
+        model, text_dataset(*planted(300, 0)[:2]), steps=40, batch_size=16, learning_rate=0.03
+    )
+    assert figures["step"] == 40
+    (found,) = model.classify(
+        ["Afternoon,\nWe have builders in.\none red six\nGratefully,\nMarta\n> blue blue"]
+    )
+    assert "red" in found["kept_text"] and set(found["kept_text"].split()) <= {"one", "red", "six"}
+
+
 def test_bad_settings_and_data_are_refused(model):
     with pytest.raises(InputError, match="mask_weight"):
         tune_policy(model, text_dataset(["red"], ["a"]), mask_wieght=1)

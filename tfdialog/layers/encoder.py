@@ -74,7 +74,12 @@ class PretrainedEncoder(keras.layers.Layer):
 
     def split(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
         """The ids [N, pieces] of texts [N], without start and end marks, and whether each was cut [N]."""
-        ids = self.pieces.tokenize(text)
+        pieces = self.pieces
+        # A SentencePiece model that was made eagerly is freed whenever a seed is set, since that clears
+        # TensorFlow's cache of kernels. One that is made inside the graph is made again.
+        if proto := getattr(pieces, "proto", None):
+            pieces = type(pieces).from_config(pieces.get_config() | {"proto": proto})
+        ids = pieces.tokenize(text)
         return ids[:, : self.max_pieces - 2], ids.row_lengths() > self.max_pieces - 2
 
     def marked(self, ids: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:

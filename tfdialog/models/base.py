@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import keras
 import numpy as np
 import tensorflow as tf
+import tensorflow_text as tf_text
 
 from tfdialog.errors import InputError
 from tfdialog.models import replicas
@@ -76,7 +77,12 @@ class TextModel(keras.Model):
     def lookup_tables(self) -> list[Any]:
         """The tables of all layers and of an encoder's tokenizer, which an export must hold."""
         attributes = (value for layer in self._flatten_layers() for value in vars(layer).values())
-        return [value for value in attributes if isinstance(value, tf.lookup.StaticHashTable | tf.Module)]
+        return [
+            value
+            for value in attributes
+            if isinstance(value, tf.lookup.StaticHashTable | tf.Module)
+            and not isinstance(value, tf_text.Tokenizer)
+        ]
 
     def mark_built(self) -> None:
         """Ends a subclass's `__init__`. The layers are held to float32, which their gradients assume."""

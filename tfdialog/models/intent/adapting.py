@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MOST_TEXTS = 50_000
 
+_PASSES_OF_ENDLESS = 20  # a repeating dataset has shown all its texts long before this many passes
 _TEXTS_AT_ONCE = 2048
 _PAIR_WEIGHT = 0.5
 _FEATURE_SCALE = 0.3  # gives a text's features about unit length, which the SVM's usual C of 1 assumes
@@ -51,11 +52,14 @@ def labelled_texts(
     """About `most` texts that have words and a known label. They are sorted, so shuffling changes nothing."""
     pairs: list[tuple[bytes, int]] = []
     numbers = {label.encode(): number for number, label in enumerate(model.labels)}
+    endless = isinstance(batches, tf.data.Dataset) and batches.cardinality() == tf.data.INFINITE_CARDINALITY
+    distinct: set[bytes] = set()
     for text, label in batches:
         worded = ~is_blank(repair(text)).numpy()
         rows = zip(text.numpy()[worded], label.numpy()[worded], strict=True)
         pairs += [(text, numbers[label]) for text, label in rows if label in numbers]
-        if len(pairs) >= most:
+        distinct.update(text.numpy() if endless else ())
+        if len(pairs) >= (min(most, _PASSES_OF_ENDLESS * len(distinct)) if endless else most):
             break
     if not pairs:
         raise InputError("No text of the dataset has both words and one of the model's labels.")

@@ -102,8 +102,12 @@ def _parts(
         parts[name] = corpora[name].splits.get(name) or corpora[name].evaluation_split()
     wanted = {name: share for name, share in fractions.items() if share and name not in parts and not taught}
     few = getattr(settings, "cross_validate_below", 0)
-    labelled = (dialog for dialog in parts["train"] if dialog.turns[-1].labels)
-    folded = list(wanted) if len(list(itertools.islice(labelled, few))) < few else []
+    turns = list(itertools.islice((d.turns[-1] for d in parts["train"] if d.turns[-1].labels), few))
+    # If each class has only one text, no fold's model knows the class of a text that it is to judge.
+    repeats_a_class = len({turn.text.casefold() for turn in turns}) > len(
+        {str(turn.labels) for turn in turns}
+    )
+    folded = list(wanted) if len(turns) < few and repeats_a_class else []
     if wanted and not folded:
         parts |= split(parts["train"], wanted, seed=settings.split_seed)
     if not ((parts.get("validation") or folded or taught) and parts["train"]):
