@@ -28,12 +28,14 @@ def test_the_real_minilm_loads_by_name_and_knows_what_means_the_same():
     lost, missing, jazz, accented, plain = encoder.encode(tf.constant(texts))[0].numpy()
     assert lost @ missing > 0.6 > 0.2 > lost @ jazz
     assert_allclose(accented, plain, atol=1e-5)
+    words, gibberish = encoder.encode(tf.constant(["ok no", "qwvzx plomtr"]))[2].numpy()
+    assert gibberish < 1.5 < 2 <= words
 
 
 def test_a_vector_does_not_depend_on_its_batch(tiny_encoder):
     encoder = PretrainedEncoder.from_name(tiny_encoder)
     texts = ["hi", "", "play " * 100, "hi", *(f"will it rain {'today ' * n}" for n in range(40))]
-    vectors, truncated = (part.numpy() for part in encoder.encode(tf.constant(texts)))
+    vectors, truncated, _ = (part.numpy() for part in encoder.encode(tf.constant(texts)))
     assert_allclose(vectors, [encoder.encode(tf.constant([text]))[0][0] for text in texts], atol=1e-5)
     assert_allclose(np.linalg.norm(vectors[:3], axis=1), [1, 0, 1], atol=1e-5)
     assert truncated[:4].tolist() == [False, False, True, False]

@@ -102,8 +102,8 @@ class PretrainedEncoder(keras.layers.Layer):
         weights = tf.cast(pooled[self.pooling], tf.float32)[:, :, None]
         return tf.math.l2_normalize(tf.reduce_sum(vectors * weights, 1), 1)
 
-    def _encode(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Vectors [N, D] of texts [N], zero for a blank one, and whether each text was cut [N].
+    def _encode(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Vectors [N, D] of texts [N], zero for a blank one, whether each was cut, and its bytes a piece.
 
         Each distinct text is read once, together with others of about its length.
         """
@@ -125,7 +125,9 @@ class PretrainedEncoder(keras.layers.Layer):
         vectors = tf.while_loop(lambda done, *_: done < tf.size(lengths), read_some, (0, 1, vectors))[2]
         vectors = tf.gather(vectors.concat(), tf.math.invert_permutation(order))
         vectors *= tf.cast(pieces.row_lengths() > 0, tf.float32)[:, None]
-        return tf.gather(vectors, which), tf.gather(truncated, which)
+        size = tf.strings.length(tf.strings.regex_replace(distinct, " ", ""))
+        piece_bytes = tf.cast(size, tf.float32) / tf.cast(tf.maximum(pieces.row_lengths(), 1), tf.float32)
+        return tf.gather(vectors, which), tf.gather(truncated, which), tf.gather(piece_bytes, which)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -98,7 +98,7 @@ def explain(model: IntentNetwork, text: tf.Tensor) -> dict[str, tf.Tensor]:
 def embed(model: IntentNetwork, text: tf.Tensor) -> dict[str, tf.Tensor]:
     """The outputs of `embed`: the encoder's vector of the kept words."""
     batch, rollout = choose_words(model, text)
-    vectors, cut = kept_vectors(model, batch, rollout.in_text_order(rollout.keep).values)
+    vectors, cut, _ = kept_vectors(model, batch, rollout.in_text_order(rollout.keep).values)
     return {"vector": vectors, "error": tf.fill(tf.shape(text), ""), "truncated": batch.words.truncated | cut}
 
 

@@ -20,6 +20,7 @@ CRITIC_BESIDE_ENCODER = 0.1
 _COSINE_GAIN = 25.0
 _UNRELATED = 0.05  # below this similarity to every class, evidence fades to none
 _WEIGHED_BYTES = 8  # a longer word, such as a URL, counts no more towards familiarity
+_GIBBERISH_PIECE_BYTES = 1.5  # an encoder splits random letters into pieces about this short
 _GIBBERISH = 0.4  # this share of n-grams is known even in random letters
 
 
@@ -34,6 +35,17 @@ class Scores(NamedTuple):
     """[N]: the factor on the evidence, from 1 down to 0 for gibberish or no words."""
     truncated: tf.Tensor
     """[N]"""
+
+
+class TextVectors(NamedTuple):
+    """The vectors of N texts."""
+
+    vectors: tf.Tensor
+    """[N, D]"""
+    truncated: tf.Tensor
+    """[N]: whether the encoder cut the text."""
+    legible: tf.Tensor
+    """[N]: from 1 for words down to 0 for gibberish, to which an encoder would still give some meaning."""
 
 
 def choose_words(model: IntentNetwork, text: tf.Tensor) -> tuple[TextBatch, Rollout]:
@@ -56,17 +68,18 @@ def score_kept(model: IntentNetwork, batch: TextBatch, keep: tf.Tensor) -> Score
     return _scores(model, batch, keep, model.critic.blend(rollouts.head_logits(model, batch, keep)))
 
 
-def text_vectors(
-    model: IntentNetwork, batch: TextBatch, group: tf.Tensor, count: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Vectors [count, D] of the words in each `group` [W], where -1 is none, and whether each was cut."""
+def text_vectors(model: IntentNetwork, batch: TextBatch, group: tf.Tensor, count: tf.Tensor) -> TextVectors:
+    """The `count` vectors of the words in each `group` [W], where -1 is none."""
     if model.encoder is not None:
-        return model.encoder.encode(join_words(batch.words, group, count))
+        vectors, cut, piece_bytes = model.encoder.encode(join_words(batch.words, group, count))
+        return TextVectors(
+            vectors, cut, tf.clip_by_value(2 * (piece_bytes - _GIBBERISH_PIECE_BYTES), 0.0, 1.0)
+        )
     vectors = model.sketch.vectors(batch.features.keys, batch.distinct, batch.which.values, group, count)
-    return vectors, tf.zeros([count], tf.bool)
+    return TextVectors(vectors, tf.zeros([count], tf.bool), tf.ones([count]))
 
 
-def kept_vectors(model: IntentNetwork, batch: TextBatch, keep: Any = True) -> tuple[tf.Tensor, tf.Tensor]:
+def kept_vectors(model: IntentNetwork, batch: TextBatch, keep: Any = True) -> TextVectors:
     """`text_vectors` of each text's words that `keep` [W] names."""
     group = tf.where(keep, tf.cast(batch.which.value_rowids(), tf.int32), -1)
     return text_vectors(model, batch, group, tf.size(batch.words.truncated))
@@ -88,7 +101,7 @@ def _observe(model: IntentNetwork, text: tf.Tensor, batch: TextBatch) -> tf.Tens
     counts = tf.math.unsorted_segment_sum(tf.ones_like(sentences.row), sentences.row, tf.size(text))
     scored = tf.cast(tf.gather(counts, sentences.row) > 1, tf.int32)
     number = tf.cumsum(scored) * scored  # from 1, and 0 for a sentence that needs no score
-    vectors, _ = text_vectors(model, batch, tf.gather(number - 1, sentences.of_word), tf.reduce_sum(scored))
+    vectors = text_vectors(model, batch, tf.gather(number - 1, sentences.of_word), tf.reduce_sum(scored))[0]
     scores = model.context.scores(vectors, tf.reduce_max(model.class_means.similarities(vectors), 1))
     return observe_sentences(tf.gather(tf.pad(scores, [[1, 0]]), number), sentences, rarity)
 
@@ -97,13 +110,16 @@ def _scores(model: IntentNetwork, batch: TextBatch, keep: tf.Tensor, logits: tf.
     """`logits` are the critic's. An encoder's head outweighs them."""
     similarities, truncated = tf.zeros_like(logits), batch.words.truncated
     if model.measures_distance:
-        vectors, cut = kept_vectors(model, batch, keep)
+        vectors, cut, legible = kept_vectors(model, batch, keep)
         similarities, truncated = model.class_means.similarities(vectors), truncated | cut
         if model.encoder is not None:
             logits = model.head(vectors) + CRITIC_BESIDE_ENCODER * logits
         elif model.settings.votes and not model.features.classes:  # too many classes for a table of votes
             logits = model.critic.share * logits + _COSINE_GAIN * similarities
         familiarity = fade_out(tf.reduce_max(similarities, 1))
+        if model.encoder is not None:
+            # Codes and scripts that the encoder cannot read still count if training had their like.
+            familiarity *= tf.maximum(legible, _known_share(batch))
     else:
         familiarity = _known_share(batch)
     return relabelled(model, Scores(logits, similarities, familiarity, truncated))
@@ -135,7 +151,7 @@ def by_label(model: IntentNetwork, values: tf.Tensor, merge: Any = tf.reduce_log
 
 
 def _known_share(batch: TextBatch) -> tf.Tensor:
-    """The familiarity [N] without class means: it follows the share of a text's n-grams that are known.
+    """A familiarity [N] that follows the share of a text's n-grams that are known.
 
     Masked words count too, since the policy tends to mask just those that it has never seen.
     """
