@@ -3,6 +3,7 @@ import json
 
 import huggingface_hub
 import keras
+import keras_hub
 import numpy as np
 import pytest
 import sentencepiece
@@ -40,6 +41,24 @@ def test_a_vector_does_not_depend_on_its_batch(tiny_encoder):
     assert_allclose(np.linalg.norm(vectors[:3], axis=1), [1, 0, 1], atol=1e-5)
     assert truncated[:4].tolist() == [False, False, True, False]
     assert encoder.encode(tf.constant([], tf.string))[0].shape == (0, 32)
+
+
+@pytest.mark.parametrize("family", ["BertBackbone", "DistilBertBackbone"])
+def test_each_pooling_gives_what_the_backbone_gives_for_a_text_alone(family):
+    backbone = getattr(keras_hub.models, family)(20, 2, 2, 8, 16, max_sequence_length=6)
+    rng = np.random.default_rng(0)
+    backbone.set_weights([rng.normal(0, 0.5, weight.shape) for weight in backbone.weights])
+    ids, lengths = rng.integers(20, size=(3, 5), dtype=np.int32), np.array([3, 5, 2], np.int32)
+    alone = []
+    for row, length in zip(ids, lengths, strict=True):
+        own = row[None, :length]
+        inputs = {"token_ids": own, "padding_mask": np.ones_like(own), "segment_ids": 0 * own}
+        output = backbone({name: inputs[name] for name in backbone.input})
+        alone.append((output["sequence_output"] if family == "BertBackbone" else output).numpy()[0])
+    for pooling, pieces in {"mean": slice(None), "first": [0], "last": [-1]}.items():
+        encoder = PretrainedEncoder(backbone, None, pooling, 6, {"name": "", "revision": "", "licence": ""})
+        expected = keras.utils.normalize(np.array([vectors[pieces].mean(0) for vectors in alone]))
+        assert_allclose(encoder.pool(tf.constant(ids), tf.constant(lengths)), expected, atol=1e-5)
 
 
 def test_an_encoder_that_cannot_be_had_gets_one_clear_message(tmp_path, monkeypatch, capsys):

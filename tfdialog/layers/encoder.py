@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfdialog.encoders import EncoderSource, find_encoder
 from tfdialog.errors import InputError
+from tfdialog.layers.packed_bert import packed_bert
 
 _PIECES_AT_ONCE = 768  # with padding; more would put texts of unlike length together
 _MOST_PIECES = 512
@@ -94,13 +95,20 @@ class PretrainedEncoder(keras.layers.Layer):
     def pool(self, ids: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
         """Unit vectors [N, D] of `marked` ids."""
         position = tf.range(tf.shape(ids)[1])[None]
-        real = tf.cast(position < lengths[:, None], tf.int32)
-        inputs = {"token_ids": ids, "padding_mask": real, "segment_ids": 0 * ids}
+        real = position < lengths[:, None]
+        pooled = {"mean": real, "first": real & (position == 0), "last": position == lengths[:, None] - 1}
+        cells = tf.where(real)
+        text = tf.where(tf.gather_nd(pooled[self.pooling], cells), cells[:, 0], -1)  # -1 is no segment
+        sums = tf.math.unsorted_segment_sum(self._piece_vectors(ids, real), text, tf.size(lengths))
+        return tf.math.l2_normalize(sums, 1)
+
+    def _piece_vectors(self, ids: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+        """The backbone's vectors [P, D] of the pieces that are `real`."""
+        if type(self.backbone).__name__ == "BertBackbone":
+            return packed_bert(self.backbone, ids, real)
+        inputs = {"token_ids": ids, "padding_mask": tf.cast(real, tf.int32), "segment_ids": 0 * ids}
         output = self.backbone({name: inputs[name] for name in self.backbone.input}, training=False)
-        vectors = output["sequence_output"] if isinstance(output, dict) else output
-        pooled = {"mean": real, "first": position == 0, "last": position == lengths[:, None] - 1}
-        weights = tf.cast(pooled[self.pooling], tf.float32)[:, :, None]
-        return tf.math.l2_normalize(tf.reduce_sum(vectors * weights, 1), 1)
+        return tf.gather_nd(output["sequence_output"] if isinstance(output, dict) else output, tf.where(real))
 
     def _encode(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Vectors [N, D] of texts [N], zero for a blank one, whether each was cut, and its bytes a piece.
