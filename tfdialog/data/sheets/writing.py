@@ -107,21 +107,24 @@ def fresh_names(wanted: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
     return names
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def _delimited_cell(value: Any) -> bytes:
+    """A number as it is, and all else in quotes, which keep a text whole whatever separator is expected.
+
+    The `csv` module writes the same, but takes longer over a row of probabilities than the model does.
+    """
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value).encode()
+    text = escape_formula(as_text(value)).encode()
+    return b'"%b"' % text.replace(b'"', b'""')
 
 
 def _write_delimited(
     stream: IO[bytes], columns: Sequence[str], rows: Iterable[list[Any]], separator: str
 ) -> None:
     text = io.TextIOWrapper(stream, "utf-8-sig", newline="")  # Excel needs the mark to read UTF-8
-    # Quotes round all text keep its spaces, and keep it whole where a spreadsheet expects another separator.
     csv.writer(text, delimiter=separator).writerow(map(escape_formula, columns))
-    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(
-        [value if _is_number(value) else escape_formula(as_text(value)) for value in row] for row in rows
-    )
     text.detach()
+    stream.writelines(separator.encode().join(map(_delimited_cell, row)) + b"\r\n" for row in rows)
 
 
 def _write_workbook(stream: IO[bytes], columns: Sequence[str], rows: Iterable[list[Any]], path: Path) -> None:
