@@ -1,13 +1,15 @@
 """Greedy replies a second from a chat run's SavedModel, beside a PyTorch decode loop of the same size.
 
-    python benchmarks/chat_replies.py RUN DATA --torch-python PYTHON
+    python benchmarks/chat_replies.py RUN DATA --torch-python PYTHON [--beside SAVED_MODEL]
 
 PyTorch has random weights and writes replies of the same lengths. It gets word ids and gives word ids;
-the SavedModel goes from raw text to text, and also picks attributes and blocks repeats.
+the SavedModel goes from raw text to text, and also picks attributes and blocks repeats. --beside adds another
+export of the same weights, such as an earlier release's.
 """
 
 import argparse
 import json
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable
@@ -20,7 +22,7 @@ CONTEXTS = 256
 GREEDY = "beam=1"
 
 
-def prepare(run: str, source: str) -> dict[str, Any]:
+def prepare(run: str, source: str, beside: str | None) -> dict[str, Any]:
     from tfdialog import load
     from tfdialog.data import open_corpus
     from tfdialog.runs.folder import RunFolder
@@ -36,7 +38,7 @@ def prepare(run: str, source: str) -> dict[str, Any]:
     replies = [row["reply"] for row in load(run).predict(contexts, "generate", options=GREEDY)]
     sizes = {name: getattr(model.settings, name) for name in ("units", "layers", "embedding_dim")}
     return {
-        "saved_model": str(version.saved_model),
+        "saved_models": {"tfdialog": str(version.saved_model)} | ({"beside": beside} if beside else {}),
         "sizes": {"size": model.tokenizer.size, **sizes},
         "contexts": contexts,
         "ids": [model.reply_ids(context.splitlines()).to_list() for context in contexts],
@@ -53,7 +55,7 @@ def replier(name: str, data: dict[str, Any]) -> Callable[[slice], Any]:
     import tensorflow as tf
     import tensorflow_text  # noqa: F401
 
-    loaded = tf.saved_model.load(data["saved_model"])
+    loaded = tf.saved_model.load(data["saved_models"][name])
 
     def reply(rows: slice) -> Any:
         contexts = data["contexts"][rows]
@@ -74,6 +76,7 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("data")
     parser.add_argument("--torch-python", default=sys.executable)
+    parser.add_argument("--beside")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--batch", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -84,14 +87,16 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "contexts.json")
-        file.write_text(json.dumps(prepare(args.run, args.data)))
+        data = prepare(args.run, args.data, args.beside)
+        file.write_text(json.dumps(data))
+        print(f"replies of {statistics.mean(data['lengths']):.1f} words")
         for batch in (1, 64):
             print(f"batch {batch}")
-            pythons = {"tfdialog": sys.executable, "torch": args.torch_python}
+            pythons = dict.fromkeys(data["saved_models"], sys.executable) | {"torch": args.torch_python}
             commands = {
                 name: [python, __file__, name, file, "--batch", batch] for name, python in pythons.items()
             }
-            contest(commands, args.rounds, "replies/s", [("tfdialog", "torch")])
+            contest(commands, args.rounds, "replies/s", [(name, "torch") for name in data["saved_models"]])
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
     python benchmarks/chat_training.py --torch-python PYTHON
 
-All train a plain HRED of the paper's size with tied embeddings, dropout and clipped Adam, on the same
-Chit-Chat replies in steps of about 128. The peers get word ids; tfdialog gets raw text.
+All train a plain HRED of the default size with tied embeddings, dropout and clipped Adam, on the same
+Chit-Chat replies in steps of 128. The peers get word ids; tfdialog gets raw text. The peers have an exact
+softmax, so tfdialog runs both with that and with its default, the adaptive softmax.
 PyTorch needs an environment of its own, since TF-Agents pins an older typing-extensions.
 """
 
 import argparse
+import importlib
 import json
 import random
 import sys
@@ -18,15 +20,16 @@ from typing import Any
 
 from contest import WARM_UP_ROUNDS, contend, contest
 
-SIZES = {"units": 512, "layers": 2, "embedding_dim": 300, "dropout": 0.3}
-WORDS, REPLIES, MAX_TOKENS, STEPS_A_ROUND = 25_000, 128, 48, 2
-FASTEST = {"cutoffs": (600, 3000, 10_000), "precision": "bfloat16"}
+SIZES = ("units", "layers", "embedding_dim", "dropout")
+WORDS, REPLIES, MAX_TOKENS, STEPS_A_ROUND = 10_000, 128, 48, 12
+EXACT = "tfdialog, exact softmax"
 
 
 def prepare(rounds: int) -> dict[str, Any]:
     """Each step's dialogs, as text and as (context, reply) pairs of ids."""
     from tfdialog import Tokenizer
     from tfdialog.data import open_corpus
+    from tfdialog.settings.chat import HREDSettings
     from tfdialog.text.datasets import PIECE_TURNS
     from tfdialog.text.tokenizer import END
 
@@ -42,33 +45,34 @@ def prepare(rounds: int) -> dict[str, Any]:
             ids = [[*row, END] for row in tokenizer.ids(tokenizer.split(texts[-1]).tokens).to_list()]
             pairs += [(ids[max(i - 2, 0) : i], reply) for i, reply in enumerate(ids)]
         steps.append({"dialogs": texts, "pairs": pairs, "tokens": sum(len(reply) for _, reply in pairs)})
-    return {"vocabulary": tokenizer.vocabulary, "size": tokenizer.size, "steps": steps}
+    sizes = {"size": tokenizer.size} | {name: getattr(HREDSettings(), name) for name in SIZES}
+    return {"vocabulary": tokenizer.vocabulary, "sizes": sizes, "steps": steps}
 
 
-def ours(data: dict[str, Any], **settings: Any) -> Callable[[int], Any]:
+def ours(data: dict[str, Any], **settings: Any) -> Callable[[int], int]:
     import tensorflow as tf
 
     from tfdialog import HRED, Tokenizer, dialog_dataset
 
-    model = HRED(Tokenizer(data["vocabulary"], MAX_TOKENS), **SIZES, **settings)
+    model = HRED(Tokenizer(data["vocabulary"], MAX_TOKENS), **settings)
     model.compile()
     model.optimizer.build(model.trainable_weights)
     datasets = [dialog_dataset(step["dialogs"], batch_size=REPLIES) for step in data["steps"]]
     batches = [next(iter(dataset)) for dataset in datasets]
     train = tf.function(model.train_step, input_signature=[datasets[0].element_spec], autograph=False)
-    return lambda step: float(train(batches[step])["loss"])
+
+    def step(number: int) -> int:
+        train(batches[number])["loss"].numpy()
+        return data["steps"][number]["tokens"]
+
+    return step
 
 
-def stepper(name: str, data: dict[str, Any]) -> Callable[[int], Any]:
+def stepper(name: str, data: dict[str, Any]) -> Callable[[int], int]:
     if name.startswith("tfdialog"):
-        return ours(data, **(FASTEST if name.endswith("fastest") else {"cutoffs": ()}))
-    if name == "keras":
-        import keras_hred
-
-        return keras_hred.trainer(data, **SIZES)
-    import torch_hred
-
-    return torch_hred.trainer(data, name.endswith("bfloat16"), **SIZES)
+        return ours(data, **({"cutoffs": ()} if name == EXACT else {}))
+    peer = importlib.import_module(f"{name}_hred")
+    return peer.trainer(data, **data["sizes"])
 
 
 def main() -> None:
@@ -80,19 +84,14 @@ def main() -> None:
     if args.contender:
         data = json.loads(Path(args.contender[1]).read_text())
         train = stepper(args.contender[0], data)
-
-        def work(number: int) -> int:
-            steps = range(number * STEPS_A_ROUND, (number + 1) * STEPS_A_ROUND)
-            for step in steps:
-                train(step)
-            return sum(data["steps"][step]["tokens"] for step in steps)
-
-        return contend(work)
+        return contend(
+            lambda number: sum(map(train, range(number * STEPS_A_ROUND, (number + 1) * STEPS_A_ROUND)))
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "steps.json")
         file.write_text(json.dumps(prepare(args.rounds)))
-        names = ("tfdialog", "tfdialog fastest", "keras", "torch", "torch bfloat16")
+        names = ("tfdialog", EXACT, "keras", "torch")
         commands = {
             name: [
                 args.torch_python if "torch" in name else sys.executable,
@@ -103,7 +102,7 @@ def main() -> None:
             ]
             for name in names
         }
-        pairs = [(names[a], names[b]) for a, b in ((0, 2), (0, 3), (1, 2), (1, 4))]
+        pairs = [(own, peer) for own in names[:2] for peer in names[2:]]
         contest(commands, args.rounds, "reply tokens/s", pairs)
 
 

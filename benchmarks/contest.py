@@ -29,8 +29,8 @@ def _peak_megabytes() -> float:
 
 def contest(
     commands: Mapping[str, Sequence[object]], rounds: int, unit: str, pairs: Sequence[tuple[str, str]]
-) -> None:
-    """Prints each contender's median rate and peak memory, and each pair's ratio with its range."""
+) -> dict[str, float]:
+    """Prints each contender's peak memory and each pair's ratio, and prints and returns the median rates."""
     rates: dict[str, list[float]] = {name: [] for name in commands}
     peaks = {}
     with contextlib.ExitStack() as stack:
@@ -53,3 +53,4 @@ def contest(
     for ours, theirs in pairs:
         ratios = [a / b for a, b in zip(rates[ours], rates[theirs], strict=True)]
         print(f"{ours} / {theirs}: {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+    return {name: statistics.median(found) for name, found in rates.items()}

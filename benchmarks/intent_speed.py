@@ -1,13 +1,16 @@
-"""The intent model's speed beside fastText's, answering from raw text.
+"""An intent model's speed from raw text, beside fastText's and that of MiniLM alone.
 
-    python benchmarks/intent_speed.py RUN
+    python benchmarks/intent_speed.py RUN --python PEER_PYTHON
 
-RUN is the result of `tfdialog train intent clinc150 --out RUN`. Needs the `benchmarks` extra.
+A run with an encoder meets sentence-transformers and ONNX Runtime, on CLINC150's queries and on e-mails. A
+run without one meets fastText and sentence-transformers, and `tfdialog predict` is timed too. fastText needs
+the `benchmarks` extra, and PEER_PYTHON needs sentence-transformers and onnxruntime.
 """
 
 import argparse
 import csv
 import itertools
+import json
 import random
 import subprocess
 import sys
@@ -16,35 +19,60 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import encoder_peers
 from contest import contend, contest
 from intent_peers import fit_fasttext, spaced
-from intent_sets import examples
 
 ROUNDS, SECONDS = 5, 1.5
-BATCH = 256
+BATCH, MAIL_BATCH, MAIL_WORDS = 256, 64, 100
 PREDICTED_ROWS = 200_000
+OURS = "SavedModel"
+ENCODERS = {
+    "sentence-transformers": encoder_peers.sentence_transformers,
+    "ONNX Runtime": encoder_peers.onnx_runtime,
+}
 
 
-def test_texts() -> list[str]:
+def queries() -> list[str]:
+    from intent_sets import examples
+
     texts = examples("clinc150", "test")[0]
     return random.Random(0).sample(texts, len(texts) // BATCH * BATCH)
 
 
-def prepare(contender: str, run: Path) -> Callable[[], int]:
+def mails(texts: list[str]) -> list[str]:
+    """Each query among DailyDialog's turns. No turn comes twice, since tfdialog would encode it only once."""
+    from tfdialog.data import open_corpus
+
+    dialogs = open_corpus("dailydialog").splits["train"]
+    turns = iter(dict.fromkeys(turn.text for dialog in dialogs for turn in dialog.turns))
+    written = []
+    for text in texts:
+        words = f"{next(turns)} {text}.".split()
+        while len(words) < MAIL_WORDS:
+            words += next(turns).split()
+        written.append(" ".join(words[:MAIL_WORDS]))
+    return written
+
+
+def prepare(contender: str, saved_model: str, batches: list[list[str]]) -> Callable[[], int]:
     """A function that does a little of the contender's work, and says how much."""
-    texts = test_texts()
-    batches = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
+    raw = itertools.cycle(batches)
+    if contender in ENCODERS:
+        encode = ENCODERS[contender]()
+        return lambda: len(encode(next(raw)))
     if contender == "fastText":
+        from intent_sets import examples
+
         # Its texts are tokenised beforehand, off the clock. Its speed does not depend on how long it trained.
         peer = fit_fasttext(*examples("clinc150", "train"), epochs=2)
         prepared = itertools.cycle([list(map(spaced, batch)) for batch in batches])
         return lambda: len(peer.predict(next(prepared))[0])
 
     import tensorflow as tf
+    import tensorflow_text  # noqa: F401
 
-    from tfdialog.runs.folder import find_saved_model
-
-    loaded, raw = tf.saved_model.load(str(find_saved_model(run))), itertools.cycle(batches)
+    loaded = tf.saved_model.load(saved_model)
     return lambda: len(loaded.signatures["serving_default"](text=tf.constant(next(raw)))["label"].numpy())
 
 
@@ -55,7 +83,26 @@ def for_a_while(work: Callable[[], int]) -> int:
     return done
 
 
-def time_predict(run: Path, texts: list[str]) -> None:
+def race(saved_model: Path, texts: list[str], size: int, peers: list[str], python: str) -> float:
+    """Prints the rates and ratios on batches of `size` texts, and returns the SavedModel's rate."""
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump([texts[start : start + size] for start in range(0, len(texts), size)], file)
+        file.flush()
+        commands = {
+            name: [
+                python if name in ENCODERS else sys.executable,
+                __file__,
+                saved_model,
+                "--contender",
+                name,
+                file.name,
+            ]
+            for name in (OURS, *peers)
+        }
+        return contest(commands, ROUNDS, "texts/s", [(OURS, peer) for peer in peers])[OURS]
+
+
+def time_predict(run: Path, texts: list[str], model_rate: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "texts.csv")
         with source.open("w", encoding="utf-8", newline="") as file:
@@ -65,22 +112,39 @@ def time_predict(run: Path, texts: list[str]) -> None:
         started = time.perf_counter()
         command = ["predict", str(run), str(source), "--out", f"{folder}/answers.csv"]
         subprocess.run([sys.executable, "-m", "tfdialog", *command], check=True, capture_output=True)
-    print(f"tfdialog predict, {PREDICTED_ROWS:,} rows to CSV: {time.perf_counter() - started:.0f} s")
+        seconds = time.perf_counter() - started
+    share = PREDICTED_ROWS / seconds / model_rate
+    print(
+        f"tfdialog predict, {PREDICTED_ROWS:,} rows to CSV: {seconds:.0f} s, {share:.2f}x the {OURS}'s rate"
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("run", type=Path)
-    parser.add_argument("--contender", help=argparse.SUPPRESS)
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--contender", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.contender:
-        work = prepare(arguments.contender, arguments.run)
+        name, file = arguments.contender
+        work = prepare(name, str(arguments.run), json.loads(Path(file).read_text()))
         contend(lambda _: for_a_while(work))
         return
-    pair = ("SavedModel", "fastText")
-    commands = {name: [sys.executable, __file__, arguments.run, "--contender", name] for name in pair}
-    contest(commands, ROUNDS, "texts/s", [pair])
-    time_predict(arguments.run, test_texts())
+
+    import tfdialog
+    from tfdialog.runs.folder import find_saved_model
+
+    saved_model, texts = find_saved_model(arguments.run), queries()
+    if "encoder" in tfdialog.load(arguments.run).description:
+        print("queries")
+        race(saved_model, texts, BATCH, list(ENCODERS), arguments.python)
+        print("e-mails")
+        race(saved_model, mails(texts[: 8 * MAIL_BATCH]), MAIL_BATCH, list(ENCODERS), arguments.python)
+    else:
+        rate = race(saved_model, texts, BATCH, ["fastText", "sentence-transformers"], arguments.python)
+        time_predict(arguments.run, texts, rate)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
-"""A peer: an HRED from stock Keras layers, on padded (context, reply) pairs."""
+"""A peer: an HRED from stock Keras layers, on (context, reply) pairs that are bucketed by length."""
 
+import math
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -42,15 +44,28 @@ def _stack(grus: list[keras.layers.GRU], sequences: tf.Tensor) -> tf.Tensor:
     return sequences
 
 
-def trainer(data: dict[str, Any], **sizes: Any) -> Callable[[int], float]:
+def bucketed(pairs: list[Any], count: int) -> list[list[Any]]:
+    """`count` batches in random order, each with replies of like length and contexts of like length."""
+    pairs = sorted(pairs, key=lambda pair: len(pair[1]))
+    size, batches = len(pairs) // count, []
+    bucket_size = size * math.isqrt(count)
+    for start in range(0, len(pairs), bucket_size):
+        bucket = sorted(pairs[start : start + bucket_size], key=lambda pair: max(map(len, [[], *pair[0]])))
+        batches += [bucket[first : first + size] for first in range(0, len(bucket), size)]
+    return random.Random(0).sample(batches, count)
+
+
+def trainer(data: dict[str, Any], **sizes: Any) -> Callable[[int], int]:
+    """A function that trains on the batch of that number, and says how many reply tokens it held."""
+
     def padded(rows: list[list[int]]) -> np.ndarray:
         return keras.utils.pad_sequences(rows, padding="post")
 
     batches = []
-    for step in data["steps"]:
-        turns = padded([turn for context, _ in step["pairs"] for turn in [[], [], *context][-2:]])
-        batches.append((turns.reshape(-1, 2, turns.shape[1]), padded([reply for _, reply in step["pairs"]])))
-    model, optimizer = PaddedHRED(data["size"], **sizes), keras.optimizers.Adam(global_clipnorm=5.0)
+    for pairs in bucketed([pair for step in data["steps"] for pair in step["pairs"]], len(data["steps"])):
+        turns = padded([turn for context, _ in pairs for turn in [[0], [0], *context][-2:]])
+        batches.append((turns.reshape(-1, 2, turns.shape[1]), padded([reply for _, reply in pairs])))
+    model, optimizer = PaddedHRED(**sizes), keras.optimizers.Adam(global_clipnorm=5.0)
     model(*(tf.constant(part[:1]) for part in batches[0]))
     optimizer.build(model.trainable_weights)
 
@@ -64,4 +79,8 @@ def trainer(data: dict[str, Any], **sizes: Any) -> Callable[[int], float]:
         optimizer.apply([tf.convert_to_tensor(gradient) for gradient in gradients], model.trainable_weights)
         return loss
 
-    return lambda step: float(train(*batches[step]))
+    def step(number: int) -> int:
+        train(*batches[number]).numpy()
+        return np.count_nonzero(batches[number][1])
+
+    return step

@@ -21,9 +21,13 @@ class PackedHRED(nn.Module):
         self.logits.weight = self.words.weight
 
     def encode(self, contexts: list[list[list[int]]]) -> torch.Tensor:
-        turns = pack_sequence([torch.tensor(turn) for c in contexts for turn in c or [[START]]], False)
+        """A turn that stands in several contexts is encoded once."""
+        distinct: dict[tuple[int, ...], int] = {}
+        which = [distinct.setdefault(tuple(turn), len(distinct)) for c in contexts for turn in c or [[START]]]
+        turns = pack_sequence([torch.tensor(turn) for turn in distinct], False)
         _, last = self.over_words(turns._replace(data=self.drop(self.words(turns.data))))
-        return self.over_turns(pack_sequence(last[-1].split([len(c) or 1 for c in contexts]), False))[1][-1]
+        windows = last[-1][which].split([len(c) or 1 for c in contexts])
+        return self.over_turns(pack_sequence(windows, False))[1][-1]
 
     def forward(self, contexts: list[list[list[int]]], replies: list[list[int]]) -> torch.Tensor:
         rows = [torch.tensor([[START, *r[:-1]], r, [i] * len(r)]).T for i, r in enumerate(replies)]
@@ -44,17 +48,16 @@ class PackedHRED(nn.Module):
         return [row[:length] for row, length in zip(torch.stack(words[1:], 1).tolist(), lengths, strict=True)]
 
 
-def trainer(data: dict[str, Any], bfloat16: bool, **sizes: Any) -> Callable[[int], float]:
-    model = PackedHRED(data["size"], **sizes)
+def trainer(data: dict[str, Any], **sizes: Any) -> Callable[[int], int]:
+    """A function that trains on the batch of that number, and says how many reply tokens it held."""
+    model = PackedHRED(**sizes)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
-    def train(step: int) -> float:
+    def train(step: int) -> int:
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-            loss = model(*map(list, zip(*data["steps"][step]["pairs"], strict=True)))
-        loss.backward()
+        model(*map(list, zip(*data["steps"][step]["pairs"], strict=True))).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 5.0)
         optimizer.step()
-        return loss.item()
+        return data["steps"][step]["tokens"]
 
     return train

@@ -1,7 +1,7 @@
 """The forward pass of a keras-hub BERT, on its own weights, with no matrix product spent on padding.
 
 keras-hub's layers work on padded [texts, pieces, width] tensors, where TensorFlow cannot fuse the biases and
-activations with the products. Here the P real pieces are the rows of one matrix, and only attention is padded.
+activations with the products. Here the P real pieces are the rows of one matrix. Only attention is padded.
 """
 
 from typing import Any
