@@ -36,8 +36,16 @@ def read_backlog(step: TrainStep) -> list[str]:
 
 
 def new_texts(texts: Sequence[str], parts: Mapping[str, Sequence[Dialog]], source: str) -> list[Dialog]:
-    """The distinct texts that stand in no other part, so that no held-out text is learned."""
-    taken = {dialog.turns[-1].text.casefold() for part in parts.values() for dialog in part}
+    """The distinct texts that are neither held out nor labelled in train.
+
+    A triage sheet among the training files holds the whole backlog, mostly with blank labels.
+    """
+    taken = {
+        dialog.turns[-1].text.casefold()
+        for name, part in parts.items()
+        for dialog in part
+        if name != "train" or dialog.turns[-1].labels
+    }
     fresh = list({text.casefold(): text for text in texts if text.casefold() not in taken}.values())
     if not fresh:
         raise InputError(f"Every text of {source} also stands in the labelled data.")

@@ -114,6 +114,7 @@ def _no_worse_out_of_fold(kind: Kind, candidate: Candidate, served: Version) -> 
         old_score = kind.score(load_model(served.model, kind.settings.seed), unseen)
     new_score = _accuracy(new, rows)
     error = math.sqrt((new_score * (1 - new_score) + old_score * (1 - old_score)) / len(rows))
+    error = max(error, 1.001 / len(rows))  # Near a perfect score, the formula would not allow even one text.
     return Check(
         old_score - new_score <= kind.settings.bless.tolerance * old_score + error,
         f"out-of-fold {kind.metric} is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
