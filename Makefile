@@ -4,7 +4,7 @@ VENV ?= .venv
 TOOLS := .venv-tools
 INSTALL = $(TOOLS)/bin/uv pip install --quiet --compile-bytecode --python $(VENV) --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/demo-installed
 	$(VENV)/bin/tfdialog demo $(ARGS)
@@ -17,6 +17,10 @@ lint: $(VENV)/test-installed
 	$(TOOLS)/bin/ruff format --check .
 	$(TOOLS)/bin/mypy --python-executable $(VENV)/bin/python
 	PYTHONPATH=. $(TOOLS)/bin/lint-imports
+
+docs: $(VENV)/test-installed
+	$(VENV)/bin/python docs/write_settings.py
+	$(VENV)/bin/python -m docs.write_reference
 
 # The tools have an environment of their own: mypy needs a newer typing-extensions than TF-Agents allows.
 $(TOOLS)/installed: Makefile

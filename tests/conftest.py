@@ -107,14 +107,15 @@ def intent_export(tmp_path_factory):
 @pytest.fixture(scope="session")
 def support_run(tmp_path_factory):
     """A chat run with placeholders and mined replies, on `tests.support_log`. Copy it before changing it."""
+    from tests.guides import Guide, write_csv
     from tests.support_log import SETTINGS, support_log
-    from tfdialog import train
 
-    out, asked = tmp_path_factory.mktemp("runs") / "support", {"placeholders": True, "replies": "mined"}
-    train(
-        "chat", support_log(72), out, validation=support_log(30, 1), reply_as="agent", set=SETTINGS, **asked
-    )
-    return out
+    folder = tmp_path_factory.mktemp("support")
+    for name, log in (("log.csv", support_log(72)), ("held-out.csv", support_log(30, 1))):
+        write_csv(folder / name, [{"dialog_id": n} | t for n, row in enumerate(log) for t in row["turns"]])
+    guide = Guide("suggest-replies", folder)
+    guide.do("train", "--validation=held-out.csv", "--replies=mined", settings=SETTINGS)
+    return folder / "runs/support"
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The chat manual's code is run, and the manual's links are followed."""
+"""The chat manual's code is run, the manual's links are followed, and its generated pages are current."""
 
 import contextlib
 import json
@@ -8,6 +8,8 @@ from pathlib import Path
 
 import keras
 import pytest
+
+from docs.write_reference import PAGES
 
 ROOT = Path(__file__).parents[1]
 REWARDS, SCRIPT = re.findall(r"```python\n(.*?)```", (ROOT / "docs/chat.md").read_text("utf-8"), re.DOTALL)
@@ -34,9 +36,23 @@ def test_the_rewards_work_alone():
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
 )
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    def leads_somewhere(path, anchor):
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    assert [link for link in links if not leads_somewhere(*link)] == []
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_generated_page_is_current(name):
+    assert (ROOT / "docs" / name).read_text("utf-8") == PAGES[name](), "Run: make docs"
 
 
 def test_the_table_of_equations_names_documented_functions():

@@ -1,7 +1,7 @@
 """Small conversation models that people can steer and understand.
 
-What `__all__` names is public, and keeps working in every later release. So do the names in `tfdialog.server`
-and `tfdialog.models`. All other modules are private. TensorFlow is loaded by the first name that needs it.
+The public names are those in `__all__`, here and in the modules `client`, `models`, `opinions`, `rewards` and
+`server`. They keep working in every later release. TensorFlow is loaded by the first name that needs it.
 """
 
 import importlib

@@ -4,10 +4,11 @@ import functools
 import hashlib
 import http.server
 import threading
+from collections import Counter
 
 import pytest
 
-from tfdialog.data import label_values, open_corpus, profile
+from tfdialog.data import open_corpus, profile
 from tfdialog.data.sources import catalog
 from tfdialog.errors import InputError
 
@@ -26,7 +27,7 @@ def offer(save, tmp_path, monkeypatch):
 
         def register(files):
             entry = catalog.Entry(
-                "us", "none", files, url=f"http://127.0.0.1:{server.server_port}", obtain="Ask."
+                "us", "none", "A toy.", files, url=f"http://127.0.0.1:{server.server_port}", obtain="Ask."
             )
             monkeypatch.setattr(catalog, "catalog", lambda: {"toy": entry})
 
@@ -94,7 +95,8 @@ def real(corpora):
 def test_published_counts(real, name, sizes, values):
     splits = real(name).splits
     assert list(map(len, splits.values())) == sizes
-    assert {name: len(counts) for name, counts in label_values(splits["train"]).items()} == values
+    found = {pair for dialog in splits["train"] for turn in dialog.turns for pair in turn.labels.items()}
+    assert Counter(name for name, _ in found) == values
 
 
 def test_dailydialogs_overlap_is_found(real):

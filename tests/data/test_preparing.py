@@ -13,7 +13,6 @@ from tfdialog.data import (
     Turn,
     fit_computed,
     fold_rare,
-    label_values,
     merge_speakers,
     pair_key,
     profile,
@@ -95,7 +94,7 @@ def test_rare_values_fold_and_unseen_ones_become_unlabelled():
     dialog = Dialog(
         (Turn("1", {"act": "c", "mood": "x"}), Turn("2", {"act": "new"}), Turn("3", {"act": "b"}))
     )
-    assert label_values([relabel(dialog, mapping)]) == {"act": {"b": 1, "other": 1}}
+    assert [turn.labels for turn in relabel(dialog, mapping).turns] == [{"act": "other"}, {}, {"act": "b"}]
 
 
 def test_only_known_speakers_are_merged():

@@ -16,7 +16,7 @@ import tfdialog
 from tfdialog.models.intent.answers import answer
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "intent.md").read_text("utf-8")
-SCRIPT, OPINIONS, CELL = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+(SCRIPT,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 TEXTS = [
     "Does anyone know a good plumber?",
     "",
@@ -104,12 +104,3 @@ def test_explanations_point_into_the_text_as_sent(served):
         ]
         kept = [word for word, keep in zip(found["words"], found["keep"], strict=True) if keep]
         assert (" ".join(kept), found["label"]) == (answered["kept_text"], answered["label"])
-
-
-def test_the_manuals_other_examples_give_what_they_say():
-    names = {}
-    exec(OPINIONS + CELL, names)
-    assert_allclose(
-        [names["opinion"].vacuity, names["conflict"], names["torn"].vacuity], [0.3, 0.2, 0.02], 1e-4
-    )
-    assert names["reader"](np.array([[4, 2]]))["keep"].numpy().tolist() == [[1, 1]]

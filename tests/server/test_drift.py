@@ -79,4 +79,3 @@ def test_the_alert_rule_finds_its_series_for_a_run(tmp_path, serve):
         "tfdialog_vacuity_count": 1,
         "tfdialog_validation_abstention_rate": pytest.approx(0.07),
     }
-    assert rules[rules.index("groups:") :] in (ROOT / "docs/serving.md").read_text()

@@ -31,6 +31,9 @@ def command(
     """Label every turn of DATA with taggers, so that it can train a steerable chat model.
 
     Each turn's `model_labelled` names the labels that a tagger gave it, with their confidence.
+
+    A turn keeps the labels that it came with, so a partly labelled corpus is filled in. The output keeps the
+    corpus's parts in `split`, and has a dialog on each line of JSON, or a turn in each row of a sheet.
     """
     if not taggers:
         raise InputError("Name at least one tagger: --tagger NAME=RUN.")

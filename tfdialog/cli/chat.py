@@ -30,7 +30,16 @@ Type a turn. An empty line lets the model speak.
 @attribute_option
 @decoding_option
 def command(run: Path, attributes: dict[str, str], options: dict[str, str]) -> None:
-    """Talk to RUN's chat model. Each line of standard input is a turn, and gets a line in reply."""
+    """Talk to RUN's chat model. Each line of standard input is a turn, and gets a line in reply.
+
+    An empty line lets the model speak. These lines are commands:
+
+    \b
+    /set NAME=VALUE  force an attribute or set a decoding option; NAME= frees it
+    /reset           start a new conversation
+    /help            list the attributes and options
+    /quit            end
+    """
     saved_model = find_saved_model(run)
     import_tensorflow()
     session = ChatSession(saved_model, attributes, options)

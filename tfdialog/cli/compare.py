@@ -30,7 +30,11 @@ def command() -> None:
 def sheet(
     first: Path, second: Path, data: str, out: Path, items: int, seed: int, reading: ReadOptions
 ) -> None:
-    """Write the replies of the runs FIRST and SECOND to contexts from DATA, shuffled as A and B."""
+    """Write the replies of the runs FIRST and SECOND to contexts from DATA, shuffled as A and B.
+
+    The contexts come from the test part. Each run is A in half of the rows, and only the key file beside the
+    sheet says in which. Each judge fills a copy's columns `relevance` and `diversity` with A, B or tie.
+    """
     check_output(out, data)
     count = comparison.write_comparison((first, second), data, reading, out, items, seed)
     click.echo(
@@ -48,7 +52,12 @@ def sheet(
 @encoding_option
 @separator_option
 def tally(key: Path, sheets: tuple[Path, ...], wants_json: bool, encoding: str, separator: str) -> None:
-    """Count the first run's wins, losses and ties in the judges' filled sheets."""
+    """Count the first run's wins, losses and ties in the judges' filled sheets.
+
+    KEY is the .key.json file beside the blank sheet. Rows may be sorted, and blank cells are counted apart.
+    `p_value` is a two-sided sign test over the items, each of which goes to the run that more judges
+    preferred.
+    """
     result = comparison.tally(key, sheets, ReadOptions(encoding=encoding, separator=separator))
     if wants_json:
         click.echo(as_json(result))

@@ -29,7 +29,11 @@ def command() -> None:
 @click.option("--json", "wants_json", is_flag=True, help="Print one JSON object.")
 @read_options
 def show(data: str, kind: str | None, wants_json: bool, reading: ReadOptions) -> None:
-    """Show the counts, labels and first rows of DATA: a file, a folder, a zip or a named set."""
+    """Show the counts, labels and first rows of DATA: a file, a folder, a zip or a named set.
+
+    Notes count the rows that were left out, and warn of duplicates, conflicting labels, small classes and
+    overlap between the parts.
+    """
     corpus = open_corpus(data, reading, settings_class(kind).shape if kind else None)
     found = profile(corpus.splits)
     first = next(iter(corpus.splits.values()))[: 5 if corpus.shape == "texts" else 2]
@@ -39,6 +43,8 @@ def show(data: str, kind: str | None, wants_json: bool, reading: ReadOptions) ->
         click.echo(as_json({**result, "first": [dialog_json(dialog) for dialog in first]}))
         return
     lines = [f"{data}: {corpus.shape}" + (f" ({entry.credit}; {entry.terms})" if entry else ""), ""]
+    if entry:
+        lines.insert(1, entry.about)
     width = max(map(len, found.splits))
     for name, part in found.splits.items():
         count = _count_of(part.dialogs, corpus.shape[:-1]) + (

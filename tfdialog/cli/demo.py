@@ -20,14 +20,17 @@ _SHOWN = ("reply", "attributes", "label", "confidence", "kept_text", "vacuity", 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--out", default="runs/demo", metavar="DIR", type=PATH, help="The folder for both runs.")
-@click.option("--no-serve", is_flag=True, help="Stop after the sample requests.")
-@click.option("--quick", is_flag=True, help="Train just enough to check an installation.")
+@click.option("--no-serve", is_flag=True, help="Exit after the sample requests, and keep no playground open.")
+@click.option("--quick", is_flag=True, help="Train just enough to check an installation. Answers are poor.")
 @click.option("--rest-api-port", default=0, type=_PORT, help="For REST and the playground; 0 picks one.")
 def command(out: Path, no_serve: bool, quick: bool, rest_api_port: int) -> None:
     """Train a chat model and an intent model, serve them, and show real requests and their answers.
 
     Chat learns from the BYU Chit-Chat conversations, and intent from model-written posts, with the
     encoder minilm, which is a download of 90 MB.
+
+    If the model hub cannot be reached, the intent model goes without the encoder. In a clone, `make demo
+    ARGS="--quick --no-serve"` passes these flags on.
     """
     # The demo's models replace whatever an earlier demo left, better or not.
     replace = {"bless.compare": False}

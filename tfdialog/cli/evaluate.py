@@ -24,7 +24,20 @@ _ABOUT_UNKNOWN_LABELS = ("accuracy_on_known", "abstained_on_unknown")
 @click.option("--json", "wants_json", is_flag=True, help="Print one JSON object.")
 @read_options
 def command(run: Path, wants_json: bool, reading: ReadOptions, **flags: Any) -> None:
-    """Measure RUN's published model on DATA: all of a single file, or the test part of a corpus."""
+    """Measure RUN's published model on DATA: all of a single file, or the test part of a corpus.
+
+    A corpus with no test part gives its validation part. Labels are folded and computed as in training, and a
+    warning counts the examples that the model trained on.
+
+    For a classifier it also shows where the errors are. With --json, the keys are:
+
+    \b
+    classes               each class's precision, recall, f1 and examples
+    confusions            the 20 commonest errors
+    unknown_labels        the count of each label that the model lacks; accuracy counts them as errors
+    accuracy_on_known     the accuracy on the other rows
+    abstained_on_unknown  the share of those unknown rows on which an intent model abstained
+    """
     result = Run(run).evaluate(**flags, **msgspec.structs.asdict(reading))
     if wants_json:
         click.echo(as_json(result))

@@ -18,5 +18,9 @@ from tfdialog.cli.shared import PATH, pairs_option, print_run, replies_option
 @replies_option
 @pairs_option("--set", "set", "KEY=VALUE", "Change an `answers` or `bless` setting.")
 def command(run: Path, **flags: Any) -> None:
-    """Publish RUN's weights again with new labels, replies, thresholds or decoding, without training."""
+    """Publish RUN's weights again with new labels, replies, thresholds or decoding, without training.
+
+    The new version is evaluated and blessed like any other. This needs the run's artifacts/ folder, but not
+    its data. With no flags, it replaces a damaged SavedModel.
+    """
     print_run(Run(run).export(**flags))

@@ -66,7 +66,15 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="tfdialog")
 def cli() -> None:
-    """Train small, steerable, explainable conversation models on your own data, and serve them."""
+    """Train small, steerable, explainable conversation models on your own data, and serve them.
+
+    DATA is a file, a folder, a zip or a data set's name. RUN is the --out folder of `train`, and stands for
+    its published version. Use only runs and recipes that you trust, since they can run code.
+
+    Results go to stdout, and progress and warnings to stderr. The exit status is 2 for bad input or a damaged
+    file, and the run is then as it was. It is 1 for any other failure, such as a model that was not blessed,
+    a loss that is not finite, a full disk or a run in use.
+    """
     set_tensorflow_importer(import_tensorflow)
 
 

@@ -23,9 +23,15 @@ def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--column",
         multiple=True,
         metavar="ROLE=NAME",
-        help=f"Give a column its role: {', '.join(ROLES)}. Repeatable.",
+        help=f"Give a column its role: {', '.join(ROLES)}. A blank NAME turns the role off. A column that "
+        "a run was trained with need not be named again. Repeatable.",
     )
-    @click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Read only such rows. Repeatable.")
+    @click.option(
+        "--where",
+        multiple=True,
+        metavar="COLUMN=VALUE",
+        help="Read only such rows. If repeated, a row must match each column, with any of its values.",
+    )
     @click.option("--no-header", is_flag=True, help="The first row is data. Columns are numbered from 1.")
     @click.option("--no-quoting", is_flag=True, help="Quotes are plain text, and a line is a row.")
     @encoding_option

@@ -55,6 +55,13 @@ def command(
     """Answer every row of FILE, or of standard input, in order: one JSON object a row.
 
     RUN is a run, or any folder that tfdialog exported.
+
+    For a chat model or a tagger, a row's context is its list of turns or the lines of its text. In a table
+    with a dialog_id, it is the dialog up to and including that row. With --attribute or --option, a chat
+    model also gives its scored candidates.
+
+    On standard input, plain lines and JSON Lines are answered as they arrive. In a sheet, an answer whose
+    name is taken gets `predicted_` before it.
     """
     saved_model, reading = find_saved_model(run), reading_for(run, reading)
     if source != "-":

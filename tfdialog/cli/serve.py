@@ -55,9 +55,11 @@ label_option = click.option(
 @click.option("--batching-parameters-file", type=_FILE, help="TF Serving's batching config.")
 @click.option("--monitoring-config-file", type=_FILE, help="TF Serving's monitoring config.")
 @click.option("--no-batching", is_flag=True, help="Run each request alone.")
-@click.option("--max-body-bytes", default=Limits.max_body_bytes, type=click.IntRange(1), help="Of a request.")
 @click.option(
-    "--max-text-bytes", default=Limits.max_text_bytes, type=click.IntRange(1), help="Of one string."
+    "--max-body-bytes", default=Limits.max_body_bytes, type=click.IntRange(1), help="The largest request."
+)
+@click.option(
+    "--max-text-bytes", default=Limits.max_text_bytes, type=click.IntRange(1), help="The longest string."
 )
 @click.option(
     "--timeout",
@@ -83,6 +85,12 @@ def command(
 
     RUN is a run, or any TF Serving base folder (NAME/VERSION/saved_model.pb). Its folder's name is the
     model's name. New versions and rollbacks take effect without a restart.
+
+    Edits to --model-config-file take effect too. On Ctrl-C or SIGTERM, it answers the requests in flight and
+    exits with 0.
+
+    Unless you have set them, it sets TF_NUM_INTRAOP_THREADS to two less than the cores (at least 1), and
+    TF_FORCE_GPU_ALLOW_GROWTH to true. It raises its limit on open files, since each connection takes one.
     """
     if no_batching and batching_parameters_file:
         raise click.UsageError("give --no-batching or --batching-parameters-file, not both")

@@ -30,6 +30,16 @@ def command(run: Path, source: str, out: Path | None, limit: int | None, reading
     Unlabelled rows are ranked by uncertainty, with unlike texts first, and labelled ones by how likely the
     label is wrong. Unfamiliar rows that resemble each other share a group, which may be a new intent.
     Duplicates are listed once, with a count. Once filled in, the sheet can be trained on.
+
+    The sheet has your columns, a blank `label` if you had none, and these:
+
+    \b
+    suggestion  the model's label
+    priority    from 1 down to 0; for a labelled row, above 0.5 where the model disagrees
+    reason      why the model abstains, or what is wrong with the row's label
+    count       how many rows have this text and label, apart from case and spacing
+    kept_words  the words that the model read
+    group       the typical words of the unfamiliar rows that this one resembles
     """
     saved_model, reading = find_saved_model(run), reading_for(run, reading)
     if out:

@@ -21,6 +21,9 @@ _CONTEXT_CHARACTERS = 2**14
 class Client:
     """Calls the models of one server. It may be shared between threads.
 
+    Long lists go in several requests, within the servers' default limits. A call is never retried. One that
+    fails raises a `ServingError`, of the same subclass over both protocols.
+
     Args:
         address: `http://host:port` or `https://...` for REST, `grpc://host:port` for gRPC.
         timeout: Seconds to wait for each request.

@@ -4,7 +4,7 @@ from tfdialog.data.corpus import Corpus, open_corpus
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.preparation.computed import COMPUTED, Computed, fit_computed
 from tfdialog.data.preparation.keys import pair_key
-from tfdialog.data.preparation.labels import OTHER, fold_rare, label_values, merge_speakers, relabel
+from tfdialog.data.preparation.labels import OTHER, fold_rare, merge_speakers, relabel
 from tfdialog.data.preparation.profiling import Profile, SplitProfile, profile
 from tfdialog.data.preparation.splitting import split
 from tfdialog.data.records import LABEL, RATING, Dialog, Shape, Turn, dialog_json
@@ -37,7 +37,6 @@ __all__ = [
     "fit_computed",
     "fold_rare",
     "fresh_names",
-    "label_values",
     "merge_speakers",
     "open_corpus",
     "pair_key",

@@ -1,4 +1,7 @@
-"""Comparing a backlog's unlabelled rows, to spread the first ones and to group the unfamiliar ones."""
+"""Comparing a backlog's unlabelled rows, to spread the first ones and to group the unfamiliar ones.
+
+Only a bounded number of rows are compared with each other, so memory grows in proportion to the file.
+"""
 
 from collections.abc import Sequence
 

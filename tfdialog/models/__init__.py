@@ -1,4 +1,4 @@
-"""The Keras models. Importing this package registers them, so that `keras.saving.load_model` finds them."""
+"""`HRED`, `IntentClassifier` and `Tagger`. Importing this registers them for `keras.saving.load_model`."""
 
 from tfdialog.models.hred import HRED
 from tfdialog.models.intent import IntentClassifier

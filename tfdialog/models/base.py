@@ -102,6 +102,10 @@ class TextModel(keras.Model):
     def compile(self, optimizer: Any = None, **kwargs: Any) -> None:
         """As in Keras, but the model has its own loss.
 
+        Any optimizer works. The default trains an intent model's word tables by Adagrad, at 20 times its
+        rate, and all else as Adam does. A metric with `sparse` in its name gets class numbers, and any other
+        gets one-hot rows. A global mixed-precision policy gives a warning, and the model computes in float32.
+
         Args:
             optimizer: By default, `AdamWithSparseAdagrad` at 0.002, with the gradient's norm clipped to 5.
             **kwargs: Keras's other arguments. `metrics` compare a classifier's probabilities with the labels,
@@ -127,7 +131,11 @@ class TextModel(keras.Model):
         self.optimizer.build(self.trainable_variables)
 
     def fit(self, *args: Any, class_weight: Mapping[Any, float] | None = None, **kwargs: Any) -> Any:
-        """As in Keras. The dataset shuffles itself. `class_weight` has labels or their positions as keys."""
+        """As in Keras. The dataset shuffles itself. `class_weight` has labels or their positions as keys.
+
+        An `HRED` has no classes, and refuses `class_weight`. Under a strategy, clipping applies to the
+        gradient of the whole batch.
+        """
         self.set_class_weights(class_weight)
         if self.compiled and not self.optimizer.built:  # else the step is traced twice
             with self.distribute_strategy.scope():
@@ -140,7 +148,10 @@ class TextModel(keras.Model):
             self.class_weights, self.train_function = weights, None  # the traced step holds the old ones
 
     def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras, and `x` may also be a list, an array or a pandas column."""
+        """As in Keras, and `x` may also be a list, an array or a pandas column.
+
+        Its rows are texts for an `IntentClassifier`, contexts for a `Tagger`, and dialogs for an `HRED`.
+        """
         if isinstance(x, Sequence) or (hasattr(x, "__array__") and not tf.is_tensor(x)):
             if not len(x):
                 raise InputError("There are no rows to predict.")

@@ -41,7 +41,7 @@ class Limits:
 
     @property
     def idle_seconds(self) -> float:
-        """The floor keeps a tight timeout from closing connections between a client's requests."""
+        """How long a connection may stay idle. The floor keeps a tight timeout from closing one in use."""
         return max(self.timeout_seconds, 2.0)
 
 
@@ -49,11 +49,15 @@ class Limits:
 class Batching:
     """How rows of different requests are joined. The fields are those of TF Serving's batching file.
 
+    In the file, `max_execution_batch_size` needs `enable_large_batch_splitting`, and `max_batch_size`
+    defaults to the last allowed size. `pad_variable_length_inputs` and `thread_pool_name` have no effect.
+
     Args:
         max_batch_size: Most rows in a request, and in a batch.
         batch_timeout_micros: Longest wait for other requests. The embedded server waits only under load.
         max_enqueued_batches: Queue depth of one signature, in full batches.
         num_batch_threads: Batches that run at once. With few, a quick model waits behind a slow one.
+            The default is the number of cores, and at least 8.
         allowed_batch_sizes: If given, a batch is padded up to the next of these sizes.
         max_execution_batch_size: If given, the most rows in a batch. A larger request is split.
 

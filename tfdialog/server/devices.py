@@ -1,4 +1,8 @@
-"""Asks one export the same questions in two places, such as a CPU and a GPU, and compares the answers."""
+"""Asks one export the same questions in two places, such as a CPU and a GPU, and compares the answers.
+
+Exports are float32 and pin no device. TensorFlow 2.21 has no GPU kernels for the ops that split, fold, look
+up, parse and join strings, for an encoder's tokenizer, or for the ragged ops, so those stay on the CPU.
+"""
 
 import itertools
 import statistics

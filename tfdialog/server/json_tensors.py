@@ -1,4 +1,8 @@
-"""Tensors to and from the JSON of TF Serving's predict API."""
+"""Tensors to and from the JSON of TF Serving's predict API.
+
+Unlike stock TF Serving, it refuses an integer outside an 8- or 16-bit type, and texts that are nested deeper
+than the signature says, or bare where it declares a list. Other shapes are left to the graph.
+"""
 
 import base64
 import gc

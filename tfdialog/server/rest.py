@@ -1,4 +1,7 @@
-"""TF Serving's REST API on aiohttp, with the metrics and the playground beside it."""
+"""TF Serving's REST API on aiohttp, with the metrics and the playground beside it.
+
+It takes bodies in gzip or deflate, where stock TF Serving takes only gzip.
+"""
 
 import asyncio
 import logging

@@ -1,4 +1,7 @@
-"""The settings that runs and `.keras` files of an earlier format lack."""
+"""The settings that runs and `.keras` files of an earlier format lack.
+
+Release 0.1.0 wrote format 1, 0.2.0 format 2, and 0.3.0 format 3.
+"""
 
 from typing import Any
 

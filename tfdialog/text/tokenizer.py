@@ -39,6 +39,9 @@ class Tokenizer(keras.layers.Layer):
     An emoji, URL, e-mail address, @name or #tag is one word, as is each character of a script that is
     written without spaces. Id 0 pads, 1 is an unknown word and 2 ends a turn.
 
+    Words are looked up case-folded and NFKC-normalised. `&amp;`, `&lt;`, `&gt;` and `&quot;` are decoded,
+    invalid UTF-8 becomes U+FFFD, and NUL becomes a space.
+
     Args:
         vocabulary: The words, most frequent first, spelled as replies should write them.
         max_tokens: Words after this many are cut off.

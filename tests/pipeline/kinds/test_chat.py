@@ -1,9 +1,9 @@
 import json
-from pathlib import Path
 
 import pytest
 
 import tfdialog
+from tests.guides import Guide, write_csv
 from tfdialog import InputError, train
 
 TINY = {
@@ -33,25 +33,33 @@ def data(tmp_path_factory):
     return write(tmp_path_factory.mktemp("data") / "log.jsonl", REPLIES)
 
 
-def test_thirty_partly_labelled_dialogs_in_three_scripts_train_one_side(data, tmp_path):
+def test_thirty_partly_labelled_dialogs_in_three_scripts_train_one_side_as_in_the_guide(data, tmp_path):
     vectors = tmp_path / "vectors.txt"
     vectors.write_text("привет 1 0 0\n你 0 1 0\nça 0 0 1\nhello 1 1 0\n", "utf-8")
     settings = TINY | {"data.reply_as": "bot", "rl.steps": 1, "rl.rewards.non_repetition": 1}
-    report = train("chat", data, tmp_path / "run", set=settings, vectors=vectors).report
+    settings["answers.emphasis"] = 0  # Overstated values garble the replies of so small a model.
+    dialogs = [json.loads(line)["turns"] for line in data.read_text().splitlines()]
+    write_csv(tmp_path / "talk.csv", [{"dialog_id": n} | t for n, turns in enumerate(dialogs) for t in turns])
+    with Guide("steer-chat", tmp_path) as guide:
+        guide.do("train", "--vectors", vectors, settings=settings)
+        assert json.loads(guide.do("question=yes"))["reply"].endswith("?")
+        printed = [guide.do("tfdialog chat", typed="/set question=no\nTell me about tea.\n")]
+        guide.serve(lambda: printed.append(guide.do("Client")))
+    assert printed[0] == printed[1] and printed[0].strip() and "?" not in printed[0]
+    run = tfdialog.Run(tmp_path / "runs/chat")
+    report = run.report
 
     forced = [f"language={language}" for language in REPLIES]
-    rows = tfdialog.load(tmp_path / "run").predict(
-        [f"hello a {n}" for n in REPLIES], "generate", attributes=forced
-    )
+    rows = run.predict([f"hello a {n}" for n in REPLIES], "generate", attributes=forced)
     assert [row["reply"] for row in rows] == list(REPLIES.values())
     assert report["validation"]["perplexity"] < 1.5
     assert report["validation"]["embedding_average"] == pytest.approx(1)
     assert report["tuning"]["tuned"] is False  # no reply repeats its context, so there is nothing to win
-    page = (tmp_path / "run" / "report.html").read_text("utf-8")
+    page = (run.folder / "report.html").read_text("utf-8")
     assert all(
         word in page for word in ("supervised one is served", "fluency", "distinct_2", "Generic replies")
     )
-    assert list(Path(tmp_path / "run" / "logs").glob("*/samples/events.*"))
+    assert list((run.folder / "logs").glob("*/samples/events.*"))
 
 
 @pytest.mark.parametrize(

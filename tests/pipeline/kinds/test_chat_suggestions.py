@@ -1,6 +1,5 @@
 import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from click.testing import CliRunner
 
 import tfdialog
 from tests.exporting.test_saved_model import ALLOWED_OPS, meta_graph
+from tests.guides import Guide
 from tests.support_log import SETTINGS, support_log
 from tfdialog import HRED, InputError, Run, Tokenizer
 from tfdialog.cli.main import cli
@@ -113,12 +113,10 @@ def test_the_export_has_only_portable_ops(support_run):
 
 
 def test_the_guides_commands_run_after_its_training(support_run, tmp_path, monkeypatch):
-    guide = (Path(__file__).parents[3] / "docs/guides/suggest-replies.md").read_text("utf-8")
-    training, listing, exporting, asking = re.findall(r"```sh\n.*?tfdialog (.*)\n```", guide)
-    cli.get_command(None, "train").make_context("train", shlex.split(training)[1:])  # refuses an unknown flag
+    guide = Guide("suggest-replies", tmp_path, done=1)
     shutil.copytree(support_run, tmp_path / "runs/support")
     monkeypatch.chdir(tmp_path)
-    invoke(*shlex.split(listing))
+    guide.do("tfdialog replies")
     book = openpyxl.load_workbook("replies.xlsx")
     assert list(book.active.values)[:2] == [("text", "count", "act"), ("Have a nice day.", 72, "goodbye")]
 
@@ -128,14 +126,19 @@ def test_the_guides_commands_run_after_its_training(support_run, tmp_path, monke
     for row in ([own[0]], [own[1], None, "Goodbye"], [own[0]]):
         book.active.append(row)
     book.save("replies.xlsx")
-    invoke(*shlex.split(exporting))
+    guide.do("export")
     Path("replies.xlsx").unlink()
     assert not Run("runs/support").export().is_new
 
-    answer = json.loads(invoke(*shlex.split(asking), input=BALANCE))
+    answer = json.loads(guide.do("--suggest"))
     assert (answer["suggestions"], answer["attributes"][1]) == (own, {"act": "goodbye"})
     with pytest.raises(InputError, match="No approved reply has these attributes"):
         Request.checked(Path("runs/support/serving/2"), {"act": "request"}, {}, suggest=True)
+
+    printed = []
+    with guide:
+        guide.serve(lambda: printed.append(guide.do("Client")))
+    assert printed == [f"{own}\n"]
 
 
 @pytest.mark.parametrize(

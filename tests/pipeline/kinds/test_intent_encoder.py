@@ -1,10 +1,11 @@
-"""A team's loop on few texts: an encoder, a backlog, changed labels and a student."""
+"""A team's loop on few texts: an encoder, a backlog, changed labels and a student, as in the guides."""
 
 import json
 import shutil
 
 import keras
 import numpy as np
+import openpyxl
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
@@ -14,7 +15,10 @@ import tfdialog
 from tests.conftest import INTENTS
 from tests.exporting.gpu_kernels import loop_nodes, without_gpu_kernel
 from tests.exporting.test_saved_model import ALLOWED_OPS
-from tfdialog import InputError, RunFailure
+from tests.guides import Guide, write_csv
+from tests.server.toys import eventually
+from tfdialog import InputError, RunFailure, encoders
+from tfdialog.client import Client
 from tfdialog.models.intent import encoder_head
 from tfdialog.models.intent.adapting import Labelled
 from tfdialog.models.intent.rollouts import head_logits, read
@@ -36,7 +40,7 @@ def rows(*endings):
 
 
 ROWS = rows("", " now", " it is", " some")
-BACKLOG = [row["text"] for row in rows(" a", " is", " it", " the", " on")]
+BACKLOG = {row["text"]: row["label"] for row in rows(" a", " is", " it", " the", " on")}
 
 
 @pytest.fixture(scope="module")
@@ -49,11 +53,15 @@ def run(tiny_encoder, tmp_path_factory):
         "rl.learning_rate": 0.03,
         "model.encoder_rate": 3e-3,
     }
-    trained = tfdialog.train(
-        "intent", ROWS, folder / "run", encoder=encoder, unlabelled=BACKLOG, set=settings
-    )
+    write_csv(folder / "tickets.csv", ROWS)
+    write_csv(folder / "backlog.csv", [{"text": text} for text in BACKLOG])
+    guide = Guide("route-tickets", folder)
+    assert "16  weather" in guide.do("data show")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(encoders.ALIASES, "minilm", str(encoder))
+        guide.do("train", "--unlabelled=backlog.csv", settings=settings)
     shutil.rmtree(encoder)  # the run must not need it again
-    return trained
+    return tfdialog.Run(folder / "runs/intent")
 
 
 @pytest.fixture(scope="module")
@@ -121,12 +129,13 @@ def test_the_export_has_only_ops_of_stock_serving_and_its_loops_suit_a_gpu(run):
         assert without_gpu_kernel(loop_nodes(folder)) == set()
 
 
-def test_export_merges_labels_and_recalibrates_from_the_stored_folds(run, copy):
-    merged = copy.export(rename={"greet": "a=b, c.d", "music": "a=b, c.d"}, set={"answers.coverage": 0.75})
+def test_export_merges_labels_and_recalibrates_from_the_stored_folds(run, routed):
+    merged = tfdialog.Run(routed[0] / "runs/intent")
     assert merged.description["labels"] == ["a=b, c.d", "weather"]
     assert [found["label"] for found in merged.predict(["hi", "play a song"])] == ["a=b, c.d"] * 2
     found = merged.report["validation"]
-    assert (found["coverage"], found["examples"], found["out_of_fold"]) == (0.75, len(ROWS), True)
+    assert (found["examples"], found["out_of_fold"]) == (len(ROWS), True)
+    assert found["coverage"] == pytest.approx(0.8, abs=1 / len(ROWS))
     assert found["accuracy"] >= run.report["validation"]["accuracy"]
     result = merged.evaluate(ROWS)  # under the names of training
     assert (result["accuracy"], result["unknown_labels"]) == (1, {})
@@ -139,7 +148,7 @@ def test_export_merges_labels_and_recalibrates_from_the_stored_folds(run, copy):
     ]:
         with pytest.raises(InputError, match=message):
             merged.export(**changes)
-    assert tfdialog.Run(copy.folder).version == 2
+    assert tfdialog.Run(merged.folder).version == 2
 
 
 def test_a_dropped_class_is_never_the_answer_and_its_texts_become_vacuous(model):
@@ -159,21 +168,82 @@ def test_a_worse_retraining_is_refused_by_its_out_of_fold_answers(copy):
         tfdialog.train("intent", ROWS, copy.folder, set=blind)
 
 
-def test_a_student_learns_words_that_only_the_backlog_holds(run, tmp_path):
-    few = [row for row in ROWS if row["text"] in ("hi", "will it rain", "play some jazz")]
+@pytest.fixture(scope="module")
+def routed(run, tmp_path_factory):
+    """The reader's folder after the first guide, whose export also merges two labels, and its output."""
+    folder, printed = shutil.copytree(run.folder.parents[1], tmp_path_factory.mktemp("routed") / "work"), []
+    write_csv(folder / "new.csv", [{"text": "play some jazz"}, {"text": "qwvzx plomtr"}])
+    with Guide("route-tickets", folder, done=2) as guide:
+        guide.do("answers.xlsx")
+        assert json.loads(guide.do("--explain"))["words"][:2] == ["Hi", "all"]
+        guide.do("export", "--rename=greet=a=b, c.d", "--rename=music=a=b, c.d")
+        guide.serve(lambda: printed.append(guide.do("Client")))
+    return folder, printed
+
+
+def test_the_guide_routes_what_the_model_knows_and_leaves_the_rest_to_a_person(routed):
+    folder, printed = routed
+    header, *cells = openpyxl.load_workbook(folder / "answers.xlsx").active.values
+    known, unknown = (dict(zip(header, row, strict=True)) for row in cells)
+    assert (known["label"], unknown["abstain"]) == ("music", True)
+    assert printed == ["a person\n"]  # It asks about a parcel.
+
+
+def test_the_guide_ships_watches_and_rolls_back(routed, tmp_path):
+    with Guide("ship-and-watch", shutil.copytree(routed[0], tmp_path / "work")) as guide:
+
+        def watch():
+            assert len(json.loads(guide.do("predict"))["predictions"]) == 2
+            assert 'tfdialog_abstentions_total{model_name="intent",version="2"} 2.0' in guide.do("metrics")
+            guide.do("rollback")
+            with Client(guide.url) as client:
+                eventually(lambda: client.describe("intent")["labels"] == sorted(INTENTS))
+
+        guide.serve(watch)
+        assert "docker build" in guide.do("deploy")
+    assert (guide.folder / "image/models/intent/1/saved_model.pb").is_file()
+
+
+def test_a_backlog_is_triaged_and_learned_and_teaches_a_student_its_words(
+    run, tiny_encoder, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(encoders.ALIASES, "minilm", str(tiny_encoder))
+    folder, settings = shutil.copytree(run.folder.parents[1], tmp_path / "work"), SMALL | {"rl.steps": 0}
     test = rows(" what")
-    backlog = [*BACKLOG, "qwvzx plomtr", test[0]["text"]]
-    settings = SMALL | {"rl.steps": 0}
-    student = tfdialog.train(
-        "intent", few, tmp_path, unlabelled=backlog, teacher=run, test=test, set=settings
-    )
-    report = student.report
-    assert "encoder" not in student.description
+    write_csv(folder / "test.csv", test)
+    with Guide("use-a-backlog", folder) as guide:
+        guide.do("triage")
+        book = openpyxl.load_workbook(folder / "to-label.xlsx")
+        for text, label, *_ in list(book.active.rows)[1:7]:
+            label.value = BACKLOG[text.value]
+        book.save(folder / "to-label.xlsx")
+        guide.do("mkdir")
+        guide.do("cp")
+        guide.do("--unlabelled", settings=settings | {"model.encoder_rate": 3e-3})
+        teacher = tfdialog.Run(folder / "runs/intent")
+        assert (teacher.version, teacher.report["examples"]["unlabelled"]) == (2, len(BACKLOG) - 6)
+        accuracy = json.loads(guide.do("evaluate", "--json"))["accuracy"]
+
+        # With only three labelled texts, the student must learn most words from the backlog.
+        (folder / "labelled/to-label.xlsx").unlink()
+        few = [row for row in ROWS if row["text"] in ("hi", "will it rain", "play some jazz")]
+        write_csv(folder / "labelled/tickets.csv", few)
+        write_csv(folder / "backlog.csv", [{"text": t} for t in (*BACKLOG, "qwvzx plomtr", test[0]["text"])])
+        guide.do("--teacher", settings=settings)
+
+        def ask():
+            assert json.loads(guide.do("curl"))["predictions"][0]["label"] in INTENTS
+            with Client(guide.url) as client:
+                assert "encoder" not in client.describe("small")
+                assert client.classify("small", ["qwvzx plomtr"])[0].abstain
+
+        guide.serve(ask)
+    report = tfdialog.Run(folder / "runs/small").report
     assert report["examples"]["model_labelled"] + report["examples"]["vacuous"] == len(BACKLOG) + 1
     assert report["examples"]["vacuous"] >= 1 and report["examples"]["validation_model_labelled"]
-    assert report["test"]["accuracy"] >= report["examples"]["teacher_test_accuracy"] - 0.1 > 0.6
-    assert student.predict(["qwvzx plomtr"])[0]["abstain"]
-    page = (tmp_path / "report.html").read_text("utf-8")
+    assert report["examples"]["teacher_test_accuracy"] == pytest.approx(accuracy)
+    assert report["test"]["accuracy"] >= accuracy - 0.1 > 0.6
+    page = (folder / "runs/small/report.html").read_text("utf-8")
     assert "Its teacher gets" in page and "model-labelled by its teacher" in page
 
 

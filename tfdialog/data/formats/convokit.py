@@ -1,4 +1,8 @@
-"""ConvoKit corpora, whose utterances name their conversation and the utterance that they answer."""
+"""ConvoKit corpora, whose utterances name their conversation and the utterance that they answer.
+
+They are read as threads, or as whole conversations where `reply-to` is null. Reddit's `majority_type` is
+`act`.
+"""
 
 import re
 from collections.abc import Iterator

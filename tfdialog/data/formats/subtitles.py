@@ -1,4 +1,7 @@
-"""OpenSubtitles in OPUS XML, raw or tokenised."""
+"""OpenSubtitles in OPUS XML, raw or tokenised.
+
+A sentence is a turn. A dialog ends after 5 seconds of silence, or 20 turns.
+"""
 
 import re
 from collections.abc import Iterator

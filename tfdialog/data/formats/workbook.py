@@ -1,4 +1,7 @@
-"""Excel workbooks. Each visible sheet that has a text column is a table."""
+"""Excel workbooks. Each visible sheet that has a text column is a table.
+
+A formula gives its saved result.
+"""
 
 import datetime
 import io

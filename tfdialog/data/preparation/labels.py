@@ -1,8 +1,8 @@
-"""Counting, folding and merging labels."""
+"""Ranking, folding and merging labels."""
 
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 
 from tfdialog.data.records import Dialog, Turn, with_labels
 
@@ -12,26 +12,6 @@ OTHER = "other"
 def ranked(counts: Mapping[str, int]) -> Counter[str]:
     """The most common first, and equals by name, so that the order of rows has no effect."""
     return Counter(dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))))
-
-
-def label_values(dialogs: Iterable[Dialog]) -> dict[str, Counter[str]]:
-    """Counts the values of each label.
-
-    Args:
-        dialogs: Those whose turns are counted.
-
-    Returns:
-        For each label's name, how often each value occurs, the most common first.
-
-    >>> label_values([Dialog((Turn("Tea?", {"act": "question"}), Turn("Yes.")))])
-    {'act': Counter({'question': 1})}
-    """
-    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for dialog in dialogs:
-        for turn in dialog.turns:
-            for name, value in turn.labels.items():
-                counts[name][value] += 1
-    return {name: ranked(counts[name]) for name in sorted(counts)}
 
 
 def fold_rare(counts: Mapping[str, int], *, min_count: int = 1, max_values: int = 0) -> dict[str, str]:

@@ -24,6 +24,8 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     credit: str
     terms: str
+    about: str
+    """Its size as train / validation / test, its labels and its quirks."""
     files: dict[str, str]
     """The SHA-256 of each file; blank for one that has no download."""
     folder: str = ""

@@ -1,4 +1,9 @@
-"""Telling the encoding of text, for files and for standard input."""
+"""Telling the encoding of text, for files and for standard input.
+
+chardet chooses among the Windows code pages and the usual Chinese, Japanese, Korean and Russian encodings.
+With only a row or two of accents it can be wrong, and leans to Windows-1252. Rarer encodings, such as Mac
+Roman, need `--encoding`.
+"""
 
 import codecs
 import re

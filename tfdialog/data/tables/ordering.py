@@ -1,4 +1,7 @@
-"""Putting turns in order by numbers or by times, in the spellings that people's programs write."""
+"""Putting turns in order by numbers or by times, in the spellings that people's programs write.
+
+It is an error if a dialog's order depends on whether 01/02 is in January, and no other date settles that.
+"""
 
 import math
 import re

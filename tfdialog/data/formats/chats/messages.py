@@ -1,4 +1,7 @@
-"""From a chat's messages to a table with a turn in each row."""
+"""From a chat's messages to a table with a turn in each row.
+
+Notices, attachments and deleted messages are skipped and counted.
+"""
 
 from collections.abc import Iterator, Sequence
 

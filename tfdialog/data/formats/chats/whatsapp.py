@@ -1,4 +1,7 @@
-"""WhatsApp's "Export chat", from Android or iOS, in any locale's spelling of dates."""
+"""WhatsApp's "Export chat", from Android or iOS, in any locale's spelling of dates.
+
+On Android, "This message was deleted" is known in English, German, Spanish, French and Portuguese.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""A Dialogflow agent as ES or CX exports it in JSON, or one intent of it."""
+"""A Dialogflow agent as ES or CX exports it in JSON, or one intent of it.
+
+Fallback intents are skipped.
+"""
 
 import re
 from typing import Any

@@ -1,4 +1,7 @@
-"""Label Studio's JSON export: tasks, each with its `data` and its `annotations`."""
+"""Label Studio's JSON export: tasks, each with its `data` and its `annotations`.
+
+Choices and Taxonomy are read.
+"""
 
 from collections import Counter
 from typing import Any

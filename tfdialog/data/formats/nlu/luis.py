@@ -1,4 +1,7 @@
-"""LUIS's `.lu` files: `# Intent` headings above lists of examples."""
+"""LUIS's `.lu` files: `# Intent` headings above lists of examples.
+
+Patterns and QnA pairs are skipped.
+"""
 
 import re
 from collections.abc import Iterator
