@@ -98,7 +98,8 @@ class PretrainedEncoder(keras.layers.Layer):
         real = position < lengths[:, None]
         pooled = {"mean": real, "first": real & (position == 0), "last": position == lengths[:, None] - 1}
         cells = tf.where(real)
-        text = tf.where(tf.gather_nd(pooled[self.pooling], cells), cells[:, 0], -1)  # -1 is no segment
+        counted = tf.gather_nd(tf.cast(pooled[self.pooling], tf.int32), cells)  # a GPU gathers no booleans
+        text = tf.where(counted > 0, cells[:, 0], -1)  # -1 is no segment
         sums = tf.math.unsorted_segment_sum(self._piece_vectors(ids, real), text, tf.size(lengths))
         return tf.math.l2_normalize(sums, 1)
 
