@@ -64,7 +64,9 @@ def run_pipeline(
             examples = example_gen(store, step, settings)
             features = transform(store, examples, settings, earlier, step.data)
             statistics = validator(store, examples)
-            data = model_data(examples, features, step.vectors, step.encoder)
+            taught = examples.teacher_vectors.exists() and not earlier  # a warm start keeps its own vectors
+            vectors = step.vectors or (str(examples.teacher_vectors) if taught else "")
+            data = model_data(examples, features, vectors, step.encoder)
             data = with_replies(data, settings, step.replies)
             if run.versions and not step.replies and suggests(run.published()):
                 say("warning: without --replies, the new version will no longer suggest replies")

@@ -69,6 +69,7 @@ def _advice(report: Mapping[str, Any]) -> str:
         return "give the student more unlabelled texts, or its teacher more labels."
     if "encoder" not in report["training"]:
         return "train with --encoder minilm, or multilingual. It is slower, and usually more accurate."
-    if examples["train"] < _FEW_TEXTS_A_CLASS * report["labels"]["label_values"]:
+    labelled = examples["train"] - examples.get("train_without_label", 0)
+    if labelled < _FEW_TEXTS_A_CLASS * report["labels"]["label_values"]:
         return "let tfdialog triage choose the texts to label, and add the others with --unlabelled."
     return "check the worst errors below for wrong labels, and choose a threshold."

@@ -73,6 +73,11 @@ class Examples(_Dialogs):
 
     step = "examples"
 
+    @property
+    def teacher_vectors(self) -> Path:
+        """A student's word vectors. The file exists only if the teacher has an encoder."""
+        return self.path / "teacher_vectors.txt"
+
 
 class Statistics(Artifact):
     """What the validator found in the examples."""

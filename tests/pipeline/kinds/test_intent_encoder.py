@@ -24,6 +24,8 @@ from tfdialog.models.intent.adapting import Labelled
 from tfdialog.models.intent.rollouts import head_logits, read
 from tfdialog.models.label_spreading import spread_labels
 from tfdialog.pipeline.kinds.intent_folds import assign_folds
+from tfdialog.runs.folder import RunFolder
+from tfdialog.runs.model_files import load_model
 
 SMALL = {"model.units": 8, "model.embedding_dim": 8, "model.critic_units": 8, "fit.epochs": 1}
 SMALL |= {"model.pair_classes": 0}
@@ -124,7 +126,7 @@ def test_the_export_has_only_ops_of_stock_serving_and_its_loops_suit_a_gpu(run):
     graph = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
     nodes = [node for function in graph.graph_def.library.function for node in function.node_def]
     assert {node.op for node in nodes} - ALLOWED_OPS == set()
-    assert "Einsum" in {node.op for node in loop_nodes(folder)}
+    assert "BatchMatMulV2" in {node.op for node in loop_nodes(folder)}  # the encoder's attention
     if tf.test.is_built_with_cuda():
         assert without_gpu_kernel(loop_nodes(folder)) == set()
 
@@ -222,6 +224,7 @@ def test_a_backlog_is_triaged_and_learned_and_teaches_a_student_its_words(
         guide.do("--unlabelled", settings=settings | {"model.encoder_rate": 3e-3})
         teacher = tfdialog.Run(folder / "runs/intent")
         assert (teacher.version, teacher.report["examples"]["unlabelled"]) == (2, len(BACKLOG) - 6)
+        assert teacher.report["examples"]["train_without_label"] == len(BACKLOG) - 6
         accuracy = json.loads(guide.do("evaluate", "--json"))["accuracy"]
 
         # With only three labelled texts, the student must learn most words from the backlog.
@@ -242,6 +245,9 @@ def test_a_backlog_is_triaged_and_learned_and_teaches_a_student_its_words(
     assert report["examples"]["model_labelled"] + report["examples"]["vacuous"] == len(BACKLOG) + 1
     assert report["examples"]["vacuous"] >= 1 and report["examples"]["validation_model_labelled"]
     assert report["examples"]["teacher_test_accuracy"] == pytest.approx(accuracy)
+    student = load_model(RunFolder.open(folder / "runs/small").published().model, 0)
+    known = load_model(RunFolder.open(folder / "runs/intent").published().model, 0).encoder.pieces
+    assert set(filter(str.isalpha, known.get_vocabulary())) <= set(student.vector_words.split("\n"))
     assert report["test"]["accuracy"] >= accuracy - 0.1 > 0.6
     page = (folder / "runs/small/report.html").read_text("utf-8")
     assert "Its teacher gets" in page and "model-labelled by its teacher" in page

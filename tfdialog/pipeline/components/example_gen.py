@@ -66,6 +66,11 @@ def example_gen(store: Store, step: TrainStep, settings: Settings) -> Examples:
             parts["unlabelled"] = new_texts(backlog, parts, step.unlabelled)
         if teacher:
             parts, found = taught_parts(parts, teacher, settings.data)
+            if teacher.report["training"].get("encoder"):
+                from tfdialog.pipeline.components.teacher_vectors import write_teacher_vectors  # TensorFlow
+
+                texts = (dialog.turns[-1].text for dialog in parts["train"])
+                write_teacher_vectors(teacher, texts, draft.teacher_vectors)
         notes = [note for corpus in corpora.values() for note in corpus.notes]
         for note in notes:
             say(f"warning: {note}")
@@ -73,6 +78,8 @@ def example_gen(store: Store, step: TrainStep, settings: Settings) -> Examples:
         say("examples: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()))
         chapters = [Chapter("Reading", [Text(note, warning=True) for note in notes])] if notes else []
         metrics = {**counts, **found.metrics, **({"cross_validated": ",".join(folded)} if folded else {})}
+        if settings.classifies and (blank := sum(not dialog.turns[-1].labels for dialog in parts["train"])):
+            metrics["train_without_label"] = blank
         write_json(draft.path / "findings.json", Findings(metrics, [*found.chapters, *chapters]))
 
     return store.make(Examples, made_from, write)
