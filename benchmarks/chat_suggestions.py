@@ -46,7 +46,7 @@ def ranking(ranker: ReplyRanker, held_out: Sequence[Exchange], train: Sequence[s
             templates,
         ),
     }
-    if ranker.encoder:
+    if ranker.turn_vectors.encoder:
         last = [window[-1] for window in turns.windows.to_list()]
         vectors["frozen encoder"] = (heard.encoded.numpy()[last], replies.encoded.numpy(), written)
     return {f"first among 100: {name}": first_among_candidates(*own) for name, own in vectors.items()}

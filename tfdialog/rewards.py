@@ -1,6 +1,6 @@
 """Rewards for a reply. Each is a plain function `reward(contexts, replies)` that gives one number a reply.
 
-A context is its turns joined by newlines. Only `ease_of_answering` and `coherence` need an `HRED`.
+A context is its turns joined by newlines. `ease_of_answering`, `coherence` and `relevance` need an `HRED`.
 `tune_policy` takes any such function as a key of `rewards`.
 
 Example:
@@ -15,14 +15,25 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfdialog.decoding.scorer import Contexts, Scorer
 from tfdialog.errors import InputError
 from tfdialog.models.hred import HRED
-from tfdialog.text.words import word_lists
+from tfdialog.text.turns import context_turns
+from tfdialog.text.words import as_tensor, word_lists
 
-__all__ = ["Reward", "coherence", "ease_of_answering", "non_repetition", "rating", "specificity", "variety"]
+__all__ = [
+    "Reward",
+    "coherence",
+    "ease_of_answering",
+    "non_repetition",
+    "rating",
+    "relevance",
+    "specificity",
+    "variety",
+]
 
 Reward = Callable[[Sequence[str], Sequence[str]], ArrayLike]
 
@@ -172,6 +183,40 @@ def coherence(model: HRED) -> Reward:
         return (here - scorer.prior(replies)) / scorer.lengths(replies)
 
     return reward
+
+
+def relevance(model: HRED) -> Reward:
+    """How well a reply fits its context, by the ranker that is trained with every chat run, in nats.
+
+        r = context vector . reply vector
+
+    The ranker learned to tell true replies from others, so a reply that fits anywhere earns little.
+
+    Args:
+        model: A run's `model.keras`. One that was made in a Keras script has no ranker.
+
+    Returns:
+        The reward function.
+
+    Example:
+        >>> from tfdialog import HRED, Tokenizer, rewards
+        >>> rewards.relevance(HRED(Tokenizer(["tea"]), units=8))
+        Traceback (most recent call last):
+        tfdialog.errors.InputError: The reward relevance needs a ranker, which only `train` gives a model.
+    """
+    if not (ranker := model.ranker):
+        raise InputError("The reward relevance needs a ranker, which only `train` gives a model.")
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)] * 2, autograph=False)
+    def score(context: tf.Tensor, reply: tf.Tensor) -> tf.Tensor:
+        turns, _ = context_turns(context, ranker.turns)
+        features = ranker.features(tf.concat([turns.text, reply], 0))
+        replies = features.take(tf.size(turns.text) + tf.range(tf.size(reply)))
+        return tf.reduce_sum(
+            ranker.context_vectors(features, turns.windows) * ranker.reply_vectors(replies), 1
+        )
+
+    return lambda contexts, replies: score(as_tensor(contexts), as_tensor(replies)).numpy()
 
 
 def rating(texts: Sequence[str], ratings: Sequence[float]) -> Reward:

@@ -49,7 +49,7 @@ def train(
         validation: Validation data, in place of the corpus's own part or a share of it.
         test: The same for test data.
         vectors: A file of word vectors to start from.
-        encoder: For intent and chat, a pretrained sentence encoder: `minilm`, `multilingual`, a name on the
+        encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the
             Hugging Face hub, or a folder.
         unlabelled: For intent, texts without labels, from which a model with an encoder or a teacher learns.
         teacher: For intent, a run whose opinions of the `unlabelled` texts the model learns.

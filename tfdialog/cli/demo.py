@@ -11,6 +11,7 @@ import urllib3
 from tfdialog import demo
 from tfdialog.api.training import train
 from tfdialog.cli.shared import PATH
+from tfdialog.demo.small_talk import SPEAKER, SmallTalk
 from tfdialog.encoders import find_encoder
 from tfdialog.errors import InputError
 
@@ -26,18 +27,18 @@ _SHOWN = ("reply", "attributes", "label", "confidence", "kept_text", "vacuity", 
 def command(out: Path, no_serve: bool, quick: bool, rest_api_port: int) -> None:
     """Train a chat model and an intent model, serve them, and show real requests and their answers.
 
-    Chat learns from the BYU Chit-Chat conversations, and intent from model-written posts, with the
+    Chat learns from the BYU Chit-Chat conversations, and intent from model-written posts. Both use the
     encoder minilm, which is a download of 90 MB.
 
-    If the model hub cannot be reached, the intent model goes without the encoder. In a clone, `make demo
+    If the model hub cannot be reached, they go without it. In a clone, `make demo
     ARGS="--quick --no-serve"` passes these flags on.
     """
     # The demo's models replace whatever an earlier demo left, better or not.
     replace = {"bless.compare": False}
-    click.echo(f"Training {out / 'chat'}", err=True)
-    train("chat", "chitchat", out / "chat", set=(demo.QUICK_CHAT if quick else demo.CHAT) | replace)
-    click.echo(f"Training {out / 'intent'}", err=True)
     encoder = reachable_encoder()
+    click.echo(f"Training {out / 'chat'}", err=True)
+    train_chat(out, encoder, (demo.QUICK_CHAT if quick else demo.CHAT) | replace)
+    click.echo(f"Training {out / 'intent'}", err=True)
     settings = demo.QUICK_INTENT | (demo.QUICK_ENCODER if encoder else {}) if quick else {}
     with resources.as_file(demo.POSTS) as posts:
         train("intent", posts, out / "intent", encoder=encoder, set=settings | replace)
@@ -53,11 +54,19 @@ def command(out: Path, no_serve: bool, quick: bool, rest_api_port: int) -> None:
             server.wait()
 
 
+def train_chat(out: Path, encoder: str | None, settings: dict[str, Any]) -> None:
+    talk = SmallTalk(encoder)
+    vectors = talk.write_vectors(out / "words.txt") if encoder else None
+    train(
+        "chat", talk.dialogs(), out / "chat", reply_as=SPEAKER, encoder=encoder, vectors=vectors, set=settings
+    )
+
+
 def reachable_encoder() -> str | None:
     try:
         find_encoder(demo.ENCODER)
     except InputError:
-        click.echo("The model hub cannot be reached, so the intent model goes without an encoder.", err=True)
+        click.echo("The model hub cannot be reached, so the models go without an encoder.", err=True)
         return None
     return demo.ENCODER
 

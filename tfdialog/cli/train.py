@@ -21,7 +21,9 @@ from tfdialog.training.cluster import Cluster
 @click.option("--test", metavar="FILE", help="Test data, instead of a part of DATA.")
 @click.option("--vectors", metavar="FILE", help="Word vectors, as GloVe or word2vec text.")
 @click.option(
-    "--encoder", metavar="NAME", help="Intent, chat: minilm, multilingual, a model hub name or a folder."
+    "--encoder",
+    metavar="NAME",
+    help="A sentence encoder: minilm, multilingual, a model hub name or a folder.",
 )
 @click.option(
     "--unlabelled", metavar="FILE", help="Intent: texts to learn from, with --encoder or --teacher."

@@ -11,6 +11,7 @@ from tfdialog.decoding.attributes import spell_values
 from tfdialog.decoding.filling import filled
 from tfdialog.decoding.requests import read_attributes, read_options
 from tfdialog.layers.approved import Evidence
+from tfdialog.layers.turn_vectors import VectorsOf
 from tfdialog.layers.word_table import NEVER
 from tfdialog.settings.chat import SUGGESTIONS, SuggestOptions
 from tfdialog.text.turns import Turns, any_in_window, context_turns
@@ -84,9 +85,12 @@ class Suggester:
         Before that, `score = log_softmax(ranker + 0.5 * log p(reply) + 0.5 * log p(attributes | context))`.
         """
         turns, cut = context_turns(context, self._ranker.turns)
-        features, vectors = self._ranker.features(turns.text), self._list.vectors.value
+        look_back = self._model.settings.context_turns
+        read = turns if look_back <= self._ranker.turns else context_turns(context, look_back)[0]
+        vectors_of = self._model.turn_vectors.among(read.text)
+        features, vectors = self._ranker.features(turns.text, vectors_of), self._list.vectors.value
         fit = tf.matmul(self._ranker.context_vectors(features, turns.windows), vectors, transpose_b=True)
-        by_attributes, allowed = self._attribute_scores(context, forced)
+        by_attributes, allowed = self._attribute_scores(context, forced, vectors_of)
         logits = tf.where(allowed, fit + _PRIOR_WEIGHT * self._list.log_prior.value + by_attributes, NEVER)
         log_prob = tf.where(allowed, tf.nn.log_softmax(logits), NEVER)
 
@@ -121,7 +125,9 @@ class Suggester:
             cut | any_in_window(features.truncated, turns.windows),
         )
 
-    def _attribute_scores(self, context: tf.Tensor, forced: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _attribute_scores(
+        self, context: tf.Tensor, forced: tf.Tensor, vectors_of: VectorsOf
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """What the attributes add to each reply's score [B, R], and whether it has the `forced` values.
 
         A supplied attribute of the context rules nothing out, since many replies suit all its values.
@@ -130,7 +136,7 @@ class Suggester:
         score, allowed = tf.zeros(shape), tf.fill(shape, True)
         if not model.attribute_names:
             return score, allowed
-        policy = model.policy_logits(model.encode_contexts(context), None)
+        policy = model.policy_logits(model.encode_contexts(context, vectors_of), None)
         tag_scores = tf.split(self._list.tag_scores.value, list(self._list.value_counts), 1)
         for k, logits in enumerate(policy):
             if k in self._picked:

@@ -10,32 +10,39 @@ POSTS = resources.files(__name__) / "posts.csv"
 
 CHAT: dict[str, Any] = {
     "data.computed": ["question", "length"],
-    "data.max_held_out": 100,
-    "text.size": 4000,
-    "text.max_tokens": 24,
+    "data.max_held_out": 300,
+    "data.validation_fraction": 0.02,
+    "data.test_fraction": 0.02,
+    "text.size": 2700,
+    "text.max_tokens": 20,
+    "model.context_turns": 1,
     "model.units": 128,
-    "model.embedding_dim": 96,
+    "model.embedding_dim": 128,
     "model.mlp_units": 64,
-    "model.cutoffs": [300, 1200],
-    "fit.epochs": 2,
+    "model.cutoffs": [],
+    "fit.epochs": 5,
+    "fit.batch_size": 64,
     "fit.learning_rate": 6e-3,
-    "fit.ranker_steps": 60,
-    "rl.steps": 20,
-    "rl.validate_every": 10,
+    "fit.ranker_steps": 10,
+    "rl.steps": 10,
     "rl.batch_size": 16,
     "rl.validation_contexts": 100,
-    "answers.max_length": 24,
-    "answers.measured_replies": 100,
-    "answers.forced_replies": 30,
+    "answers.max_length": 16,
+    "answers.beam": 8,
+    "answers.mmi": 0.7,
+    "answers.no_repeat": 2,
+    "answers.emphasis": 0.0,
+    "answers.measured_replies": 50,
+    "answers.forced_replies": 20,
     "answers.summed_combinations": 0,
 }
 ENCODER = "minilm"
 
-QUICK_CHAT = CHAT | {"data.max_train": 100, "data.max_held_out": 20, "fit.epochs": 1, "rl.steps": 2}
+QUICK_CHAT = CHAT | {"data.max_train": 1000, "data.max_held_out": 20, "fit.epochs": 1, "rl.steps": 2}
 QUICK_INTENT = {"fit.epochs": 2, "rl.steps": 5}
 QUICK_ENCODER = {"model.encoder_epochs": 0}
 
-_CONTEXT = "Hi there!\nHey! I went hiking this weekend."
+_CONTEXT = "I went hiking this weekend."
 _MAIL = (
     "Dear all,\nThird time this week that my parcel is late. Awful service\nYours,\nMarta\nSent from Outlook"
 )

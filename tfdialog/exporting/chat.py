@@ -44,6 +44,6 @@ def signatures(model: HRED) -> dict[str, Any]:
         functions["suggest"] = signature("context", "attributes", "options")(Suggester(model).answer)
         description["approved_replies"] = len(model.approved.replies)
         description["limits"] |= {"suggest_turns": model.ranker.turns, "suggestions": SUGGESTIONS}
-        if model.ranker.encoder:
-            description["encoder"] = msgspec.to_builtins(model.ranker.encoder.source)
+    if model.pretrained:
+        description["encoder"] = msgspec.to_builtins(model.pretrained.source)
     return functions | {"describe": describe(description)}

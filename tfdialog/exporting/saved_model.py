@@ -12,6 +12,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 from tfdialog.data.storage.atomic import staged
 from tfdialog.errors import InputError
 from tfdialog.kinds import signatures_of
+from tfdialog.layers.turn_vectors import uncached
 from tfdialog.models.base import TextModel
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
@@ -47,7 +48,8 @@ def export(model: TextModel, path: str | os.PathLike[str]) -> None:
 
 def write_saved_model(model: TextModel, folder: Path) -> None:
     """Writes straight into `folder`, which the caller stages."""
-    functions = {name: function.get_concrete_function() for name, function in signatures_of(model).items()}
+    with uncached():
+        functions = {name: each.get_concrete_function() for name, each in signatures_of(model).items()}
 
     # Saving the Keras model would add its optimizer. This module holds only what the signatures read.
     module = tf.Module()
@@ -60,7 +62,9 @@ def write_saved_model(model: TextModel, folder: Path) -> None:
 
 def signature(*inputs: str) -> Callable[[Callable[..., dict[str, tf.Tensor]]], Any]:
     """Makes a function of string [B] inputs, with these names, into a signature."""
-    return tf.function(input_signature=[tf.TensorSpec([None], tf.string, name) for name in inputs])
+    return tf.function(
+        input_signature=[tf.TensorSpec([None], tf.string, name) for name in inputs], autograph=False
+    )
 
 
 def describe(description: dict[str, Any]) -> Any:

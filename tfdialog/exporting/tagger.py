@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import msgspec
+
 from tfdialog.exporting.saved_model import describe, signature
 from tfdialog.models.tagger import Tagger
 from tfdialog.text.turns import CONTEXT_BYTES
 
 
 def signatures(model: Tagger) -> dict[str, Any]:
-    description = {
+    description: dict[str, Any] = {
         "kind": model.kind,
         "attribute": model.attribute,
         "labels": list(model.labels),
@@ -19,6 +21,8 @@ def signatures(model: Tagger) -> dict[str, Any]:
             "max_tokens": model.tokenizer.max_tokens,
         },
     }
+    if model.pretrained:
+        description["encoder"] = msgspec.to_builtins(model.pretrained.source)
     return {
         "serving_default": signature("context")(lambda context: model.answer(context)),
         "describe": describe(description),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import keras
 import tensorflow as tf
 
-from tfdialog.layers.encoder import PretrainedEncoder
+from tfdialog.layers.turn_vectors import TurnVectors, VectorsOf
 from tfdialog.text.words import split_words
 
 RANKER_TURNS = 12
@@ -43,17 +43,17 @@ class ReplyRanker(keras.layers.Layer):
         buckets: The rows of the table of words and pairs.
         turns: How many turns of a context it reads.
         centres: How many typical turns it remembers, as encoder vectors.
-        encoder: Gives each turn a frozen vector, beside the ranker's own.
+        turn_vectors: The chat model's. With an encoder, each turn has a frozen vector beside its own.
     """
 
     width = _MEANING + _OVERLAP
 
     def __init__(
-        self, buckets: int, turns: int, centres: int, encoder: PretrainedEncoder | None = None, **kwargs: Any
+        self, buckets: int, turns: int, centres: int, turn_vectors: TurnVectors, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.buckets, self.turns, self.encoder = buckets, turns, encoder
-        encoded = encoder.width if encoder else 0
+        self.buckets, self.turns, self.turn_vectors = buckets, turns, turn_vectors
+        encoded = turn_vectors.width
         normal = keras.initializers.RandomNormal(stddev=0.1)
         self.grams = self.add_weight(shape=(buckets, _BAG), initializer=normal, name="grams")
         self.word_weights = self.add_weight(shape=(buckets,), initializer="ones", name="word_weights")
@@ -61,7 +61,7 @@ class ReplyRanker(keras.layers.Layer):
         self.seen = self.add_weight(shape=(buckets * _SEEN_PER_BUCKET,), initializer="zeros", trainable=False)
         self.centres = self.add_weight(shape=(centres, encoded), initializer="zeros", trainable=False)
         self.from_encoder = _dense(max(encoded, 1), _BAG * 2)
-        turn = _BAG * 3 if encoder else _BAG
+        turn = _BAG * 3 if encoded else _BAG
         self.context_hidden, self.context_out = (
             _dense((_APART + 1) * turn, _HIDDEN),
             _dense(_HIDDEN, _MEANING),
@@ -69,8 +69,8 @@ class ReplyRanker(keras.layers.Layer):
         self.reply_hidden, self.reply_out = _dense(turn, _HIDDEN), _dense(_HIDDEN, _MEANING)
         self.built = True
 
-    def features(self, text: tf.Tensor) -> TurnFeatures:
-        """Of texts [N]."""
+    def features(self, text: tf.Tensor, vectors_of: VectorsOf | None = None) -> TurnFeatures:
+        """Of texts [N]. `vectors_of` stands for `turn_vectors`."""
         split = split_words(text, _MOST_WORDS)
         tokens, size = split.tokens, self.seen.shape[0]
         first = tf.range(tf.size(tokens.values, tf.int64)) == tf.gather(
@@ -81,7 +81,7 @@ class ReplyRanker(keras.layers.Layer):
         pairs = tf.strings.to_hash_bucket_fast(before + " " + tokens.values, size)
         both = tf.reshape(tf.stack([words, pairs], 1), [-1])
         grams = tf.RaggedTensor.from_row_splits(both, 2 * tokens.row_splits, validate=False)
-        encoded = self.encoder.encode(text)[0] if self.encoder else tf.zeros([tf.size(text), 0])
+        encoded = (vectors_of or self.turn_vectors)(text)
         return TurnFeatures(grams, tokens.with_values(words), encoded, split.truncated)
 
     def context_vectors(
@@ -120,7 +120,7 @@ class ReplyRanker(keras.layers.Layer):
         seen = _sum(tf.gather(self.seen, turns.grams.values), row, count)
         lengths = tf.cast(turns.grams.row_lengths(), tf.float32)
         cosine = tf.zeros_like(seen)
-        if self.encoder:
+        if self.turn_vectors.width:
             cosine = tf.reduce_max(tf.matmul(turns.encoded, self.centres, transpose_b=True), 1)
         signs = tf.gather(tf.stack([tf.math.divide_no_nan(seen, lengths), cosine], 1), windows.values)
         weight = tf.exp(-0.693 * tf.cast(_turns_after(windows), tf.float32))[:, None]
@@ -132,7 +132,7 @@ class ReplyRanker(keras.layers.Layer):
         grams, words, count = turns.grams, turns.words, turns.grams.nrows()
         bag = _sum(tf.gather(self.grams, grams.values % self.buckets), grams.value_rowids(), count)
         vectors = bag * tf.math.rsqrt(tf.maximum(tf.cast(grams.row_lengths(), tf.float32), 1.0))[:, None]
-        if self.encoder:
+        if self.turn_vectors.width:
             vectors = tf.concat([vectors, self.from_encoder(4 * turns.encoded)], 1)
         sign = tf.cast(words.values // _OVERLAP % 2 * 2 - 1, tf.float32)  # so that collisions cancel out
         weights = sign * tf.gather(self.word_weights, words.values % self.buckets)
@@ -140,13 +140,11 @@ class ReplyRanker(keras.layers.Layer):
         return _dropout(vectors, training), tf.math.l2_normalize(tf.reshape(overlap, [-1, _OVERLAP]), 1)
 
     def get_config(self) -> dict[str, Any]:
-        encoder = self.encoder and keras.saving.serialize_keras_object(self.encoder)
-        sizes = {"buckets": self.buckets, "turns": self.turns, "centres": self.centres.shape[0]}
-        return {**sizes, "encoder": encoder}
+        return {"buckets": self.buckets, "turns": self.turns, "centres": self.centres.shape[0]}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        ranker = cls(**config | {"encoder": keras.saving.deserialize_keras_object(config["encoder"])})
+    def restored(cls, config: dict[str, Any], turn_vectors: TurnVectors) -> Self:
+        ranker = cls(config["buckets"], config["turns"], config["centres"], turn_vectors)
         ranker.trainable = False  # as `train_ranker` left it
         return ranker
 

@@ -183,7 +183,8 @@ class TextModel(keras.Model):
         config = lacking["model"] | config
         if lacking["answers"]:
             config["answers"] = lacking["answers"] | config["answers"]
-        return cls(**{**config, "tokenizer": keras.saving.deserialize_keras_object(config["tokenizer"])})
+        layers = [name for name in ("tokenizer", "encoder") if name in config]
+        return cls(**config | {name: keras.saving.deserialize_keras_object(config[name]) for name in layers})
 
     def _record(self, batch: Any, tallies: dict[str, Tally], class_weights: Any) -> dict[str, tf.Tensor]:
         """Adds a batch to the metrics, and returns their results so far."""

@@ -12,6 +12,7 @@ from tfdialog.decoding.generator import ReplyGenerator
 from tfdialog.errors import InputError
 from tfdialog.layers.approved import ApprovedReplies
 from tfdialog.layers.attributes import likeliest, values_log_prob
+from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.layers.ranker import ReplyRanker
 from tfdialog.models.hred_network import HREDNetwork, Speaker
 from tfdialog.models.metrics import Tally
@@ -47,6 +48,8 @@ class HRED(HREDNetwork):
     Args:
         tokenizer: Saved with the model.
         attributes: The values of each attribute. With none, this is a plain HRED.
+        encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub or a
+            folder. It stays frozen, gives each turn a vector beside the model's own, and is saved with it.
         vectors: A file of pretrained word vectors, from which the embedding starts.
         units: The width of each GRU's state.
         layers: The layers in each of the three GRUs.
@@ -82,6 +85,7 @@ class HRED(HREDNetwork):
         tokenizer: Tokenizer,
         attributes: Mapping[str, Sequence[str]] | None = None,
         *,
+        encoder: str | os.PathLike[str] | PretrainedEncoder | None = None,
         vectors: str | os.PathLike[str] | WordVectors | None = None,
         units: int = _DEFAULT.units,
         layers: int = _DEFAULT.layers,
@@ -104,7 +108,9 @@ class HRED(HREDNetwork):
             key: tuple(dict.fromkeys(map(str, values))) for key, values in dict(attributes or {}).items()
         }
         check_attributes(named)
-        super().__init__(tokenizer, named, settings, name)
+        if isinstance(encoder, str | os.PathLike):
+            encoder = PretrainedEncoder.from_name(encoder)
+        super().__init__(tokenizer, named, settings, encoder, name)
         self.combinations = tuple(map(tuple, combinations))
         for combination in self.combinations:
             if len(combination) != len(named) or any(
@@ -218,6 +224,7 @@ class HRED(HREDNetwork):
             "combinations": [list(combination) for combination in self.combinations],
             "answers": msgspec.to_builtins(self.answers),
             "tuned": self.tuned,
+            "encoder": self.pretrained and keras.saving.serialize_keras_object(self.pretrained),
             "speaker": msgspec.to_builtins(self.speaker),
             "ranker": self.ranker and self.ranker.get_config(),
             "approved": self.approved and self.approved.get_config(),
@@ -229,7 +236,7 @@ class HRED(HREDNetwork):
         speaker, ranker, approved = (config.pop(name, None) for name in ("speaker", "ranker", "approved"))
         model = super().from_config(config)
         model.speaker = msgspec.convert(speaker or {}, Speaker)
-        model.ranker = ReplyRanker.from_config(ranker) if ranker else None
+        model.ranker = ReplyRanker.restored(ranker, model.turn_vectors) if ranker else None
         model.approved = ApprovedReplies(**approved) if approved else None
         return model
 

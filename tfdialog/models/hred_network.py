@@ -14,9 +14,11 @@ import tensorflow as tf
 from tfdialog.data.preparation.placeholders import PLACEHOLDER, Placeholders
 from tfdialog.layers.attributes import AttributeEmbedding, AttributeHeads, AttributePolicy, likeliest
 from tfdialog.layers.dialog_encoder import DialogEncoder
+from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.layers.packing import Packing, pack
 from tfdialog.layers.recurrence import prefers_padding
 from tfdialog.layers.reply_decoder import ReplyDecoder
+from tfdialog.layers.turn_vectors import TurnVectors, VectorsOf
 from tfdialog.layers.word_table import WordTable
 from tfdialog.models.base import NamedAxis, TextModel
 from tfdialog.settings.chat import HREDSettings
@@ -50,6 +52,8 @@ class Encoded(NamedTuple):
     """[N, words], each turn closed by `END`."""
     reply_ids: tf.RaggedTensor
     """The same as the decoder's targets, as `reply_ids` gives them."""
+    pretrained: tf.Tensor
+    """[N, D]: the pretrained encoder's vectors. Without one, D is 0."""
     windows: tf.RaggedTensor
     """[M, turns]: the positions of each context's turns."""
     context: tf.Tensor
@@ -77,6 +81,7 @@ class HREDNetwork(TextModel):
         tokenizer: Tokenizer,
         attributes: Mapping[str, Sequence[str]],
         settings: HREDSettings,
+        pretrained: PretrainedEncoder | None,
         name: str | None,
     ) -> None:
         measures = ("loss", "perplexity", *(["attribute_accuracy"] if attributes else []))
@@ -85,12 +90,14 @@ class HREDNetwork(TextModel):
         self.settings = sizes = settings
         self.padded = prefers_padding()
         self.speaker = Speaker()
+        self.pretrained, self.turn_vectors = pretrained, TurnVectors(pretrained)
 
         recurrence = {"layers": sizes.layers, "dropout": sizes.weight_dropout, "precision": sizes.precision}
         condition_dim = sizes.units + len(attributes) * sizes.attribute_dim
         self.seeds = keras.random.SeedGenerator()
         self.words = WordTable(tokenizer.size, sizes.embedding_dim, sizes.cutoffs, sizes.precision)
-        self.encoder = DialogEncoder(sizes.embedding_dim, sizes.units, recurrence)
+        encoder_sizes = (sizes.embedding_dim, sizes.units, recurrence, self.turn_vectors.width)
+        self.encoder = DialogEncoder(*encoder_sizes)
         self.decoder = ReplyDecoder(sizes.embedding_dim, sizes.units, condition_dim, recurrence)
         if attributes:
             counts = [len(values) for values in attributes.values()]
@@ -99,7 +106,7 @@ class HREDNetwork(TextModel):
             self.policy = AttributePolicy(sizes.units, sizes.mlp_units, counts, sizes.attribute_dim)
             # REINFORCE changes only these copies, so it cannot change the language or its own reward.
             self.tuned_policy = AttributePolicy(sizes.units, sizes.mlp_units, counts, sizes.attribute_dim)
-            self.tuned_encoder = DialogEncoder(sizes.embedding_dim, sizes.units, recurrence)
+            self.tuned_encoder = DialogEncoder(*encoder_sizes)
             self.tuned_policy.trainable = self.tuned_encoder.trainable = False
 
     @property
@@ -136,10 +143,10 @@ class HREDNetwork(TextModel):
             text = tf.strings.regex_replace(as_tensor(text), PLACEHOLDER, r" _\1_ ")
         return self._ids(self.tokenizer.split(text))[1]
 
-    def encode_contexts(self, context: tf.Tensor) -> Encoded:
-        """Encodes strings [M], each of turns joined by newlines."""
+    def encode_contexts(self, context: tf.Tensor, vectors_of: VectorsOf | None = None) -> Encoded:
+        """Encodes strings [M], each of turns joined by newlines. `vectors_of` stands for `turn_vectors`."""
         turns, cut = context_turns(context, self.settings.context_turns)
-        encoded = self._encode(turns)
+        encoded = self._encode(turns, vectors_of or self.turn_vectors)
         return encoded._replace(truncated=encoded.truncated | cut)
 
     def encode_batch(self, batch: Mapping[str, Any], training: bool) -> tuple[Encoded, tf.Tensor, tf.Tensor]:
@@ -148,7 +155,13 @@ class HREDNetwork(TextModel):
         If the batch has `reply`, turns are read as they stand in `text` but learned as they stand there.
         """
         turns, targets = batch_turns(batch, self.settings.context_turns)
-        encoded = self._encode(turns, training, self.padded)
+        heard = tf.math.unsorted_segment_sum(
+            tf.ones_like(turns.windows.values), turns.windows.values, tf.size(turns.text)
+        )
+        # A dialog's last turn is in no context, so the pretrained encoder is spared it.
+        encoded = self._encode(
+            turns, lambda text: self.turn_vectors(tf.where(heard > 0, text, "")), training, self.padded
+        )
         if "reply" in batch:
             encoded = encoded._replace(
                 reply_ids=self.reply_ids(tf.boolean_mask(batch["reply"], batch["real"]))
@@ -168,7 +181,7 @@ class HREDNetwork(TextModel):
         context = encoded.context
         if tuned == "encoders":
             packing, words = self._embed(encoded.ids)
-            context = self.tuned_encoder.run(words, packing, encoded.windows)[1]
+            context = self.tuned_encoder.run(words, packing, encoded.pretrained, encoded.windows)[1]
         policy = self.tuned_policy if tuned else self.policy
         return self.among_choices(policy.run(context, encoded.tags, encoded.windows))
 
@@ -219,15 +232,22 @@ class HREDNetwork(TextModel):
         packing, features = self.decode(condition, replies, training, padded)
         return packing.sum(self.words.log_prob(features, packing.take(replies), training))
 
-    def _encode(self, turns: Turns, training: bool = False, padded: bool = False) -> Encoded:
+    def _encode(
+        self, turns: Turns, vectors_of: VectorsOf, training: bool = False, padded: bool = False
+    ) -> Encoded:
         split = self.tokenizer.split(turns.text)
         ids, reply_ids = self._ids(split)
         packing, words = self._embed(ids, training)
-        vectors, context = self.encoder.run(words, packing, turns.windows, training=training, padded=padded)
+        pretrained = vectors_of(turns.text)
+        if self.pretrained:
+            pretrained = self._dropout(pretrained, training)
+        vectors, context = self.encoder.run(
+            words, packing, pretrained, turns.windows, training=training, padded=padded
+        )
         logits = self.tagger(vectors) if self.attribute_names else []
         tags = likeliest(logits) if logits else tf.zeros([tf.size(turns.text), 0], tf.int32)
         truncated = any_in_window(split.truncated, turns.windows)
-        return Encoded(ids, reply_ids, turns.windows, context, logits, tags, truncated)
+        return Encoded(ids, reply_ids, pretrained, turns.windows, context, logits, tags, truncated)
 
     def _ids(self, words: Words) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
         """The encoder's ids and the decoder's."""

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tfdialog.data.preparation.placeholders import Placeholders
 from tfdialog.data.records import Dialog
-from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.layers.ranker import RANKER_TURNS, ReplyRanker, TurnFeatures
+from tfdialog.layers.turn_vectors import TurnVectors
 from tfdialog.layers.word_table import NEVER
 from tfdialog.progress import track
 from tfdialog.text.words import as_tensor
@@ -40,7 +40,7 @@ class _Pairs(NamedTuple):
 def train_ranker(
     dialogs: Sequence[Dialog],
     speaker: str,
-    encoder: PretrainedEncoder | None,
+    turn_vectors: TurnVectors,
     most_steps: int,
     seed: int,
     turns: int = RANKER_TURNS,
@@ -54,7 +54,8 @@ def train_ranker(
     pairs = _pairs(dialogs, speaker, turns, min(most_steps * _BATCH, _MOST_PAIRS), random)
     buckets = int(np.clip(4 * len(pairs.texts), 1024, _MOST_BUCKETS))
     heard = np.unique(np.fromiter(itertools.chain(pairs.replies[:, 0], *pairs.windows), int))
-    ranker = ReplyRanker(buckets, turns, min(_CENTRES, math.ceil(len(heard) / 4)) if encoder else 0, encoder)
+    centres = min(_CENTRES, math.ceil(len(heard) / 4)) if turn_vectors.width else 0
+    ranker = ReplyRanker(buckets, turns, centres, turn_vectors)
     features = text_features(ranker, pairs.texts)
     _remember(ranker, features.take(heard), seed)
 
@@ -137,7 +138,7 @@ def _remember(ranker: ReplyRanker, turns: TurnFeatures, seed: int) -> None:
     ranker.seen.assign(np.log1p(np.minimum(counts, _OFTEN)) / np.log1p(_OFTEN))
     words = np.bincount(turns.words.values % ranker.buckets, minlength=ranker.buckets)
     ranker.word_weights.assign(np.log1p(len(turns.encoded) / (1 + words)) / 4)
-    if ranker.encoder:
+    if ranker.turn_vectors.width:
         from sklearn.cluster import MiniBatchKMeans  # slow to import, and seldom needed
 
         clusters = MiniBatchKMeans(

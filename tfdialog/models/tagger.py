@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfdialog.data.records import LABEL
 from tfdialog.errors import InputError
+from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.models.metrics import Tally
 from tfdialog.models.tagger_network import TaggerNetwork
 from tfdialog.progress import say
@@ -42,6 +43,8 @@ class Tagger(TaggerNetwork):
         tokenizer: Saved with the model.
         labels: The values to choose among, in output order.
         attribute: The key under which a turn holds its label.
+        encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub or a
+            folder. It stays frozen, gives each turn a vector beside the model's own, and is saved with it.
         vectors: A file of pretrained word vectors, from which the embedding starts.
         form: What a label is predicted from: the turn's `text`, the `history` of labels, or `both`.
         units: The width of the GRU over words, and of the hidden layer.
@@ -72,6 +75,7 @@ class Tagger(TaggerNetwork):
         labels: Sequence[str],
         *,
         attribute: str = LABEL,
+        encoder: str | os.PathLike[str] | PretrainedEncoder | None = None,
         vectors: str | os.PathLike[str] | WordVectors | None = None,
         form: Literal["text", "history", "both"] = _DEFAULT.form,
         units: int = _DEFAULT.units,
@@ -88,7 +92,11 @@ class Tagger(TaggerNetwork):
         values = tuple(dict.fromkeys(map(str, labels)))
         if isinstance(labels, str) or len(values) < 2 or "" in values:
             raise InputError(f"A tagger needs a list of two labels or more, none blank, not {labels!r:.80}.")
-        super().__init__(tokenizer, values, attribute, settings, name)
+        if encoder and settings.form == "history":
+            raise InputError("A tagger of the form `history` reads no words, so it takes no encoder.")
+        if isinstance(encoder, str | os.PathLike):
+            encoder = PretrainedEncoder.from_name(encoder)
+        super().__init__(tokenizer, values, attribute, settings, encoder, name)
         if vectors:
             if settings.form == "history":
                 raise InputError("A tagger of the form `history` reads no words, so it takes no vectors.")
@@ -155,4 +163,5 @@ class Tagger(TaggerNetwork):
             **msgspec.to_builtins(self.settings),
             "labels": list(self.labels),
             "attribute": self.attribute,
+            "encoder": self.pretrained and keras.saving.serialize_keras_object(self.pretrained),
         }

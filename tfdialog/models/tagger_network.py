@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.layers.packing import pack
 from tfdialog.layers.recurrence import Recurrence, prefers_padding
+from tfdialog.layers.turn_vectors import TurnVectors, VectorProjection
 from tfdialog.models.base import TextModel
 from tfdialog.settings.tagger import TaggerModelSettings
 from tfdialog.text.tokenizer import RESERVED, UNKNOWN, Tokenizer
@@ -34,7 +36,10 @@ class TurnLogits(NamedTuple):
 class TaggerNetwork(TextModel):
     """The part of `Tagger` that works on tensors. It is the package's own interface, and is not public."""
 
-    warm_start_parts = ("vectors", "over_words", "from_text", "over_labels", "from_history", "to_labels")
+    warm_start_parts = (
+        *("vectors", "over_words", "from_text", "from_pretrained"),
+        *("over_labels", "from_history", "to_labels"),
+    )
     shape_settings = ("form", "units", "layers", "embedding_dim", "history_units")
 
     def __init__(
@@ -43,12 +48,14 @@ class TaggerNetwork(TextModel):
         labels: Sequence[str],
         attribute: str,
         settings: TaggerModelSettings,
+        pretrained: PretrainedEncoder | None,
         name: str | None,
     ) -> None:
         super().__init__(tokenizer, ("loss", "accuracy", "true_history_accuracy"), name=name)
         self.labels, self.attribute = labels, attribute
         self.settings = sizes = settings
         self.padded = prefers_padding()
+        self.pretrained, self.turn_vectors = pretrained, TurnVectors(pretrained)
 
         self.seeds = keras.random.SeedGenerator()
         if sizes.form != "history":
@@ -59,6 +66,8 @@ class TaggerNetwork(TextModel):
             self.over_words = Recurrence(sizes.embedding_dim, sizes.units, sizes.layers)
             self.from_text = keras.layers.Dense(sizes.units)
             self.from_text.build((None, 2 * sizes.units))
+        if pretrained:
+            self.from_pretrained = VectorProjection(pretrained.width, sizes.units)
         if sizes.form != "text":
             self.over_labels = keras.layers.GRUCell(sizes.history_units)
             self.over_labels.build((None, len(labels)))
@@ -124,7 +133,10 @@ class TaggerNetwork(TextModel):
         # No GRU state is below -1, so that is a neutral maximum for a turn without words.
         peaks = tf.maximum(tf.math.unsorted_segment_max(states, packing.row, count), -1.0)
         turns = tf.concat([packing.pool(states), peaks], axis=1)
-        return self.from_text(self._dropout(turns, training)), words.truncated
+        hidden = self.from_text(self._dropout(turns, training))
+        if self.pretrained:
+            hidden += self.from_pretrained(self._dropout(self.turn_vectors(text), training))
+        return hidden, words.truncated
 
     def _round_logits(self, turns: tf.Tensor, position: tf.Tensor) -> list[tf.Tensor]:
         """Each round's logits [N, labels]. Turns stand in order, each at its `position` [N] in a dialog."""

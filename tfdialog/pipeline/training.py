@@ -137,8 +137,8 @@ def _with_held_out_parts(settings: Settings, step: TrainStep) -> Settings:
 
 
 def _check_intent_sources(step: TrainStep, settings: Settings, earlier: Version | None) -> None:
-    if step.encoder and step.train == "tagger":
-        raise InputError("--encoder is for intent and chat models.")
+    if step.encoder and getattr(settings.model, "form", "") == "history":
+        raise InputError("--encoder has no effect with model.form=history, which reads no text.")
     for name in ("unlabelled", "teacher"):
         if getattr(step, name) and step.train != "intent":
             raise InputError(f"--{name} is for intent models.")

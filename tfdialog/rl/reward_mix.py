@@ -17,7 +17,15 @@ from tfdialog.rewards import Reward
 from tfdialog.settings.chat import AttributeTuning
 from tfdialog.text.words import word_lists
 
-BUILT_IN = ("ease_of_answering", "specificity", "variety", "non_repetition", "coherence", "rating")
+BUILT_IN = (
+    "ease_of_answering",
+    "specificity",
+    "variety",
+    "non_repetition",
+    "coherence",
+    "relevance",
+    "rating",
+)
 
 _DULL_REPLIES = 8
 
@@ -43,6 +51,7 @@ class RewardMix:
             "variety": lambda: rewards.variety,
             "non_repetition": lambda: rewards.non_repetition,
             "coherence": lambda: rewards.coherence(model),
+            "relevance": lambda: rewards.relevance(model),
             "rating": lambda: rewards.rating(*read_ratings(settings.ratings)),
         }
         self._parts = [

@@ -160,7 +160,8 @@ class AttributeTuning(Section, frozen=True):
         dict[str, float],
         Meta(
             description="Weights by reward: `ease_of_answering`, `specificity`, `variety`, `non_repetition`, "
-            "`coherence`, `rating`, or your own `module:function`. With none, it is ease of answering."
+            "`coherence`, `relevance`, `rating`, or your own `module:function`. With none, it is ease of "
+            "answering."
         ),
     ] = {}
     dull: Annotated[

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +57,13 @@ def read_vectors(path: str | os.PathLike[str], limit: int = MOST_WORDS) -> tuple
     if not rows:
         raise InputError(f"{path} holds no word vectors.")
     return list(rows), np.stack(list(rows.values()))
+
+
+def write_vectors(words: Iterable[str], vectors: Iterable[np.ndarray], path: Path) -> None:
+    """Writes GloVe's format, with four decimals."""
+    with path.open("w", encoding="utf-8") as file:
+        for word, vector in zip(words, vectors, strict=True):
+            print(word, *map("{:.4f}".format, vector.tolist()), file=file)
 
 
 def along_principal_axes(vectors: np.ndarray, width: int) -> np.ndarray:

@@ -174,7 +174,7 @@ def test_a_log_full_of_figures_gets_a_hint(tmp_path, capsys):
     [
         ("tagger", {"placeholders": True}, "--placeholders is for chat"),
         ("tagger", {"replies": "mined", "set": {"data.attributes": "act"}}, "--replies is for chat"),
-        ("tagger", {"encoder": "minilm"}, "--encoder is for intent and chat"),
+        ("tagger", {"encoder": "minilm", "set": {"model.form": "history"}}, "--encoder has no effect"),
         ("chat", {"set": {"answers.coverage": 0.5}}, "no effect on a chat model without --replies"),
     ],
 )

@@ -171,8 +171,3 @@ class IntentClassifier(IntentNetwork):
                 "relabelled": [[name, label] for name, label in self.label_of.items() if name != label],
             },
         }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "IntentClassifier":
-        encoder = keras.saving.deserialize_keras_object(config.get("encoder"))
-        return super().from_config({**config, "encoder": encoder})

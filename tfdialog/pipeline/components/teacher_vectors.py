@@ -11,7 +11,7 @@ import numpy as np
 from tfdialog.progress import say
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
-from tfdialog.text.vectors import along_principal_axes
+from tfdialog.text.vectors import along_principal_axes, write_vectors
 
 _MOST_WORDS = 25_000  # from the texts, and as many again from the encoder's vocabulary
 _WIDTH = 192
@@ -28,7 +28,4 @@ def write_teacher_vectors(teacher: Version, texts: Iterable[str], path: Path) ->
     words = list(dict.fromkeys([*(word for word, _ in counts.most_common(_MOST_WORDS)), *listed]))
     say(f"the teacher is encoding {len(words):,} words")
     vectors = encoder.encode(np.array(words, object))[0].numpy()
-    vectors = along_principal_axes(vectors - vectors.mean(0), _WIDTH)
-    with path.open("w", encoding="utf-8") as file:
-        for word, vector in zip(words, vectors.tolist(), strict=True):
-            print(word, *(f"{number:.4f}" for number in vector), file=file)
+    write_vectors(words, along_principal_axes(vectors - vectors.mean(0), _WIDTH), path)

@@ -46,6 +46,7 @@ def trainer(
 
     @op_determinism(settings.deterministic)
     def train() -> tuple[keras.Model, Position]:
+        kind.load_pretrained(data)
         model, log_dir = _compiled(kind, data, previous), logs / target.name if cluster.is_chief else None
         position = fit(
             model,
@@ -59,7 +60,6 @@ def trainer(
         return model, position
 
     def write(draft: Trained) -> None:
-        kind.load_pretrained(data)
         model, position = train()
         keras.utils.set_random_seed(settings.seed)
         model, more = kind.complete(model, data, previous, draft.path / out_of_fold.FILE)

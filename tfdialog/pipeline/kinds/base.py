@@ -85,7 +85,7 @@ class Kind(abc.ABC, Generic[S]):
         """Raises `InputError` for whatever would fail later, in tuning and `answers` too."""
 
     def load_pretrained(self, data: Data) -> None:
-        """Loads what `complete` will need, so that a fault in it shows before the model is fitted."""
+        """Loads what `build` or `complete` will need, outside the strategy's scope and before any fitting."""
 
     @abc.abstractmethod
     def build(self, data: Data, previous: keras.Model | None) -> keras.Model:

@@ -20,13 +20,13 @@ from tfdialog.evaluation.likelihood import likelihood_metrics, nats_per_characte
 from tfdialog.evaluation.samples import SampleReplies
 from tfdialog.evaluation.suggestions import fit_evidence
 from tfdialog.inference.predictor import Predictor
-from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.layers.ranker import ReplyRanker
 from tfdialog.models.approving import approve
 from tfdialog.models.hred import HRED, check_attributes
 from tfdialog.models.ranker_training import train_ranker
-from tfdialog.pipeline.kinds.base import Data, Kind
+from tfdialog.pipeline.kinds.base import Data
 from tfdialog.pipeline.kinds.chat_model import build_model, with_placeholders, without_cut_questions
+from tfdialog.pipeline.kinds.frozen_encoder import FrozenEncoderKind
 from tfdialog.progress import say
 from tfdialog.reports import chat as chat_report
 from tfdialog.reports.blocks import Findings, Text
@@ -34,7 +34,6 @@ from tfdialog.reports.chat_suggestions import suggestion_findings
 from tfdialog.reports.chat_verdict import chat_verdict
 from tfdialog.rl import require_agents
 from tfdialog.rl.reward_mix import BUILT_IN, import_reward, read_ratings
-from tfdialog.runs.model_files import load_model, stored_config
 from tfdialog.settings.chat import ChatSettings, ReplySettings
 from tfdialog.text.datasets import dialog_dataset
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, exchanges, sample_exchanges
@@ -45,7 +44,7 @@ _LOGGED_REPLIES, _CALIBRATION_CONTEXTS = 4000, 1000
 _MANY_FIGURES = 0.1  # of the replies
 
 
-class ChatKind(Kind[ChatSettings]):
+class ChatKind(FrozenEncoderKind[ChatSettings]):
     metric = "nats_per_character"
     higher_is_better = False
     metric_names = (
@@ -54,7 +53,6 @@ class ChatKind(Kind[ChatSettings]):
         *("distinct_1", "distinct_2", "length", *METRICS, "control_accuracy"),
         *("ranking_accuracy", "coverage"),
     )
-    _encoder: PretrainedEncoder | None = None
 
     def check(self, data: Data) -> None:
         settings = self.settings
@@ -63,6 +61,8 @@ class ChatKind(Kind[ChatSettings]):
         for name in settings.answers.taggers:
             self._reply_tagger(name, {own: data.labels[own] for own in data.controls})
         self._give_hints(data)
+        if data.encoder and not (settings.model.context_turns or data.replies):
+            raise InputError("--encoder has no effect with model.context_turns=0, which reads no context.")
         if data.vectors:
             _vectors(data.vectors)
         if not (settings.rl.steps and data.controls):
@@ -75,13 +75,12 @@ class ChatKind(Kind[ChatSettings]):
         if "coherence" in settings.rl.rewards and not settings.model.condition_dropout:
             raise InputError("The reward coherence needs model.condition_dropout above 0.")
 
-    def load_pretrained(self, data: Data) -> None:
-        self._encoder = PretrainedEncoder.from_name(data.encoder) if data.encoder else None
-
     def build(self, data: Data, previous: HRED | None) -> HRED:
-        return build_model(self.settings, data, previous, _vectors(data.vectors) if data.vectors else None)
+        vectors = _vectors(data.vectors) if data.vectors else None
+        return build_model(self.settings, data, previous, vectors, self.encoder(previous))
 
     def dataset(self, model: HRED, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
+        model.turn_vectors.prepare(turn.text for dialog in dialogs for turn in dialog.turns[:-1])
         batches = dialog_dataset(
             dialogs,
             batch_size=self.settings.fit.batch_size if training else _HELD_OUT_BATCH,
@@ -103,19 +102,8 @@ class ChatKind(Kind[ChatSettings]):
     def complete(
         self, model: HRED, data: Data, previous: Path | None, out_of_fold: Path
     ) -> tuple[HRED, Findings]:
-        encoder = self._encoder
-        if previous and not encoder and (stored_config(previous).get("ranker") or {}).get("encoder"):
-            encoder = load_model(previous, self.settings.seed).ranker.encoder
-        model.ranker = self._train_ranker(data, encoder)
-        if not encoder:
-            return model, Findings()
-        source = encoder.source
-        stated = {
-            "encoder": source.name,
-            "encoder_revision": source.revision,
-            "encoder_licence": source.licence,
-        }
-        return model, Findings(stated)
+        model.ranker = self._train_ranker(model, data)
+        return super().complete(model, data, previous, out_of_fold)
 
     def tuning_files(self) -> Sequence[Path]:
         rl = self.settings.rl
@@ -144,7 +132,7 @@ class ChatKind(Kind[ChatSettings]):
         model.answers = msgspec.convert(self.settings.answers, ReplySettings, from_attributes=True)
         if not data.replies:
             return Findings()
-        model.ranker = model.ranker or self._train_ranker(data, None)  # a run from before 0.3.0 has none
+        model.ranker = model.ranker or self._train_ranker(model, data)  # a run from before 0.3.0 has none
         approve(model, data.replies, self._for_ranker(model, data.train, _LOGGED_REPLIES))
         held_out = self._for_ranker(model, data.validation, _CALIBRATION_CONTEXTS)
         assert model.approved
@@ -196,15 +184,13 @@ class ChatKind(Kind[ChatSettings]):
         sample = sample_exchanges(exchanges(dialogs, model.ranker.turns, self.settings.data.reply_as), count)
         return [exchange for exchange in sample if exchange.context] or sample
 
-    def _train_ranker(self, data: Data, encoder: PretrainedEncoder | None) -> ReplyRanker:
+    def _train_ranker(self, model: HRED, data: Data) -> ReplyRanker:
         settings = self.settings
         steps = min(filter(None, (settings.fit.ranker_steps, settings.fit.max_steps)))
-        return train_ranker(data.train, settings.data.reply_as, encoder, steps, settings.seed)
+        return train_ranker(data.train, settings.data.reply_as, model.turn_vectors, steps, settings.seed)
 
     def _give_hints(self, data: Data) -> None:
         rules = self.settings.data
-        if data.encoder and not data.replies:
-            say("hint: a chat model uses its encoder only to suggest replies. Publish some with --replies.")
         if rules.reply_as and not rules.placeholders:
             replies = (exchange.reply for exchange in exchanges(data.train, 0, rules.reply_as))
             if (share := fmean(any(map(str.isdigit, reply)) for reply in replies)) >= _MANY_FIGURES:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfdialog.data.preparation.computed import QUESTION_MARKS
 from tfdialog.data.preparation.placeholders import Placeholders, as_words
 from tfdialog.errors import InputError
+from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.models.hred import HRED
 from tfdialog.models.hred_network import Speaker
 from tfdialog.models.warm_start import warm_start
@@ -23,7 +24,11 @@ from tfdialog.text.word_vectors import WordVectors, merged_vocabulary
 
 
 def build_model(
-    settings: ChatSettings, data: Data, previous: HRED | None, vectors: WordVectors | None
+    settings: ChatSettings,
+    data: Data,
+    previous: HRED | None,
+    vectors: WordVectors | None,
+    encoder: PretrainedEncoder | None,
 ) -> HRED:
     """A model for `data`, which starts from `previous`'s weights or else from `vectors`."""
     text = settings.text
@@ -58,7 +63,12 @@ def build_model(
     combinations = sorted(filter(all, seen)) if len(attributes) > 1 else []
     sizes = msgspec.structs.asdict(settings.model)
     model = HRED(
-        tokenizer, attributes, vectors=None if previous else vectors, combinations=combinations, **sizes
+        tokenizer,
+        attributes,
+        encoder=encoder,
+        vectors=None if previous else vectors,
+        combinations=combinations,
+        **sizes,
     )
     model.speaker = speaker
     if previous:

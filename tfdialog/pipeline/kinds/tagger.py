@@ -12,7 +12,8 @@ from tfdialog.errors import InputError
 from tfdialog.evaluation.classification import class_numbers, summary
 from tfdialog.models.tagger import Tagger
 from tfdialog.models.warm_start import warm_start
-from tfdialog.pipeline.kinds.base import Data, Kind
+from tfdialog.pipeline.kinds.base import Data
+from tfdialog.pipeline.kinds.frozen_encoder import FrozenEncoderKind
 from tfdialog.progress import say, track
 from tfdialog.reports.blocks import Chapter, Findings, Table, Text
 from tfdialog.reports.classifier import classes_chapter, confidence_chapter, worst_errors
@@ -24,7 +25,7 @@ from tfdialog.text.word_vectors import WordVectors, merged_vocabulary
 _DIALOGS_AT_ONCE = 128
 
 
-class TaggerKind(Kind[TaggerSettings]):
+class TaggerKind(FrozenEncoderKind[TaggerSettings]):
     metric = "accuracy"
     metric_names = (
         "accuracy",
@@ -65,13 +66,19 @@ class TaggerKind(Kind[TaggerSettings]):
             words = merged_vocabulary(words, _single_words(tokenizer, vectors.words))[: text.size]
         sizes = msgspec.structs.asdict(network)
         model = Tagger(
-            Tokenizer(words, text.max_tokens), labels, attribute=attribute, vectors=vectors, **sizes
+            Tokenizer(words, text.max_tokens),
+            labels,
+            attribute=attribute,
+            encoder=self.encoder(previous),
+            vectors=vectors,
+            **sizes,
         )
         if previous:
             warm_start(model, previous)
         return model
 
     def dataset(self, model: Tagger, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
+        model.turn_vectors.prepare(turn.text for dialog in dialogs for turn in dialog.turns)
         return dialog_dataset(
             dialogs,
             batch_size=self.settings.fit.batch_size if training else _DIALOGS_AT_ONCE,
