@@ -93,8 +93,7 @@ if __name__ == "__main__":
         made = Path("made")
         made.mkdir()
         write_corpus(Path("dialogs.jsonl"))
-        for kind in SETTINGS:
-            store(kind, made)
-        store("intent", made, write_tiny_encoder(Path("tiny"), THINGS))
+        for kind, encoder in itertools.product(SETTINGS, [None, write_tiny_encoder(Path("tiny"), THINGS)]):
+            store(kind, made, encoder)
         write_surface(made / "surface.json")
         shutil.copytree(made, target)

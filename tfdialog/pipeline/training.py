@@ -24,7 +24,7 @@ from tfdialog.runs.failure import full_disk_explained
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.steps import TrainStep
 from tfdialog.settings.base import Settings
-from tfdialog.settings.chat import ONE_SIDED_CONTEXT_TURNS
+from tfdialog.settings.chat import NEW_RUN_REWARDS, ONE_SIDED_CONTEXT_TURNS
 from tfdialog.settings.parsing import as_table, flatten, resolve
 from tfdialog.startup import start_tensorflow
 from tfdialog.training.cluster import Cluster
@@ -115,7 +115,7 @@ def _resolve_settings(step: TrainStep) -> tuple[Settings, Version | None]:
         and "preset" not in given
     ):
         defaults = resolve(defaults, {"model.context_turns": ONE_SIDED_CONTEXT_TURNS})
-    settings = _with_held_out_parts(resolve(defaults, step.settings), step)
+    settings = _with_rewards(_with_held_out_parts(resolve(defaults, step.settings), step), step)
     _check_intent_sources(step, settings, earlier)
     if step.vectors and not Path(step.vectors).is_file():
         raise InputError(f"There is no file of word vectors at {step.vectors}.")
@@ -134,6 +134,15 @@ def _with_held_out_parts(settings: Settings, step: TrainStep) -> Settings:
     if not hasattr(settings.data, "cross_validate_below") or "data.cross_validate_below" in given:
         return settings
     return resolve(settings, {"data.cross_validate_below": 0}) if asked or step.init_from else settings
+
+
+def _with_rewards(settings: Settings, step: TrainStep) -> Settings:
+    """Gives a chat run the default rewards, unless its settings ask for others.
+
+    A stored recipe always names its rewards, if only as an empty table, so it keeps them.
+    """
+    chosen = any(key.startswith(("rl.rewards", "rl.dull", "preset")) for key in flatten(step.settings))
+    return settings if chosen or step.train != "chat" else resolve(settings, {"rl.rewards": NEW_RUN_REWARDS})
 
 
 def _check_intent_sources(step: TrainStep, settings: Settings, earlier: Version | None) -> None:

@@ -12,6 +12,8 @@ MAX_REPLY_WORDS = 128
 SUGGESTIONS = 3
 ONE_SIDED_CONTEXT_TURNS = 6
 """The default with `--reply-as`: an agent must remember what the customer has said."""
+NEW_RUN_REWARDS = {"variety": 1.0}
+"""What `train` rewards if its settings do not say. An empty table of rewards means the paper's."""
 
 _SPREAD = 2.5
 _Spread = Annotated[
@@ -160,8 +162,8 @@ class AttributeTuning(Section, frozen=True):
         dict[str, float],
         Meta(
             description="Weights by reward: `ease_of_answering`, `specificity`, `variety`, `non_repetition`, "
-            "`coherence`, `relevance`, `rating`, or your own `module:function`. With none, it is ease of "
-            "answering."
+            "`coherence`, `relevance`, `rating`, or your own `module:function`. An empty table is ease of "
+            "answering. `train` has a [default of its own](chat.md#tuning-the-policy)."
         ),
     ] = {}
     dull: Annotated[

@@ -1,10 +1,15 @@
 import json
+import tarfile
+import tomllib
 
 import pytest
 
 import tfdialog
+from tests.compatibility.store_runs import RELEASES
 from tests.guides import Guide, write_csv
 from tfdialog import InputError, train
+from tfdialog.pipeline.training import _resolve_settings
+from tfdialog.runs.steps import TrainStep
 
 TINY = {
     **{f"model.{name}": 16 for name in ("units", "embedding_dim", "mlp_units")},
@@ -74,3 +79,25 @@ def test_what_would_fail_after_training_is_refused_before(data, tmp_path, settin
     with pytest.raises(InputError, match=message):
         train("chat", data, tmp_path / "run", set=TINY | settings)
     assert not list(tmp_path.glob("run/logs/*"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "rewards"),
+    [
+        ({}, {"variety": 1}),
+        ({"rl.rewards.specificity": 2}, {"specificity": 2}),
+        ({"rl.dull": ["I see."]}, {}),
+        ({"preset": "paper"}, {}),
+    ],
+)
+def test_a_new_run_rewards_variety_unless_it_asks_for_another_reward(settings, rewards):
+    resolved, _ = _resolve_settings(TrainStep(train="chat", data="log.csv", settings=settings))
+    assert resolved.rl.rewards == rewards
+
+
+def test_a_recipe_that_an_earlier_release_stored_keeps_the_papers_reward():
+    with tarfile.open(RELEASES / "0.2.0/chat.tar.xz") as files:
+        name = next(name for name in files.getnames() if name.endswith("recipe.toml"))
+        (step,) = tomllib.load(files.extractfile(name))["steps"].values()
+    resolved, _ = _resolve_settings(TrainStep(train="chat", data="log.csv", settings=step["settings"]))
+    assert resolved.rl.rewards == {}
