@@ -37,7 +37,8 @@ def test_columns_filters_and_held_out_records(posts, moments, tmp_path):
     column = {"text": "Summary", "label": "Queue"}
     run = train("toy", frame, tmp_path / "run", test=test, column=column, where=["lang=en"])
     assert run.description["labels"] == ["1", "2"]
-    assert sum(run.report["examples"].values()) == 80 + 1 and run.report["test"]["accuracy"] == 1
+    assert run.report["examples"] == {"train": 72, "validation": 8, "test": 1, "train_without_label": 1}
+    assert run.report["test"]["accuracy"] == 1
 
 
 @pytest.mark.parametrize(
