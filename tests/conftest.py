@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 from pathlib import Path
@@ -5,6 +6,11 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The tests run in two processes on tiny models, where more threads only wait for each other.
+for threads in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(threads, "1")
+# Tracing makes millions of long-lived objects, and Python's default would scan them all again and again.
+gc.set_threshold(700, 10, 200)
 
 THINGS = ("tea", "coffee", "rain", "music")
 INTENTS = {
