@@ -12,14 +12,15 @@ def fit_logistic(
     """A kernel [D, C] and a bias [C] for the C distinct values of `truth` [N], in sorted order.
 
     The vectors [N, D] are centred and scaled to a mean square length of 1 first, so that one
-    `inverse_penalty` (scikit-learn's C) suits encoders whose vectors lie close together.
+    `inverse_penalty` suits encoders whose vectors lie close together.
     """
     centre = vectors.mean(0)
     scale = 1 / max(float(np.sqrt(vectors.var(0).sum())), 1e-6)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # of many classes, or of the limit on iterations
-        fitted = LogisticRegression(C=inverse_penalty, max_iter=150)
-        fitted.fit((vectors - centre) * scale, truth, sample_weight=weights)
+        # Scaling the weights equals setting the penalty, whose argument scikit-learn 1.10 renamed.
+        fitted = LogisticRegression(max_iter=150)
+        fitted.fit((vectors - centre) * scale, truth, sample_weight=weights * inverse_penalty)
     kernel, bias = fitted.coef_.T * scale, fitted.intercept_
     if len(fitted.classes_) == 2:
         kernel, bias = np.concatenate([-kernel, kernel], 1) / 2, np.concatenate([-bias, bias]) / 2
