@@ -10,7 +10,7 @@ demo: $(VENV)/demo-installed
 	$(VENV)/bin/tfdialog demo $(ARGS)
 
 test: $(VENV)/test-installed
-	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/test-installed
 	$(TOOLS)/bin/ruff check .

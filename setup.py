@@ -71,7 +71,7 @@ setup(
         "beam": ["apache-beam<2.78; python_version < '3.12'", "apache-beam; python_version >= '3.12'"],
         "test": [
             "pytest",
-            "pytest-xdist>=3.8",
+            "pytest-xdist",
             "hypothesis",
             "pandas",
             "playwright",

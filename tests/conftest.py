@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The tests run in two processes on tiny models, where more threads only wait for each other.
@@ -18,6 +19,22 @@ INTENTS = {
     "weather": ("will it rain", "what is the weather", "is it sunny", "weather forecast"),
     "music": ("play some jazz", "play a song", "put on music", "next song"),
 }
+
+
+@pytest.fixture(scope="session")
+def build_once(tmp_path_factory, worker_id):
+    """Calls `build(folder)` in the first test process that needs it. The others get the same path."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+
+    def built(name, build):
+        record = shared / f"{name}.path"
+        with FileLock(shared / f"{name}.lock"):
+            if not record.exists():
+                record.write_text(str(build(tmp_path_factory.mktemp(name))))
+        return Path(record.read_text())
+
+    return built
 
 
 @pytest.fixture(scope="session")
@@ -50,22 +67,25 @@ def dialogs():
 
 
 @pytest.fixture(scope="session")
-def chat_file(dialogs, tmp_path_factory):
+def chat_file(dialogs, build_once):
     """A `.keras` file of an HRED that has learned `dialogs`."""
     import keras
 
     from tfdialog import HRED, Tokenizer, dialog_dataset
 
-    keras.utils.set_random_seed(0)
-    tokenizer = Tokenizer.from_texts(turn["text"] for dialog in dialogs for turn in dialog)
-    attributes = {"act": ["directive", "inform", "question"], "emotion": ["joy", "none"]}
-    sizes = {"units": 32, "embedding_dim": 24, "mlp_units": 32, "attribute_dim": 8, "cutoffs": (12, 20)}
-    model = HRED(tokenizer, attributes, dropout=0.0, **sizes)
-    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, 250), clipnorm=1.0))
-    model.fit(dialog_dataset(dialogs * 250, batch_size=len(dialogs)), verbose=0)
-    path = tmp_path_factory.mktemp("model") / "chat.keras"
-    model.save(path)
-    return path
+    def build(folder):
+        keras.utils.set_random_seed(0)
+        tokenizer = Tokenizer.from_texts(turn["text"] for dialog in dialogs for turn in dialog)
+        attributes = {"act": ["directive", "inform", "question"], "emotion": ["joy", "none"]}
+        sizes = {"units": 32, "embedding_dim": 24, "mlp_units": 32, "attribute_dim": 8, "cutoffs": (12, 20)}
+        model = HRED(tokenizer, attributes, dropout=0.0, **sizes)
+        model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, 250), clipnorm=1.0))
+        model.fit(dialog_dataset(dialogs * 250, batch_size=len(dialogs)), verbose=0)
+        path = folder / "chat.keras"
+        model.save(path)
+        return path
+
+    return build_once("chat_file", build)
 
 
 @pytest.fixture
@@ -77,51 +97,61 @@ def chat_model(chat_file):
 
 
 @pytest.fixture(scope="session")
-def chat_export(chat_file, tmp_path_factory):
+def chat_export(chat_file, build_once):
     import keras
 
     from tfdialog import export
 
-    path = tmp_path_factory.mktemp("served") / "chat" / "1"
-    export(keras.saving.load_model(chat_file, compile=False), path)
-    return path
+    def build(folder):
+        path = folder / "chat" / "1"
+        export(keras.saving.load_model(chat_file, compile=False), path)
+        return path
+
+    return build_once("chat_export", build)
 
 
 @pytest.fixture(scope="session")
-def intent_export(tmp_path_factory):
+def intent_export(build_once):
     import keras
 
     from tfdialog import IntentClassifier, Tokenizer, export, text_dataset
 
-    keras.utils.set_random_seed(0)
-    rows = [
-        (f"{text}{ending}", label)
-        for label, texts in INTENTS.items()
-        for text in texts
-        for ending in ("", " please", " now", " today")
-    ]
-    texts, labels = zip(*rows * 8, strict=True)
-    tokenizer = Tokenizer.from_texts(texts, max_tokens=32)
-    model = IntentClassifier(tokenizer, labels, units=16, embedding_dim=16, critic_units=16)
-    model.compile(keras.optimizers.Adam(0.02))
-    model.fit(text_dataset(texts, labels, batch_size=32), epochs=4, verbose=0)
-    path = tmp_path_factory.mktemp("served") / "intent" / "1"
-    export(model, path)
-    return path
+    def build(folder):
+        keras.utils.set_random_seed(0)
+        rows = [
+            (f"{text}{ending}", label)
+            for label, texts in INTENTS.items()
+            for text in texts
+            for ending in ("", " please", " now", " today")
+        ]
+        texts, labels = zip(*rows * 8, strict=True)
+        tokenizer = Tokenizer.from_texts(texts, max_tokens=32)
+        model = IntentClassifier(tokenizer, labels, units=16, embedding_dim=16, critic_units=16)
+        model.compile(keras.optimizers.Adam(0.02))
+        model.fit(text_dataset(texts, labels, batch_size=32), epochs=4, verbose=0)
+        path = folder / "intent" / "1"
+        export(model, path)
+        return path
+
+    return build_once("intent_export", build)
 
 
 @pytest.fixture(scope="session")
-def support_run(tmp_path_factory):
+def support_run(build_once):
     """A chat run with placeholders and mined replies, on `tests.support_log`. Copy it before changing it."""
     from tests.guides import Guide, write_csv
     from tests.support_log import SETTINGS, support_log
 
-    folder = tmp_path_factory.mktemp("support")
-    for name, log in (("log.csv", support_log(72)), ("held-out.csv", support_log(30, 1))):
-        write_csv(folder / name, [{"dialog_id": n} | t for n, row in enumerate(log) for t in row["turns"]])
-    guide = Guide("suggest-replies", folder)
-    guide.do("train", "--validation=held-out.csv", "--replies=mined", settings=SETTINGS)
-    return folder / "runs/support"
+    def build(folder):
+        for name, log in (("log.csv", support_log(72)), ("held-out.csv", support_log(30, 1))):
+            write_csv(
+                folder / name, [{"dialog_id": n} | t for n, row in enumerate(log) for t in row["turns"]]
+            )
+        guide = Guide("suggest-replies", folder)
+        guide.do("train", "--validation=held-out.csv", "--replies=mined", settings=SETTINGS)
+        return folder / "runs/support"
+
+    return build_once("support_run", build)
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,9 @@ def wilson_interval(right: int, count: int) -> tuple[float, float]:
 
 def class_figures(truth: np.ndarray, guess: np.ndarray, classes: int) -> ClassFigures:
     return ClassFigures(
-        *metrics.precision_recall_fscore_support(truth, guess, labels=range(classes), zero_division=0)
+        *metrics.precision_recall_fscore_support(
+            truth, guess, labels=range(classes), average=None, zero_division=0
+        )
     )
 
 

@@ -63,7 +63,7 @@ def breakdown(
 def _class_figures(
     labels: Sequence[str], truth: Sequence[str], predicted: Sequence[str]
 ) -> dict[str, Mapping[str, float]]:
-    columns = precision_recall_fscore_support(truth, predicted, labels=labels, zero_division=0)
+    columns = precision_recall_fscore_support(truth, predicted, labels=labels, average=None, zero_division=0)
     return {
         label: {
             "precision": float(precision),
