@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sklearn.metrics import precision_recall_fscore_support
-
 from tfdialog.data import Dialog
+from tfdialog.evaluation.classification import class_figures, class_numbers
 from tfdialog.inference.batches import in_process
 from tfdialog.inference.contexts import context_at
 from tfdialog.inference.predictor import Predictor
@@ -63,7 +62,7 @@ def breakdown(
 def _class_figures(
     labels: Sequence[str], truth: Sequence[str], predicted: Sequence[str]
 ) -> dict[str, Mapping[str, float]]:
-    columns = precision_recall_fscore_support(truth, predicted, labels=labels, average=None, zero_division=0)
+    columns = class_figures(class_numbers(truth, labels), class_numbers(predicted, labels), len(labels))
     return {
         label: {
             "precision": float(precision),
