@@ -10,7 +10,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The tests run in two processes on tiny models, where more threads only wait for each other.
 for threads in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(threads, "1")
-# Tracing makes millions of long-lived objects, and Python's default would scan them all again and again.
+# Tracing graphs makes many long-lived objects, so full garbage collections are slow. This makes them rarer.
 gc.set_threshold(700, 10, 200)
 
 THINGS = ("tea", "coffee", "rain", "music")

@@ -18,7 +18,7 @@ def fit_logistic(
     scale = 1 / max(float(np.sqrt(vectors.var(0).sum())), 1e-6)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # of many classes, or of the limit on iterations
-        # Scaling the weights equals setting the penalty, whose argument scikit-learn 1.10 renamed.
+        # Scaling the sample weights equals setting `C`, which scikit-learn 1.10 deprecates.
         fitted = LogisticRegression(max_iter=150)
         fitted.fit((vectors - centre) * scale, truth, sample_weight=weights * inverse_penalty)
     kernel, bias = fitted.coef_.T * scale, fitted.intercept_
