@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="tfdialog",
-    version="0.3.0",
+    version="0.3.1",
     description="Small conversation models that people can steer and understand, served by TF Serving.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -52,7 +52,8 @@ setup(
         "orjson",
         "pooch",
         "prometheus-client",
-        "pyarrow",
+        "pyarrow<26; python_version < '3.12'",  # Later ones install beside numpy 1, but cannot be imported.
+        "pyarrow; python_version >= '3.12'",
         "python-dateutil",
         "pyyaml",
         "rich",

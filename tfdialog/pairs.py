@@ -1,4 +1,4 @@
-"""The `name=value;name=value` strings in which the chat signatures take and give attributes and options."""
+"""The chat signatures as their callers see them: `name=value;name=value` strings, and approved replies."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,4 +22,21 @@ def unpadded_suggestions(row: Mapping[str, Any]) -> dict[str, Any]:
         "suggestions": row["suggestions"][:count],
         "scores": row["scores"][:count],
         "attributes": attributes,
+    }
+
+
+def keeps_to_list(description: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
+    """Whether a request for a reply gets an approved one. Only a decoding option asks for free writing."""
+    return description.get("default_reply") == "approved" and not options
+
+
+def best_suggestion(row: Mapping[str, Any]) -> dict[str, Any]:
+    """An unpadded row of `suggest` as `serving_default` gives it, which takes no attributes or options."""
+    silent = row["abstain"]
+    return {
+        "reply": "" if silent else row["suggestions"][0],
+        "attributes": {} if silent else row["attributes"][0],
+        "log_prob": 0.0 if silent else row["scores"][0],
+        "reply_cut": False,
+        **{key: row[key] for key in ("abstain", "abstain_reason", "error", "truncated")},
     }

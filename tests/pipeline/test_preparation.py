@@ -73,7 +73,7 @@ def test_labels_are_chosen_folded_and_computed(prepare, log, capsys):
     }
     assert [len(dialog.turns) for dialog in train] == [2] * 40
     assert train[0].turns[0].labels == {"mood": "calm", "question": "yes", "speaker": "Ann"}
-    assert "Rare values of mood were folded into `other`" in capsys.readouterr().err
+    assert "Rare or private values of mood were folded into `other`" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("kind", "becomes"), [("tagger", "other"), ("chat", "new")])

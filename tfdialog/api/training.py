@@ -27,7 +27,8 @@ def train(
     teacher: PathLike | Run | None = None,
     init_from: PathLike | Run | None = None,
     reply_as: str | None = None,
-    placeholders: bool = False,
+    placeholders: bool | None = None,
+    no_placeholders: bool = False,
     replies: PathLike | None = None,
     set: Mapping[str, Any] | None = None,
     column: Pairs = (),
@@ -39,7 +40,8 @@ def train(
 ) -> Run:
     """Trains, evaluates and publishes a model, as `tfdialog train` does.
 
-    Called again, it resumes where it was stopped and skips what has not changed.
+    Called again, it resumes where it was stopped and skips what has not changed. The run keeps its
+    approved replies, its renamed and dropped labels, its `answers` settings and its `bless` thresholds.
 
     Args:
         kind: `chat`, `intent` or `tagger`.
@@ -55,8 +57,10 @@ def train(
         teacher: For intent, a run whose opinions of the `unlabelled` texts the model learns.
         init_from: A run whose published model is trained further.
         reply_as: For chat, the speaker whose replies are learned.
-        placeholders: For chat, write the facts in a reply as placeholders, such as `{amount}`.
-        replies: For chat, a sheet of the replies that the model may suggest, or the word `mined`.
+        placeholders: For chat, write the facts in a reply as placeholders, such as `{amount}`. With
+            `reply_as`, that is the default.
+        no_placeholders: Learn and write the facts as they stand, as does `placeholders=False`.
+        replies: For chat, a sheet of the replies that the model may give, or the word `mined` or `none`.
         set: Changes to the settings, by dotted key, such as `{"fit.epochs": 3}`.
         column: The column of each role, such as `{"text": "message", "attribute": ["act", "mood"]}`.
         where: The values that a row must have, such as `{"language": "en"}`.
@@ -84,10 +88,13 @@ def train(
         if kind != "chat":
             raise InputError("--reply-as is for chat models.")
         settings["data.reply_as"] = reply_as
-    if placeholders:
+    if placeholders or no_placeholders:
         if kind != "chat":
-            raise InputError("--placeholders is for chat models.")
-        settings["data.placeholders"] = True
+            raise InputError(f"--{'no-' * no_placeholders}placeholders is for chat models.")
+        if placeholders and no_placeholders:
+            raise InputError("Give --placeholders or --no-placeholders, not both.")
+    if kind == "chat" and (no_placeholders or placeholders is not None):
+        settings["data.placeholders"] = bool(placeholders)
     sources = {"data": data, "validation": validation, "test": test, "unlabelled": unlabelled}
     paths: dict[str, Any] = {"data": ""}
     records = {}

@@ -32,7 +32,8 @@ Type a turn. An empty line lets the model speak.
 def command(run: Path, attributes: dict[str, str], options: dict[str, str]) -> None:
     """Talk to RUN's chat model. Each line of standard input is a turn, and gets a line in reply.
 
-    An empty line lets the model speak. These lines are commands:
+    A model with approved replies gives the best of them, or a blank line if it abstains. It writes freely
+    only while a decoding option is set. An empty line lets the model speak. These lines are commands:
 
     \b
     /set NAME=VALUE  force an attribute or set a decoding option; NAME= frees it
@@ -68,7 +69,8 @@ def command(run: Path, attributes: dict[str, str], options: dict[str, str]) -> N
         else:
             answer = session.reply(line)
             cut = "  (cut at max_length)" if answer.get("reply_cut") else ""  # earlier exports do not say
-            chosen = click.style(f"  {printable(join_pairs(answer['attributes']))}{cut}", dim=True)
+            silent = f"(silent: {answer['abstain_reason']})" if answer.get("abstain") else ""
+            chosen = click.style(f"  {printable(join_pairs(answer['attributes']))}{cut}{silent}", dim=True)
             click.echo(
                 f"bot> {printable(answer['reply'])}{chosen}" if interactive else printable(answer["reply"])
             )

@@ -31,7 +31,13 @@ from tfdialog.training.cluster import Cluster
 @click.option("--teacher", metavar="RUN", help="Intent: learn this run's opinions of the unlabelled texts.")
 @click.option("--init-from", metavar="RUN", help="Train this run's published model further.")
 @click.option("--reply-as", metavar="SPEAKER", help="Chat: learn only this speaker's replies.")
-@click.option("--placeholders", is_flag=True, help="Chat: write facts as placeholders, such as {amount}.")
+@click.option(
+    "--placeholders",
+    is_flag=True,
+    default=None,
+    help="Chat: write facts as placeholders, such as {amount}. This is the default with --reply-as.",
+)
+@click.option("--no-placeholders", is_flag=True, help="Chat: write facts as the training data states them.")
 @replies_option
 @pairs_option("--set", "set", "KEY=VALUE", "Change a setting, such as fit.epochs=3.")
 @read_options
@@ -39,7 +45,8 @@ def command(reading: ReadOptions, **flags: Any) -> None:
     """Train a model on DATA, evaluate it, and publish it as RUN's next version.
 
     DATA is a file, a folder, a zip, or a data set's name such as dailydialog or clinc150. Run again,
-    the command resumes where it was stopped and skips what has not changed.
+    the command resumes where it was stopped and skips what has not changed. The run keeps its approved
+    replies, its renamed and dropped labels, its `answers` settings and its `bless` thresholds.
     """
     run = train(**flags, **msgspec.structs.asdict(reading))
     if Cluster.current().is_chief:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from tfdialog.client.errors import InvalidRequest
-from tfdialog.pairs import split_pairs, unpadded_suggestions
+from tfdialog.pairs import best_suggestion, split_pairs, unpadded_suggestions
 
 T = TypeVar("T")
 
@@ -114,6 +114,12 @@ def suggestions_from_row(row: Mapping[str, Any]) -> Suggestions:
     if row["error"]:
         raise InvalidRequest(row["error"])
     return from_row(Suggestions, unpadded_suggestions(row))
+
+
+def approved_from_row(row: Mapping[str, Any]) -> Reply:
+    found = suggestions_from_row(row)
+    candidates = [] if found.abstain else list(zip(found.suggestions, found.scores, strict=True))
+    return from_row(Reply, best_suggestion(unpadded_suggestions(row)) | {"candidates": candidates})
 
 
 def reply_from_row(row: Mapping[str, Any]) -> Reply:

@@ -10,7 +10,7 @@ from tfdialog.client.errors import InvalidRequest
 from tfdialog.client.rest import RestTransport
 from tfdialog.client.transport import Columns, ModelSpec, Transport
 from tfdialog.errors import InputError
-from tfdialog.pairs import join_pairs
+from tfdialog.pairs import join_pairs, keeps_to_list
 
 # All three stay within the servers' default limits, however the text is encoded.
 _ROWS_PER_REQUEST = 128
@@ -131,6 +131,9 @@ class Client:
     ) -> Reply:
         """Asks a chat model for the next turn.
 
+        A model with approved replies gives the best of them, or a blank one if it abstains. It writes freely
+        only if a decoding option is given.
+
         Args:
             model: The name under which the model is served.
             turns: The dialog so far.
@@ -140,6 +143,8 @@ class Client:
         Returns:
             The reply, with its attributes and the scored candidates.
         """
+        if not options and keeps_to_list(self.describe(model), options):
+            return answers.approved_from_row(self._next_turn(model, "suggest", turns, attributes, options))
         return answers.reply_from_row(self._next_turn(model, "generate", turns, attributes, options))
 
     def suggest(
@@ -221,7 +226,7 @@ class Conversation:
         """
         turns = [*self.history, text] if text.strip() else self.history
         reply = self._client.reply(self._model, turns, attributes, **options)
-        self.history = [*turns, reply.reply]
+        self.history = [*turns, reply.reply] if reply.reply else turns
         return reply
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfdialog.errors import InputError
 from tfdialog.inference.answering import Request
+from tfdialog.pairs import keeps_to_list
 
 
 class ChatSession:
@@ -31,12 +32,16 @@ class ChatSession:
         """The answer to the conversation with `text` as its next turn, if that is not blank."""
         if text.strip():
             self.turns.append(" ".join(text.splitlines()))
-        del self.turns[: -self.description["limits"]["context_turns"] - 1]
+        limits = self.description["limits"]
+        del self.turns[: -max(limits["context_turns"], limits.get("suggest_turns", 0)) - 1]
         (answer,) = self._request.ask(["\n".join(self.turns)])
-        self.turns.append(answer["reply"])
+        if answer["reply"]:
+            self.turns.append(answer["reply"])
         return answer
 
     def _set_request(self, attributes: dict[str, str], options: dict[str, str]) -> None:
-        # A blank option selects `generate`, which unlike the default signature samples anew in each turn.
-        self._request = Request.checked(self._saved_model, attributes, {"seed": ""} | options)
+        options = {name: value for name, value in options.items() if value}
+        # A blank seed selects `generate`, which unlike the default signature samples anew in each turn.
+        asked = options if keeps_to_list(self.description, options) else {"seed": ""} | options
+        self._request = Request.checked(self._saved_model, attributes, asked)
         self._attributes, self._options = attributes, options

@@ -17,14 +17,14 @@ class Sketch(keras.layers.Layer):
     A key's rarity is its inverse document frequency, scaled so that a key that training never saw has 1.
 
     Args:
-        keys: The keys of the table's rows.
+        keys: The hashes of the table's keys. Its first row, for unknown keys, has none.
     """
 
     def __init__(self, keys: np.ndarray, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.rarities = self.add_weight((len(keys),), "ones", trainable=False, name="rarities")
+        self.rarities = self.add_weight((1 + len(keys),), "ones", trainable=False, name="rarities")
         with tf.init_scope():
-            hashes = tf.strings.to_hash_bucket_fast(keys, 2 * WIDTH).numpy()
+            hashes = np.pad(keys, (1, 0)) % (2 * WIDTH)
             self._columns = tf.constant(hashes // 2, tf.int32)
             self._signs = tf.constant(hashes % 2 * 2 - 1, tf.float32)
         self.built = True

@@ -1,21 +1,17 @@
 """A word's vector, from its spelling and from pretrained vectors."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.text.spelling import NUMBER, number_shape, plain_spelling
-from tfdialog.text.words import as_tensor, fold
+from tfdialog.layers.word_keys import hashed, keys_of
+from tfdialog.text.spelling import plain_spelling
 
 SPARSE_ROWS = "sparse_rows"
 """The name by which the optimizer knows the table."""
 
-_NGRAM_SIZES = (3, 4, 5)
-_SPELLED = 20  # a longer word's later characters make no n-grams
 _PRETRAINED_RMS = 0.4
 
 
@@ -42,21 +38,21 @@ class Features(NamedTuple):
     familiarity: tf.Tensor
     """[U]: 1 for a known word, and else the share of its n-grams that are known."""
     listed: tf.Tensor
-    """[U]: the word if the vocabulary has it, and else blank."""
+    """[U]: the word if it has a row, and else blank."""
     keys: Keys
 
 
 class WordFeatures(keras.layers.Layer):
     """Sums learned rows for a word and its character n-grams, and appends its frozen, pretrained vector.
 
-    N-grams are looked up and not hashed, so those that training never saw add nothing.
+    A key is looked up by its hash and has a row of its own, so one that training never saw adds nothing.
 
     Args:
-        vocabulary: The words that get rows, most frequent first.
-        subwords: How many n-grams get rows: those found in the most words.
+        keys: The hashes of the words and n-grams that get rows, from `choose_keys`.
+        spells: Whether a word has n-grams.
         dim: The width of the learned vector.
         classes: The width of the votes, which stand in the same rows.
-        vector_words: The words that have pretrained vectors, which `set_pretrained` fills in.
+        vector_keys: The hashes of the words that have pretrained vectors, which `set_pretrained` fills in.
         vector_dim: The width of those.
         learned_scale: Of the learned vector beside those. With much of it, the LSTM learns texts by heart.
         plain: Whether to ignore accents and the like, and to know a number by its shape, not its n-grams.
@@ -64,35 +60,32 @@ class WordFeatures(keras.layers.Layer):
 
     def __init__(
         self,
-        vocabulary: Sequence[str],
-        subwords: int,
+        keys: np.ndarray,
+        spells: bool,
         dim: int,
         classes: int,
-        vector_words: Sequence[str] = (),
-        vector_dim: int = 0,
-        learned_scale: float = 1.0,
-        plain: bool = False,
+        vector_keys: np.ndarray,
+        vector_dim: int,
+        learned_scale: float,
+        plain: bool,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.dim, self.classes, self.vector_dim, self.spells = dim, classes, vector_dim, subwords > 0
+        self.dim, self.classes, self.vector_dim, self.spells = dim, classes, vector_dim, spells
         self.width, self.learned_scale, self.plain = dim + vector_dim, learned_scale, plain
         self.seeds = keras.random.SeedGenerator()
+        self.keys, self.vector_keys = keys, vector_keys
         with tf.init_scope():
-            keys, whole, _ = self._keys(self._respelled(fold(as_tensor(vocabulary))))
-            keys, whole = keys.numpy(), whole.numpy()
-            ngrams = [key for key, _ in Counter(keys[~whole]).most_common(subwords)]
-            self.keys = np.array(list(dict.fromkeys([b"", *keys[whole], *ngrams])), object)
-            self._rows = _lookup(self.keys)
+            self._rows = _lookup(keys)
             if vector_dim:
-                self._pretrained_rows = _lookup([b" ", *fold(as_tensor(vector_words)).numpy()])
+                self._pretrained_rows = _lookup(vector_keys)
 
         def start(shape: tuple[int, int], dtype: Any = None) -> tf.Tensor:
             return tf.pad(keras.random.normal((shape[0], dim), stddev=0.02), [[0, 0], [0, classes]])
 
-        self.table = self.add_weight((len(self.keys), dim + classes), start, name=SPARSE_ROWS)
+        self.table = self.add_weight((1 + len(keys), dim + classes), start, name=SPARSE_ROWS)
         if vector_dim:
-            shape = (1 + len(vector_words), vector_dim)
+            shape = (1 + len(vector_keys), vector_dim)
             self.pretrained = self.add_weight(
                 shape, "zeros", "float16", trainable=False, autocast=False, name="pretrained"
             )
@@ -107,9 +100,9 @@ class WordFeatures(keras.layers.Layer):
     def look_up(self, words: tf.Tensor, dropout: float = 0.0) -> Features:
         """The features of folded words [U]. `dropout` is the share of a word's rows that are left out."""
         count = tf.size(words)
-        respelled = self._respelled(words)
-        keys, whole, owner = self._keys(respelled)
-        rows = self._rows.lookup(keys)
+        respelled = plain_spelling(words) if self.plain else words
+        keys, whole, owner = keys_of(respelled, self.spells, self.plain)
+        rows = self._rows.lookup(hashed(keys))
         found = rows > 0
         total, known, listed = (
             tf.math.unsorted_segment_sum(tf.cast(flags, tf.float32), owner, count)
@@ -128,41 +121,16 @@ class WordFeatures(keras.layers.Layer):
         if self.vector_dim:
             # Most sets of vectors hold no #tags, and split `don't` into `do` and `n't`.
             bare = tf.strings.regex_replace(words, r"^#|^.+(n't)$", r"\1")
-            rows = self._pretrained_rows.lookup(words)
-            rows = tf.where(rows > 0, rows, self._pretrained_rows.lookup(bare))
+            rows = self._pretrained_rows.lookup(hashed(words))
+            rows = tf.where(rows > 0, rows, self._pretrained_rows.lookup(hashed(bare)))
             pretrained = tf.cast(tf.gather(tf.convert_to_tensor(self.pretrained), rows), tf.float32)
             vectors = tf.concat([self.learned_scale * vectors, pretrained], 1)
             familiarity = tf.maximum(familiarity, tf.cast(rows > 0, tf.float32))
         return Features(vectors, votes, familiarity, tf.where(listed > 0, respelled, ""), found_keys)
 
-    def _respelled(self, words: tf.Tensor) -> tf.Tensor:
-        return plain_spelling(words) if self.plain else words
 
-    def _keys(self, words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Each word between spaces, then its n-grams: [F] keys, which are whole, and their words' places."""
-        spaced = tf.strings.join([" ", words, " "])
-        sizes = _NGRAM_SIZES if self.spells else ()
-        spans = [(start, size) for size in sizes for start in range(_SPELLED + 3 - size)]
-        start, size = tf.unstack(tf.constant([(0, 0), *spans]), axis=1)
-        length = tf.strings.length(spaced, unit="UTF8_CHAR")
-        fits = (start + size <= length[:, None]) & (size < length[:, None])
-        if self.plain:  # a number has two keys, and its shape takes the place of the first n-gram
-            number = tf.strings.regex_full_match(words, NUMBER)
-            fits = tf.where(number[:, None], tf.range(1 + len(spans)) < 2, fits)
-        owner, span = tf.unstack(tf.cast(tf.where(fits), tf.int32), 2, axis=1)
-        size = tf.where(span == 0, tf.gather(length, owner), tf.gather(size, span))
-        keys = tf.strings.substr(tf.gather(spaced, owner), tf.gather(start, span), size, unit="UTF8_CHAR")
-        if not self.plain:
-            return keys, span == 0, owner
-        shapes = tf.strings.join(["# ", number_shape(words)])
-        shaped = tf.gather(number, owner) & (span == 1)
-        return tf.where(shaped, tf.gather(shapes, owner), keys), (span == 0) | shaped, owner
-
-
-def _lookup(keys: Any) -> tf.lookup.StaticHashTable:
-    """Maps each key to its first place, and all else to 0."""
-    places: dict[bytes, int] = {}
-    for place, key in enumerate(keys):
-        places.setdefault(key, place)
-    entries = tf.lookup.KeyValueTensorInitializer(list(places), list(places.values()), tf.string, tf.int32)
+def _lookup(keys: np.ndarray) -> tf.lookup.StaticHashTable:
+    """Maps each hash to its first place, counted from 1, and all else to 0."""
+    distinct, places = np.unique(keys, return_index=True)
+    entries = tf.lookup.KeyValueTensorInitializer(distinct, (places + 1).astype(np.int32), tf.int64, tf.int32)
     return tf.lookup.StaticHashTable(entries, default_value=0)

@@ -15,6 +15,7 @@ from tfdialog.models.metrics import CompiledMetrics, Perplexity, Tally
 from tfdialog.models.optimizer import AdamWithSparseAdagrad
 from tfdialog.settings.earlier import unstored
 from tfdialog.text.outputs import text_list
+from tfdialog.text.screening import screen_by_dialog
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.words import as_tensor
 
@@ -44,6 +45,8 @@ class TextModel(keras.Model):
     """The attribute paths of the layers and weights that a warm start copies, where both models have them."""
     shape_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that a warm start cannot change."""
+    stores_words: ClassVar[bool] = True
+    """Whether the tokenizer's vocabulary is saved and exported. A model that hashes words needs none."""
     labels: Sequence[str] = ()
 
     def __init__(self, tokenizer: Tokenizer, measures: Sequence[str] = ("loss",), **kwargs: Any) -> None:
@@ -76,7 +79,10 @@ class TextModel(keras.Model):
 
     def lookup_tables(self) -> list[Any]:
         """The tables of all layers and of an encoder's tokenizer, which an export must hold."""
-        attributes = (value for layer in self._flatten_layers() for value in vars(layer).values())
+        layers = (
+            layer for layer in self._flatten_layers() if layer is not self.tokenizer or self.stores_words
+        )
+        attributes = (value for layer in layers for value in vars(layer).values())
         return [
             value
             for value in attributes
@@ -137,6 +143,8 @@ class TextModel(keras.Model):
         gradient of the whole batch.
         """
         self.set_class_weights(class_weight)
+        if screen_by_dialog(self.tokenizer, (*args, *kwargs.values())):
+            self.train_function = self.test_function = self.predict_function = None  # they hold the old words
         if self.compiled and not self.optimizer.built:  # else the step is traced twice
             with self.distribute_strategy.scope():
                 self.optimizer.build(self.trainable_weights)
@@ -175,7 +183,8 @@ class TextModel(keras.Model):
         return self._record(batch, self.measure(batch, training=False), 1.0)
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "tokenizer": keras.saving.serialize_keras_object(self.tokenizer)}
+        tokenizer = self.tokenizer if self.stores_words else Tokenizer((), self.tokenizer.max_tokens)
+        return {"name": self.name, "tokenizer": keras.saving.serialize_keras_object(tokenizer)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -21,6 +21,7 @@ from tfdialog.settings.chat import HREDSettings, ReplySettings
 from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.datasets import whole_dialogs
 from tfdialog.text.outputs import answer_rows, context_list
+from tfdialog.text.screening import screened
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.word_vectors import WordVectors
 
@@ -46,7 +47,8 @@ class HRED(HREDNetwork):
     turn's log-probability, [dialogs, turns].
 
     Args:
-        tokenizer: Saved with the model.
+        tokenizer: Saved with the model. Of one that `from_texts` made, it leaves out the words that are
+            shaped like a customer's details or stand in only one text, and in `fit` those of only one dialog.
         attributes: The values of each attribute. With none, this is a plain HRED.
         encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub or a
             folder. It stays frozen, gives each turn a vector beside the model's own, and is saved with it.
@@ -110,6 +112,8 @@ class HRED(HREDNetwork):
         check_attributes(named)
         if isinstance(encoder, str | os.PathLike):
             encoder = PretrainedEncoder.from_name(encoder)
+        replies = resolve(ReplySettings(), answers or {})
+        tokenizer = screened(tokenizer, replies.allow_private)
         super().__init__(tokenizer, named, settings, encoder, name)
         self.combinations = tuple(map(tuple, combinations))
         for combination in self.combinations:
@@ -117,7 +121,7 @@ class HRED(HREDNetwork):
                 value not in values for value, values in zip(combination, named.values(), strict=True)
             ):
                 raise InputError(f"The combination {combination} is not one value of each of {tuple(named)}.")
-        self.answers = resolve(ReplySettings(), answers or {})
+        self.answers = replies
         self.tuned = tuned
         # The pipeline adds these two, for the signature `suggest`.
         self.ranker: ReplyRanker | None = None

@@ -17,6 +17,7 @@ from tfdialog.progress import say
 from tfdialog.settings.parsing import from_arguments
 from tfdialog.settings.tagger import TaggerModelSettings
 from tfdialog.text.outputs import answer_rows, context_list
+from tfdialog.text.screening import screened
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import as_tensor
@@ -40,7 +41,7 @@ class Tagger(TaggerNetwork):
     takes them, gives those of each one's last turn, [contexts, labels].
 
     Args:
-        tokenizer: Saved with the model.
+        tokenizer: Saved with the model, which leaves out the same words as an `HRED` does.
         labels: The values to choose among, in output order.
         attribute: The key under which a turn holds its label.
         encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub or a
@@ -96,6 +97,7 @@ class Tagger(TaggerNetwork):
             raise InputError("A tagger of the form `history` reads no words, so it takes no encoder.")
         if isinstance(encoder, str | os.PathLike):
             encoder = PretrainedEncoder.from_name(encoder)
+        tokenizer = screened(tokenizer)
         super().__init__(tokenizer, values, attribute, settings, encoder, name)
         if vectors:
             if settings.form == "history":

@@ -1,6 +1,5 @@
 """The replies that a chat model is to suggest: mined from its training data, or read from a sheet."""
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
@@ -19,32 +18,33 @@ from tfdialog.progress import say
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import stored_config
 from tfdialog.settings.base import Settings
-from tfdialog.settings.chat import ChatSettings
+from tfdialog.settings.chat import SUGGESTION_DEFAULTS, ChatSettings
+from tfdialog.settings.parsing import fields
 
-MINED = "mined"
+MINED, NO_REPLIES = "mined", "none"
 
 
-def with_replies(data: Data, settings: Settings, source: str, served: Version | None = None) -> Data:
-    """`data` with the replies of `source`, a sheet or `mined`. If it is blank, with those of `served`."""
+def with_replies(data: Data, settings: Settings, source: str) -> Data:
+    """`data` with the replies of `source`: a sheet, `mined` or `none`. If that is blank, it keeps its own."""
     if not isinstance(settings, ChatSettings):
         if source:
             raise InputError("--replies is for chat models.")
         return data
     if source == MINED:
         replies = mined(data, settings)
-    elif source:
-        replies = _read(source, choices(data.train, settings.data.reply_as, data.controls))
+    elif source in ("", NO_REPLIES):
+        replies = [] if source else list(data.replies)
     else:
-        replies = published_replies(served) if served and suggests(served) else []
+        replies = _read(source, choices(data.train, settings.data.reply_as, data.controls))
     for reply in replies:
         if word := _blocked(reply, settings):
             raise InputError(
                 f"answers.block has {word!r}, which the approved reply {reply.text!r} holds. "
                 "Give --replies a list without it."
             )
-    for name in ("coverage", "spread"):
-        if not replies and getattr(settings.answers, name) != getattr(ChatSettings().answers, name):
-            raise InputError(f"answers.{name} has no effect on a chat model without --replies.")
+    for field in fields(settings):
+        if not replies and field.default != SUGGESTION_DEFAULTS.get(field.key, field.default):
+            raise InputError(f"{field.key} has no effect on a chat model without --replies.")
     return dataclasses.replace(data, replies=replies)
 
 
@@ -64,13 +64,6 @@ def published_replies(version: Version) -> list[CommonReply]:
     return msgspec.convert(approved["replies"], list[CommonReply]) if approved else []
 
 
-def suggests(version: Version) -> bool:
-    """Whether a version has approved replies. A damaged one is being replaced, so it has none."""
-    with contextlib.suppress(InputError):
-        return bool(version.step.replies)
-    return False
-
-
 def choices(dialogs: Sequence[Dialog], speaker: str, names: Sequence[str]) -> dict[str, list[str]]:
     """The values of each named attribute that `speaker` has, or that anyone has if that is blank."""
     spoken = (turn for dialog in dialogs for turn in dialog.turns if speaker in ("", turn.speaker))
@@ -85,7 +78,9 @@ def _blocked(reply: CommonReply, settings: ChatSettings) -> str:
 
 def _read(source: str, attributes: Mapping[str, Sequence[str]]) -> list[CommonReply]:
     if not Path(source).is_file():
-        raise InputError(f"There is no sheet of replies at {source}. --replies takes a file, or `{MINED}`.")
+        raise InputError(
+            f"There is no sheet of replies at {source}. --replies takes a file, `mined` or `none`."
+        )
     rows = read_rows(source)
     replies: dict[str, CommonReply] = {}
     for row in rows:

@@ -1,5 +1,6 @@
 """Publishing a version's weights again, by running only the last steps of the pipeline."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,33 +12,41 @@ from tfdialog.pipeline.components.blessing import bless, check_thresholds
 from tfdialog.pipeline.components.evaluator import evaluator, without_lost_taggers
 from tfdialog.pipeline.components.pusher import Outcome, pusher
 from tfdialog.pipeline.components.transform import model_data
+from tfdialog.pipeline.decisions import with_one_aim
 from tfdialog.pipeline.kinds.base import load_kind
-from tfdialog.pipeline.reply_lists import mined, with_replies
+from tfdialog.pipeline.reply_lists import NO_REPLIES, mined, published_replies, with_replies
+from tfdialog.progress import say
 from tfdialog.runs.artifacts import A, Candidate, Examples, Features, Statistics, Store, Trained, Tuned
 from tfdialog.runs.checksums import find_damage
 from tfdialog.runs.failure import full_disk_explained
 from tfdialog.runs.folder import RunFolder, Version
-from tfdialog.settings.chat import ChatSettings
+from tfdialog.settings.base import Settings
+from tfdialog.settings.chat import SUGGESTION_DEFAULTS, ChatSettings
 from tfdialog.settings.parsing import as_table, flatten, resolve
 
 
 def republish(version: Version, changes: Mapping[str, Any], replies: str = "") -> Outcome:
     """Evaluates, blesses and publishes `version`'s tuned model with other `answers` or `bless` settings.
 
-    A chat model keeps its approved replies, unless `replies` names others.
+    A chat model keeps its approved replies, unless `replies` names others or is `none`.
     """
     with full_disk_explained(version.run), RunFolder.claim(version.run, version.kind) as run:
-        settings = resolve(without_lost_taggers(version.settings), changes)
+        settings = without_lost_taggers(version.settings)
+        if replies == NO_REPLIES and isinstance(settings, ChatSettings):
+            settings = resolve(settings, SUGGESTION_DEFAULTS)
+        settings = resolve(settings, with_one_aim(settings, changes))
         if fixed := [key for key in flatten(changes) if not key.startswith(("answers.", "bless."))]:
             raise InputError(f"{fixed[0]} needs `tfdialog train`. Export changes only `answers` and `bless`.")
-        step = msgspec.structs.replace(
-            version.step, settings=as_table(settings), replies=replies or version.step.replies
-        )
+        source = "" if replies == NO_REPLIES else replies or version.step.replies
+        step = msgspec.structs.replace(version.step, settings=as_table(settings), replies=source)
         examples, statistics = _stored(run, version, Examples), _stored(run, version, Statistics)
         features, trained = _stored(run, version, Features), _stored(run, version, Trained)
         tuned = _stored(run, version, Tuned)
         data = model_data(examples, features, step.vectors if Path(step.vectors).is_file() else "")
-        data = with_replies(data, settings, replies, version)
+        if source and not replies:
+            data = dataclasses.replace(data, replies=published_replies(version))
+        data = with_replies(data, settings, replies)
+        _check_stored_words(version, settings)
 
         kind = load_kind(run.kind, settings)
         check_thresholds(kind)
@@ -57,6 +66,19 @@ def common_replies(version: Version) -> list[dict[str, Any]]:
         | {name: reply.attributes.get(name, "") for name in data.controls if name != "count"}
         for reply in mined(data, settings)
     ]
+
+
+def _check_stored_words(version: Version, settings: Settings) -> None:
+    """A vocabulary is fixed in training. Only an intent model can do without its own."""
+    if version.is_unscreened and version.kind != "intent":
+        say(
+            "warning: this model was trained before release 0.3.1, so its files hold every word of its data, "
+            "customers' details too. `tfdialog train` makes one that does not."
+        )
+    elif len({getattr(each.answers, "allow_private", False) for each in (version.settings, settings)}) > 1:
+        raise InputError(
+            "answers.allow_private decides which words the model has, so it needs `tfdialog train`."
+        )
 
 
 def _stored(run: RunFolder, version: Version, kind: type[A]) -> A:

@@ -1,11 +1,13 @@
 """The pipeline of one run: read, transform, validate, train, tune, evaluate, bless, publish."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
+from tfdialog.data.records import Dialog
 from tfdialog.data.storage.atomic import remove
 from tfdialog.encoders import find_encoder
 from tfdialog.errors import InputError
@@ -16,16 +18,15 @@ from tfdialog.pipeline.components.example_gen import example_gen, store_records
 from tfdialog.pipeline.components.pusher import Outcome, pusher
 from tfdialog.pipeline.components.transform import model_data, transform
 from tfdialog.pipeline.components.validator import validator
+from tfdialog.pipeline.decisions import with_decisions
 from tfdialog.pipeline.kinds.base import load_kind
-from tfdialog.pipeline.reply_lists import suggests, with_replies
-from tfdialog.progress import say
-from tfdialog.runs.artifacts import Candidate, Store
+from tfdialog.runs.artifacts import Candidate, Features, Store
 from tfdialog.runs.failure import full_disk_explained
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.steps import TrainStep
 from tfdialog.settings.base import Settings
 from tfdialog.settings.chat import NEW_RUN_REWARDS, ONE_SIDED_CONTEXT_TURNS
-from tfdialog.settings.parsing import as_table, flatten, resolve
+from tfdialog.settings.parsing import flatten, resolve
 from tfdialog.startup import start_tensorflow
 from tfdialog.training.cluster import Cluster
 
@@ -56,7 +57,6 @@ def run_pipeline(
     """
     # Until they are stored, records have no path. The checks need only know that they were given.
     settings, earlier = _resolve_settings(msgspec.structs.replace(step, **dict.fromkeys(records, "records")))
-    step = msgspec.structs.replace(step, settings=as_table(settings))
     cluster = Cluster.current()
     with _open_run(out, step.train, other_stores, cluster) as (run, store):
         with _undone_on_bad_input(store):
@@ -67,9 +67,10 @@ def run_pipeline(
             taught = examples.teacher_vectors.exists() and not earlier  # a warm start keeps its own vectors
             vectors = step.vectors or (str(examples.teacher_vectors) if taught else "")
             data = model_data(examples, features, vectors, step.encoder)
-            data = with_replies(data, settings, step.replies)
-            if run.versions and not step.replies and suggests(run.published()):
-                say("warning: without --replies, the new version will no longer suggest replies")
+            if earlier and earlier.is_unscreened:
+                data = dataclasses.replace(data, unscreened=_training_data(earlier))
+            served = run.published() if run.versions else earlier
+            step, settings, data = with_decisions(step, settings, data, served)
 
             # Everything that can be checked without TensorFlow is in order, so it is loaded now.
             start_tensorflow()
@@ -116,6 +117,7 @@ def _resolve_settings(step: TrainStep) -> tuple[Settings, Version | None]:
     ):
         defaults = resolve(defaults, {"model.context_turns": ONE_SIDED_CONTEXT_TURNS})
     settings = _with_rewards(_with_held_out_parts(resolve(defaults, step.settings), step), step)
+    settings = _with_placeholders(settings, step, earlier)
     _check_intent_sources(step, settings, earlier)
     if step.vectors and not Path(step.vectors).is_file():
         raise InputError(f"There is no file of word vectors at {step.vectors}.")
@@ -134,6 +136,16 @@ def _with_held_out_parts(settings: Settings, step: TrainStep) -> Settings:
     if not hasattr(settings.data, "cross_validate_below") or "data.cross_validate_below" in given:
         return settings
     return resolve(settings, {"data.cross_validate_below": 0}) if asked or step.init_from else settings
+
+
+def _with_placeholders(settings: Settings, step: TrainStep, earlier: Version | None) -> Settings:
+    """Turns placeholders on for one speaker's replies, unless this run or `earlier` has turned them off."""
+    if not getattr(settings.data, "reply_as", "") or "data.placeholders" in flatten(step.settings):
+        return settings
+    had_speaker = bool(getattr(earlier.settings.data, "reply_as", "")) if earlier else False
+    if earlier and had_speaker and not earlier.is_unscreened:
+        return settings
+    return resolve(settings, {"data.placeholders": True})
 
 
 def _with_rewards(settings: Settings, step: TrainStep) -> Settings:
@@ -166,6 +178,12 @@ def _check_intent_sources(step: TrainStep, settings: Settings, earlier: Version 
                 raise InputError(f"model.{name} has no effect without --encoder.")
     if step.encoder:
         find_encoder(step.encoder)
+
+
+def _training_data(version: Version) -> Sequence[Dialog]:
+    """What a version was trained on, or nothing if its artifacts are gone."""
+    features = Features(version.run / "artifacts" / version.report["artifacts"][Features.step]["name"])
+    return features.splits.get("train", ())
 
 
 @contextlib.contextmanager

@@ -25,10 +25,10 @@ from tfdialog.runs.failure import TRAIN_AGAIN
 from tfdialog.runs.steps import TrainStep, read_run_recipe
 from tfdialog.runs.storage import digest, locked, read_json, write_json
 from tfdialog.settings.base import Settings
-from tfdialog.settings.earlier import unstored
+from tfdialog.settings.earlier import UNSCREENED_RELEASES, unstored
 from tfdialog.settings.parsing import flatten, restore
 
-FORMAT = 3
+FORMAT = 4
 """Rises when a release writes runs that an earlier one would misread."""
 
 _DRAFTS = (".partial-*", "artifacts/.partial-*", "versions/.partial-*")
@@ -78,6 +78,11 @@ class Version:
     def settings(self) -> Settings:
         stored = flatten(unstored(self.kind)) | flatten(self.step.settings)
         return restore(settings_class(self.kind)(), stored)
+
+    @property
+    def is_unscreened(self) -> bool:
+        """Whether its weights were trained by a release that stored every word as text."""
+        return self.report["artifacts"]["trained"].get("release") in UNSCREENED_RELEASES
 
     def file(self, name: str) -> Path:
         """The path of one of the version's files, after checking that it is undamaged."""

@@ -69,7 +69,7 @@ class ChatDataSettings(DialogDataSettings, frozen=True):
     top_values: _TopValues = 50
     reply_as: Annotated[str, Meta(description="Learn only this speaker's replies; blank is everyone's.")] = ""
     placeholders: Annotated[
-        bool, Meta(description="Write a reply's numbers, times, prices and names as placeholders.")
+        bool, Meta(description="Write a reply's facts as placeholders. `--reply-as` turns this on.")
     ] = False
 
 

@@ -15,7 +15,10 @@ ONE_SIDED_CONTEXT_TURNS = 6
 NEW_RUN_REWARDS = {"variety": 1.0}
 """What `train` rewards if its settings do not say. An empty table of rewards means the paper's."""
 
-_SPREAD = 2.5
+_SPREAD, _COVERAGE = 2.5, 0.9
+SUGGESTION_DEFAULTS = {"answers.spread": _SPREAD, "answers.coverage": _COVERAGE}
+"""The settings that count only beside approved replies."""
+
 _Spread = Annotated[
     float, Meta(ge=0, le=20, description="How far a suggestion loses rank for being like a better one.")
 ]
@@ -25,7 +28,9 @@ class VocabularySettings(Section, frozen=True):
     """The vocabulary."""
 
     size: Annotated[int, Meta(ge=1, description="Most words in the vocabulary.")] = 10_000
-    min_count: Annotated[int, Meta(ge=1, description="Rarer words are unknown.")] = 1
+    min_count: Annotated[
+        int, Meta(ge=1, description="Rarer words are unknown, as are those of only one dialog.")
+    ] = 1
     max_tokens: Annotated[int, Meta(ge=1, le=1024, description="A turn is cut after this many words.")] = 48
 
 
@@ -109,7 +114,7 @@ class ReplySettings(DecodingOptions, frozen=True):
 
     block: Annotated[tuple[str, ...], Meta(description="Words that no reply holds.")] = ()
     allow_private: Annotated[
-        bool, Meta(description="Let replies hold e-mail addresses, URLs, @names and long numbers.")
+        bool, Meta(description="Store and write the addresses, URLs, @names and long numbers that recur.")
     ] = False
     whole_sentences: Annotated[
         bool, Meta(description="End a reply that reaches `max_length` after its last whole sentence.")
@@ -121,7 +126,7 @@ class ReplySettings(DecodingOptions, frozen=True):
     coverage: Annotated[
         float,
         Meta(gt=0, le=1, description="Share of validation contexts that `suggest` answers."),
-    ] = 0.9
+    ] = _COVERAGE
 
 
 class ChatAnswers(ReplySettings, frozen=True):

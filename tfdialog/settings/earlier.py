@@ -1,9 +1,12 @@
 """The settings that runs and `.keras` files of an earlier format lack.
 
-Release 0.1.0 wrote format 1, 0.2.0 format 2, and 0.3.0 format 3.
+Release 0.1.0 wrote format 1, 0.2.0 format 2, 0.3.0 format 3, and 0.3.1 format 4.
 """
 
 from typing import Any
+
+UNSCREENED_RELEASES = (None, "0.3.0")
+"""Their vocabularies hold rare words and customers' details. Before 0.3.0, an artifact named no release."""
 
 _ADDED: dict[str, dict[str, dict[str, Any]]] = {
     "chat": {"answers": {"emphasis": 0.0, "whole_sentences": False}},

@@ -89,7 +89,8 @@ def dialog_dataset(
     """Batches of dialogs for an `HRED` or a `Tagger`.
 
     A batch is a dict of [dialogs, turns] tensors: `text`, `labels` (a dict by attribute; blank is
-    unlabelled), `real` (false for padding) and `target` (whether the turn is learned).
+    unlabelled), `real` (false for padding) and `target` (whether the turn is learned). Its `dialog`
+    [dialogs] is the same number for the pieces and the copies of one dialog.
 
     Args:
         dialogs: Each a list of turns. A turn is a string, or a dict of `text`, any attributes, and
@@ -111,16 +112,18 @@ def dialog_dataset(
     """
     rows = row_list(dialogs)
     names: set[str] = set()
+    first_copy: dict[int, int] = {}
     found = []
     for index in range(len(rows)):
         turns = as_turns(rows[index])
         names.update(name for turn in turns for name in turn.labels)
+        original = first_copy.setdefault(hash(tuple(turn.text for turn in turns)), index)
         for start in range(0, len(turns), PIECE_TURNS):
             if any(reply_as in (None, turn.speaker) for turn in turns[start : start + PIECE_TURNS]):
-                found.append((index, start))
+                found.append((index, start, original))
     if reply_as is not None and not found:
         raise InputError(f"No turn is spoken by {reply_as!r}.")
-    pieces = np.array(found)
+    pieces = np.array(found, np.int64)
 
     def batch(indices: np.ndarray) -> list[np.ndarray]:
         chosen = [
@@ -128,12 +131,13 @@ def dialog_dataset(
                 as_turns(rows[index])[max(start - context_turns, 0) : start + PIECE_TURNS],
                 min(start, context_turns),
             )
-            for index, start in pieces[indices].tolist()
+            for index, start, _ in pieces[indices].tolist()
         ]
-        return tf.nest.flatten(_dialog_batch(chosen, names, reply_as))
+        return tf.nest.flatten(_dialog_batch(chosen, names, reply_as) | {"dialog": pieces[indices, 2]})
 
     strings, flags = tf.TensorSpec([None, None], tf.string), tf.TensorSpec([None, None], tf.bool)
     spec = {"text": strings, "labels": dict.fromkeys(sorted(names), strings), "real": flags, "target": flags}
+    spec["dialog"] = tf.TensorSpec([None], tf.int64)
     return _batches(len(pieces), batch, spec, batch_size, shuffle, seed)
 
 

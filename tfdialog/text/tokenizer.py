@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from tfdialog.text.vocabulary import SENTENCE_ENDS, choose_vocabulary
+from tfdialog.text.vocabulary import SENTENCE_ENDS, WordCounts, count_words
 from tfdialog.text.words import UNSPACED, Words, as_tensor, fold, split_words
 
 PAD, UNKNOWN, END = 0, 1, 2
@@ -42,8 +42,11 @@ class Tokenizer(keras.layers.Layer):
     Words are looked up case-folded and NFKC-normalised. `&amp;`, `&lt;`, `&gt;` and `&quot;` are decoded,
     invalid UTF-8 becomes U+FFFD, and NUL becomes a space.
 
+    `from_texts` lists rare words and customers' details too. The models leave those out of what they store.
+
     Args:
-        vocabulary: The words, most frequent first, spelled as replies should write them.
+        vocabulary: The words, most frequent first, spelled as replies should write them. An `HRED` or a
+            `Tagger` stores the words that are given here as they are.
         max_tokens: Words after this many are cut off.
 
     Example:
@@ -54,18 +57,11 @@ class Tokenizer(keras.layers.Layer):
 
     def __init__(self, vocabulary: Sequence[str] = (), max_tokens: int = 64, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.vocabulary = tuple(vocabulary)
         self.max_tokens = max_tokens
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
-        with tf.init_scope():
-            ids = {b" ": UNKNOWN}  # a table cannot be empty, and no word is a space
-            for index, key in enumerate(fold(as_tensor(self.vocabulary)).numpy(), RESERVED):
-                ids.setdefault(key, index)
-            self._table = tf.lookup.StaticHashTable(
-                tf.lookup.KeyValueTensorInitializer(list(ids), list(ids.values()), tf.string, tf.int32),
-                default_value=UNKNOWN,
-            )
+        self.counted: WordCounts | None = None
+        self.vocabulary = tuple(vocabulary)
         self.built = True
 
     @classmethod
@@ -73,7 +69,27 @@ class Tokenizer(keras.layers.Layer):
         cls, texts: Iterable[str], size: int = 10_000, min_count: int = 1, max_tokens: int = 64
     ) -> Self:
         """A tokenizer for the `size` most frequent words of `texts` that occur at least `min_count` times."""
-        return cls(choose_vocabulary(texts, size, min_count, max_tokens), max_tokens)
+        counted = count_words(enumerate(texts), max_tokens)
+        tokenizer = cls(counted.ranked(min_count)[:size], max_tokens)
+        tokenizer.counted = counted
+        return tokenizer
+
+    @property
+    def vocabulary(self) -> tuple[str, ...]:
+        """The words in the order of their ids. A blank entry is a word that a model has left out."""
+        return self._vocabulary
+
+    @vocabulary.setter
+    def vocabulary(self, words: tuple[str, ...]) -> None:
+        self._vocabulary = words
+        with tf.init_scope():
+            ids = {b" ": UNKNOWN}  # a table cannot be empty, and no word is a space
+            for index, key in enumerate(fold(as_tensor(words)).numpy(), RESERVED):
+                ids.setdefault(key or b" ", index)
+            self._table = tf.lookup.StaticHashTable(
+                tf.lookup.KeyValueTensorInitializer(list(ids), list(ids.values()), tf.string, tf.int32),
+                default_value=UNKNOWN,
+            )
 
     @property
     def size(self) -> int:

@@ -1,10 +1,12 @@
-"""Counting a corpus's words, and choosing how each is spelled in a reply."""
+"""Counting a corpus's words, choosing how each is spelled in a reply, and which a model may store."""
 
+import dataclasses
 import itertools
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
+from tfdialog.data.preparation.details import Recurrence, is_plain
 from tfdialog.progress import track
 from tfdialog.text.words import as_tensor, fold, respell, split_words
 
@@ -13,19 +15,50 @@ SENTENCE_ENDS = (".", "!", "?")
 _TEXTS_AT_ONCE = 4096
 
 
-def choose_vocabulary(texts: Iterable[str], size: int, min_count: int, max_tokens: int) -> list[str]:
-    """Up to `size` words, the most frequent first, each as the corpus most often writes it.
+@dataclasses.dataclass
+class WordCounts:
+    """What was counted of a corpus, by each word's lookup key. It holds rare words, and is never saved.
+
+    Attributes:
+        counts: How often each word occurs.
+        spellings: Each word as the corpus most often writes it.
+        recurring: The words that have more than one origin.
+        texts: The number of texts.
+    """
+
+    counts: Counter[bytes]
+    spellings: dict[bytes, str]
+    recurring: set[Hashable]
+    texts: int
+
+    def ranked(self, min_count: int) -> list[str]:
+        """The words that occur at least `min_count` times, the most frequent first."""
+        keys = (key for key, count in self.counts.items() if key and count >= min_count)
+        return [self.spellings[key] for key in sorted(keys, key=lambda key: (-self.counts[key], key))]
+
+    def storable(self, words: Iterable[str], allow_private: bool = False) -> list[str]:
+        """Those `words` that recur and, unless `allow_private`, are not shaped like a customer's details."""
+        words = list(words)
+        pairs = zip(words, fold(as_tensor(words)).numpy(), strict=True)
+        return [word for word, key in pairs if key in self.recurring and (allow_private or is_plain(word))]
+
+
+def count_words(texts: Iterable[tuple[Hashable, str | bytes]], max_tokens: int) -> WordCounts:
+    """Counts the words of (origin, text) pairs. An origin stands for the dialog or the row that holds a text.
 
     The first word of a sentence says nothing about its case, so a word seen only there is lower-cased.
     """
     everywhere: Counter[bytes] = Counter()
     inside: Counter[bytes] = Counter()
-    ends = {end.encode() for end in SENTENCE_ENDS}
+    recurrence, total, ends = Recurrence(), 0, {end.encode() for end in SENTENCE_ENDS}
     remaining = iter(track(texts, "Counting words"))
     while batch := list(itertools.islice(remaining, _TEXTS_AT_ONCE)):
-        for words in split_words(as_tensor(batch), max_tokens).written.to_list():
+        origins, strings = zip(*batch, strict=True)
+        split, total = split_words(as_tensor(strings), max_tokens), total + len(batch)
+        for origin, words, keys in zip(origins, split.written.to_list(), split.tokens.to_list(), strict=True):
             everywhere.update(words)
             inside.update(word for before, word in itertools.pairwise(words) if before not in ends)
+            recurrence.add(origin, keys)
 
     written = as_tensor(list(everywhere))
     counts: Counter[bytes] = Counter()
@@ -40,5 +73,5 @@ def choose_vocabulary(texts: Iterable[str], size: int, min_count: int, max_token
     if b"'m" in counts and b"i" in counts:  # English, even if the corpus is lower-cased
         spellings[b"i"] = Counter("I")
 
-    keys = sorted((key for key in counts if key and counts[key] >= min_count), key=lambda k: (-counts[k], k))
-    return [min(spellings[key], key=lambda s: (-spellings[key][s], s.swapcase())) for key in keys[:size]]
+    usual = {key: min(found, key=lambda s: (-found[s], s.swapcase())) for key, found in spellings.items()}
+    return WordCounts(counts, usual, recurrence.recurring, total)

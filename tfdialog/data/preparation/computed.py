@@ -4,11 +4,12 @@ import bisect
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 import numpy as np
 
+from tfdialog.data.preparation.details import Recurrence, is_plain, turns_by_origin
 from tfdialog.data.preparation.keys import words_of
 from tfdialog.data.records import Dialog, with_labels
 from tfdialog.errors import InputError
@@ -98,7 +99,9 @@ def fit_computed(
     if set(names) <= {"question"}:
         return Computed(tuple(names))
     texts: list[list[str]] = []
+    sample = []
     for index in random.Random(seed).sample(range(len(train)), min(len(train), _SAMPLE_TURNS)):
+        sample.append(index)
         texts += [words_of(turn.text) for turn in train[index].turns]
         if len(texts) >= _SAMPLE_TURNS:
             break
@@ -115,7 +118,13 @@ def fit_computed(
     for name in _LEVELS.keys() & set(names):
         low, high = np.quantile([_measure(name, words, rarity) for words in texts], [1 / 3, 2 / 3])
         bounds[name] = float(low), float(high)
-    cluster_names, centres = _cluster(texts, frequency, clusters, seed) if "cluster" in names else ((), {})
+    cluster_names: tuple[str, ...] = ()
+    centres: dict[str, tuple[float, ...]] = {}
+    if "cluster" in names:  # its values are stored in the model, so no private or rare word may name one
+        plain = Recurrence()
+        for origin, turn in turns_by_origin(train[index] for index in sorted(sample)):
+            plain.add(origin, words_of(" ".join(filter(is_plain, turn.text.split()))))
+        cluster_names, centres = _cluster(texts, frequency, plain.recurring, clusters, seed)
     return Computed(tuple(dict.fromkeys(names)), dict(sorted(bounds.items())), rarity, cluster_names, centres)
 
 
@@ -126,7 +135,7 @@ def _measure(name: str, words: list[str], rarity: dict[str, float]) -> float:
 
 
 def _cluster(
-    texts: list[list[str]], frequency: Counter[str], count: int, seed: int
+    texts: list[list[str]], frequency: Counter[str], naming: Collection[object], count: int, seed: int
 ) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]:
     """Clusters' names and centres. There is no IDF weighting, since common words show the kind of a reply."""
     from sklearn.cluster import KMeans  # slow to import, and seldom needed
@@ -141,7 +150,8 @@ def _cluster(
     centres = kmeans.cluster_centers_[np.argsort(-np.bincount(kmeans.labels_), kind="stable")]
     names: list[str] = []
     for number, centre in enumerate(centres - np.asarray(vectors.mean(axis=0)), 1):
-        name = "_".join(vocabulary[index] for index in np.argsort(-centre, kind="stable")[:2])
+        typical = (vocabulary[index] for index in np.argsort(-centre, kind="stable"))
+        name = "_".join([word for word in typical if word in naming][:2]) or "cluster"
         names.append(f"{name}_{number}" if name in names else name)
     centres = centres / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-9)
     return tuple(names), dict(zip(vocabulary, map(tuple, centres.T.round(4).tolist()), strict=True))

@@ -47,14 +47,19 @@ COPYABLE = {
 }
 """The facts that a suggestion may copy from the conversation. TensorFlow reads these patterns too."""
 
+# A link without its scheme has a path or a common ending. An e-mail address is left to its own pattern.
+_BARE_LINK = (
+    r"(?<![\w@.-])(?:[A-Za-z0-9-]+\.)+(?:[a-z]{2,}/\S*[\w/]|(?:com|org|net|gov|edu|io|co\.uk)\b(?![.\w]*@))"
+)
 _PATTERNS = {
-    "url": r"(?i:https?://|www\.)\S*[\w/]",
+    "url": rf"(?i:https?://|s?ftps?://|www\.)\S*[\w/]|{_BARE_LINK}",
     **COPYABLE,
+    "name": r"@\w*[^\W\d]\w*|@\d{3,}",
     "address": rf"\b\d+\w?,? (?:(?:[A-Z][\w'.]*|\d+(?:st|nd|rd|th)) ){{1,4}}(?i:{_STREET})\b(?:,? #\w+)?",
     "number": rf"#?\b\w*\d(?:\w|[.,:/-]\w*\d)*|(?i:\b{_SPELLED}\b)",
 }
 _COMPILED = {kind: re.compile(pattern) for kind, pattern in _PATTERNS.items()}
-_WORD = re.compile(r"\{[a-z_]+\}|@?[^\W\d_]+(?:['’][^\W\d_]+)*")
+_WORD = re.compile(r"\{[a-z_]+\}|[^\W\d_]+(?:['’][^\W\d_]+)*")
 _OPENS_SENTENCE = re.compile(r"(?:^|[.!?:\n])[^\w}]*$")
 _NEVER_A_NAME = re.compile(r"(?i)i(?:['’].*)?|ok|okay|\{.*")
 _NAMES_IN_A_ROW = re.compile(r"\{name\}(?:(?:[ &'’-]+| (?:of|the|de|of the) )\{name\})+")
@@ -94,7 +99,7 @@ class Placeholders:
             if _NEVER_A_NAME.fullmatch(word[0]):
                 return word[0]
             capital = word[0][0].isupper() and not shouted and not _opens_sentence(word)
-            return "{name}" if capital or word[0][0] == "@" or word[0].lower() in self.names else word[0]
+            return "{name}" if capital or word[0].lower() in self.names else word[0]
 
         text = _NAMES_IN_A_ROW.sub("{name}", _WORD.sub(replaced, text))
         text = _ADDRESS_IN_PARTS.sub("{address}", text)

@@ -78,7 +78,7 @@ def adapt_words(model: IntentNetwork, data: Labelled) -> None:
     features = sparse.vstack([_vote_features(model, batch) for batch in batches], "csr")
     frequencies = np.bincount(features.indices, minlength=features.shape[1])
     if model.settings.distance:
-        model.sketch.adapt(frequencies[: len(model.features.keys)], len(data.text))
+        model.sketch.adapt(frequencies[: model.features.table.shape[0]], len(data.text))
     votes = model.features.table.numpy()[:, model.features.dim :]
     if model.settings.svm and votes.size and not votes.any() and len(set(data.truth)) > 1:
         _start_votes(model, features, frequencies, data.truth)
@@ -94,7 +94,7 @@ def _vote_features(model: IntentNetwork, batch: rollouts.TextBatch) -> sparse.cs
     entries = keys.weight.numpy()[known], (keys.word.numpy()[known], keys.row.numpy()[known])
     row = batch.which.value_rowids().numpy()
     counts = sparse.csr_array((np.ones(len(row)), (row, batch.which.values.numpy())), (texts, words))
-    features = counts @ sparse.csr_array(entries, (words, len(model.features.keys)))
+    features = counts @ sparse.csr_array(entries, (words, model.features.table.shape[0]))
     if model.pairs is not None:
         packing = pack(lengths)
         listed = tf.gather(batch.features.listed, packing.take(batch.which))
@@ -108,7 +108,7 @@ def _start_votes(
     model: IntentNetwork, features: sparse.csr_array, frequencies: np.ndarray, truth: np.ndarray
 ) -> None:
     """Fits a linear SVM to the features, weighted by the root of their rarity, and writes it as votes."""
-    keys, used = len(model.features.keys), np.flatnonzero(frequencies)
+    keys, used = model.features.table.shape[0], np.flatnonzero(frequencies)
     scale = _FEATURE_SCALE * np.sqrt(rarity(frequencies[used], len(truth)))
     scale[used >= keys] *= _PAIR_WEIGHT
     if not len(used):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import keras
 import msgspec
@@ -10,9 +10,11 @@ import tensorflow as tf
 
 from tfdialog.errors import InputError
 from tfdialog.layers.encoder import PretrainedEncoder
+from tfdialog.layers.word_keys import choose_keys, pack_hashes, word_hashes
 from tfdialog.models.intent import adapting
 from tfdialog.models.intent.answers import answer, explain
 from tfdialog.models.intent.network import IntentNetwork
+from tfdialog.settings.earlier import unstored
 from tfdialog.settings.intent import Abstention, ClassifierSettings
 from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.outputs import answer_rows, text_list
@@ -30,7 +32,7 @@ class IntentClassifier(IntentNetwork):
     words to mask. Calling it on strings [B] gives probabilities [B, K], in the order of `labels`.
 
     Args:
-        tokenizer: Saved with the model.
+        tokenizer: Its words are learned. They are saved as hashes, and never as text.
         labels: The training labels, repeats and all, or a count for each. Their shares are the base rate.
         encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub or a
             folder. It is saved with the model.
@@ -164,10 +166,25 @@ class IntentClassifier(IntentNetwork):
             "_saved": {
                 "calibration": msgspec.to_builtins(self.calibration),
                 "network_share": self.critic.share,
-                "vector_words": self.vector_words,
+                "keys": pack_hashes(self.features.keys),
+                "vector_keys": pack_hashes(self.features.vector_keys),
                 "vector_dim": self.features.vector_dim,
                 "measures_distance": self.measures_distance,
                 "sees_sentences": self.sees_sentences,
                 "relabelled": [[name, label] for name, label in self.label_of.items() if name != label],
             },
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        if "keys" not in (saved := config["_saved"]):  # formats 1 to 3 hold the words as text
+            settings, words = (
+                unstored(cls.kind)["model"] | config,
+                config["tokenizer"]["config"]["vocabulary"],
+            )
+            hashes = {
+                "keys": choose_keys(words, settings["subwords"], settings["plain_spelling"], details=True),
+                "vector_keys": word_hashes(saved["vector_words"].split("\n")),
+            }
+            config = config | {"_saved": saved | {name: pack_hashes(part) for name, part in hashes.items()}}
+        return super().from_config(config)

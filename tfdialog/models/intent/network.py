@@ -16,6 +16,7 @@ from tfdialog.layers.keep_mask import KeepMaskCell
 from tfdialog.layers.pair_votes import PairVotes
 from tfdialog.layers.sentence_context import SentenceContext
 from tfdialog.layers.word_features import WordFeatures
+from tfdialog.layers.word_keys import choose_keys, unpack_hashes, word_hashes
 from tfdialog.models.base import NamedAxis, TextModel
 from tfdialog.models.intent import adapting, encoder_head, losses, rollouts
 from tfdialog.models.intent.inference import infer
@@ -44,6 +45,7 @@ class IntentNetwork(TextModel):
         sees_sentences: Whether the actor was tuned with its observations of sentences.
     """
 
+    stores_words = False
     warm_start_parts = (
         *("features.table", "pairs", "sketch", "critic"),
         *("cell.kernel", "cell.recurrent_kernel", "cell.bias"),  # not the actor, which starts by keeping all
@@ -70,19 +72,27 @@ class IntentNetwork(TextModel):
         self.sees_sentences: bool = saved.get("sees_sentences", False)
         self.relabel(saved.get("relabelled", ()))
         words, pretrained = read_vectors(vectors, settings.max_vectors) if vectors else ([], None)
-        # One string, since Keras would walk a list of this size each time that it looks for sublayers.
-        self.vector_words: str = saved.get("vector_words", "\n".join(words))
+        vector_keys = unpack_hashes(saved["vector_keys"]) if "vector_keys" in saved else word_hashes(words)
         vector_dim = saved.get("vector_dim", 0 if pretrained is None else pretrained.shape[1])
+        if "keys" in saved:
+            keys = unpack_hashes(saved["keys"])
+        elif tokenizer.vocabulary or vector_dim or encoder:
+            keys = choose_keys(tokenizer.vocabulary, settings.subwords, settings.plain_spelling)
+        else:
+            raise InputError(
+                "The tokenizer has no words, as that of a loaded intent model has none. "
+                "Make one with Tokenizer.from_texts."
+            )
 
         classes = len(self.classes)
         votes = settings.votes and (classes <= MOST_VOTING_CLASSES or not settings.distance)
         self.seeds = keras.random.SeedGenerator()
         self.features = WordFeatures(
-            tokenizer.vocabulary,
-            settings.subwords,
+            keys,
+            settings.subwords > 0,
             settings.embedding_dim,
             classes * votes,
-            self.vector_words.split("\n"),
+            vector_keys,
             vector_dim,
             settings.learned_scale,
             settings.plain_spelling,
@@ -164,6 +174,6 @@ class IntentNetwork(TextModel):
         by_key = [features.table, *(self.sketch.weights if self.settings.distance else ())]
         return [
             (features.table, 1, [*range(features.dim), *labels[: features.classes]]),
-            *((weight, 0, features.keys.tolist()) for weight in by_key),
+            *((weight, 0, [None, *features.keys.tolist()]) for weight in by_key),
             *((weight, -1, labels) for weight in by_label),
         ]

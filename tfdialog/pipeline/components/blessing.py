@@ -68,6 +68,11 @@ def _no_worse(kind: Kind, candidate: Candidate, served: Version) -> Check:
         if set(new.labels) != set(old.labels):
             return Check(True, f"version {served.number} learned another label, so it was not compared")
         old = new
+    elif len({getattr(each.data, "placeholders", False) for each in (kind.settings, served.settings)}) > 1:
+        # A placeholder is much easier to predict than the fact that it stands for.
+        return Check(
+            True, f"only one of this and version {served.number} has placeholders, so it was not compared"
+        )
     old = msgspec.structs.replace(old, merge_speakers=new.merge_speakers, speaker=new.speaker)
     held_out = not_trained_on(candidate.examples.splits["validation"], served)
     if not has_targets(map(new.apply, held_out), kind.settings):

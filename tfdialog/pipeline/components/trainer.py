@@ -39,6 +39,7 @@ def trainer(
         "seed": settings.seed,
         "data": settings.data,
         "text": settings.text,
+        "allow_private": getattr(settings.answers, "allow_private", False),  # it decides the vocabulary
         "model": settings.model,
         "fit": msgspec.structs.replace(settings.fit, checkpoint_seconds=0.0),
     }

@@ -20,6 +20,7 @@ from tfdialog.data import (
     merge_speakers,
     write_dialogs,
 )
+from tfdialog.data.preparation.details import Recurrence, has_detail, turns_by_origin
 from tfdialog.data.tables.attributes import loose_spelling
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kinds.base import Data
@@ -159,12 +160,13 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     own: set[str] = set()
     speaker, of_speaker = getattr(rules, "reply_as", ""), {_SPEAKER}
-    for dialog in map(merge_speakers, train) if dialog_rules.merge_speakers else train:
-        for turn in dialog.turns:
-            own.update(turn.labels)
-            of_speaker.update(turn.labels if _is_spoken_by(turn, speaker) else ())
-            for name, value in _labels_and_speaker(turn).items():
-                counts[name][value] += 1
+    values = Recurrence()
+    for origin, turn in turns_by_origin(map(merge_speakers, train) if dialog_rules.merge_speakers else train):
+        own.update(turn.labels)
+        of_speaker.update(turn.labels if _is_spoken_by(turn, speaker) else ())
+        values.add(origin, _labels_and_speaker(turn).items())
+        for name, value in _labels_and_speaker(turn).items():
+            counts[name][value] += 1
     if settings.classifies and not (counts or dialog_rules.computed):
         raise InputError(f"{source} has no labels. Name their column with --column label=NAME.")
 
@@ -173,6 +175,9 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
         known = set(before.labels.get(name, ())) if before else set()
         mapping = fold_rare(counts[name], min_count=rules.min_count, max_values=rules.top_values)
         rare = {value for value, becomes in mapping.items() if becomes != value} - known
+        if not settings.classifies:  # any column can become an attribute, even one that names the customer
+            telling = {v for v in counts[name] if has_detail(v) or (name, v) not in values.recurring}
+            rare |= telling - known - {OTHER}
         labels[name] = sorted({OTHER if value in rare else value for value in counts[name]})
         if rare:
             folded[name] = rare
@@ -253,7 +258,8 @@ def _findings(fitted: Transform, train: Iterable[Dialog]) -> Findings:
         if rare := sorted(fitted.folded.get(name, ())):
             metrics[f"{name}_folded"] = len(rare)
             note = (
-                f"Rare values of {name} were folded into `{OTHER}`, {len(rare):,} in all: {_listing(rare)}."
+                f"Rare or private values of {name} were folded into `{OTHER}`, "
+                f"{len(rare):,} in all: {_listing(rare)}."
             )
             say(f"warning: {note}")
             blocks.append(Text(note, warning=True))

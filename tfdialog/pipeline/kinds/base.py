@@ -40,6 +40,7 @@ class Data:
         context_attributes: A chat model's labels that only the other speaker had. Each replying turn now has
             the latest value before it.
         replies: What a chat model is to suggest.
+        unscreened: If training starts from a model that stores every word, what is left of its training data.
     """
 
     splits: Mapping[str, Sequence[Dialog]]
@@ -50,6 +51,7 @@ class Data:
     out_of_fold: Path | None = None
     context_attributes: Sequence[str] = ()
     replies: Sequence[CommonReply] = ()
+    unscreened: Sequence[Dialog] | None = None
 
     @property
     def controls(self) -> list[str]:

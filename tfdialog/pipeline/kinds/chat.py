@@ -4,7 +4,6 @@ import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import keras
@@ -27,7 +26,6 @@ from tfdialog.models.ranker_training import train_ranker
 from tfdialog.pipeline.kinds.base import Data
 from tfdialog.pipeline.kinds.chat_model import build_model, with_placeholders, without_cut_questions
 from tfdialog.pipeline.kinds.frozen_encoder import FrozenEncoderKind
-from tfdialog.progress import say
 from tfdialog.reports import chat as chat_report
 from tfdialog.reports.blocks import Findings, Text
 from tfdialog.reports.chat_suggestions import suggestion_findings
@@ -41,7 +39,6 @@ from tfdialog.text.word_vectors import WordVectors
 
 _HELD_OUT_BATCH = 32
 _LOGGED_REPLIES, _CALIBRATION_CONTEXTS = 4000, 1000
-_MANY_FIGURES = 0.1  # of the replies
 
 
 class ChatKind(FrozenEncoderKind[ChatSettings]):
@@ -60,7 +57,6 @@ class ChatKind(FrozenEncoderKind[ChatSettings]):
         check_block_list(settings.answers.block)
         for name in settings.answers.taggers:
             self._reply_tagger(name, {own: data.labels[own] for own in data.controls})
-        self._give_hints(data)
         if data.encoder and not (settings.model.context_turns or data.replies):
             raise InputError("--encoder has no effect with model.context_turns=0, which reads no context.")
         if data.vectors:
@@ -188,16 +184,6 @@ class ChatKind(FrozenEncoderKind[ChatSettings]):
         settings = self.settings
         steps = min(filter(None, (settings.fit.ranker_steps, settings.fit.max_steps)))
         return train_ranker(data.train, settings.data.reply_as, model.turn_vectors, steps, settings.seed)
-
-    def _give_hints(self, data: Data) -> None:
-        rules = self.settings.data
-        if rules.reply_as and not rules.placeholders:
-            replies = (exchange.reply for exchange in exchanges(data.train, 0, rules.reply_as))
-            if (share := fmean(any(map(str.isdigit, reply)) for reply in replies)) >= _MANY_FIGURES:
-                say(
-                    f"hint: {share:.0%} of {rules.reply_as}'s replies hold figures, so the model will invent "
-                    "some. With --placeholders, it writes {amount} or {time} instead."
-                )
 
     def _reply_tagger(self, name: str, attributes: Mapping[str, Sequence[str]]) -> ReplyTagger:
         run = self.settings.answers.taggers[name]

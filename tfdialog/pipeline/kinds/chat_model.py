@@ -1,7 +1,5 @@
 """An untrained HRED for a corpus, and its batches."""
 
-import itertools
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -10,17 +8,18 @@ import tensorflow as tf
 
 from tfdialog.data.preparation.computed import QUESTION_MARKS
 from tfdialog.data.preparation.placeholders import Placeholders, as_words
+from tfdialog.data.records import Turn
 from tfdialog.errors import InputError
 from tfdialog.layers.encoder import PretrainedEncoder
 from tfdialog.models.hred import HRED
 from tfdialog.models.hred_network import Speaker
 from tfdialog.models.warm_start import warm_start
 from tfdialog.pipeline.kinds.base import Data
+from tfdialog.pipeline.kinds.dialog_words import dialog_vocabulary
 from tfdialog.pipeline.reply_lists import choices
 from tfdialog.settings.chat import ChatSettings
 from tfdialog.text.tokenizer import Tokenizer
-from tfdialog.text.turns import exchanges
-from tfdialog.text.word_vectors import WordVectors, merged_vocabulary
+from tfdialog.text.word_vectors import WordVectors
 
 
 def build_model(
@@ -31,14 +30,15 @@ def build_model(
     encoder: PretrainedEncoder | None,
 ) -> HRED:
     """A model for `data`, which starts from `previous`'s weights or else from `vectors`."""
-    text = settings.text
-    turns: Iterable[str] = (turn.text for dialog in data.train for turn in dialog.turns)
     speaker = _speaker(settings, data, previous)
-    if speaker.placeholders:
-        placeholders, reply_as = Placeholders(speaker.names), settings.data.reply_as
-        replies = (as_words(placeholders.apply(e.reply)) for e in exchanges(data.train, 0, reply_as))
-        turns = itertools.chain(turns, replies)
-    tokenizer = Tokenizer.from_texts(turns, text.size, text.min_count, text.max_tokens)
+    placeholders = Placeholders(speaker.names)
+
+    def texts_of(turn: Turn) -> list[str]:
+        rewritten = speaker.placeholders and settings.data.reply_as in ("", turn.speaker)
+        return [turn.text, as_words(placeholders.apply(turn.text))] if rewritten else [turn.text]
+
+    earlier = previous.tokenizer if previous else None
+    words = dialog_vocabulary(data, settings.text, earlier, texts_of, settings.answers.allow_private)
     attributes = dict(data.labels)
     if previous:
         if lost := [name for name in previous.attribute_names if name not in attributes]:
@@ -46,9 +46,6 @@ def build_model(
                 f"The model that training starts from has the attribute {lost[0]!r}, which this data lacks. "
                 "`tfdialog annotate` can add it."
             )
-        tokenizer = Tokenizer(
-            merged_vocabulary(previous.tokenizer.vocabulary, tokenizer.vocabulary), text.max_tokens
-        )
         known = previous.attributes
         attributes = {name: [*known.get(name, ()), *attributes[name]] for name in known | attributes}
 
@@ -63,14 +60,16 @@ def build_model(
     combinations = sorted(filter(all, seen)) if len(attributes) > 1 else []
     sizes = msgspec.structs.asdict(settings.model)
     model = HRED(
-        tokenizer,
+        Tokenizer(words, settings.text.max_tokens),
         attributes,
         encoder=encoder,
         vectors=None if previous else vectors,
         combinations=combinations,
         **sizes,
     )
-    model.speaker = speaker
+    # The names are stored as text too, so those that the vocabulary leaves out are left out here.
+    names = sorted({word.lower() for word in words}.intersection(speaker.names))
+    model.speaker = msgspec.structs.replace(speaker, names=tuple(names))
     if previous:
         warm_start(model, previous)
     return model

@@ -50,6 +50,12 @@ class IntentKind(Kind[IntentSettings]):
         self._predictions: dict[str, Predictions] = {}
 
     def check(self, data: Data) -> None:
+        relabel = dict(self.settings.answers.relabel)
+        if len({relabel.get(name, name) for name in data.labels[LABEL]} - {""}) < 2:
+            raise InputError(
+                "With the run's renamed and dropped labels, this data has fewer than two. "
+                "To take the labels of the data again, add --set answers.relabel=none."
+            )
         if self.settings.rl.steps:
             require_agents()
         for name in ("train", "validation", "test"):

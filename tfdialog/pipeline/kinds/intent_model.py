@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,6 +12,7 @@ from tfdialog.data.records import LABEL, Dialog
 from tfdialog.data.storage.dialog_files import Selection
 from tfdialog.errors import InputError
 from tfdialog.layers.encoder import PretrainedEncoder
+from tfdialog.layers.word_keys import choose_keys, pack_hashes
 from tfdialog.models.intent import IntentClassifier
 from tfdialog.models.intent.adapting import Labelled, labelled_texts
 from tfdialog.models.warm_start import warm_start
@@ -19,7 +21,6 @@ from tfdialog.progress import say
 from tfdialog.settings.intent import IntentSettings
 from tfdialog.text.datasets import text_dataset
 from tfdialog.text.tokenizer import Tokenizer
-from tfdialog.text.word_vectors import merged_vocabulary
 
 TEXTS_AT_ONCE = 512
 
@@ -49,19 +50,19 @@ def build(settings: IntentSettings, data: Data, previous: IntentClassifier | Non
             "If they were renamed or removed, use `tfdialog export --rename OLD=NEW` or `--drop-label NAME` "
             "on the earlier run first."
         )
-    words = merged_vocabulary(previous.tokenizer.vocabulary, tokenizer.vocabulary)
-    tokenizer = Tokenizer(words, settings.text.max_tokens)
+    keys = choose_keys(tokenizer.vocabulary, settings.model.subwords, settings.model.plain_spelling)
+    saved: dict[str, Any] = {"keys": pack_hashes(np.union1d(previous.features.keys, keys))}
     counts = Counter(dict.fromkeys(previous.labels, 1) | counts)
     if data.vectors:
-        model = IntentClassifier(tokenizer, counts, vectors=data.vectors, **sizes)
+        model = IntentClassifier(tokenizer, counts, vectors=data.vectors, _saved=saved, **sizes)
         if model.features.vector_dim != previous.features.vector_dim:
             raise InputError(
                 f"The run that --init-from names has {previous.features.vector_dim or 'no'} numbers in a "
                 f"pretrained vector, but {data.vectors} has {model.features.vector_dim}. Leave out --vectors."
             )
     else:
-        saved = {"vector_words": previous.vector_words, "vector_dim": previous.features.vector_dim}
-        saved["network_share"] = previous.critic.share
+        saved["vector_keys"] = pack_hashes(previous.features.vector_keys)
+        saved |= {"vector_dim": previous.features.vector_dim, "network_share": previous.critic.share}
         model = IntentClassifier(tokenizer, counts, _saved=saved, **sizes)
         if previous.features.vector_dim:
             model.features.pretrained.assign(previous.features.pretrained)

@@ -13,6 +13,7 @@ from tfdialog.evaluation.classification import class_numbers, summary
 from tfdialog.models.tagger import Tagger
 from tfdialog.models.warm_start import warm_start
 from tfdialog.pipeline.kinds.base import Data
+from tfdialog.pipeline.kinds.dialog_words import dialog_vocabulary
 from tfdialog.pipeline.kinds.frozen_encoder import FrozenEncoderKind
 from tfdialog.progress import say, track
 from tfdialog.reports.blocks import Chapter, Findings, Table, Text
@@ -52,18 +53,14 @@ class TaggerKind(FrozenEncoderKind[TaggerSettings]):
             # Its history weights would be untrained, and would disturb it on dialogs.
             say("no training turn follows another, so the tagger reads text only")
             network = msgspec.structs.replace(network, form="text")
-        texts = (turn.text for dialog in data.train for turn in dialog.turns if network.form != "history")
-        tokenizer = Tokenizer.from_texts(texts, text.size, text.min_count, text.max_tokens)
-        words, vectors = list(tokenizer.vocabulary), None
+        earlier, vectors = previous.tokenizer if previous else None, None
+        words = [] if network.form == "history" else dialog_vocabulary(data, text, earlier)
         if previous:
-            words, labels = (
-                merged_vocabulary(previous.tokenizer.vocabulary, words),
-                [*previous.labels, *labels],
-            )
+            labels = [*previous.labels, *labels]
         elif data.vectors and network.form != "history":
             # Pretrained words fill the vocabulary up, since a tagger is used on other text than its own.
             vectors = WordVectors.read(data.vectors)
-            words = merged_vocabulary(words, _single_words(tokenizer, vectors.words))[: text.size]
+            words = merged_vocabulary(words, _single_words(vectors.words))[: text.size]
         sizes = msgspec.structs.asdict(network)
         model = Tagger(
             Tokenizer(words, text.max_tokens),
@@ -144,8 +141,8 @@ def _has_history(dialogs: Sequence[Dialog]) -> bool:
     return any(len(dialog.turns) > 1 for dialog in dialogs)
 
 
-def _single_words(tokenizer: Tokenizer, entries: Sequence[str]) -> list[str]:
+def _single_words(entries: Sequence[str]) -> list[str]:
     """Those entries of a file of vectors that the tokenizer reads as one word, as it reads them."""
-    tokens = tokenizer.split(entries).tokens
+    tokens = Tokenizer().split(entries).tokens
     whole = tf.ragged.boolean_mask(tokens, tokens.row_lengths() == 1)
     return [word.decode() for word in whole.values.numpy() if word]

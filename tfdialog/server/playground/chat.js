@@ -155,7 +155,7 @@ export function chatView(model, { attributes, context_attributes = {}, defaults,
       "div",
       { class: "actions" },
       limits.suggestions && button("Suggest", () => suggest("")),
-      button("Let it speak", () => send("")),
+      button(limits.suggestions ? "Write freely" : "Let it speak", () => send("")),
       button("Start over", startOver),
     ),
   );
