@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.data.preparation.details import Copies
 from tfdialog.data.records import LABEL, Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.text.outputs import cell_text, row_list
@@ -90,7 +91,7 @@ def dialog_dataset(
 
     A batch is a dict of [dialogs, turns] tensors: `text`, `labels` (a dict by attribute; blank is
     unlabelled), `real` (false for padding) and `target` (whether the turn is learned). Its `dialog`
-    [dialogs] is the same number for the pieces and the copies of one dialog.
+    [dialogs] is the same number for the pieces of one dialog.
 
     Args:
         dialogs: Each a list of turns. A turn is a string, or a dict of `text`, any attributes, and
@@ -112,12 +113,11 @@ def dialog_dataset(
     """
     rows = row_list(dialogs)
     names: set[str] = set()
-    first_copy: dict[int, int] = {}
-    found = []
+    found, copies = [], Copies()
     for index in range(len(rows)):
         turns = as_turns(rows[index])
         names.update(name for turn in turns for name in turn.labels)
-        original = first_copy.setdefault(hash(tuple(turn.text for turn in turns)), index)
+        original = copies.origin(hash(tuple(turn.text for turn in turns)), index)
         for start in range(0, len(turns), PIECE_TURNS):
             if any(reply_as in (None, turn.speaker) for turn in turns[start : start + PIECE_TURNS]):
                 found.append((index, start, original))

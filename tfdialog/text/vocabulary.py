@@ -6,7 +6,9 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 
-from tfdialog.data.preparation.details import Recurrence, is_plain
+import tensorflow as tf
+
+from tfdialog.data.preparation.details import MAIL_HANDLE_OR_LINK, Recurrence, is_plain
 from tfdialog.progress import track
 from tfdialog.text.words import as_tensor, fold, respell, split_words
 
@@ -23,12 +25,14 @@ class WordCounts:
         counts: How often each word occurs.
         spellings: Each word as the corpus most often writes it.
         recurring: The words that have more than one origin.
+        outside_links: The words that occur outside addresses and links, some of which are read in parts.
         texts: The number of texts.
     """
 
     counts: Counter[bytes]
     spellings: dict[bytes, str]
     recurring: set[Hashable]
+    outside_links: set[bytes]
     texts: int
 
     def ranked(self, min_count: int) -> list[str]:
@@ -40,7 +44,11 @@ class WordCounts:
         """Those `words` that recur and, unless `allow_private`, are not shaped like a customer's details."""
         words = list(words)
         pairs = zip(words, fold(as_tensor(words)).numpy(), strict=True)
-        return [word for word, key in pairs if key in self.recurring and (allow_private or is_plain(word))]
+        return [
+            word
+            for word, key in pairs
+            if key in self.recurring and (allow_private or (key in self.outside_links and is_plain(word)))
+        ]
 
 
 def count_words(texts: Iterable[tuple[Hashable, str | bytes]], max_tokens: int) -> WordCounts:
@@ -50,11 +58,15 @@ def count_words(texts: Iterable[tuple[Hashable, str | bytes]], max_tokens: int) 
     """
     everywhere: Counter[bytes] = Counter()
     inside: Counter[bytes] = Counter()
+    outside_links: set[bytes] = set()
     recurrence, total, ends = Recurrence(), 0, {end.encode() for end in SENTENCE_ENDS}
     remaining = iter(track(texts, "Counting words"))
     while batch := list(itertools.islice(remaining, _TEXTS_AT_ONCE)):
         origins, strings = zip(*batch, strict=True)
-        split, total = split_words(as_tensor(strings), max_tokens), total + len(batch)
+        text, total = as_tensor(strings), total + len(batch)
+        split = split_words(text, max_tokens)
+        unlinked = tf.strings.regex_replace(text, rf"\S*{MAIL_HANDLE_OR_LINK}\S*", " ")
+        outside_links.update(tf.unique(split_words(unlinked, max_tokens).tokens.values)[0].numpy())
         for origin, words, keys in zip(origins, split.written.to_list(), split.tokens.to_list(), strict=True):
             everywhere.update(words)
             inside.update(word for before, word in itertools.pairwise(words) if before not in ends)
@@ -74,4 +86,4 @@ def count_words(texts: Iterable[tuple[Hashable, str | bytes]], max_tokens: int) 
         spellings[b"i"] = Counter("I")
 
     usual = {key: min(found, key=lambda s: (-found[s], s.swapcase())) for key, found in spellings.items()}
-    return WordCounts(counts, usual, recurrence.recurring, total)
+    return WordCounts(counts, usual, recurrence.recurring, outside_links, total)

@@ -2,13 +2,18 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 
 from tfdialog.data.preparation.keys import dialog_key
 from tfdialog.data.records import Dialog, Turn
 
+LINK_ENDING = r"(?:com|org|net|gov|edu|io|co\.uk)\b"
+MAIL_HANDLE_OR_LINK = rf"(?i:@\w|://|\bwww\.|\w\.[a-z]{{2,}}/\w|\w\.{LINK_ENDING})"
+"""Found somewhere in each of them, also in a link without a scheme. TensorFlow reads this pattern too."""
+
 _LONG_NUMBER_DIGITS = 7
-_MAIL_HANDLE_OR_LINK = re.compile(r"(?i)@\w|://|\bwww\.")
+_STOCK_COPIES = 5
 # Some corpora split an address into words, as in `www . a . com`. Its parts are private too.
 _ADDRESS = re.compile(r".*@.*|(?:https?://|www\.).*|https?|www|com|org", re.IGNORECASE)
 _PUBLIC_NUMBER = re.compile(r"\d\d?[,.]?0[0,.]*|(?:19|20)\d\ds?|\d\d?[:.]\d\d")  # round, a year, a time
@@ -20,7 +25,7 @@ def has_long_number(text: str) -> bool:
 
 def has_detail(text: str) -> bool:
     """Whether a word or a short value holds an e-mail address, a link, an @name or a long number."""
-    return has_long_number(text) or bool(_MAIL_HANDLE_OR_LINK.search(unicodedata.normalize("NFKC", text)))
+    return has_long_number(text) or bool(re.search(MAIL_HANDLE_OR_LINK, unicodedata.normalize("NFKC", text)))
 
 
 def is_private(word: str) -> bool:
@@ -34,16 +39,33 @@ def is_plain(word: str) -> bool:
     return not (has_detail(word) or is_private(word))
 
 
+class Copies:
+    """Gives the copies of a dialog one origin, as a ticket that was exported twice is still one customer's.
+
+    A dialog that stands five times or more is a routine, such as a common question with its answer, so
+    its further copies count.
+    """
+
+    def __init__(self) -> None:
+        self._first: dict[int, Hashable] = {}
+        self._copies: Counter[int] = Counter()
+
+    def origin(self, content: int, own: Hashable) -> Hashable:
+        """The origin of a dialog with the hash `content`, which is `own` unless it is an early copy."""
+        self._copies[content] += 1
+        return self._first.setdefault(content, own) if self._copies[content] < _STOCK_COPIES else own
+
+
 def turns_by_origin(dialogs: Iterable[Dialog]) -> Iterator[tuple[Hashable, Turn]]:
     """Each turn, with a key for the conversation in which it was said.
 
-    The branches of a thread are one conversation, and so are the copies of a dialog. Where a dialog begins
+    The branches of a thread are one conversation, and so are the `Copies` of a dialog. Where a dialog begins
     with the turns that end the one before it, as in rows of context and reply, those keep their key.
     """
-    origin_of: dict[int, Hashable] = {}
+    copies = Copies()
     before: list[tuple[Hashable, Turn]] = []
     for number, dialog in enumerate(dialogs):
-        origin = origin_of.setdefault(dialog_key(dialog), dialog.id or number)
+        origin = copies.origin(dialog_key(dialog), dialog.id or number)
         texts, earlier = [turn.text for turn in dialog.turns], [turn.text for _, turn in before]
         sizes = range(min(len(texts) - 1, len(earlier)), 0, -1)
         overlap = next(

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from tfdialog.data.preparation.details import LINK_ENDING
+
 PLACEHOLDER = r"\{([a-z_]+)\}"
 PLACEHOLDER_WORD = r"\b_([a-z_]+)_\b"
 """A placeholder as `as_words` spells it."""
@@ -48,9 +50,7 @@ COPYABLE = {
 """The facts that a suggestion may copy from the conversation. TensorFlow reads these patterns too."""
 
 # A link without its scheme has a path or a common ending. An e-mail address is left to its own pattern.
-_BARE_LINK = (
-    r"(?<![\w@.-])(?:[A-Za-z0-9-]+\.)+(?:[a-z]{2,}/\S*[\w/]|(?:com|org|net|gov|edu|io|co\.uk)\b(?![.\w]*@))"
-)
+_BARE_LINK = rf"(?<![\w@.-])(?:[A-Za-z0-9-]+\.)+(?:[a-z]{{2,}}/\S*[\w/]|{LINK_ENDING}(?![.\w]*@))"
 _PATTERNS = {
     "url": rf"(?i:https?://|s?ftps?://|www\.)\S*[\w/]|{_BARE_LINK}",
     **COPYABLE,
