@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
+from tfdialog.data.storage.scratch import scratch_folder
 from tfdialog.errors import InputError
 from tfdialog.progress import say
 
@@ -93,8 +94,7 @@ def with_beam(
         pipeline = beam.Pipeline(options=flags)
     except ValueError as error:
         raise InputError(f"--beam: {error}") from None
-    scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".shards-", dir=scratch.resolve()) as folder:
+    with scratch_folder(scratch, "shards") as folder:
         shards = []
         for index, shard in enumerate(batched(rows, _BATCH_ROWS * _SHARD_BATCHES)):
             shards.append(f"{folder}/{index}")

@@ -1,7 +1,7 @@
 """Standard input as a table: line by line as it arrives where the format allows, else from a copy."""
 
+import contextlib
 import itertools
-import os
 import re
 import shutil
 import sys
@@ -16,6 +16,7 @@ from tfdialog.data.formats.json_rows import cells_of
 from tfdialog.data.formats.json_text import parse_json
 from tfdialog.data.sources.encoding import EncodingDetector, note_guess
 from tfdialog.data.sources.files import MAX_LINE, File
+from tfdialog.data.storage.scratch import scratch_folder
 from tfdialog.data.tables.columns import Columns, header_score, turns_column
 from tfdialog.data.tables.table import Cells, ReadContext, Table
 from tfdialog.errors import InputError
@@ -38,12 +39,13 @@ class StandardInput:
         ):
             self._is_json = _is_json_row(_decode(self._first_line, EncodingDetector(), context), context)
         if self._is_json is None:
-            descriptor, name = tempfile.mkstemp(prefix="tfdialog-")
-            weakref.finalize(self, os.unlink, name)
-            with os.fdopen(descriptor, "wb") as copy:
+            cleanup = contextlib.ExitStack()
+            weakref.finalize(self, cleanup.close)
+            path = cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir()), "tfdialog")) / "input"
+            with path.open("wb") as copy:
                 copy.write(self._first_line)
                 shutil.copyfileobj(self._stream, copy)
-            self._copy = replace(File.at(Path(name), context.options.encoding), name=_NAME)
+            self._copy = replace(File.at(path, context.options.encoding), name=_NAME)
 
     def tables(self, context: ReadContext) -> Iterator[Table]:
         if self._is_json is None:

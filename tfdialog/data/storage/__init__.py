@@ -1,1 +1,1 @@
-"""Atomic writes, and dialogs on disk."""
+"""Atomic writes, unfinished files, and dialogs on disk."""

@@ -3,11 +3,13 @@
 import contextlib
 import errno
 import os
-import secrets
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
+
+from tfdialog.data.storage.scratch import remove, scratch_folder, unfinished
+
+__all__ = ["commit", "remove", "replacing", "staged"]
 
 
 @contextlib.contextmanager
@@ -17,23 +19,26 @@ def staged(path: Path, beside: Path | None = None, *, shared: bool = False) -> I
     Args:
         path: Where the result goes. A file or an empty folder there is replaced.
         beside: The folder of the draft, if `path`'s own is watched by others.
-        shared: Whether other processes may write `path` at the same time, so that the draft needs a name
-            of its own. If not, the draft that a killed writer left is removed.
+        shared: Whether other processes may write `path` at the same time, so that the draft needs a
+            folder of its own. Either way, the draft that a killed writer left is removed.
     """
-    name = f"{path.name[:100]}-{secrets.token_hex(4)}" if shared else path.name
-    draft = (beside or path.parent) / f".partial-{name}"
-    remove(draft)
+    parent = beside or path.parent
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
+    with (
+        scratch_folder(parent, path.name) if shared else unfinished(parent / f".partial-{path.name}") as place
+    ):
+        draft = place / path.name if shared else place
+        remove(draft)
         yield draft
         commit(draft, path)
-    finally:
-        remove(draft)
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A stream whose content takes the place of a user's file, with that file's links and permissions."""
+    """A stream whose content takes the place of a user's file, with that file's links and permissions.
+
+    The stream's file lies in a scratch folder, which other unfinished files can share.
+    """
     with staged(path.resolve(), shared=True) as draft, draft.open("xb") as stream:
         if path.exists():
             draft.chmod(path.stat().st_mode)
@@ -47,13 +52,6 @@ def commit(draft: Path, path: Path) -> None:
     draft.replace(path)
     with contextlib.suppress(PermissionError):  # a folder may allow writing but not listing
         _sync(path.parent)
-
-
-def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def _sync(path: Path) -> None:
