@@ -109,7 +109,7 @@ def test_no_text_becomes_a_formula(tmp_path):
             row | {"=score": "-0.5"} for row in rows
         ]
     lines = (tmp_path / "a.csv").read_text("utf-8-sig").splitlines()
-    assert lines[:5] == ["text,'=score", *(f'"\'{text}",-0.5' for text in texts[:4])]
+    assert lines[:5] == ['text,"\'=score"', *(f'"\'{text}",-0.5' for text in texts[:4])]
     sheet = openpyxl.load_workbook(tmp_path / "a.xlsx").active
     assert {(first.data_type, second.data_type) for first, second in sheet.iter_rows(min_row=2)} == {
         ("s", "n")
@@ -128,11 +128,9 @@ def test_a_failed_write_leaves_the_old_file(save, tmp_path, name):
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
 
 
-def test_what_a_sheet_cannot_hold_is_refused(tmp_path):
+def test_a_name_that_is_no_sheets_is_refused(tmp_path):
     with pytest.raises(InputError, match="must end in"):
         write_sheet(tmp_path / "a.pdf", [], [])
-    with pytest.raises(InputError, match="row 2: an xlsx cell holds"):
-        write_sheet(tmp_path / "a.xlsx", ["text"], [{"text": "a" * 40_000}])
 
 
 def test_half_an_emoji_is_written_as_an_escape(tmp_path):

@@ -1,14 +1,30 @@
-"""Keeping a CSV cell from running as a formula, in a way that reading undoes."""
+"""Keeping a CSV cell from running as a formula, in a way that reading undoes.
+
+A spreadsheet that expects another separator does not honour a quote in the middle of a line. It starts a
+cell after each of its own separators and after each line break, so a formula could begin at any of those.
+"""
 
 import re
 
-_FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_SIGNS = r"=+\-@\uff1d\uff0b\uff0d\uff20"
+_PADDING = r"""(?:(?![\t\r\n])['"\s\x00-\x1f\x7f-\x9f\u200b-\u200f\u2060\ufeff])*"""
+_AT_START = re.compile(rf"{_PADDING}[{_SIGNS}\t\r\n]")
+_INSIDE = re.compile(rf"([;,\t\r\n]{_PADDING})(?=[{_SIGNS}])")
+_ESCAPED_INSIDE = re.compile(rf"([;,\t\r\n]{_PADDING})'(?=[{_SIGNS}])")
+_NUMBERS = re.compile(r"-[0-9]+(\.[0-9]+)?|\[[-+.,0-9e\[\]]*\]")
 
 
 def escape_formula(text: str) -> str:
-    return f"'{text}" if _FORMULA_START.match(text) and not _NUMBER.fullmatch(text) else text
+    """Puts `'` wherever a formula could begin. A number, or a list of them, stays as it is."""
+    if _NUMBERS.fullmatch(text):
+        return text
+    text = _INSIDE.sub(r"\1'", text)
+    return f"'{text}" if _AT_START.match(text) else text
 
 
 def unescape_formula(text: str) -> str:
-    return text[1:] if text[:1] == "'" and escape_formula(text[1:]) == text else text
+    if "'" not in text:
+        return text
+    if text[0] == "'" and _AT_START.match(text, 1) and not _NUMBERS.fullmatch(text, 1):
+        text = text[1:]
+    return text if _NUMBERS.fullmatch(plain := _ESCAPED_INSIDE.sub(r"\1", text)) else plain

@@ -1,8 +1,11 @@
 """Writing rows for people: CSV, TSV, xlsx and JSON Lines."""
 
-import csv
+import codecs
+import contextlib
 import io
+import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -11,15 +14,18 @@ import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
 from tfdialog.data.formats.workbook import MAX_ROWS
+from tfdialog.data.notes import Notes
 from tfdialog.data.sheets.escaping import escape_formula
 from tfdialog.data.storage.atomic import replacing
 from tfdialog.data.tables.columns import name_key
 from tfdialog.data.tables.table import as_json, as_text
 from tfdialog.errors import InputError
+from tfdialog.progress import say
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 _MAX_CELL = 32_767
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+_HALF_AN_ESCAPE = re.compile(r"(?<!_x[0-9A-F]{4})_(x[0-9A-F]{0,4})?\Z")
 
 
 def check_sheet_path(path: str | Path) -> None:
@@ -29,7 +35,7 @@ def check_sheet_path(path: str | Path) -> None:
         path: Where the sheet is to go.
 
     Raises:
-        InputError: The suffix is not a sheet's, or a folder or a file is in the way.
+        InputError: The suffix is not a sheet's, a folder or a file is in the way, or the folder is read-only.
 
     >>> check_sheet_path("answers.pdf")
     Traceback (most recent call last):
@@ -42,10 +48,15 @@ def check_sheet_path(path: str | Path) -> None:
         raise InputError(f"{path} is a folder.")
     if blocker := next((parent for parent in path.parents if parent.is_file()), None):
         raise InputError(f"{path} cannot be written, since {blocker} is a file.")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{path} cannot be written, since the folder {folder} is read-only.")
 
 
 def write_sheet(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> int:
     """Writes rows whole or not at all. No text can run as a formula, and each reads back as it was given.
+
+    In xlsx, a text that is too long for a cell is cut with a warning, and a full sheet goes on in the next.
 
     Args:
         path: A file whose suffix is .csv, .tsv, .xlsx or .jsonl.
@@ -121,35 +132,57 @@ def _delimited_cell(value: Any) -> bytes:
 def _write_delimited(
     stream: IO[bytes], columns: Sequence[str], rows: Iterable[list[Any]], separator: str
 ) -> None:
-    text = io.TextIOWrapper(stream, "utf-8-sig", newline="")  # Excel needs the mark to read UTF-8
-    csv.writer(text, delimiter=separator).writerow(map(escape_formula, columns))
-    text.detach()
+    header = (
+        name.encode() if re.fullmatch(r"\w[\w .]*", name) else _delimited_cell(name) for name in columns
+    )
+    stream.write(codecs.BOM_UTF8 + separator.encode().join(header) + b"\r\n")  # Excel needs the mark
     stream.writelines(separator.encode().join(map(_delimited_cell, row)) + b"\r\n" for row in rows)
 
 
 def _write_workbook(stream: IO[bytes], columns: Sequence[str], rows: Iterable[list[Any]], path: Path) -> None:
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("rows")
-    sheet.freeze_panes = "A2"
+    book, notes = openpyxl.Workbook(write_only=True), Notes()
 
     def cell(value: Any, number: int) -> Any:
         if value is None or isinstance(value, int | float):
             return value
         text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", as_text(value))
-        if len(text) > _MAX_CELL:
-            raise InputError(f"{path}, row {number}: an xlsx cell holds {_MAX_CELL:,} characters. Write CSV.")
-        written = WriteOnlyCell(sheet, text)
+        if len(units := text.encode("utf-16-le")) > 2 * _MAX_CELL:  # Excel counts an emoji as two characters
+            text = _HALF_AN_ESCAPE.sub("", units[: 2 * _MAX_CELL].decode("utf-16-le", "ignore"))
+            notes.count(
+                f"Cells cut to the {_MAX_CELL:,} characters that xlsx holds (CSV keeps them whole)",
+                f"{path}, row {number}",
+            )
+        written = WriteOnlyCell(book.worksheets[-1], text)
         written.data_type = "s"  # else `=1+1` would be a formula
         return written
 
+    def start_sheet() -> None:
+        sheet = book.create_sheet("rows")
+        sheet.freeze_panes = "A2"
+        with _temporary_files_in(Path(stream.name).parent):  # openpyxl keeps each sheet's rows in one
+            sheet.append([cell(name, 1) for name in columns])
+
     try:
-        sheet.append([cell(name, 1) for name in columns])
-        for number, row in enumerate(rows, 2):
-            if number > MAX_ROWS:
-                raise InputError(f"{path}: an xlsx sheet holds {MAX_ROWS:,} rows. Write CSV.")
-            sheet.append([cell(value, number) for value in row])
+        start_sheet()
+        for index, row in enumerate(rows):
+            if index and not index % (MAX_ROWS - 1):
+                notes.add(f"An xlsx sheet holds {MAX_ROWS:,} rows, so {path} has several sheets.")
+                start_sheet()
+            book.worksheets[-1].append([cell(value, index + 2) for value in row])
     finally:
         # On a full disk, a sheet or a zip file that is left open prints a traceback when it is collected.
-        sheet.close()
-        book.save(archive := io.BytesIO())  # which also removes openpyxl's temporary file
+        for sheet in book.worksheets:
+            sheet.close()
+        book.save(archive := io.BytesIO())
     stream.write(archive.getbuffer())
+    for note in notes.lines():
+        say(f"warning: {note}")
+
+
+@contextlib.contextmanager
+def _temporary_files_in(folder: Path) -> Iterator[None]:
+    usual, tempfile.tempdir = tempfile.tempdir, str(folder)
+    try:
+        yield
+    finally:
+        tempfile.tempdir = usual
