@@ -130,7 +130,7 @@ class Corpus:
         assembler.check(self.name, self._given)
         if not (splits := collector.splits(self.name, context.notes)):
             raise InputError(" ".join([f"{self.name} has no rows with text.", *context.notes.lines()]))
-        rejected = assembler.attributes.rejected()
+        rejected = assembler.attributes.rejected(assembler.internal.columns)
         spellings = _speaker_spellings(assembler.speakers, context.notes)
         if rejected or spellings:
             splits = {

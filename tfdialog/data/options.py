@@ -16,6 +16,7 @@ ROLES = (
     "split",
     "id",
     "parent_id",
+    "private",
 )
 
 

@@ -94,16 +94,20 @@ def urgency(answer: Mapping[str, Any], label: str, vacuity: float) -> tuple[floa
 def sheet(
     cases: Iterable[Case], columns: Sequence[str], label_column: str | None, renamed: Mapping[str, str]
 ) -> tuple[list[str], Iterable[dict[str, Any]]]:
-    """The user's columns, a blank `label` if they have none, and then `ADDED` under names that are free."""
+    """The user's columns, a blank `label` if they have none, and then `ADDED` under names that are free.
+
+    The label column holds each case's label, and so is blank where a person rejected it.
+    """
     own = [renamed.get(column, column) for column in columns]
     added = fresh_names(ADDED if label_column else ("label", *ADDED), own)
 
     def cells(case: Case) -> dict[str, Any]:
         ours = {name: getattr(case, name) for name in ADDED} | {
-            "label": "",
+            "label": case.row.label,
             "priority": round(case.priority, 4),
         }
-        theirs = {renamed.get(column, column): cell for column, cell in case.row.cells.items()}
+        row = case.row.cells | ({label_column: case.row.label} if label_column else {})
+        theirs = {renamed.get(column, column): cell for column, cell in row.items()}
         return theirs | {column: ours[name] for name, column in added.items()}
 
     return [*own, *added.values()], map(cells, cases)

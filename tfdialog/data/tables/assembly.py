@@ -8,8 +8,10 @@ from tfdialog.data.records import LABEL, Dialog, Shape, Turn
 from tfdialog.data.tables.attributes import Attributes, is_formula_error
 from tfdialog.data.tables.columns import Columns
 from tfdialog.data.tables.grouping import group_rows
+from tfdialog.data.tables.internal_notes import InternalNotes
 from tfdialog.data.tables.layout import Layout
 from tfdialog.data.tables.nested import nested_dialogs
+from tfdialog.data.tables.note_marks import NoteMarks
 from tfdialog.data.tables.ordering import Ordering
 from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, text_of
 from tfdialog.data.tables.turn_lists import TurnLists
@@ -32,6 +34,7 @@ class Assembler:
     Attributes:
         shape: What the tables turned out to hold.
         attributes: Has seen every label.
+        internal: Has seen every internal note.
         speakers: How often each spelling of each speaker occurred.
     """
 
@@ -40,11 +43,12 @@ class Assembler:
         self._single_table = single_table
         self._turn_lists = TurnLists(context)
         self._column_names: dict[str, None] = {}
-        self._used_roles = {"text", "label"}
+        self._used_roles = {"text", "label", "private"}
         self._no_label_error: InputError | None = None
         self._found_label = False
         self.shape: Shape = context.shape or "texts"
         self.attributes = Attributes(context)
+        self.internal = InternalNotes(context)
         self.speakers: Counter[str] = Counter()
 
     def read(self, table: Table) -> SplitDialogs:
@@ -83,6 +87,7 @@ class Assembler:
         if not seen.names:
             return
         seen.row_filter()
+        self.internal.check()
         used = self._used_roles | (
             self._turn_lists.roles | {"attribute"} if self.shape == "dialogs" else set()
         )
@@ -128,8 +133,7 @@ class Assembler:
         split = columns.optional("split") or ""
         identity = (columns.optional("id") if columns.is_given("id") else columns.named("id")) or ""
         self._used_roles |= {"split", "id"}
-        for number, cells in layout.rows:
-            place = table.place(number)
+        for cells, place in self._unmarked_rows(layout, _holds_messages(columns)):
             if not (words := text_of(cells.get(text), place)) or is_formula_error(words):
                 self._notes.count("Rows without text, skipped", place)
                 continue
@@ -143,14 +147,28 @@ class Assembler:
         split = layout.columns.optional("split") or ""
         names = self.attributes.among(layout.columns, {text, reply, split}, flat=True)
         self._used_roles |= {"split", "reply"}
-        for number, cells in layout.rows:
-            place = layout.table.place(number)
+        for cells, place in self._unmarked_rows(layout, are_messages=True):
             message, answer = text_of(cells.get(text), place), text_of(cells.get(reply), place)
             if message and answer:
                 turns = Turn(message), Turn(answer, self.attributes.read(cells, names, place))
                 yield split_of(cells.get(split), place), Dialog(turns)
             else:
                 self._notes.count("Rows without text or without a reply, skipped", place)
+
+    def _unmarked_rows(self, layout: Layout, are_messages: bool) -> Iterator[tuple[Cells, str]]:
+        """The rows that are no internal notes, with their places. A ticket that is private is no note."""
+        marks = NoteMarks(layout.columns, self._context, strict=are_messages)
+        for number, cells in layout.rows:
+            found = marks.of(cells, place := layout.table.place(number))
+            if are_messages and self.internal.leaves_out(found, place):
+                continue
+            if found:
+                self._notes.count(
+                    f"Texts marked as private by {found[0]!r}, kept "
+                    f"(--column private={found[0]} leaves them out)",
+                    place,
+                )
+            yield cells, place
 
     def _flat_dialogs(self, layout: Layout) -> SplitDialogs:
         """A row is a turn of a longer dialog, or two."""
@@ -162,7 +180,7 @@ class Assembler:
         def labels_of(cells: Cells, place: str) -> dict[str, str]:
             return self.attributes.read(cells, names, place)
 
-        for name, records in group_rows(layout, reader, labels_of, self._notes):
+        for name, records in group_rows(layout, reader, labels_of, self._notes, self.internal):
             yield self._dialog(name, records, layout.table)
 
     def _nested_dialogs(self, layout: Layout, listed: str) -> SplitDialogs:
@@ -171,7 +189,9 @@ class Assembler:
         self._used_roles |= {
             role for role in ("split", "reply", "dialog_id") if outer.is_given(role) and outer.find(role)
         }
-        for name, records in nested_dialogs(layout, outer, self._turn_lists, self.attributes, self._context):
+        for name, records in nested_dialogs(
+            layout, outer, self._turn_lists, self.attributes, self._context, self.internal
+        ):
             yield self._dialog(name, records, layout.table)
 
     def _turns_as_texts(self, layout: Layout, listed: str) -> SplitDialogs:
@@ -181,15 +201,16 @@ class Assembler:
         self._used_roles.add("split")
         names: dict[Columns, dict[str, str]] = {}
         for number, cells in layout.rows:
-            place = layout.table.place(number)
+            place, records = layout.table.place(number), []
             for item, reader in self._turn_lists.items(cells.get(listed), place):
                 inherits = len(item) == 1 and outer.candidates("label")
                 if (columns := outer if inherits else reader.columns) not in names:
                     names[columns] = self._label_column(columns)
                 labels = self.attributes.read(cells if inherits else item, names[columns], place)
-                record = reader.read(item, labels, number, place)
-                if not record.turns:
-                    self._notes.count("Turns without text, skipped", place)
+                records.append(reader.read(item, labels, number, place))
+                self._notes.count("Turns without text, skipped", place, not records[-1].turns)
+            self.internal.blank_out(records, layout.table)
+            for record in records:
                 for turn in record.turns[:1]:
                     yield record.split or split_of(cells.get(split), place), Dialog((turn,))
 
@@ -209,3 +230,13 @@ class Assembler:
         turns = tuple(turn for record in records for turn in record.turns)
         self.speakers.update(turn.speaker for turn in turns)
         return split, Dialog(turns, name)
+
+
+def _holds_messages(columns: Columns) -> bool:
+    """Whether texts are the messages of conversations rather than whole tickets, or the user names a mark."""
+    ids = [
+        clean_text(cells.get(name))
+        for name in columns.candidates("dialog_id")[:1]
+        for cells in columns.samples
+    ]
+    return columns.is_given("private") or len(set(ids)) < len(ids)

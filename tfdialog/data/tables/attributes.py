@@ -9,6 +9,7 @@ from tfdialog.data.notes import format_names
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import LABEL, MODEL_LABELLED, RATING
 from tfdialog.data.tables.columns import Columns, attribute_name, name_key
+from tfdialog.data.tables.note_marks import NoteMarks, is_note_flag
 from tfdialog.data.tables.ordering import is_time
 from tfdialog.data.tables.table import Cells, ReadContext, clean_text
 from tfdialog.errors import InputError
@@ -80,11 +81,17 @@ class Attributes:
 
     def among(self, columns: Columns, used: set[str | None], flat: bool) -> dict[str, str]:
         """The attribute that each column would give. `used` columns have other roles."""
+        flags = set(filter(is_note_flag, NoteMarks(columns, self._context).names))
         if self._chosen is not None:
-            found = filter(None, map(columns.named, self._chosen))
+            found = list(filter(None, map(columns.named, self._chosen)))
+            if flag := next(filter(flags.__contains__, found), None):
+                raise InputError(
+                    f"{flag!r} marks internal notes, so it cannot be an attribute. "
+                    "If it means something else, add --column private="
+                )
             return {column: attribute_name(column) for column in found}
         filtered = set(map(name_key, self._context.options.filters()))
-        names = {column: attribute_name(column) for column in columns.names if column not in used}
+        names = {column: attribute_name(column) for column in columns.names if column not in used | flags}
         names = {
             column: name
             for column, name in names.items()
@@ -118,8 +125,9 @@ class Attributes:
                 )
         return labels
 
-    def rejected(self) -> set[str]:
-        """Attributes whose values are free text or measurements. Call it after the last row."""
+    def rejected(self, note_columns: set[str]) -> set[str]:
+        """Attributes that marked notes, or hold free text or measurements. Call it after the last row."""
+        marking = {name for name in map(attribute_name, note_columns) if self._values.pop(name, None)}
         names = [name for name in self._values if self._chosen is None and not self._categorical(name)]
         if names:
             self._context.notes.add(
@@ -130,7 +138,7 @@ class Attributes:
             if name not in names:
                 self._warn_of_case(name, values)
                 self._warn_of_several_labels(name, values)
-        return set(names)
+        return marking.union(names)
 
     def _categorical(self, name: str) -> bool:
         values = self._values[name]

@@ -9,6 +9,7 @@ import msgspec
 
 from tfdialog.data.notes import Notes
 from tfdialog.data.records import MAX_TURNS
+from tfdialog.data.tables.internal_notes import InternalNotes
 from tfdialog.data.tables.layout import Layout
 from tfdialog.data.tables.ordering import Ordering
 from tfdialog.data.tables.table import Cells, Table, clean_text
@@ -20,7 +21,11 @@ _DECODER = msgspec.json.Decoder(TurnRecord)
 
 
 def group_rows(
-    layout: Layout, reader: TurnReader, labels_of: Callable[[Cells, str], dict[str, str]], notes: Notes
+    layout: Layout,
+    reader: TurnReader,
+    labels_of: Callable[[Cells, str], dict[str, str]],
+    notes: Notes,
+    internal: InternalNotes,
 ) -> Iterator[tuple[str, list[TurnRecord]]]:
     """The id and the ordered records of each dialog in a flat table.
 
@@ -46,6 +51,7 @@ def group_rows(
                 yield name, record
 
     for name, group in _group_on_disk(records(), table.name):
+        internal.blank_out(group, table)
         if dialog_id:
             yield from ((name, path) for path in arrange(group, reader.ordering, table, notes))
         elif has_parents and not layout.columns.is_turned_off("dialog_id"):

@@ -7,6 +7,7 @@ from tfdialog.data.formats.json_text import parse_json
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.tables.columns import Columns, header_score, turns_column
 from tfdialog.data.tables.table import Cells, NumberedRows, ReadContext, Table
+from tfdialog.data.tables.verdicts import Verdicts
 
 _SAMPLE_ROWS = 100
 
@@ -17,7 +18,9 @@ class Layout:
     Attributes:
         columns: Finds the column of each role.
         turns: The column that holds a list of turns in each row. If None, the table is flat.
-        rows: The rows that --where lets through. They can be gone through once.
+        verdicts: Which labels a person accepted.
+        rows: The rows that --where lets through, less the rejected ones unless every row is to be answered.
+            They can be gone through once.
         unfiltered_rows: All the rows, to be gone through instead of `rows`.
     """
 
@@ -26,7 +29,12 @@ class Layout:
         rows = _with_lists_parsed(table, context.options)
         head = list(itertools.islice(rows, 1 if table.live else _SAMPLE_ROWS))
         samples = [cells for _, cells in head]
-        self.columns = Columns(table.columns, context.options, table.name, samples, table.has_header)
+        self._written = Columns(table.columns, context.options, table.name, samples, table.has_header)
+        self.verdicts = Verdicts(self._written, context.options)
+        names = [name for name in table.columns if name not in self.verdicts.columns]
+        if self.verdicts.label_column and self.verdicts.label_column not in names:
+            names.append(self.verdicts.label_column)
+        self.columns = Columns(names, context.options, table.name, samples, table.has_header)
         self.turns: str | None = None
         for number, cells in head:
             self.turns = turns_column(cells, table.place(number), context.options)
@@ -37,12 +45,19 @@ class Layout:
         self.rows: NumberedRows = self._filtered(self.unfiltered_rows, context)
 
     def _filtered(self, rows: NumberedRows, context: ReadContext) -> Iterator[tuple[int, Cells]]:
-        passes = self.columns.row_filter(strict=self.turns is None)  # else the filter may be for the turns
+        passes = self._written.row_filter(strict=self.turns is None)  # else the filter may be for the turns
         for number, cells in rows:
-            if passes(cells):
-                yield number, cells
-            else:
+            if not passes(cells):
                 context.notes.count("Rows left out by --where", self.table.place(number))
+            elif context.row_by_row:
+                yield number, cells
+            elif self.verdicts.accepts(cells):
+                yield number, self.verdicts.with_choice(cells)
+            else:
+                context.notes.count(
+                    "Rows that were rejected or ignored (their answer is not accept), left out",
+                    self.table.place(number),
+                )
 
 
 def _with_lists_parsed(table: Table, options: ReadOptions) -> Iterator[tuple[int, Cells]]:

@@ -6,14 +6,21 @@ from tfdialog.data.records import Turn
 from tfdialog.data.tables.attributes import Attributes, chosen_attributes
 from tfdialog.data.tables.columns import Columns, name_key
 from tfdialog.data.tables.grouping import arrange
+from tfdialog.data.tables.internal_notes import InternalNotes
 from tfdialog.data.tables.layout import Layout
+from tfdialog.data.tables.note_marks import NoteMarks
 from tfdialog.data.tables.table import ReadContext, clean_text
 from tfdialog.data.tables.turn_lists import TurnLists
 from tfdialog.data.tables.turns import TurnReader, TurnRecord, split_of
 
 
 def nested_dialogs(
-    layout: Layout, outer: Columns, turn_lists: TurnLists, attributes: Attributes, context: ReadContext
+    layout: Layout,
+    outer: Columns,
+    turn_lists: TurnLists,
+    attributes: Attributes,
+    context: ReadContext,
+    internal: InternalNotes,
 ) -> Iterator[tuple[str, list[TurnRecord]]]:
     """The id and the ordered records of each dialog. `outer` are the columns beside the list."""
     table, notes, split = layout.table, context.notes, outer.find("split") or ""
@@ -22,8 +29,14 @@ def nested_dialogs(
     # A whole dialog's value goes to each of its turns only if the user asks for it.
     shared = attributes.among(outer, set(), flat=False) if chosen_attributes(context.options) else {}
     names: dict[TurnReader, dict[str, str]] = {}
+    marks = NoteMarks(outer, context)
     for number, cells in layout.rows:
         place = table.place(number)
+        # A mark beside the list is about the response, if there is one, and else about the whole dialog.
+        if (closing_columns or outer.is_given("private")) and internal.leaves_out(
+            marks.of(cells, place), place
+        ):
+            continue
         common, records = attributes.read(cells, shared, place), []
         for item, reader in turn_lists.items(cells.get(layout.turns or ""), place):
             if reader not in names:
@@ -32,6 +45,7 @@ def nested_dialogs(
                 reader.read(item, common | attributes.read(item, names[reader], place), number, place)
             )
             notes.count("Turns without text, skipped", place, not records[-1].turns)
+        internal.blank_out(records, table)
         closing_texts = [
             clean_text(cell) for cell in map(cells.get, closing_columns) if isinstance(cell, str)
         ]

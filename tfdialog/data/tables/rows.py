@@ -14,6 +14,7 @@ from tfdialog.data.sources.stdin import StandardInput
 from tfdialog.data.tables.attributes import label_of
 from tfdialog.data.tables.columns import Columns
 from tfdialog.data.tables.grouping import arrange, group_rows
+from tfdialog.data.tables.internal_notes import InternalNotes
 from tfdialog.data.tables.layout import Layout
 from tfdialog.data.tables.ordering import Ordering
 from tfdialog.data.tables.table import Cells, ReadContext, Table, as_text, clean_text, text_of
@@ -32,7 +33,7 @@ class Row:
         cells: Every column, as it was written.
         place: The file and the row, for messages.
         text: The text as it was written. A row whose text is blank is still a row.
-        label: The row's label, or "".
+        label: The row's label, or "" if it has none or a person rejected it.
         context: The dialog's turns up to and including this row.
 
     >>> Row({"text": "hi"}, "a.csv, row 2", "hi").label
@@ -53,6 +54,7 @@ class Rows:
         columns: The names of all the columns.
         text_column: The one that holds the texts, unless the rows hold lists of turns.
         label_column: The one that holds the labels, if any does.
+        verdict_columns: Those in which a labelling tool recorded whether each label was accepted.
         notes: What was left out or looks wrong. It is complete once the rows have been gone through.
 
     >>> rows = read_rows([{"id": 7, "Message": "hi"}])
@@ -66,11 +68,13 @@ class Rows:
         self.notes: list[str] = []
         self.text_column: str | None = None
         self.label_column: str | None = None
+        self.verdict_columns: set[str] = set()
         names: dict[str, None] = {}
         context = self._input.new_context()
         for table in self._input.tables(context):
             layout = Layout(table, context)
             names.update(dict.fromkeys(table.columns))
+            self.verdict_columns.update(layout.verdicts.columns)
             if table.columns and not layout.turns:
                 text, label = _text_and_label(layout.columns)
                 self.text_column, self.label_column = self.text_column or text, self.label_column or label
@@ -102,7 +106,8 @@ class Rows:
                 history = tuple(turns[max(0, index + 1 - CONTEXT_TURNS) : index + 1])
             elif self._shape == "dialogs":
                 history = tuple(filter(None, map(clean_text, words.splitlines())))
-            yield Row(cells, place, words, label_of(cells.get(label or "")), history)
+            accepted = layout.verdicts.with_choice(cells) if layout.verdicts.accepts(cells) else {}
+            yield Row(cells, place, words, label_of(accepted.get(label or "")), history)
 
     def _histories(self, layout: Layout, used_roles: set[str]) -> dict[int, tuple[list[str], int]]:
         """For each row number, its dialog's texts and its index there. Later rows can be earlier turns."""
@@ -117,9 +122,11 @@ class Rows:
         again.rows = again.unfiltered_rows  # a row that --where leaves out is still part of the history
         reader = TurnReader(columns, context, Ordering(), nested=False)
         reader.roles.pop("split", None)
-        used_roles |= {"dialog_id", *reader.roles}
+        used_roles |= {"dialog_id", "private", *reader.roles}
         histories = {}
-        for _, records in group_rows(again, reader, lambda _cells, _place: {}, context.notes):
+        for _, records in group_rows(
+            again, reader, lambda _cells, _place: {}, context.notes, InternalNotes(context)
+        ):
             texts: list[str] = []
             for record in (record for record in records if record.turns):
                 histories[record.number] = texts, len(texts)
@@ -177,17 +184,18 @@ def _text_and_label(columns: Columns) -> tuple[str, str | None]:
 
 
 def _dialog_rows(layout: Layout, listed: str, context: ReadContext, used_roles: set[str]) -> Iterator[Row]:
-    turn_lists = TurnLists(context)
+    turn_lists, internal = TurnLists(context), InternalNotes(context)
     for number, cells in layout.rows:
         place = layout.table.place(number)
         records = [
             reader.read(item, {}, number, place)
             for item, reader in turn_lists.items(cells.get(listed), place)
         ]
+        internal.blank_out(records, layout.table)
         paths = arrange(records, turn_lists.ordering, layout.table, context.notes)
         texts = tuple(turn.text for path in paths[-1:] for record in path for turn in record.turns)
         yield Row(cells, place, texts[-1] if texts else "", context=texts)
-    used_roles |= {"turns", *turn_lists.roles}
+    used_roles |= {"turns", "private", *turn_lists.roles}
 
 
 class _Input:

@@ -9,6 +9,7 @@ import msgspec
 from tfdialog.data.records import MODEL_LABELLED, Turn, with_labels
 from tfdialog.data.sources.split_names import SPLIT_OF_CELL
 from tfdialog.data.tables.columns import Columns, attribute_name
+from tfdialog.data.tables.note_marks import NoteMarks
 from tfdialog.data.tables.ordering import Ordering, Position, number_or_iso_time
 from tfdialog.data.tables.table import Cells, ReadContext, as_text, clean_text, text_of
 from tfdialog.errors import InputError
@@ -30,6 +31,8 @@ class TurnRecord(msgspec.Struct, array_like=True):
     """Only to warn by, where no column gives the order."""
     id: str = ""
     parent_id: str = ""
+    marks: list[str] = []
+    """The columns that mark it as an internal note."""
 
 
 class TurnReader:
@@ -65,6 +68,7 @@ class TurnReader:
             is_turn = nested or columns.is_given("speaker") or _speakers_change(columns, roles["speaker"])
             roles["reply" if is_turn and not columns.is_given("reply") else "speaker"] = None
         self.roles = {role: column for role, column in roles.items() if column}
+        self._marks = NoteMarks(columns, context)
         self._time = (
             None if "order" in self.roles else next(filter(None, map(columns.named, _TIME_COLUMNS)), None)
         )
@@ -78,6 +82,7 @@ class TurnReader:
                 _ID_DECORATION.sub("", clean_text(found.get(role))) for role in ("id", "parent_id")
             )
         if record.turns:
+            record.marks = self._marks.of(cells, place)
             record.split = split_of(found.get("split"), place)
             record.position = self._position(found["order"], place) if "order" in found else None
             record.time = number_or_iso_time(cells.get(self._time)) if self._time else None

@@ -32,7 +32,14 @@ class _Result(msgspec.Struct):
 class _Annotation(msgspec.Struct):
     result: list[_Result] | None = None
     was_cancelled: bool = False
+    skipped: bool = False
+    """The name that `was_cancelled` had before version 1.0."""
+    last_action: str | None = None
     ground_truth: bool = False
+
+    @property
+    def stands(self) -> bool:
+        return not (self.was_cancelled or self.skipped or self.last_action in ("skipped", "rejected"))
 
 
 class _Task(msgspec.Struct):
@@ -52,7 +59,7 @@ def read_label_studio(document: Any, file: File, context: ReadContext) -> list[T
     answers = [
         _answers(task, f"{file.name}, item {number}", context.notes) for number, task in enumerate(tasks, 1)
     ]
-    questions = {question for answer in answers for question in answer}
+    questions = dict.fromkeys(question for answer in answers for question in answer)
     if not questions and file.alone and context.shape and not context.row_by_row:
         raise InputError(
             f"{file.name} is a Label Studio export in which no whole text has a label. "
@@ -60,7 +67,7 @@ def read_label_studio(document: Any, file: File, context: ReadContext) -> list[T
         )
     rows = []
     for task, answer in zip(tasks, answers, strict=True):
-        cells = task.data | answer
+        cells = task.data | dict.fromkeys(questions) | answer
         if len(task.data) == 1 and not header_score(list(task.data), context.options):
             cells["text"] = next(iter(task.data.values()))
         if len(questions) == 1:
@@ -71,7 +78,9 @@ def read_label_studio(document: Any, file: File, context: ReadContext) -> list[T
 
 def _answers(task: _Task, place: str, notes: Notes) -> dict[str, list[str]]:
     """For each question, the choices of the ground truth or else of most annotators. A tie gives none."""
-    annotations = [item for item in (*task.annotations, *task.completions) if not item.was_cancelled]
+    made = (*task.annotations, *task.completions)
+    annotations = [item for item in made if item.stands]
+    notes.count("Annotations that were cancelled or rejected, left out", place, len(made) - len(annotations))
     votes: dict[str, Counter[tuple[str, ...]]] = {}
     for annotation in [item for item in annotations if item.ground_truth] or annotations:
         for result in annotation.result or ():
