@@ -62,6 +62,12 @@ def contents(folder):
         ("predict old good.csv --out answers.pdf", [".xlsx"]),
         ("annotate log.jsonl --tagger act=old --out new.jsonl", ["kind tagger is needed"]),
         ("annotate log.jsonl --tagger text=old --out new.jsonl", ["cannot name an attribute"]),
+        ("predict old good.csv --out one.csv", ["one.csv", "a person's work", "--force"]),
+        ("predict old good.csv --out good.csv --force", ["--out names the input"]),
+        ("predict old good.csv --force", ["--force", "--out"]),
+        ("triage old good.csv --out one.csv", ["one.csv", "--force"]),
+        ("replies old --out one.csv", ["one.csv", "--force"]),
+        ("annotate log.jsonl --tagger act=old --out one.csv", ["one.csv", "--force"]),
         ("rollback old", ["none to go back to"]),
     ],
 )

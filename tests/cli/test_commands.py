@@ -311,3 +311,48 @@ def test_sheets_that_would_miscount_are_refused(made, comparison, tmp_path):
         tmp_path / "ab.csv",
     ]
     assert "exists already" in invoke(*again, status=2).stderr
+    invoke(*again, "--force", "--items", 2)
+    assert len(json.loads((tmp_path / "ab.key.json").read_text())["first_side"]) == 2
+
+
+@pytest.mark.parametrize("command", ["predict", "triage", "annotate"])
+def test_a_command_replaces_its_own_sheet_but_an_edited_one_only_by_force(
+    made, intent_export, tmp_path, command
+):
+    source, out = tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_text("dialog_id,text\n1,hello there\n1,play a song\n")
+    model = f"--tagger=act={made / 'acts'}" if command == "annotate" else intent_export
+    arguments = [command, model, source, "--out", out]
+    invoke(*arguments)
+    invoke(*arguments)
+    written = out.read_bytes()
+    out.write_bytes(edited := written.replace(b"hello", b"hallo"))
+    assert "--force" in invoke(*arguments, status=2).stderr and out.read_bytes() == edited
+    invoke(*arguments, "--force")
+    assert out.read_bytes() == written
+
+
+def test_replies_that_a_person_added_are_replaced_only_by_force(support_run, tmp_path):
+    run, out = tfdialog.Run(support_run), tmp_path / "replies.xlsx"
+    run.replies(out)
+    count = len(run.replies(out))
+    book = openpyxl.load_workbook(out)
+    book.active.append(["We are closed on Sundays."])
+    book.save(out)
+    with pytest.raises(tfdialog.InputError, match="--force"):
+        run.replies(out)
+    assert openpyxl.load_workbook(out).active.max_row == count + 2
+    invoke("replies", support_run, "--out", out, "--force")
+    assert openpyxl.load_workbook(out).active.max_row == count + 1
+
+
+def test_a_rejected_label_is_blank_in_a_triage_sheet_and_the_new_one_counts(intent_export, tmp_path):
+    source, out = tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_text("text,label,answer\nhello there,greet,accept\nplay a song,greet,reject\n")
+    invoke("triage", intent_export, source, "--out", out)
+    out.write_text(out.read_text("utf-8-sig").replace('"play a song",""', '"play a song","music"'))
+    turns = [dialog.turns[0] for dialog in open_corpus(out).splits["train"]]
+    assert {turn.text: turn.labels["label"] for turn in turns} == {
+        "hello there": "greet",
+        "play a song": "music",
+    }

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfdialog.api.arguments import Pairs, PathLike, Source, as_items
-from tfdialog.data import ReadOptions, check_sheet_path, write_sheet
+from tfdialog.data import ReadOptions
+from tfdialog.data.sheets.edits import check_replaceable, write_output
 from tfdialog.errors import InputError
 from tfdialog.pipeline.components.pusher import Outcome
 from tfdialog.pipeline.evaluating import evaluate
@@ -95,11 +96,12 @@ class Run:
             raise InputError(f"Give suggest=True or the signature {signature}, not both.")
         return self._predictor.predict(texts, "suggest" if suggest else signature, **inputs)
 
-    def replies(self, out: PathLike | None = None) -> list[dict[str, Any]]:
+    def replies(self, out: PathLike | None = None, *, force: bool = False) -> list[dict[str, Any]]:
         """The common replies in a chat model's training data, as `tfdialog replies` lists them.
 
         Args:
             out: A .csv, .tsv, .xlsx or .jsonl sheet to write them to, which `export` can then publish.
+            force: Whether to replace `out` even if a person may have edited it.
 
         Returns:
             For each reply, commonest first, its `text` with placeholders, its `count` and its attributes.
@@ -108,11 +110,10 @@ class Run:
             >>> tfdialog.Run("runs/support").replies()[0]
             {'text': 'Have a nice day.', 'count': 72, 'act': 'goodbye'}
         """
-        if out:
-            check_sheet_path(Path(out))
+        check_replaceable(Path(out) if out else None, force)
         rows = common_replies(self._version)
         if out:
-            write_sheet(Path(out), list(rows[0]), rows)
+            write_output(Path(out), list(rows[0]), rows, force)
         return rows
 
     def evaluate(

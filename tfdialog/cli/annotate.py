@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tfdialog.cli.options import read_options
-from tfdialog.cli.shared import PATH, beam_engine, beam_option, check_output, pairs_option
+from tfdialog.cli.shared import PATH, beam_engine, beam_option, check_output, force_option, pairs_option
 from tfdialog.data import ReadOptions
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import in_process
@@ -17,6 +17,7 @@ from tfdialog.runs.steps import AnnotateStep
 @click.argument("data")
 @pairs_option("--tagger", "taggers", "NAME=RUN", "Add the attribute NAME, with this tagger's labels.")
 @click.option("--out", required=True, metavar="FILE", type=PATH, help="A .jsonl, .csv, .tsv or .xlsx file.")
+@force_option
 @click.option("--merge-speakers", is_flag=True, help="First join a speaker's consecutive turns.")
 @beam_option
 @read_options
@@ -24,6 +25,7 @@ def command(
     data: str,
     taggers: dict[str, str],
     out: Path,
+    force: bool,
     merge_speakers: bool,
     beam: str | None,
     reading: ReadOptions,
@@ -37,7 +39,7 @@ def command(
     """
     if not taggers:
         raise InputError("Name at least one tagger: --tagger NAME=RUN.")
-    check_output(out, data)
+    check_output(out, data, force)
     step = AnnotateStep(taggers, data, reading, merge_speakers=merge_speakers)
-    count = annotate(step, out, in_process if beam is None else beam_engine(beam, out))
+    count = annotate(step, out, in_process if beam is None else beam_engine(beam, out), force)
     click.echo(f"Wrote {count:,} dialogs to {out}.")

@@ -22,21 +22,22 @@ def command() -> None:
 @click.argument("second", type=PATH)
 @click.argument("data")
 @click.option("--out", required=True, metavar="FILE", type=PATH, help="A new .xlsx, .csv or .tsv file.")
+@click.option("--force", is_flag=True, help="Replace the sheet and its key, which filled copies need.")
 @click.option(
     "--items", default=200, show_default=True, type=click.IntRange(min=1), help="Contexts to judge."
 )
 @click.option("--seed", default=0, show_default=True, help="Seed of the sample and of the sides.")
 @read_options
 def sheet(
-    first: Path, second: Path, data: str, out: Path, items: int, seed: int, reading: ReadOptions
+    first: Path, second: Path, data: str, out: Path, force: bool, items: int, seed: int, reading: ReadOptions
 ) -> None:
     """Write the replies of the runs FIRST and SECOND to contexts from DATA, shuffled as A and B.
 
     The contexts come from the test part. Each run is A in half of the rows, and only the key file beside the
     sheet says in which. Each judge fills a copy's columns `relevance` and `diversity` with A, B or tie.
     """
-    check_output(out, data)
-    count = comparison.write_comparison((first, second), data, reading, out, items, seed)
+    check_output(out, data, force)
+    count = comparison.write_comparison((first, second), data, reading, out, items, seed, force)
     click.echo(
         f"Wrote {count} items to {out}. Give each judge a copy, to fill in with A, B or tie:\n"
         "  relevance: which reply fits the context better?\n"

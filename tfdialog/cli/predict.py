@@ -16,6 +16,7 @@ from tfdialog.cli.shared import (
     beam_option,
     check_output,
     decoding_option,
+    force_option,
     warn,
 )
 from tfdialog.cli.terminal import printable
@@ -33,6 +34,7 @@ from tfdialog.runs.folder import find_saved_model, reading_for
 @click.option(
     "--out", metavar="FILE", type=PATH, help="A .csv, .tsv, .xlsx or .jsonl: input columns, then answers."
 )
+@force_option
 @click.option(
     "--explain", is_flag=True, help="Intent: show which words were kept, and the opinion after each."
 )
@@ -45,6 +47,7 @@ def command(
     run: Path,
     source: str,
     out: Path | None,
+    force: bool,
     explain: bool,
     suggest: bool,
     attributes: dict[str, str],
@@ -66,8 +69,7 @@ def command(
     saved_model, reading = find_saved_model(run), reading_for(run, reading)
     if source != "-":
         open_corpus(source)  # a missing file need not wait for TensorFlow
-    if out:
-        check_output(out, source)
+    check_output(out, source, force)
     import_tensorflow()
     request = Request.checked(saved_model, attributes, options, explain, suggest)
     live = source == "-" and not out and beam is None
@@ -79,7 +81,7 @@ def command(
     asked = rows if live or (on_terminal and not out) else track(rows, "rows")
     answered = answer_rows(request, asked, engine if beam is None else beam_engine(beam, out))
     if out:
-        click.echo(f"Wrote {write_answers(out, rows, answered):,} rows to {out}.")
+        click.echo(f"Wrote {write_answers(out, rows, answered, force):,} rows to {out}.")
     else:
         for row in answered:
             answer = row["answer"]

@@ -13,7 +13,7 @@ import rich.text
 from tfdialog.api.run import Run
 from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.cli.terminal import printable
-from tfdialog.data import check_sheet_path
+from tfdialog.data.sheets.edits import check_replaceable
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, with_beam
 from tfdialog.reports.blocks import Table, distinct_parts
@@ -41,6 +41,9 @@ decoding_option = pairs_option("--option", "options", "NAME=VALUE", "Set decodin
 replies_option = click.option(
     "--replies", metavar="SHEET", help="Chat: the replies that it may suggest, or the word `mined`."
 )
+force_option = click.option(
+    "--force", is_flag=True, help="Replace --out even if a person may have edited it."
+)
 beam_option = click.option(
     "--beam",
     metavar="FLAGS",
@@ -55,11 +58,11 @@ def beam_engine(flags: str, out: Path | None) -> Engine:
     return functools.partial(with_beam, options=flags, scratch=scratch, setup=import_tensorflow)
 
 
-def check_output(out: Path, source: str) -> None:
-    """Refuses a sheet that could not be written, or that would replace the input."""
-    check_sheet_path(out)
-    if out.exists() and Path(source).exists() and out.samefile(source):
+def check_output(out: Path | None, source: str, force: bool) -> None:
+    """Refuses a sheet that could not be written, or that would replace the input or a person's work."""
+    if out and out.exists() and Path(source).exists() and out.samefile(source):
         raise InputError(f"--out names the input, {source}. Choose another file.")
+    check_replaceable(out, force)
 
 
 def print_table(table: Table) -> None:

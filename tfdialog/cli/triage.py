@@ -8,8 +8,9 @@ import click
 
 from tfdialog.cli.options import read_options
 from tfdialog.cli.quiet import import_tensorflow
-from tfdialog.cli.shared import PATH, check_output, warn
-from tfdialog.data import ReadOptions, read_rows, write_sheet
+from tfdialog.cli.shared import PATH, check_output, force_option, warn
+from tfdialog.data import ReadOptions, read_rows
+from tfdialog.data.sheets.edits import write_output
 from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
 from tfdialog.inference.triage import Case, collapse, sheet
@@ -22,9 +23,12 @@ _GROUPS_SHOWN = 5
 @click.argument("run", type=PATH)
 @click.argument("source", metavar="FILE")
 @click.option("--out", metavar="FILE", type=PATH, help="A .csv, .tsv, .xlsx or .jsonl sheet to fill in.")
+@force_option
 @click.option("--limit", metavar="N", type=click.IntRange(min=1), help="Only the N most pressing rows.")
 @read_options
-def command(run: Path, source: str, out: Path | None, limit: int | None, reading: ReadOptions) -> None:
+def command(
+    run: Path, source: str, out: Path | None, force: bool, limit: int | None, reading: ReadOptions
+) -> None:
     """List the rows of FILE that most need a person's label, by an intent model's RUN.
 
     Unlabelled rows are ranked by uncertainty, with unlike texts first, and labelled ones by how likely the
@@ -42,8 +46,7 @@ def command(run: Path, source: str, out: Path | None, limit: int | None, reading
     group       the typical words of the unfamiliar rows that this one resembles
     """
     saved_model, reading = find_saved_model(run), reading_for(run, reading)
-    if out:
-        check_output(out, source)
+    check_output(out, source, force)
     rows = read_rows(source, reading, "texts")
     cases, blank = collapse(rows)
     if not cases:
@@ -58,12 +61,16 @@ def command(run: Path, source: str, out: Path | None, limit: int | None, reading
     ranked = rank(cases, model)
     # The sheet has a header, under which columns that were only numbered must be found again.
     roles = {rows.text_column or "": "text", rows.label_column or "": "label"} if reading.no_header else {}
-    columns, cells = sheet(ranked[:limit], rows.columns, rows.label_column, roles)
+    # An earlier verdict would overrule the label that a person now gives.
+    own = [name for name in rows.columns if name not in rows.verdict_columns]
+    columns, cells = sheet(
+        ranked[:limit], own, rows.label_column if rows.label_column in own else None, roles
+    )
     if out:
-        click.echo(f"Wrote {write_sheet(out, columns, cells):,} rows to {out}.")
+        click.echo(f"Wrote {write_output(out, columns, cells, force):,} rows to {out}.")
     else:
         for row in cells:
-            click.echo(as_json(row))
+            click.echo(as_json({name: row[name] for name in columns if name in row}))
     _show_groups(ranked, limit)
     warn([*rows.notes, *([f"Left out {blank:,} rows that have no text."] if blank else [])])
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from tfdialog.data import Row, Rows, fresh_names, write_sheet
+from tfdialog.data import Row, Rows, fresh_names
+from tfdialog.data.sheets.edits import write_output
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, cached_predictor
 from tfdialog.pairs import join_pairs
@@ -90,7 +91,7 @@ def answer_rows(request: Request, rows: Iterable[Row], engine: Engine) -> Iterat
     return engine(request, asked)
 
 
-def write_answers(path: Path, rows: Rows, answered: Iterable[Answered]) -> int:
+def write_answers(path: Path, rows: Rows, answered: Iterable[Answered], force: bool) -> int:
     """Writes each row's own cells and then its answer, under names that the input has not taken."""
     stream = iter(answered)
     first = list(itertools.islice(stream, 1))
@@ -100,4 +101,4 @@ def write_answers(path: Path, rows: Rows, answered: Iterable[Answered]) -> int:
         row["cells"] | {names[key]: value for key, value in row["answer"].items()}
         for row in itertools.chain(first, stream)
     )
-    return write_sheet(path, [*rows.columns, *names.values()], merged)
+    return write_output(path, [*rows.columns, *names.values()], merged, force)

@@ -45,10 +45,14 @@ def write_comparison(
     out: Path,
     items: int,
     seed: int,
+    force: bool,
 ) -> int:
     """Writes the sheet and its key, and returns the number of items. Each run is `A` in half of them."""
-    if taken := next((path for path in (out, key_path(out)) if path.exists()), None):
-        raise InputError(f"{taken} exists already, and judges may have worked from it. Choose another name.")
+    if not force and (taken := next((path for path in (out, key_path(out)) if path.exists()), None)):
+        raise InputError(
+            f"{taken} exists already, and judges may have worked from it. "
+            "Choose another name, or add --force to replace it."
+        )
     models = [find_saved_model(run) for run in runs]
     corpus = open_corpus(source, reading_for(runs[0], reading), "dialogs")
     rng = random.Random(seed)

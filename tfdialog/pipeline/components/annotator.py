@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfdialog.data import Corpus, dialog_json, merge_speakers, open_corpus, write_sheet
+from tfdialog.data import Corpus, dialog_json, merge_speakers, open_corpus
 from tfdialog.data.records import MODEL_LABELLED
+from tfdialog.data.sheets.edits import write_output
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, cached_predictor, in_process
 from tfdialog.inference.contexts import context_at
@@ -32,7 +33,7 @@ def annotator(store: Store, step: AnnotateStep) -> Annotations:
     return store.make(Annotations, made_from, lambda draft: annotate(step, draft.corpus, in_process))
 
 
-def annotate(step: AnnotateStep, out: Path, engine: Engine) -> int:
+def annotate(step: AnnotateStep, out: Path, engine: Engine, force: bool = False) -> int:
     """Writes the corpus with the taggers' labels, and returns the number of dialogs.
 
     A label that no model gave is kept. JSON Lines get a dialog a line, and a sheet gets a turn a row.
@@ -58,13 +59,13 @@ def annotate(step: AnnotateStep, out: Path, engine: Engine) -> int:
 
     split = ["split"] if list(parts) != ["train"] else []
     if out.suffix.lower() == ".jsonl":
-        write_sheet(out, ["id", *split, "turns"], labelled())
+        write_output(out, ["id", *split, "turns"], labelled(), force)
     else:
         own = (name for part in parts.values() for d in part for turn in d.turns for name in turn.labels)
         columns = dict.fromkeys(
             ["dialog_id", *split, "speaker", "text", *sorted(set(own)), *models, MODEL_LABELLED]
         )
-        write_sheet(out, list(columns), _rows(labelled()))
+        write_output(out, list(columns), _rows(labelled()), force)
     for name, count in kept.items():
         say(f"warning: {count:,} turns kept the {name} that they had. To tag them too, choose another name.")
     return total
