@@ -16,7 +16,7 @@ from tfdialog.errors import InputError
 FORMULAS = [
     f"{before}{padding}{formula}"
     for before in ("", "hi;", "hi,", "hi\t", "hi\n", "hi\r\n", "\n", "'")
-    for padding in ("", " ", '"', "\0", "\xa0", "'")
+    for padding in ("", " ", '"', "\0", "\xa0", "'", "\u2019")
     for formula in ("=1+1;", "+1+1", "-1+1", "@SUM(1)")
 ]
 
@@ -38,6 +38,10 @@ def test_no_separator_uncovers_a_formula(tmp_path, suffix):
         ]
         assert [cell for cell in cells if re.match(r"[\s\0]*[=+\-@]", cell)] == []
     assert column_of(path) == column_of(path, "a;=1+1") == FORMULAS
+
+
+def test_another_programs_quotes_are_read_as_they_stand(save):
+    assert column_of(save("a.csv", "id,text\n1,\"run('ls', '-l')\"\n")) == ["run('ls', '-l')"]
 
 
 def test_lists_stay_json_for_other_programs(tmp_path):

@@ -4,6 +4,7 @@ A command marks its output: the microseconds of the file's time of change are a 
 That needs no second file and suits every format, and saving the sheet in any program undoes it.
 """
 
+import contextlib
 import hashlib
 import os
 import time
@@ -42,7 +43,8 @@ def write_output(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str,
 
     count = write_sheet(path, columns, checked_rows())
     mark, now = _mark(path), time.time_ns()
-    os.utime(path, ns=(now, now - (now - mark) % _SECOND))
+    with contextlib.suppress(OSError):  # a share may refuse, and the sheet then counts as edited
+        os.utime(path, ns=(now, now - (now - mark) % _SECOND))
     return count
 
 
