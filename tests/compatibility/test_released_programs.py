@@ -10,6 +10,9 @@ import pytest
 from tests.compatibility.store_runs import RELEASES
 from tests.compatibility.surface import surface
 
+UPGRADE_STEPS = {"tfdialog.train no longer offers placeholders = False"}
+"""The breaks that CHANGELOG.md explains."""
+
 
 def breaks(released, now):
     found = [f"{name} is gone" for name in released if name not in now]
@@ -26,7 +29,7 @@ def breaks(released, now):
 
 @pytest.mark.parametrize("path", sorted(RELEASES.glob("*/surface.json")), ids=lambda path: path.parent.name)
 def test_released_names_arguments_flags_and_settings_are_still_there(path):
-    assert breaks(json.loads(path.read_text("utf-8")), surface()) == []
+    assert set(breaks(json.loads(path.read_text("utf-8")), surface())) - UPGRADE_STEPS == set()
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,10 @@ def test_a_stored_chat_run_can_be_given_replies_to_suggest(tmp_path):
     (tmp_path / "replies.txt").write_text("That is tea.\n")
     run = Run(tmp_path / "run").export(replies=tmp_path / "replies.txt", set={"answers.measured_replies": 4})
     assert run.predict(["Tell me about tea."], suggest=True)[0]["suggestions"] == ["That is tea."]
-    assert_answers_alike(run, json.loads((RELEASES / "0.2.0/chat.json").read_text("utf-8")))
+    expected = json.loads((RELEASES / "0.2.0/chat.json").read_text("utf-8"))
+    written = [request for request in expected["requests"] if request["signature"] == "generate"]
+    assert_answers_alike(run, expected | {"requests": written})
+    assert {row["reply"] for row in run.predict(expected["texts"])} == {"That is tea.", ""}
 
 
 def test_a_run_from_a_newer_format_is_refused(tmp_path):

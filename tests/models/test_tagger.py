@@ -106,8 +106,9 @@ def test_unlabelled_and_wordless_turns_train():
 
 
 def test_punctuation_dropout_takes_only_punctuation():
-    model = Tagger(TOKENIZER, LABELS, punctuation_dropout=1, word_dropout=0)
-    ids, bare = (TOKENIZER.ids(TOKENIZER.split(t).tokens) for t in (["is it late?", "."], ["is it late", ""]))
+    model = Tagger(Tokenizer(TOKENIZER.vocabulary), LABELS, punctuation_dropout=1, word_dropout=0)
+    texts = ["is it late?", "."], ["is it late", ""]
+    ids, bare = (model.tokenizer.ids(model.tokenizer.split(rows).tokens) for rows in texts)
     assert model._with_noise(ids).to_list() == bare.to_list()
 
 

@@ -78,7 +78,8 @@ class Run:
         Args:
             texts: A list or a pandas column. A chat or tagger model's row is a context: a list of turns, or
                 its turns joined by newlines.
-            signature: Also `generate` for chat, or `explain` for intent.
+            signature: Also `generate` for chat, or `explain` for intent. By default, a chat model with
+                approved replies gives the best of them, or a blank one if it abstains.
             suggest: Short for the signature `suggest`, which a chat model with approved replies has.
             **inputs: The signature's other inputs, such as `attributes="act=question"`. Each is one string,
                 or one for each row. They default to blank.
@@ -163,7 +164,7 @@ class Run:
         Args:
             rename: An intent model's new label for each old one. Labels that get the same one are merged.
             drop_label: Labels that an intent model is no longer to give.
-            replies: A sheet of the replies that a chat model may suggest, or the word `mined`.
+            replies: A sheet of the replies that a chat model may give, or the word `mined` or `none`.
             set: Changes to the `answers` and `bless` settings, by dotted key.
 
         Returns:

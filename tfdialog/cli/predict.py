@@ -61,7 +61,8 @@ def command(
 
     For a chat model or a tagger, a row's context is its list of turns or the lines of its text. In a table
     with a dialog_id, it is the dialog up to and including that row. With --attribute or --option, a chat
-    model also gives its scored candidates.
+    model also gives its scored candidates. One with approved replies gives the best of them, or a blank
+    reply if it abstains. It writes freely only with --option.
 
     On standard input, plain lines and JSON Lines are answered as they arrive. In a sheet, an answer whose
     name is taken gets `predicted_` before it.

@@ -39,7 +39,7 @@ def pairs_option(flag: str, name: str, metavar: str, text: str) -> Callable[[Any
 attribute_option = pairs_option("--attribute", "attributes", "NAME=VALUE", "Force a reply's attribute.")
 decoding_option = pairs_option("--option", "options", "NAME=VALUE", "Set decoding, such as temperature=0.8.")
 replies_option = click.option(
-    "--replies", metavar="SHEET", help="Chat: the replies that it may suggest, or the word `mined`."
+    "--replies", metavar="SHEET", help="Chat: the replies that it may give, `mined` or `none`."
 )
 force_option = click.option(
     "--force", is_flag=True, help="Replace --out even if a person may have edited it."

@@ -10,7 +10,7 @@ from tfdialog.data import Row, Rows, fresh_names
 from tfdialog.data.sheets.edits import write_output
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, cached_predictor
-from tfdialog.pairs import join_pairs
+from tfdialog.pairs import best_suggestion, join_pairs, keeps_to_list
 
 Answered = dict[str, Any]
 """A row's `text`, its `cells` and the model's `answer`."""
@@ -18,11 +18,15 @@ Answered = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """What is asked of a model for each row. It pickles, so that Beam's workers can ask the same."""
+    """What is asked of a model for each row. It pickles, so that Beam's workers can ask the same.
+
+    With `best_only`, the answer of `suggest` is reduced to one reply.
+    """
 
     saved_model: str
     signature: str = "serving_default"
     inputs: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    best_only: bool = False
 
     @classmethod
     def checked(
@@ -43,10 +47,12 @@ class Request:
         if kind != "chat":
             flags = "--suggest is" if suggest else "--attribute and --option are"
             raise InputError(f"{flags} for chat models, and this one's kind is {kind}.")
+        best_only = not suggest and keeps_to_list(request.description, options)
         request = cls(
             request.saved_model,
-            "suggest" if suggest else "generate",
+            "suggest" if suggest or best_only else "generate",
             {"attributes": join_pairs(attributes), "options": join_pairs(options)},
+            best_only,
         )
         if error := request.ask([""])[0]["error"]:
             raise InputError(error)
@@ -57,7 +63,8 @@ class Request:
         return cached_predictor(self.saved_model).description
 
     def ask(self, texts: list[str]) -> list[dict[str, Any]]:
-        return cached_predictor(self.saved_model).predict(texts, self.signature, **self.inputs)
+        answers = cached_predictor(self.saved_model).predict(texts, self.signature, **self.inputs)
+        return list(map(best_suggestion, answers)) if self.best_only else answers
 
     def __call__(self, rows: list[Answered]) -> list[Answered]:
         answers = self.ask([row["text"] for row in rows])

@@ -143,7 +143,7 @@ class TextModel(keras.Model):
         gradient of the whole batch.
         """
         self.set_class_weights(class_weight)
-        if screen_by_dialog(self.tokenizer, (*args, *kwargs.values())):
+        if self.stores_words and screen_by_dialog(self.tokenizer, (*args, *kwargs.values())):
             self.train_function = self.test_function = self.predict_function = None  # they hold the old words
         if self.compiled and not self.optimizer.built:  # else the step is traced twice
             with self.distribute_strategy.scope():
@@ -183,8 +183,10 @@ class TextModel(keras.Model):
         return self._record(batch, self.measure(batch, training=False), 1.0)
 
     def get_config(self) -> dict[str, Any]:
-        tokenizer = self.tokenizer if self.stores_words else Tokenizer((), self.tokenizer.max_tokens)
-        return {"name": self.name, "tokenizer": keras.saving.serialize_keras_object(tokenizer)}
+        tokenizer = keras.saving.serialize_keras_object(self.tokenizer)
+        if not self.stores_words:
+            tokenizer["config"]["vocabulary"] = []
+        return {"name": self.name, "tokenizer": tokenizer}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

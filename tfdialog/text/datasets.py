@@ -4,13 +4,12 @@ Rows are fetched by index as they are needed, so a corpus on disk is never held 
 dataset is finite, knows its length, and is reshuffled every epoch from its seed.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.data.preparation.details import Copies
 from tfdialog.data.records import LABEL, Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.text.outputs import cell_text, row_list
@@ -90,8 +89,7 @@ def dialog_dataset(
     """Batches of dialogs for an `HRED` or a `Tagger`.
 
     A batch is a dict of [dialogs, turns] tensors: `text`, `labels` (a dict by attribute; blank is
-    unlabelled), `real` (false for padding) and `target` (whether the turn is learned). Its `dialog`
-    [dialogs] is the same number for the pieces of one dialog.
+    unlabelled), `real` (false for padding) and `target` (whether the turn is learned).
 
     Args:
         dialogs: Each a list of turns. A turn is a string, or a dict of `text`, any attributes, and
@@ -113,17 +111,16 @@ def dialog_dataset(
     """
     rows = row_list(dialogs)
     names: set[str] = set()
-    found, copies = [], Copies()
+    found = []
     for index in range(len(rows)):
         turns = as_turns(rows[index])
         names.update(name for turn in turns for name in turn.labels)
-        original = copies.origin(hash(tuple(turn.text for turn in turns)), index)
         for start in range(0, len(turns), PIECE_TURNS):
             if any(reply_as in (None, turn.speaker) for turn in turns[start : start + PIECE_TURNS]):
-                found.append((index, start, original))
+                found.append((index, start))
     if reply_as is not None and not found:
         raise InputError(f"No turn is spoken by {reply_as!r}.")
-    pieces = np.array(found, np.int64)
+    pieces = np.array(found)
 
     def batch(indices: np.ndarray) -> list[np.ndarray]:
         chosen = [
@@ -131,14 +128,26 @@ def dialog_dataset(
                 as_turns(rows[index])[max(start - context_turns, 0) : start + PIECE_TURNS],
                 min(start, context_turns),
             )
-            for index, start, _ in pieces[indices].tolist()
+            for index, start in pieces[indices].tolist()
         ]
-        return tf.nest.flatten(_dialog_batch(chosen, names, reply_as) | {"dialog": pieces[indices, 2]})
+        return tf.nest.flatten(_dialog_batch(chosen, names, reply_as))
 
     strings, flags = tf.TensorSpec([None, None], tf.string), tf.TensorSpec([None, None], tf.bool)
     spec = {"text": strings, "labels": dict.fromkeys(sorted(names), strings), "real": flags, "target": flags}
-    spec["dialog"] = tf.TensorSpec([None], tf.int64)
-    return _batches(len(pieces), batch, spec, batch_size, shuffle, seed)
+    dataset = _batches(len(pieces), batch, spec, batch_size, shuffle, seed)
+    dataset.source_dialogs = rows
+    return dataset
+
+
+def source_dialogs(dataset: tf.data.Dataset) -> Iterator[Dialog]:
+    """The texts of each `dialog_dataset` that `dataset` was made from.
+
+    Reading its batches would not do: they hold pieces of dialogs, may never end, and use up a shuffle.
+    """
+    for row in getattr(dataset, "source_dialogs", ()):
+        yield Dialog(tuple(Turn(cell_text(turn.text)) for turn in as_turns(row)))
+    for source in dataset._inputs():
+        yield from source_dialogs(source)
 
 
 def whole_dialogs(dialogs: Sequence[DialogLike], batch_size: int) -> tf.data.Dataset:

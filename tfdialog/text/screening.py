@@ -3,17 +3,16 @@
 `Tokenizer.from_texts` knows only texts. Which of them form a dialog becomes known in `fit`.
 """
 
-import itertools
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
 
+from tfdialog.data.preparation.details import turns_by_origin
+from tfdialog.text.datasets import source_dialogs
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.vocabulary import count_words
 from tfdialog.text.words import as_tensor, fold
-
-_PASSES_OF_ENDLESS = 3
 
 
 def screened(tokenizer: Tokenizer, allow_private: bool = False) -> Tokenizer:
@@ -32,14 +31,9 @@ def screen_by_dialog(tokenizer: Tokenizer, datasets: Iterable[Any]) -> bool:
     """
     if (counted := tokenizer.counted) is None:
         return False
-    turns = (
-        itertools.islice(
-            _turns(dataset), None if dataset.cardinality() >= 0 else _PASSES_OF_ENDLESS * counted.texts
-        )
-        for dataset in datasets
-        if isinstance(dataset, tf.data.Dataset) and isinstance(dataset.element_spec, Mapping)
-    )
-    found = count_words(itertools.chain.from_iterable(turns), tokenizer.max_tokens)
+    given = (dataset for dataset in datasets if isinstance(dataset, tf.data.Dataset))
+    turns = turns_by_origin(dialog for dataset in given for dialog in source_dialogs(dataset))
+    found = count_words(((origin, turn.text) for origin, turn in turns), tokenizer.max_tokens)
     keys = fold(as_tensor(tokenizer.vocabulary)).numpy()
     doubtful = {key for key in keys if key and key not in found.recurring}
     rare = {key for key in doubtful if found.counts[key] >= counted.counts[key]}
@@ -49,10 +43,3 @@ def screen_by_dialog(tokenizer: Tokenizer, datasets: Iterable[Any]) -> bool:
     if rare == doubtful:  # nothing is left for a later `fit` to decide
         tokenizer.counted = None
     return bool(rare)
-
-
-def _turns(dataset: tf.data.Dataset) -> Iterator[tuple[Hashable, bytes]]:
-    for batch in dataset.as_numpy_iterator():
-        for row, (texts, real) in enumerate(zip(batch["text"], batch["real"], strict=True)):
-            origin = batch["dialog"][row] if "dialog" in batch else hash(tuple(texts[real]))
-            yield from ((origin, text) for text in texts[real])

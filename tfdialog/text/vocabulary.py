@@ -51,7 +51,7 @@ class WordCounts:
         ]
 
 
-def count_words(texts: Iterable[tuple[Hashable, str | bytes]], max_tokens: int) -> WordCounts:
+def count_words(texts: Iterable[tuple[Hashable, str]], max_tokens: int) -> WordCounts:
     """Counts the words of (origin, text) pairs. An origin stands for the dialog or the row that holds a text.
 
     The first word of a sentence says nothing about its case, so a word seen only there is lower-cased.

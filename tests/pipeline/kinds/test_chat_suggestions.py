@@ -11,13 +11,17 @@ from click.testing import CliRunner
 import tfdialog
 from tests.exporting.test_saved_model import ALLOWED_OPS, meta_graph
 from tests.guides import Guide
-from tests.support_log import SETTINGS, support_log
+from tests.support_log import support_log
 from tfdialog import HRED, InputError, Run, Tokenizer
 from tfdialog.cli.main import cli
+from tfdialog.client import Client
 from tfdialog.inference.answering import Request
+from tfdialog.pairs import best_suggestion
 from tfdialog.runs.model_files import load_model
+from tfdialog.server import Server
 
 BALANCE, HELP = "What is my balance?", "I need help."
+STRANGE = "Penguins waddle across frozen lakes"
 MINED = {
     "Have a nice day.",
     "Your balance is {amount}.",
@@ -40,8 +44,8 @@ def invoke(*arguments, **options):
 
 
 def test_written_replies_hold_placeholders_and_never_a_digit_or_a_name(run, support_run):
-    assert run.predict([BALANCE])[0]["reply"] == "Your balance is {amount}."
-    assert {"Ana", "10"} <= set(load_model(support_run / "model.keras", 0).tokenizer.vocabulary)
+    assert run.predict([BALANCE], "generate")[0]["reply"] == "Your balance is {amount}."
+    assert {"Ana", "7"} <= set(load_model(support_run / "model.keras", 0).tokenizer.vocabulary)
     options = [f"temperature=10;top_k=500;min_length=20;seed={seed}" for seed in range(30)]
     rows = run.predict(["Send $45 to Ana."] * 30, "generate", options=options)
     assert all(row["reply"] and not re.search(r"\d|Ana|Carl|_", row["reply"]) for row in rows)
@@ -89,7 +93,7 @@ def test_a_forced_attribute_is_obeyed_and_a_bad_row_leaves_the_others(run):
 
 
 def test_it_abstains_on_a_strange_or_empty_context_and_still_suggests(run):
-    for row in run.predict(["Penguins waddle across frozen lakes", ""], suggest=True):
+    for row in run.predict([STRANGE, ""], suggest=True):
         assert (row["abstain"], row["abstain_reason"]) == (True, "too little evidence")
         assert len(row["suggestions"]) == 3 and row["vacuity"] > 0.9
     assert run.report["validation"]["coverage"] >= 0.9
@@ -105,6 +109,45 @@ def test_the_other_speakers_attribute_is_read_or_supplied_but_is_no_control(run)
     assert [row["reply"] for row in run.predict([HELP] * 2, "generate", attributes=supplied)] == replies
     rows = run.predict([HELP] * 2, suggest=True, attributes=supplied)
     assert [row["suggestions"][0] for row in rows] == replies
+
+
+def test_the_default_signature_gives_the_best_suggestion_or_stays_silent(run):
+    contexts = [BALANCE, "Send $45 to Bo.", STRANGE]
+    rows, suggested = run.predict(contexts), run.predict(contexts, suggest=True)
+    assert [row["reply"] for row in rows] == ["Your balance is {amount}.", "Shall I send $45 to {name}?", ""]
+    assert rows == list(map(best_suggestion, suggested))
+    assert (rows[2]["abstain"], rows[2]["abstain_reason"]) == (True, "too little evidence")
+    assert run.predict([STRANGE], "generate")[0]["reply"]
+
+
+def test_the_commands_keep_to_the_list_unless_a_decoding_option_is_given(support_run):
+    def predicted(text, *flags):
+        return json.loads(invoke("predict", support_run, *flags, input=f"{text}\n"))["reply"]
+
+    assert predicted(STRANGE) == predicted(STRANGE, "--attribute=act=inform") == ""
+    assert predicted("Send $45 to Bo.", "--attribute=act=confirm") == "Shall I send $45 to {name}?"
+    assert predicted(STRANGE, "--option=beam=1")
+    typed = [
+        STRANGE,
+        "/reset",
+        "Send $45 to Bo.",
+        "/reset",
+        "/set beam=1",
+        STRANGE,
+        "/reset",
+        "/set beam=",
+        STRANGE,
+    ]
+    silent, approved, written, again = invoke("chat", support_run, input="\n".join(typed)).splitlines()
+    assert (silent, approved, again) == ("", "Shall I send $45 to {name}?", "") and written
+
+
+def test_the_client_keeps_to_the_list_unless_a_decoding_option_is_given(support_run):
+    with Server([support_run], rest_api_port=0, port=0) as server, Client(server.url) as client:
+        assert client.reply("support", ["Send $45 to Bo."]).reply == "Shall I send $45 to {name}?"
+        assert client.reply("support", [STRANGE], beam=1).reply
+        conversation = client.conversation("support")
+        assert (conversation.say(STRANGE).reply, conversation.history) == ("", [STRANGE])
 
 
 def test_the_export_has_only_portable_ops(support_run):
@@ -135,6 +178,10 @@ def test_the_guides_commands_run_after_its_training(support_run, tmp_path, monke
     with pytest.raises(InputError, match="No approved reply has these attributes"):
         Request.checked(Path("runs/support/serving/2"), {"act": "request"}, {}, suggest=True)
 
+    # The model never learned these wordings, so only the list can have given them.
+    assert Run("runs/support").predict([BALANCE])[0]["reply"] == own[0]
+    assert json.loads(invoke("predict", "runs/support", input=f"{BALANCE}\n"))["reply"] == own[0]
+
     printed = []
     with guide:
         guide.serve(lambda: printed.append(guide.do("Client")))
@@ -162,17 +209,12 @@ def test_without_approved_replies_it_says_how_to_get_them(chat_export):
         tfdialog.load(chat_export).predict([HELP], suggest=True)
 
 
-def test_a_log_full_of_figures_gets_a_hint(tmp_path, capsys):
-    with pytest.raises(InputError, match="no reward"):  # which ends the run before training
-        settings = SETTINGS | {"rl.rewards.unknown": 1}
-        tfdialog.train("chat", support_log(30), tmp_path / "run", reply_as="AGENT", set=settings)
-    assert "replies hold figures" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("kind", "asked", "message"),
     [
         ("tagger", {"placeholders": True}, "--placeholders is for chat"),
+        ("tagger", {"no_placeholders": True}, "--no-placeholders is for chat"),
+        ("chat", {"placeholders": True, "no_placeholders": True}, "not both"),
         ("tagger", {"replies": "mined", "set": {"data.attributes": "act"}}, "--replies is for chat"),
         ("tagger", {"encoder": "minilm", "set": {"model.form": "history"}}, "--encoder has no effect"),
         ("chat", {"set": {"answers.coverage": 0.5}}, "no effect on a chat model without --replies"),

@@ -19,6 +19,7 @@ from tests.guides import Guide, write_csv
 from tests.server.toys import eventually
 from tfdialog import InputError, RunFailure, encoders
 from tfdialog.client import Client
+from tfdialog.layers.word_keys import word_hashes
 from tfdialog.models.intent import encoder_head
 from tfdialog.models.intent.adapting import Labelled
 from tfdialog.models.intent.rollouts import head_logits, read
@@ -247,7 +248,9 @@ def test_a_backlog_is_triaged_and_learned_and_teaches_a_student_its_words(
     assert report["examples"]["teacher_test_accuracy"] == pytest.approx(accuracy)
     student = load_model(RunFolder.open(folder / "runs/small").published().model, 0)
     known = load_model(RunFolder.open(folder / "runs/intent").published().model, 0).encoder.pieces
-    assert set(filter(str.isalpha, known.get_vocabulary())) <= set(student.vector_words.split("\n"))
+    assert set(word_hashes(list(filter(str.isalpha, known.get_vocabulary())))) <= set(
+        student.features.vector_keys
+    )
     assert report["test"]["accuracy"] >= accuracy - 0.1 > 0.6
     page = (folder / "runs/small/report.html").read_text("utf-8")
     assert "Its teacher gets" in page and "model-labelled by its teacher" in page

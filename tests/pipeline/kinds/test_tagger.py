@@ -59,7 +59,7 @@ def test_single_texts_train_the_text_form():
 def test_pretrained_vectors_bring_their_words_and_keep_their_angles(tmp_path):
     path = tmp_path / "vectors.txt"
     path.write_text("good 1 1 0\nbad -1 -1 0\nGood 5 0 5\nfine 2 2 0\ntwo-words 0 1 0\ntea 0 0 1\n")
-    model = kind().build(data(*SINGLES.train, vectors=path), None)
+    model = kind().build(data(*SINGLES.train * 5, vectors=path), None)
     assert model.tokenizer.vocabulary == ("bad", "good", "fine", "tea")
     good, bad, fine, tea = model.vectors.numpy()[model.tokenizer(["good bad fine tea"])[0]]
     np.testing.assert_allclose([bad, fine], [-good, 2 * good], atol=1e-6)
@@ -67,8 +67,8 @@ def test_pretrained_vectors_bring_their_words_and_keep_their_angles(tmp_path):
 
 
 def test_further_training_keeps_what_was_learned_and_adds_words_and_labels():
-    before = kind().build(data(TEA), None)
-    after = kind().build(data(dialog(("bye now", "farewell"), ("yes", "reply"))), before)
+    before = kind().build(data(*[TEA] * 5), None)
+    after = kind().build(data(*[dialog(("bye now", "farewell"), ("yes", "reply"))] * 5), before)
     assert list(after.labels) == ["question", "reply", "farewell"]
     assert set(after.tokenizer.vocabulary) == {"tea", "?", "yes", "bye", "now"}
     batch = next(iter(dialog_dataset([TEA])))

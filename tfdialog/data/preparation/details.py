@@ -13,7 +13,7 @@ MAIL_HANDLE_OR_LINK = rf"(?i:@\w|://|\bwww\.|\w\.[a-z]{{2,}}/\w|\w\.{LINK_ENDING
 """Found somewhere in each of them, also in a link without a scheme. TensorFlow reads this pattern too."""
 
 _LONG_NUMBER_DIGITS = 7
-_STOCK_COPIES = 5
+_ROUTINE_COPIES = 5
 # Some corpora split an address into words, as in `www . a . com`. Its parts are private too.
 _ADDRESS = re.compile(r".*@.*|(?:https?://|www\.).*|https?|www|com|org", re.IGNORECASE)
 _PUBLIC_NUMBER = re.compile(r"\d\d?[,.]?0[0,.]*|(?:19|20)\d\ds?|\d\d?[:.]\d\d")  # round, a year, a time
@@ -39,33 +39,20 @@ def is_plain(word: str) -> bool:
     return not (has_detail(word) or is_private(word))
 
 
-class Copies:
-    """Gives the copies of a dialog one origin, as a ticket that was exported twice is still one customer's.
-
-    A dialog that stands five times or more is a routine, such as a common question with its answer, so
-    its further copies count.
-    """
-
-    def __init__(self) -> None:
-        self._first: dict[int, Hashable] = {}
-        self._copies: Counter[int] = Counter()
-
-    def origin(self, content: int, own: Hashable) -> Hashable:
-        """The origin of a dialog with the hash `content`, which is `own` unless it is an early copy."""
-        self._copies[content] += 1
-        return self._first.setdefault(content, own) if self._copies[content] < _STOCK_COPIES else own
-
-
 def turns_by_origin(dialogs: Iterable[Dialog]) -> Iterator[tuple[Hashable, Turn]]:
     """Each turn, with a key for the conversation in which it was said.
 
-    The branches of a thread are one conversation, and so are the `Copies` of a dialog. Where a dialog begins
-    with the turns that end the one before it, as in rows of context and reply, those keep their key.
+    The branches of a thread are one conversation. So are the copies of a dialog, as of a ticket that was
+    exported twice, until the fifth shows it to be a routine exchange. Where a dialog begins with the turns
+    that end the one before it, as in rows of context and reply, those keep their key.
     """
-    copies = Copies()
+    first_origin: dict[int, Hashable] = {}
+    copies: Counter[int] = Counter()
     before: list[tuple[Hashable, Turn]] = []
     for number, dialog in enumerate(dialogs):
-        origin = copies.origin(dialog_key(dialog), dialog.id or number)
+        content, own = dialog_key(dialog), dialog.id or number
+        copies[content] += 1
+        origin = first_origin.setdefault(content, own) if copies[content] < _ROUTINE_COPIES else own
         texts, earlier = [turn.text for turn in dialog.turns], [turn.text for _, turn in before]
         sizes = range(min(len(texts) - 1, len(earlier)), 0, -1)
         overlap = next(
