@@ -1,8 +1,7 @@
-"""A pretrained sentence encoder from keras-hub, from raw strings to unit vectors."""
+"""A pretrained sentence encoder, from raw strings to unit vectors."""
 
-import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,13 +9,18 @@ import keras
 import msgspec
 import tensorflow as tf
 
-from tfdialog.encoders import EncoderSource, find_encoder
-from tfdialog.errors import InputError
+from tfdialog.encoders import EncoderSource, check_download, find_encoder, refusing
+from tfdialog.encoders.files import read_json
+from tfdialog.encoders.modules import read_modules
+from tfdialog.encoders.transformer import load_bert, read_config
+from tfdialog.encoders.vocabulary import check_size, read_vocabulary
+from tfdialog.encoders.weights import check_weight
 from tfdialog.layers.packed_bert import packed_bert
+from tfdialog.layers.pieces import Pieces, respell
 
 _PIECES_AT_ONCE = 768  # with padding; more would put texts of unlike length together
 _MOST_PIECES = 512
-_POOLINGS = {"pooling_mode_cls_token": "first", "pooling_mode_lasttoken": "last"}
+_PARTS = ("backbone", "pieces")
 
 
 @keras.saving.register_keras_serializable("tfdialog")
@@ -25,25 +29,53 @@ class PretrainedEncoder(keras.layers.Layer):
 
     Args:
         backbone: Maps `token_ids` and `padding_mask` to a vector for each word piece.
-        pieces: Its tokenizer.
-        pooling: Whether a text's vector is the `mean` of its pieces' vectors, the `first` or the `last`.
+        pieces: Its tokenizer, as `Pieces` or from keras-hub.
+        pooling: How the pieces' vectors become a text's: the `first`, the `last`, their `max`, their `mean`,
+            a mean that is `weighted` by position, or their sum over the `root` of their number. Several are
+            joined.
         max_pieces: A text is cut to this many pieces, the start and end marks included.
         source: The fields of an `EncoderSource`.
+        activation: That of a BERT's layers, as `packed_bert` names it.
+        epsilon: That of a BERT's layer norms.
+        lowercase: Whether texts are put in lower case before the tokenizer gets them.
+        prompt: It stands before each text that is not blank.
+        prompt_pieces: How many pieces the prompt has.
+        pools_prompt: Whether those pieces and the start mark count in the pooling.
+        projections: The units and the activation of each dense layer after the pooling. One with no units
+            scales the vector to unit length instead.
+        width: So many of a vector's entries are kept. The default is all.
     """
 
     def __init__(
         self,
         backbone: Any,
         pieces: Any,
-        pooling: str,
+        pooling: str | Sequence[str],
         max_pieces: int,
         source: Mapping[str, str],
+        activation: str = "gelu_tanh",
+        epsilon: float = 1e-12,
+        lowercase: bool = False,
+        prompt: str = "",
+        prompt_pieces: int = 0,
+        pools_prompt: bool = True,
+        projections: Sequence[tuple[int, str]] = (),
+        width: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.backbone, self.pieces = backbone, pieces
-        self.pooling, self.max_pieces, self.source = pooling, max_pieces, EncoderSource(**source)
-        self.width: int = backbone.hidden_dim
+        self.pooling = (pooling,) if isinstance(pooling, str) else tuple(pooling)
+        self.max_pieces, self.source = max_pieces, EncoderSource(**source)
+        self.activation, self.epsilon, self.lowercase = activation, epsilon, lowercase
+        self.prompt, self.prompt_pieces, self.pools_prompt = prompt, prompt_pieces, pools_prompt
+        self.projections, self.dense, inputs = projections, [], backbone.hidden_dim * len(self.pooling)
+        for units, name in projections:
+            if units:
+                self.dense.append(keras.layers.Dense(units, name))
+                self.dense[-1].build((None, inputs))
+                inputs = units
+        self.width: int = width or inputs
         self.trainable = False  # it has a training stage of its own, `models.encoder_tuning`
         # Traced once, since a transformer takes seconds to trace and a model calls this in several places.
         strings = tf.TensorSpec([None], tf.string)
@@ -54,33 +86,35 @@ class PretrainedEncoder(keras.layers.Layer):
     def from_name(cls, name: str | os.PathLike[str]) -> Self:
         """Loads `minilm`, `multilingual`, a name on the Hugging Face hub, or a folder."""
         folder, source = find_encoder(name)
-        try:
-            backbone, pieces = _load(folder)
-            pooling = _read_json(folder / "1_Pooling" / "config.json")
-            limits = (
-                _read_json(folder / "sentence_bert_config.json").get("max_seq_length"),
-                getattr(backbone, "max_sequence_length", None),
-                _MOST_PIECES,
-            )
-            chosen = next((mode for key, mode in _POOLINGS.items() if pooling.get(key)), "mean")
-            encoder = cls(backbone, pieces, chosen, min(filter(None, limits)), msgspec.to_builtins(source))
+        with refusing(source.name, folder):
+            check_download(folder)
+            backbone, pieces, arithmetic = _load(folder)
+            settings, weights, limit, lowercase = read_modules(folder, backbone.hidden_dim)
+            limit = limit or read_json(folder, "tokenizer_config.json").get("model_max_length")
+            limit = min(filter(None, [limit, getattr(backbone, "max_sequence_length", None), _MOST_PIECES]))
+            if prompt := settings["prompt"]:
+                ids = tf.function(
+                    lambda: _tokenize(pieces, tf.constant([prompt]), lowercase), autograph=False
+                )()
+                settings["prompt_pieces"] = int(tf.size(ids))
+            settings |= {
+                "max_pieces": int(limit),
+                "source": msgspec.to_builtins(source),
+                "lowercase": lowercase,
+            }
+            encoder = cls(backbone, pieces, **settings, **arithmetic)
+            for variable, weight in zip(
+                [w for dense in encoder.dense for w in dense.weights], weights, strict=True
+            ):
+                variable.assign(weight)
             encoder.encode.get_concrete_function()
-        except Exception as error:  # keras-hub has no error of its own for files that it cannot use
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"keras-hub cannot load {source.name} as a text encoder. It reads BERT, DistilBERT, RoBERTa "
-                f"and XLM-RoBERTa models with safetensors weights, among others. It said: {cause}"
-            ) from None
         return encoder
 
     def split(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        """The ids [N, pieces] of texts [N], without start and end marks, and whether each was cut [N]."""
-        pieces = self.pieces
-        # A SentencePiece model that was made eagerly is freed whenever a seed is set, since that clears
-        # TensorFlow's cache of kernels. One that is made inside the graph is made again.
-        if proto := getattr(pieces, "proto", None):
-            pieces = type(pieces).from_config(pieces.get_config() | {"proto": proto})
-        ids = pieces.tokenize(text)
+        """The ids [N, pieces] of texts [N] after the prompt, without marks, and whether each was cut [N]."""
+        text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
+        blank = tf.strings.regex_full_match(text, r"[\pZ\p{Cc}\p{Cf}]*")
+        ids = _tokenize(self.pieces, tf.where(blank, "", self.prompt + text), self.lowercase)
         return ids[:, : self.max_pieces - 2], ids.row_lengths() > self.max_pieces - 2
 
     def marked(self, ids: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -94,19 +128,31 @@ class PretrainedEncoder(keras.layers.Layer):
 
     def pool(self, ids: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
         """Unit vectors [N, D] of `marked` ids."""
-        position = tf.range(tf.shape(ids)[1])[None]
-        real = position < lengths[:, None]
-        pooled = {"mean": real, "first": real & (position == 0), "last": position == lengths[:, None] - 1}
-        cells = tf.where(real)
-        counted = tf.gather_nd(tf.cast(pooled[self.pooling], tf.int32), cells)  # a GPU gathers no booleans
-        text = tf.where(counted > 0, cells[:, 0], -1)  # -1 is no segment
-        sums = tf.math.unsorted_segment_sum(self._piece_vectors(ids, real), text, tf.size(lengths))
-        return tf.math.l2_normalize(sums, 1)
+        real = tf.range(tf.shape(ids)[1])[None] < lengths[:, None]
+        text, position = tf.unstack(tf.cast(tf.where(real), tf.int32), 2, axis=1)
+        pieces, count, last = self._piece_vectors(ids, real), tf.size(lengths), tf.gather(lengths, text) - 1
+        first = tf.minimum(1 + self.prompt_pieces if self.prompt and not self.pools_prompt else 0, last)
+
+        def pooled(mode: str) -> tf.Tensor:
+            counted = {"first": position == first, "last": position == last}.get(mode, position >= first)
+            segment = tf.where(counted, text, -1)  # -1 is no segment
+            if mode == "max":
+                return tf.math.unsorted_segment_max(pieces, segment, count)
+            weight = tf.cast(position + 1 if mode == "weighted" else tf.ones_like(position), tf.float32)[
+                :, None
+            ]
+            sums, total = (tf.math.unsorted_segment_sum(x, segment, count) for x in (pieces * weight, weight))
+            return sums * tf.math.rsqrt(total) if mode == "root" else tf.math.divide_no_nan(sums, total)
+
+        vectors, dense = tf.concat([pooled(mode) for mode in self.pooling], 1), iter(self.dense)
+        for units, _ in self.projections:
+            vectors = next(dense)(vectors) if units else tf.math.l2_normalize(vectors, 1)
+        return tf.math.l2_normalize(vectors[:, : self.width], 1)
 
     def _piece_vectors(self, ids: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
         """The backbone's vectors [P, D] of the pieces that are `real`."""
         if type(self.backbone).__name__ == "BertBackbone":
-            return packed_bert(self.backbone, ids, real)
+            return packed_bert(self.backbone, ids, real, self.activation, self.epsilon)
         inputs = {"token_ids": ids, "padding_mask": tf.cast(real, tf.int32), "segment_ids": 0 * ids}
         output = self.backbone({name: inputs[name] for name in self.backbone.input}, training=False)
         return tf.gather_nd(output["sequence_output"] if isinstance(output, dict) else output, tf.where(real))
@@ -135,41 +181,66 @@ class PretrainedEncoder(keras.layers.Layer):
         vectors = tf.gather(vectors.concat(), tf.math.invert_permutation(order))
         vectors *= tf.cast(pieces.row_lengths() > 0, tf.float32)[:, None]
         size = tf.strings.length(tf.strings.regex_replace(distinct, " ", ""))
-        piece_bytes = tf.cast(size, tf.float32) / tf.cast(tf.maximum(pieces.row_lengths(), 1), tf.float32)
+        own_pieces = tf.maximum(pieces.row_lengths() - self.prompt_pieces, 1)
+        piece_bytes = tf.cast(size, tf.float32) / tf.cast(own_pieces, tf.float32)
         return tf.gather(vectors, which), tf.gather(truncated, which), tf.gather(piece_bytes, which)
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            "backbone": keras.saving.serialize_keras_object(self.backbone),
-            "pieces": keras.saving.serialize_keras_object(self.pieces),
-            "pooling": self.pooling,
-            "max_pieces": self.max_pieces,
+    def settings(self) -> dict[str, Any]:
+        """The arguments other than the backbone and its tokenizer."""
+        names = [
+            "max_pieces",
+            "activation",
+            "epsilon",
+            "lowercase",
+            "prompt",
+            "prompt_pieces",
+            "pools_prompt",
+        ]
+        return {name: getattr(self, name) for name in names} | {
+            "pooling": list(self.pooling),
             "source": msgspec.to_builtins(self.source),
+            "projections": [list(projection) for projection in self.projections],
+            "width": self.width,
         }
+
+    def get_config(self) -> dict[str, Any]:
+        parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
+        return parts | self.settings()
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         import keras_hub  # noqa: F401  (registers its classes, and takes a second that other models need not wait)
 
-        parts = {name: keras.saving.deserialize_keras_object(config[name]) for name in ("backbone", "pieces")}
+        parts = {name: keras.saving.deserialize_keras_object(config[name]) for name in _PARTS}
         return cls(**config | parts)
 
 
-def _load(folder: Path) -> tuple[Any, Any]:
-    """The backbone and the tokenizer in a folder."""
+def _tokenize(pieces: Any, text: tf.Tensor, lowercase: bool) -> tf.RaggedTensor:
+    # keras-hub's WordPiece leaves out BERT's cleaning.
+    text = respell(text, ["lower"] * lowercase + ["clean", "spaces"] * hasattr(pieces, "suffix_indicator"))
+    # A SentencePiece model that was made eagerly is freed whenever a seed is set, since that clears
+    # TensorFlow's cache of kernels. One that is made inside the graph is made again.
+    if proto := getattr(pieces, "proto", None):
+        pieces = type(pieces).from_config(pieces.get_config() | {"proto": proto})
+    return pieces.tokenize(text)
+
+
+def _load(folder: Path) -> tuple[Any, Any, dict[str, Any]]:
+    """The backbone and the tokenizer in a Hugging Face folder or a keras-hub preset, and a BERT's settings."""
+    config = read_json(folder, "config.json")
+    if "class_name" not in config:
+        config = read_config(folder, config)
+        size, tokenizer = read_vocabulary(folder, config["vocab_size"])
+        arithmetic = {"activation": config["activation"], "epsilon": config["layer_norm_eps"]}
+        return load_bert(folder, config, size), Pieces(**tokenizer), arithmetic
     import keras_hub
 
     backbone = keras_hub.models.Backbone.from_preset(str(folder))
-    # Some multilingual BERTs have XLM-RoBERTa's vocabulary, which keras-hub does not look for.
-    if (vocabulary := folder / "sentencepiece.bpe.model").is_file():
-        return backbone, keras_hub.tokenizers.XLMRobertaTokenizer(vocabulary.read_bytes())
+    for weight in backbone.weights:
+        check_weight(f"its weight {weight.path}", weight.numpy())
+    rows = backbone.vocabulary_size
+    if (folder / "sentencepiece.bpe.model").is_file():
+        return backbone, Pieces(**read_vocabulary(folder, rows)[1]), {}
     pieces = keras_hub.tokenizers.Tokenizer.from_preset(str(folder))
-    # An uncased BERT was trained without accents unless its files say otherwise, but keras-hub keeps them.
-    stated = _read_json(folder / "tokenizer_config.json")
-    if stated and getattr(pieces, "lowercase", False) and stated.get("strip_accents") is not False:
-        pieces.strip_accents = True
-    return backbone, pieces
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes()) if path.is_file() else {}
+    check_size(pieces.vocabulary_size(), rows, "vocabulary", plain=hasattr(pieces, "suffix_indicator"))
+    return backbone, pieces, {}

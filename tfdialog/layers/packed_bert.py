@@ -8,11 +8,16 @@ from typing import Any
 
 import tensorflow as tf
 
-_EPSILON = 1e-12
 _NOT_ATTENDED = -1e9
+_ACTIVATIONS = {
+    "gelu": lambda x: 0.5 * x * (1 + tf.math.erf(x * 0.5**0.5)),  # twice as fast as `tf.nn.gelu`
+    "gelu_tanh": lambda x: tf.nn.gelu(x, approximate=True),
+    "relu": tf.nn.relu,
+    "silu": lambda x: x * tf.sigmoid(x),
+}
 
 
-def packed_bert(bert: Any, ids: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+def packed_bert(bert: Any, ids: tf.Tensor, real: tf.Tensor, activation: str, epsilon: float) -> tf.Tensor:
     """The vectors [P, D] of those pieces of `ids` [N, L] that are `real` [N, L], text after text."""
     heads, width, length = bert.num_heads, bert.hidden_dim, tf.shape(ids)[1]
     head, head_width = tf.range(heads), width // heads
@@ -35,13 +40,13 @@ def packed_bert(bert: Any, ids: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
 
     positions = bert.position_embedding.position_embeddings[:length] + bert.segment_embedding.embeddings[0]
     x = tf.gather(bert.token_embedding.embeddings.value, tf.gather_nd(ids, cells))
-    x = _layer_norm(x + tf.gather(positions, position), *bert.embeddings_layer_norm.weights)
+    x = _layer_norm(x + tf.gather(positions, position), *bert.embeddings_layer_norm.weights, epsilon)
     for layer in bert.transformer_layers:
         pairs = zip(layer.weights[::2], layer.weights[1::2], strict=True)
         query, key, value, output, first_norm, second_norm, widening, narrowing = pairs
-        x = _layer_norm(x + _dense(attended(x, query, key, value), *output), *first_norm)
-        hidden = tf.nn.gelu(_dense(x, *widening), approximate=True)
-        x = _layer_norm(x + _dense(hidden, *narrowing), *second_norm)
+        x = _layer_norm(x + _dense(attended(x, query, key, value), *output), *first_norm, epsilon)
+        hidden = _ACTIVATIONS[activation](_dense(x, *widening))
+        x = _layer_norm(x + _dense(hidden, *narrowing), *second_norm, epsilon)
     return x
 
 
@@ -49,7 +54,7 @@ def _dense(x: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:
     return tf.nn.bias_add(tf.matmul(x, tf.reshape(kernel, [x.shape[1], -1])), tf.reshape(bias, [-1]))
 
 
-def _layer_norm(x: tf.Tensor, scale: Any, shift: Any) -> tf.Tensor:
+def _layer_norm(x: tf.Tensor, scale: Any, shift: Any, epsilon: float) -> tf.Tensor:
     x -= tf.reduce_mean(x, 1, keepdims=True)
-    x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), 1, keepdims=True) + _EPSILON)
+    x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), 1, keepdims=True) + epsilon)
     return tf.nn.bias_add(x * scale, shift)

@@ -87,7 +87,7 @@ class TurnVectors:
         """Found at first use, by when a loaded model has its weights."""
         assert self.encoder
         checksums = tuple(zlib.crc32(weight.numpy().tobytes()) for weight in self.encoder.weights)
-        return _cache_of(self.encoder.source, checksums)
+        return _cache_of(repr(self.encoder.settings()), checksums)
 
 
 @functools.lru_cache(1)

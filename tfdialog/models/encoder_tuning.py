@@ -48,7 +48,7 @@ def tune_encoder(
     pieces = [np.array(row, np.int32) for row in tf.function(encoder.split)(tf.constant(text))[0].to_list()]
     rng = np.random.default_rng(keras.random.randint((), 0, 2**31 - 1).numpy())
     epochs = min(epochs, max(_MOST_TEXTS_READ // len(text), 1))
-    batches = [batch for _ in range(epochs) for batch in _epoch(pieces, rng)]
+    batches = [batch for _ in range(epochs) for batch in _epoch(pieces, encoder.prompt_pieces, rng)]
 
     encoder.trainable = True
     table = encoder.backbone.token_embedding.embeddings
@@ -82,14 +82,14 @@ def tune_encoder(
 
 
 def _epoch(
-    pieces: list[np.ndarray], rng: np.random.Generator
+    pieces: list[np.ndarray], prompt: int, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """Batches in random order: their rows, and the rows' ids with some dropped.
+    """Batches in random order: their rows, and the rows' ids with some dropped after the `prompt` first.
 
     A batch holds texts of about one length, since padding would else be most of the work.
     """
-    kept = [ids[rng.random(len(ids)) >= _DROPPED_PIECES] for ids in pieces]
-    kept = [some if len(some) else ids for some, ids in zip(kept, pieces, strict=True)]
+    kept = [ids[(rng.random(len(ids)) >= _DROPPED_PIECES) | (np.arange(len(ids)) < prompt)] for ids in pieces]
+    kept = [some if len(some) > prompt else ids for some, ids in zip(kept, pieces, strict=True)]
     lengths = np.array([len(ids) + 2 for ids in kept])
     order = np.argsort(-lengths * np.exp(rng.normal(0, 0.12, len(kept))))
     batches, start = [], 0

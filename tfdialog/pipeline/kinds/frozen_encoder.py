@@ -20,7 +20,7 @@ class FrozenEncoderKind(Kind[S]):
     def encoder(self, previous: Any) -> PretrainedEncoder | None:
         """That of `--encoder`, or else that of the model that training starts from."""
         kept = previous.pretrained if previous else None
-        if kept and self._given and kept.source.revision != self._given.source.revision:
+        if kept and self._given and not self._given.source.continues(kept.source):
             raise InputError(
                 f"The model that training starts from reads another encoder, {kept.source.name} "
                 f"at revision {kept.source.revision[:8]}. Leave out --encoder to keep it."

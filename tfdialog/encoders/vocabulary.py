@@ -1,0 +1,262 @@
+"""Reading a Hugging Face tokenizer's files into the arguments of `layers.pieces.Pieces`.
+
+The older files, such as `vocab.txt`, are first put into the form of `tokenizer.json`.
+"""
+
+import base64
+from collections.abc import Container
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from tfdialog.encoders.files import Damaged, Unsupported, read_json, require
+from tfdialog.encoders.sentencepiece_model import BPE, CONTROL, NORMAL, UNIGRAM, UNKNOWN, ModelProto
+
+Json = dict[str, Any]
+
+_FILE = "tokenizer.json"
+_MOST_SPARE_ROWS = 127
+_MOST_FILLERS = 10  # pieces that no merge makes, such as RoBERTa's madeupword0000
+_SPLITTERS = {
+    "WordPiece": [["BertPreTokenizer"]],
+    "BPE": [["ByteLevel"]],
+    "Unigram": [["Metaspace"], ["WhitespaceSplit", "Metaspace"]],
+}
+_NORMALISERS = {"Lowercase": "lower", **{form: form for form in ("NFC", "NFD", "NFKC", "NFKD")}}
+# The names of BertNormalizer's settings in tokenizer_config.json.
+_BERT_SETTINGS = {
+    "lowercase": "do_lower_case",
+    "strip_accents": "strip_accents",
+    "handle_chinese_chars": "tokenize_chinese_chars",
+}
+
+
+def read_vocabulary(folder: Path, rows: int) -> tuple[int, Json]:
+    """The number of pieces and the tokenizer of an encoder whose table of pieces has so many `rows`."""
+    stated = read_json(folder, "tokenizer_config.json")
+    require(stated, "tokenizer_config.json", truncation_side="right", never_split=None, auto_map=None)
+    whole = read_json(folder, _FILE)
+    file, older = _older_files(folder)
+    if "model" in whole:
+        # Nothing else reads the older files, but one that disagrees shows that the folder is not sound.
+        if older and _contents(older["model"]) != _contents(whole["model"]):
+            raise Damaged(f"its {file} and its {_FILE} hold different vocabularies")
+        file = _FILE
+    elif not (whole := older):
+        raise Unsupported(f"it has no {_FILE}, vocab.txt, vocab.json or sentencepiece.bpe.model")
+    model = whole["model"]
+    kind = model.get("type") or (
+        "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
+    )
+    require({"model": kind}, file, model=list(_SPLITTERS))
+    splitters = _steps(whole.get("pre_tokenizer"), "pretokenizers")
+    kinds = [step["type"] for step in splitters]
+    require({"pre_tokenizer": kinds or "none"}, file, pre_tokenizer=_SPLITTERS[kind])
+    vocabulary = _vocabulary(model)
+
+    special = {token["content"]: token["id"] for token in whole.get("added_tokens") or () if token["special"]}
+    added = [token["content"] for token in whole.get("added_tokens") or () if not token["special"]]
+    beyond = [token for token, number in special.items() if number >= len(vocabulary)]
+    if added := [*added, *(token for token in beyond if token != "<mask>")]:
+        raise Unsupported(f"its tokenizer has added tokens, such as {added[0]!r}")
+    check_size(len(vocabulary) + len(beyond), rows, file, plain=file == "vocab.txt")
+
+    # Transformers applies tokenizer_config.json over tokenizer.json, unless it names no family's tokenizer.
+    if stated.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend") and file == _FILE:
+        stated = {}
+    elif stated.get("tokenizer_class"):
+        families = ("Bert", "DistilBert", "Electra", "Roberta", "XLMRoberta")
+        names = [f"{family}Tokenizer{speed}" for family in families for speed in ("", "Fast")]
+        require(stated, "tokenizer_config.json", tokenizer_class=names)
+    spelling, characters = _spelling(whole.get("normalizer"), stated, kind)
+    splitter = splitters[-1]
+    spaced = splitter.get("add_prefix_space", splitter.get("prepend_scheme") != "never")
+    spaced = spaced if stated.get("add_prefix_space") is None else stated["add_prefix_space"]
+    require(model, file, dropout=None, byte_fallback=False, end_of_word_suffix=None, ignore_merges=False)
+    require(model, file, continuing_subword_prefix="##" if kind == "WordPiece" else None)
+    require(splitter, file, replacement="▁")
+    pieces: Json = {"kind": kind, "spelling": spelling, **_marks(whole.get("post_processor"))}
+    if kind == "WordPiece":
+        require(model, file, max_input_chars_per_word=100)
+        if model["unk_token"] not in model["vocab"]:
+            raise Damaged(f"its {file} lacks the piece {model['unk_token']}")
+        return len(vocabulary), pieces | {"model": "\n".join(vocabulary), "unknown": model["unk_token"]}
+    if kind == "BPE":
+        if splitter.get("use_regex") is False:
+            raise Unsupported(f"its {file} sets use_regex to false")
+        spelling += ["first space"] * spaced
+        proto = _byte_pair_model(vocabulary, _merges(model), special)
+    else:
+        spelling += ["spaces"] * ("WhitespaceSplit" in kinds)
+        proto = _sentencepiece_model(model["vocab"], model["unk_id"], special)
+        proto.normalizer_spec.add_dummy_prefix, proto.normalizer_spec.precompiled_charsmap = (
+            spaced,
+            characters,
+        )
+    return len(vocabulary), pieces | {"model": base64.b64encode(proto.SerializeToString()).decode()}
+
+
+def check_size(pieces: int, rows: int, file: str, plain: bool) -> None:
+    """Refuses a vocabulary that does not fit its table, which may have a few rows to spare.
+
+    A `plain` list shows no sign of being cut, so its table may only have been padded to a multiple of 8.
+    """
+    spare = min(_MOST_SPARE_ROWS, 0 if rows % 8 else rows // 10) if plain else _MOST_SPARE_ROWS
+    if not rows - spare <= pieces <= rows:
+        raise Damaged(f"its {file} holds {pieces:,} pieces, but its weights are for {rows:,}")
+
+
+def _older_files(folder: Path) -> tuple[str, Json]:
+    """The names of a tokenizer's older files, and what they hold in the form of `tokenizer.json`."""
+    marks = ["<s>", "</s>"]
+    if (folder / (file := "sentencepiece.bpe.model")).is_file():
+        try:
+            proto = ModelProto.FromString((folder / file).read_bytes())
+        except DecodeError:
+            proto = ModelProto()
+        if not proto.HasField("normalizer_spec"):  # which comes after the pieces
+            raise Damaged(f"its {file} cannot be read")
+        if proto.trainer_spec.model_type != UNIGRAM:
+            raise Unsupported(f"its {file} is not a unigram model")
+        # XLM-RoBERTa numbers the pieces in an order of its own.
+        numbers = {"<s>": 0, "<pad>": 1, "</s>": 2, "<unk>": 3}
+        scored = [(piece, 0.0) for piece in numbers]
+        scored += [(piece.piece, piece.score) for piece in proto.pieces[3:]]
+        model: Json = {"type": "Unigram", "unk_id": 3, "vocab": scored}
+        characters = base64.b64encode(proto.normalizer_spec.precompiled_charsmap)
+        normaliser: Json | None = {"type": "Precompiled", "precompiled_charsmap": characters}
+        splitter: Json = {
+            "type": "Sequence",
+            "pretokenizers": [{"type": t} for t in _SPLITTERS["Unigram"][1]],
+        }
+    elif (folder / (file := "vocab.txt")).is_file():
+        numbers = {piece: number for number, piece in enumerate(_lines(folder, file))}
+        model = {"type": "WordPiece", "unk_token": "[UNK]", "vocab": numbers}
+        normaliser, splitter = {"type": "BertNormalizer"}, {"type": "BertPreTokenizer"}
+        marks = ["[CLS]", "[SEP]"]
+    elif (folder / "vocab.json").is_file():
+        file = "vocab.json with merges.txt"
+        merges = [line for line in _lines(folder, "merges.txt") if not line.startswith("#version")]
+        numbers = read_json(folder, "vocab.json")
+        model = {"type": "BPE", "vocab": numbers, "merges": merges}
+        normaliser, splitter = None, {"type": "ByteLevel", "add_prefix_space": False}
+    else:
+        return "", {}
+    if missing := [mark for mark in marks if mark not in numbers]:
+        raise Damaged(f"its {file} lacks the piece {missing[0]}")
+    special = [*marks, "<pad>"] if "<pad>" in numbers else marks
+    added = [{"id": numbers[piece], "content": piece, "special": True} for piece in special]
+    added += [
+        {"id": number, "content": piece, "special": True}
+        for piece, number in read_json(folder, "added_tokens.json").items()
+    ]
+    start, end = ((mark, numbers[mark]) for mark in marks)
+    parts = {
+        "normalizer": normaliser,
+        "pre_tokenizer": splitter,
+        "post_processor": {"cls": start, "sep": end},
+    }
+    return file, {"model": model, "added_tokens": added, **parts}
+
+
+def _lines(folder: Path, file: str) -> list[str]:
+    try:
+        text = (folder / file).read_text("utf-8")
+    except (UnicodeDecodeError, FileNotFoundError) as error:
+        raise Damaged(f"its {file} cannot be read ({type(error).__name__})") from None
+    if "\0\0" in text:
+        raise Damaged(f"its {file} holds a stretch of zeros")
+    return text.removesuffix("\n").split("\n")
+
+
+def _vocabulary(model: Json) -> list[str]:
+    """The pieces in the order of their numbers. A number that no piece has gets one that no text holds."""
+    if isinstance(model["vocab"], list):
+        return [piece for piece, _ in model["vocab"]]
+    pieces = {number: piece for piece, number in model["vocab"].items()}
+    return [pieces.get(number) or f"[unused {number}]" for number in range(max(pieces, default=-1) + 1)]
+
+
+def _merges(model: Json) -> list[str]:
+    """The piece that each merge makes, the earliest first."""
+    return ["".join(pair.split(" ") if isinstance(pair, str) else pair) for pair in model.get("merges", ())]
+
+
+def _contents(model: Json) -> tuple[list[str], list[str]]:
+    return [piece for piece in _vocabulary(model) if piece != "<mask>"], _merges(model)
+
+
+def _steps(step: Json | None, key: str) -> list[Json]:
+    """The steps of a `Sequence` that lists them under `key`, or else the one step or none."""
+    if step and key in step:
+        return [inner for each in step[key] for inner in _steps(each, key)]
+    return [step] if step else []
+
+
+def _spelling(normaliser: Json | None, stated: Json, kind: str) -> tuple[list[str], bytes]:
+    """A normaliser's steps as `layers.pieces.respell` names them, and SentencePiece's map of characters."""
+    spelling, characters = [], b""
+    for step in _steps(normaliser, "normalizers"):
+        name = step["type"]
+        if kind == "Unigram" and (name == "Strip" or step.get("pattern") == {"Regex": " {2,}"}):
+            continue  # SentencePiece drops spare spaces itself
+        if characters:
+            raise Unsupported(f"its {_FILE} has the normalizer {name} after Precompiled")
+        if name == "Precompiled" and kind == "Unigram":
+            characters = base64.b64decode(step["precompiled_charsmap"] or "")
+        elif name == "BertNormalizer":
+            step = step | {
+                ours: stated[theirs] for ours, theirs in _BERT_SETTINGS.items() if theirs in stated
+            }
+            lower, plain = step.get("lowercase", True), step.get("strip_accents")
+            spelling += ["clean", "spaces"] * step.get("clean_text", True)
+            spelling += ["chinese"] * step.get("handle_chinese_chars", True)
+            spelling += ["NFD", "no accents"] * (lower if plain is None else plain) + ["lower"] * lower
+        else:
+            require({"normalizer": name}, _FILE, normalizer=[*_NORMALISERS, "StripAccents"])
+            spelling.append(_NORMALISERS.get(name, "no marks"))
+    return spelling, characters
+
+
+def _marks(processor: Json | None) -> Json:
+    """The numbers of the pieces before and after a text."""
+    for step in _steps(processor, "processors"):
+        if "cls" in step:
+            return {"start_token_id": step["cls"][1], "end_token_id": step["sep"][1]}
+        match step.get("single"):
+            case [{"SpecialToken": start}, {"Sequence": {"type_id": 0}}, {"SpecialToken": end}]:
+                (first,), (last,) = (step["special_tokens"][mark["id"]]["ids"] for mark in (start, end))
+                return {"start_token_id": first, "end_token_id": last}
+    raise Unsupported(f"the post_processor of its {_FILE} does not put one mark at each end of a text")
+
+
+def _sentencepiece_model(scored: list[tuple[str, float]], unknown: int, unused: Container[str]) -> Any:
+    """A model of pieces with their scores, which never finds those that are `unused` in a text."""
+    proto = ModelProto()
+    for piece, score in scored:
+        proto.pieces.add(piece=piece, score=score, type=CONTROL if piece in unused else NORMAL)
+    proto.pieces[unknown].type = UNKNOWN
+    return proto
+
+
+def _byte_pair_model(vocabulary: list[str], merged: list[str], special: Json) -> Any:
+    """A SentencePiece model that merges as a byte-level BPE does, since a merge's score is minus its rank.
+
+    It reads each byte as its Latin-1 character, but for NUL and the space, which keep GPT-2's `Ā` and `Ġ`.
+    """
+    ranks = {piece: rank for rank, piece in reversed(list(enumerate(merged)))}
+    unmerged = [piece for piece in vocabulary if len(piece) > 1 and piece not in ranks]
+    if ranks.keys() - set(vocabulary) or len(unmerged) > len(special) + _MOST_FILLERS:
+        raise Damaged("its merges do not make the pieces of its vocabulary")
+    # GPT-2 writes the bytes that cannot be printed as the characters from U+0100 on.
+    unprintable = [*range(33), *range(127, 161), 173]
+    latin = {256 + number: byte for number, byte in enumerate(unprintable) if byte not in (0, 32)}
+    scored = [(piece.translate(latin), -float(ranks.get(piece, 0))) for piece in vocabulary]
+    unused = {piece.translate(latin) for piece in unmerged}
+    # Every byte has a piece, so no text needs the unknown one that SentencePiece asks for.
+    proto = _sentencepiece_model(
+        scored, vocabulary.index("<unk>" if "<unk>" in unused else unmerged[0]), unused
+    )
+    proto.trainer_spec.model_type, proto.normalizer_spec.add_dummy_prefix = BPE, False
+    return proto

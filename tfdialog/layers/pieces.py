@@ -1,0 +1,107 @@
+"""Splitting text into a pretrained encoder's pieces inside the graph, as Hugging Face's tokenizers do."""
+
+import base64
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+import keras
+import msgspec
+import tensorflow as tf
+import tensorflow_text as tf_text
+
+from tfdialog.encoders.sentencepiece_model import ModelProto
+
+_LONGEST_WORD = 100  # characters; a longer word is one unknown piece
+_SPACE = r"\t-\r\x{85}\pZ"
+_PUNCTUATION = r"[!-/:-@\[-`{-~\pP]"
+_CHINESE = (
+    r"[\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FAFF}\x{20000}-\x{2A6DF}\x{2A700}-\x{2B81F}"
+    r"\x{2B920}-\x{2CEAF}\x{2F800}-\x{2FA1F}]"
+)
+_REWRITES = {
+    "clean": (r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x{9f}\p{Cf}\p{Co}\x{FFFD}]", ""),
+    "spaces": (r"[\t\n\f\r\x{85}\pZ]", " "),
+    "chinese": (_CHINESE, r" \0 "),
+    "no accents": (r"\p{Mn}", ""),
+    "no marks": (r"\pM", ""),
+    "first space": ("^[^ ]", r" \0"),
+}
+# GPT-2's words. Its pattern looks ahead, which RE2 cannot, to leave a run of spaces' last to the next word.
+_SPACED_RUN = rf"[{_SPACE}]?[^{_SPACE}]+"
+_BYTE_PAIR_WORD = rf"'(?:[stmd]|re|ve|ll)| ?\pL+| ?\pN+| ?[^{_SPACE}\pL\pN]+"
+
+
+def respell(text: tf.Tensor, steps: Iterable[str]) -> tf.Tensor:
+    """Texts after each step, which is `lower`, a Unicode normal form, or the name of a rewrite."""
+    for step in steps:
+        if step == "lower":  # letter by letter, so that a sigma at the end of a word is like any other
+            text = tf.strings.lower(tf.strings.regex_replace(text, "Σ", "σ"), "utf-8")
+        elif step in _REWRITES:
+            text = tf.strings.regex_replace(text, *_REWRITES[step])
+        else:
+            text = tf.ensure_shape(tf_text.normalize_utf8(text, step), [None])
+    return text
+
+
+@keras.saving.register_keras_serializable("tfdialog")
+class Pieces(msgspec.Struct, frozen=True):
+    """A tokenizer, with as much of a keras-hub tokenizer's interface as an encoder needs.
+
+    Attributes:
+        kind: The algorithm. A `BPE` works on bytes.
+        model: WordPiece's pieces, one to a line, or else a SentencePiece model in base 64.
+        spelling: The steps of `respell` that come first.
+        start_token_id: The mark before a text.
+        end_token_id: The mark after it.
+        unknown: WordPiece's piece for a word that it cannot spell.
+    """
+
+    kind: Literal["WordPiece", "BPE", "Unigram"]
+    model: str
+    spelling: list[str]
+    start_token_id: int
+    end_token_id: int
+    unknown: str = ""
+
+    def tokenize(self, text: tf.Tensor) -> tf.RaggedTensor:
+        """The ids [N, pieces] of texts [N]."""
+        text = respell(text, self.spelling)
+        if self.kind == "WordPiece":
+            words = tf_text.regex_split(text, f"[{_SPACE}]|{_PUNCTUATION}", _PUNCTUATION)
+            short = tf.strings.length(words.values, unit="UTF8_CHAR") <= _LONGEST_WORD
+            splitter = tf_text.FastWordpieceTokenizer(
+                self.get_vocabulary(),
+                max_bytes_per_word=4 * _LONGEST_WORD + 1,
+                token_out_type=tf.int32,
+                unknown_token=self.unknown,
+                no_pretokenization=True,
+            )
+            return _by_text(words, splitter.tokenize(tf.where(short, words.values, self.unknown)))
+        # The model is made inside the graph, since one that was made eagerly is freed when a seed is set.
+        splitter = tf_text.SentencepieceTokenizer(base64.b64decode(self.model))
+        if self.kind == "Unigram":
+            return splitter.tokenize(text)
+        runs = tf_text.regex_split(text, _SPACED_RUN, _SPACED_RUN)
+        words = _by_text(runs, tf_text.regex_split(runs.values, _BYTE_PAIR_WORD, _BYTE_PAIR_WORD))
+        latin = tf.strings.unicode_transcode(words.values, "ISO-8859-1", "UTF-8")
+        latin = tf.strings.regex_replace(tf.strings.regex_replace(latin, " ", "Ġ"), r"\x00", "Ā")
+        return _by_text(words, splitter.tokenize(latin))
+
+    def get_vocabulary(self) -> list[str]:
+        """The pieces in the order of their ids."""
+        if self.kind == "WordPiece":
+            return self.model.split("\n")
+        return [piece.piece for piece in ModelProto.FromString(base64.b64decode(self.model)).pieces]
+
+    def get_config(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config)
+
+
+def _by_text(words: tf.RaggedTensor, parts: tf.RaggedTensor) -> tf.RaggedTensor:
+    """The parts [N, parts] of N texts, from their words [N, words] and each word's parts [W, parts]."""
+    splits = tf.gather(parts.row_splits, words.row_splits)
+    return tf.RaggedTensor.from_row_splits(parts.values, splits, validate=False)
