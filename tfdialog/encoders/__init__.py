@@ -67,7 +67,7 @@ def refusing(name: str, folder: Path) -> Iterator[None]:
     except Damaged as error:
         remedy = f"Copy or save the files in {folder} again."
         if folder.parent.name == "snapshots":
-            # Its files are links into the folder two above, and from there perhaps to files that models share.
+            # Its files link into the folder two above, and from there perhaps to files that models share.
             cached = folder.parents[1].resolve()
             files = sorted(path.resolve() for path in folder.rglob("*"))
             shared = "".join(f" and the file {path}" for path in files if not path.is_relative_to(cached))
@@ -83,11 +83,17 @@ def refusing(name: str, folder: Path) -> Iterator[None]:
         ) from None
 
 
-def check_download(folder: Path) -> None:
-    """Compares each file in the hub's cache with its checksum, which is the name of the file it links to."""
+def check_download(folder: Path) -> bool:
+    """Compares each file in the hub's cache with its checksum, which is the name of the file it links to.
+
+    Returns:
+        Whether every file has a checksum.
+    """
+    complete = True
     for path in sorted(filter(Path.is_file, folder.rglob("*"))):
         blob = path.readlink() if path.is_symlink() else path
         if blob.parent.name != "blobs" or not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", blob.name):
+            complete = False
             continue
         # The hub hashes a large file with SHA-256, and a small one as git does.
         if len(blob.name) == 64:
@@ -96,6 +102,7 @@ def check_download(folder: Path) -> None:
             checksum = hashlib.sha1(b"blob %d\0%b" % (path.stat().st_size, path.read_bytes())).digest()
         if checksum.hex() != blob.name:
             raise Damaged(f"its {path.relative_to(folder)} is not the file that the hub holds")
+    return complete
 
 
 def _download(name: str) -> Path:

@@ -26,7 +26,7 @@ def read_json(folder: Path, name: str | Path, shape: type = dict) -> Any:
 
 
 def require(settings: Mapping[str, Any], file: str | Path, **allowed: Any) -> None:
-    """Refuses a setting that is neither empty nor the value, or one of the list of values, that is allowed."""
+    """Refuses a setting that is neither empty nor allowed. A list allows each of its values."""
     for key, values in allowed.items():
         if (value := settings.get(key)) and value not in (values if isinstance(values, list) else [values]):
             raise Unsupported(f"its {file} sets {key} to {msgspec.json.encode(value).decode()[:80]}")

@@ -8,7 +8,7 @@ import numpy as np
 from tfdialog.encoders.files import Damaged, Unsupported, read_json, require
 from tfdialog.encoders.weights import open_weights
 
-# Each pooling's name in `pooling_mode`, its older switch, and its name here. Vectors are joined in this order.
+# Each pooling's name in `pooling_mode`, its older switch, and its name here. Switches join in this order.
 _POOLINGS = [
     ("cls", "pooling_mode_cls_token", "first"),
     ("max", "pooling_mode_max_tokens", "max"),
@@ -27,7 +27,7 @@ class Modules(NamedTuple):
 
     settings: dict[str, Any]
     """Arguments of `PretrainedEncoder`."""
-    weights: list[np.ndarray]
+    weights: list[list[np.ndarray]]
     """The kernel and the bias of each dense layer."""
     max_pieces: int | None
     lowercase: bool
@@ -68,8 +68,8 @@ def read_modules(folder: Path, width: int) -> Modules:
         require({"activation_function": activation}, file, activation_function=list(_ACTIVATIONS))
         units = config["out_features"]
         with open_weights(folder, path) as read:
-            weights.append(read("linear.weight", units, width).T)
-            weights.append(read("linear.bias", units) if config.get("bias", True) else np.zeros(units))
+            bias = read("linear.bias", units) if config.get("bias", True) else np.zeros(units)
+            weights.append([read("linear.weight", units, width).T, bias])
         projections.append((width := units, _ACTIVATIONS[activation]))
 
     model = read_json(folder, "config_sentence_transformers.json")

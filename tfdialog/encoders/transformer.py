@@ -39,6 +39,8 @@ _PARTS = {
 
 def read_config(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     """The settings of `config.json` under BERT's names, with an `activation` that `packed_bert` knows."""
+    if not config.get("model_type"):
+        raise Unsupported("its config.json names no model_type")
     require(
         config,
         "config.json",

@@ -8,6 +8,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+import sentencepiece
 from google.protobuf.message import DecodeError
 
 from tfdialog.encoders.files import Damaged, Unsupported, read_json, require
@@ -32,16 +33,19 @@ _BERT_SETTINGS = {
 }
 
 
-def read_vocabulary(folder: Path, rows: int) -> tuple[int, Json]:
-    """The number of pieces and the tokenizer of an encoder whose table of pieces has so many `rows`."""
+def read_vocabulary(folder: Path, rows: int, complete: bool) -> tuple[int, Json]:
+    """The number of pieces and the tokenizer of an encoder whose table of pieces has so many `rows`.
+
+    Files that are known to be `complete` may leave any number of rows unused.
+    """
     stated = read_json(folder, "tokenizer_config.json")
     require(stated, "tokenizer_config.json", truncation_side="right", never_split=None, auto_map=None)
     whole = read_json(folder, _FILE)
     file, older = _older_files(folder)
     if "model" in whole:
         # Nothing else reads the older files, but one that disagrees shows that the folder is not sound.
-        if older and _contents(older["model"]) != _contents(whole["model"]):
-            raise Damaged(f"its {file} and its {_FILE} hold different vocabularies")
+        if older and _sizes(older["model"]) != _sizes(whole["model"]):
+            raise Damaged(f"its {file} and its {_FILE} hold vocabularies of different sizes")
         file = _FILE
     elif not (whole := older):
         raise Unsupported(f"it has no {_FILE}, vocab.txt, vocab.json or sentencepiece.bpe.model")
@@ -60,7 +64,9 @@ def read_vocabulary(folder: Path, rows: int) -> tuple[int, Json]:
     beyond = [token for token, number in special.items() if number >= len(vocabulary)]
     if added := [*added, *(token for token in beyond if token != "<mask>")]:
         raise Unsupported(f"its tokenizer has added tokens, such as {added[0]!r}")
-    check_size(len(vocabulary) + len(beyond), rows, file, plain=file == "vocab.txt")
+    if not complete or len(vocabulary) > rows:
+        check_size(len(vocabulary), rows, file, plain=file == "vocab.txt")
+        check_size(len(model["vocab"]), rows, file, plain=False)  # which leaves out numbers without a piece
 
     # Transformers applies tokenizer_config.json over tokenizer.json, unless it names no family's tokenizer.
     if stated.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend") and file == _FILE:
@@ -102,7 +108,7 @@ def check_size(pieces: int, rows: int, file: str, plain: bool) -> None:
 
     A `plain` list shows no sign of being cut, so its table may only have been padded to a multiple of 8.
     """
-    spare = min(_MOST_SPARE_ROWS, 0 if rows % 8 else rows // 10) if plain else _MOST_SPARE_ROWS
+    spare = 0 if plain and rows % 8 else min(_MOST_SPARE_ROWS, rows // 10)
     if not rows - spare <= pieces <= rows:
         raise Damaged(f"its {file} holds {pieces:,} pieces, but its weights are for {rows:,}")
 
@@ -183,8 +189,8 @@ def _merges(model: Json) -> list[str]:
     return ["".join(pair.split(" ") if isinstance(pair, str) else pair) for pair in model.get("merges", ())]
 
 
-def _contents(model: Json) -> tuple[list[str], list[str]]:
-    return [piece for piece in _vocabulary(model) if piece != "<mask>"], _merges(model)
+def _sizes(model: Json) -> tuple[int, int]:
+    return sum(piece != "<mask>" for piece in _vocabulary(model)), len(model.get("merges", ()))
 
 
 def _steps(step: Json | None, key: str) -> list[Json]:
@@ -243,7 +249,8 @@ def _sentencepiece_model(scored: list[tuple[str, float]], unknown: int, unused: 
 def _byte_pair_model(vocabulary: list[str], merged: list[str], special: Json) -> Any:
     """A SentencePiece model that merges as a byte-level BPE does, since a merge's score is minus its rank.
 
-    It reads each byte as its Latin-1 character, but for NUL and the space, which keep GPT-2's `Ā` and `Ġ`.
+    It reads each byte as its Latin-1 character. SentencePiece reserves the space and NUL, so they keep
+    GPT-2's `Ġ` and `Ā`, and a NUL arrives as U+FFFF.
     """
     ranks = {piece: rank for rank, piece in reversed(list(enumerate(merged)))}
     unmerged = [piece for piece in vocabulary if len(piece) > 1 and piece not in ranks]
@@ -258,5 +265,8 @@ def _byte_pair_model(vocabulary: list[str], merged: list[str], special: Json) ->
     proto = _sentencepiece_model(
         scored, vocabulary.index("<unk>" if "<unk>" in unused else unmerged[0]), unused
     )
+    sentencepiece.set_min_log_level(1)
+    mapping = sentencepiece.SentencePieceNormalizer(norm_map=[(" ", "Ġ"), ("\xef\xbf\xbf", "Ā")])
+    proto.MergeFromString(mapping.serialized_model_proto())
     proto.trainer_spec.model_type, proto.normalizer_spec.add_dummy_prefix = BPE, False
     return proto

@@ -10,7 +10,7 @@ import msgspec
 import tensorflow as tf
 
 from tfdialog.encoders import EncoderSource, check_download, find_encoder, refusing
-from tfdialog.encoders.files import read_json
+from tfdialog.encoders.files import Unsupported, read_json
 from tfdialog.encoders.modules import read_modules
 from tfdialog.encoders.transformer import load_bert, read_config
 from tfdialog.encoders.vocabulary import check_size, read_vocabulary
@@ -21,6 +21,10 @@ from tfdialog.layers.pieces import Pieces, respell
 _PIECES_AT_ONCE = 768  # with padding; more would put texts of unlike length together
 _MOST_PIECES = 512
 _PARTS = ("backbone", "pieces")
+_SETTINGS = (
+    *("pooling", "max_pieces", "activation", "epsilon", "lowercase"),
+    *("prompt", "prompt_pieces", "pools_prompt", "projections", "width"),
+)
 
 
 @keras.saving.register_keras_serializable("tfdialog")
@@ -69,7 +73,8 @@ class PretrainedEncoder(keras.layers.Layer):
         self.max_pieces, self.source = max_pieces, EncoderSource(**source)
         self.activation, self.epsilon, self.lowercase = activation, epsilon, lowercase
         self.prompt, self.prompt_pieces, self.pools_prompt = prompt, prompt_pieces, pools_prompt
-        self.projections, self.dense, inputs = projections, [], backbone.hidden_dim * len(self.pooling)
+        self.projections = tuple((units, name) for units, name in projections)
+        self.dense, inputs = [], backbone.hidden_dim * len(self.pooling)
         for units, name in projections:
             if units:
                 self.dense.append(keras.layers.Dense(units, name))
@@ -87,35 +92,41 @@ class PretrainedEncoder(keras.layers.Layer):
         """Loads `minilm`, `multilingual`, a name on the Hugging Face hub, or a folder."""
         folder, source = find_encoder(name)
         with refusing(source.name, folder):
-            check_download(folder)
             backbone, pieces, arithmetic = _load(folder)
             settings, weights, limit, lowercase = read_modules(folder, backbone.hidden_dim)
             limit = limit or read_json(folder, "tokenizer_config.json").get("model_max_length")
             limit = min(filter(None, [limit, getattr(backbone, "max_sequence_length", None), _MOST_PIECES]))
-            if prompt := settings["prompt"]:
-                ids = tf.function(
-                    lambda: _tokenize(pieces, tf.constant([prompt]), lowercase), autograph=False
-                )()
-                settings["prompt_pieces"] = int(tf.size(ids))
-            settings |= {
-                "max_pieces": int(limit),
-                "source": msgspec.to_builtins(source),
-                "lowercase": lowercase,
-            }
-            encoder = cls(backbone, pieces, **settings, **arithmetic)
-            for variable, weight in zip(
-                [w for dense in encoder.dense for w in dense.weights], weights, strict=True
-            ):
-                variable.assign(weight)
+            settings |= arithmetic | {"source": msgspec.to_builtins(source), "lowercase": lowercase}
+            encoder = cls(backbone, pieces, max_pieces=int(limit), **settings)
+            if encoder.prompt:
+                prompt = tf.function(
+                    lambda: encoder._tokenize(tf.constant([encoder.prompt])), autograph=False
+                )
+                encoder.prompt_pieces = int(tf.size(prompt()))
+            if encoder.prompt_pieces + 2 >= limit:
+                raise Unsupported(f"its limit of {limit} pieces leaves no room for a text")
+            for dense, pair in zip(encoder.dense, weights, strict=True):
+                dense.set_weights(pair)
             encoder.encode.get_concrete_function()
         return encoder
 
     def split(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        """The ids [N, pieces] of texts [N] after the prompt, without marks, and whether each was cut [N]."""
+        """The ids [N, pieces] of texts [N], with the prompt but no marks, and whether each was cut [N]."""
         text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
         blank = tf.strings.regex_full_match(text, r"[\pZ\p{Cc}\p{Cf}]*")
-        ids = _tokenize(self.pieces, tf.where(blank, "", self.prompt + text), self.lowercase)
+        ids = self._tokenize(tf.where(blank, "", self.prompt + text))
         return ids[:, : self.max_pieces - 2], ids.row_lengths() > self.max_pieces - 2
+
+    def _tokenize(self, text: tf.Tensor) -> tf.RaggedTensor:
+        pieces = self.pieces
+        text = respell(text, ["lower"] * self.lowercase)
+        if hasattr(pieces, "suffix_indicator"):  # keras-hub's WordPiece, which leaves out BERT's cleaning
+            text = respell(text, ["clean", "spaces"])
+        # A SentencePiece model that was made eagerly is freed whenever a seed is set, since that clears
+        # TensorFlow's cache of kernels. One that is made inside the graph is made again.
+        if proto := getattr(pieces, "proto", None):
+            pieces = type(pieces).from_config(pieces.get_config() | {"proto": proto})
+        return pieces.tokenize(text)
 
     def marked(self, ids: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Ids [N, pieces] between the start and end marks and padded, and their lengths [N]."""
@@ -138,9 +149,7 @@ class PretrainedEncoder(keras.layers.Layer):
             segment = tf.where(counted, text, -1)  # -1 is no segment
             if mode == "max":
                 return tf.math.unsorted_segment_max(pieces, segment, count)
-            weight = tf.cast(position + 1 if mode == "weighted" else tf.ones_like(position), tf.float32)[
-                :, None
-            ]
+            weight = tf.cast(position * int(mode == "weighted") + 1, tf.float32)[:, None]
             sums, total = (tf.math.unsorted_segment_sum(x, segment, count) for x in (pieces * weight, weight))
             return sums * tf.math.rsqrt(total) if mode == "root" else tf.math.divide_no_nan(sums, total)
 
@@ -187,21 +196,8 @@ class PretrainedEncoder(keras.layers.Layer):
 
     def settings(self) -> dict[str, Any]:
         """The arguments other than the backbone and its tokenizer."""
-        names = [
-            "max_pieces",
-            "activation",
-            "epsilon",
-            "lowercase",
-            "prompt",
-            "prompt_pieces",
-            "pools_prompt",
-        ]
-        return {name: getattr(self, name) for name in names} | {
-            "pooling": list(self.pooling),
-            "source": msgspec.to_builtins(self.source),
-            "projections": [list(projection) for projection in self.projections],
-            "width": self.width,
-        }
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        return settings | {"source": msgspec.to_builtins(self.source)}
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
@@ -215,22 +211,12 @@ class PretrainedEncoder(keras.layers.Layer):
         return cls(**config | parts)
 
 
-def _tokenize(pieces: Any, text: tf.Tensor, lowercase: bool) -> tf.RaggedTensor:
-    # keras-hub's WordPiece leaves out BERT's cleaning.
-    text = respell(text, ["lower"] * lowercase + ["clean", "spaces"] * hasattr(pieces, "suffix_indicator"))
-    # A SentencePiece model that was made eagerly is freed whenever a seed is set, since that clears
-    # TensorFlow's cache of kernels. One that is made inside the graph is made again.
-    if proto := getattr(pieces, "proto", None):
-        pieces = type(pieces).from_config(pieces.get_config() | {"proto": proto})
-    return pieces.tokenize(text)
-
-
 def _load(folder: Path) -> tuple[Any, Any, dict[str, Any]]:
-    """The backbone and the tokenizer in a Hugging Face folder or a keras-hub preset, and a BERT's settings."""
-    config = read_json(folder, "config.json")
+    """The backbone and tokenizer of a Hugging Face folder or a keras-hub preset, and a BERT's settings."""
+    complete, config = check_download(folder), read_json(folder, "config.json")
     if "class_name" not in config:
         config = read_config(folder, config)
-        size, tokenizer = read_vocabulary(folder, config["vocab_size"])
+        size, tokenizer = read_vocabulary(folder, config["vocab_size"], complete)
         arithmetic = {"activation": config["activation"], "epsilon": config["layer_norm_eps"]}
         return load_bert(folder, config, size), Pieces(**tokenizer), arithmetic
     import keras_hub
@@ -240,7 +226,7 @@ def _load(folder: Path) -> tuple[Any, Any, dict[str, Any]]:
         check_weight(f"its weight {weight.path}", weight.numpy())
     rows = backbone.vocabulary_size
     if (folder / "sentencepiece.bpe.model").is_file():
-        return backbone, Pieces(**read_vocabulary(folder, rows)[1]), {}
+        return backbone, Pieces(**read_vocabulary(folder, rows, complete=True)[1]), {}
     pieces = keras_hub.tokenizers.Tokenizer.from_preset(str(folder))
     check_size(pieces.vocabulary_size(), rows, "vocabulary", plain=hasattr(pieces, "suffix_indicator"))
     return backbone, pieces, {}

@@ -35,7 +35,8 @@ def respell(text: tf.Tensor, steps: Iterable[str]) -> tf.Tensor:
     """Texts after each step, which is `lower`, a Unicode normal form, or the name of a rewrite."""
     for step in steps:
         if step == "lower":  # letter by letter, so that a sigma at the end of a word is like any other
-            text = tf.strings.lower(tf.strings.regex_replace(text, "Σ", "σ"), "utf-8")
+            text = tf.strings.regex_replace(tf.strings.regex_replace(text, "Σ", "σ"), r"\x00", "\x01")
+            text = tf.strings.lower(text, "utf-8")  # which would stop at a NUL
         elif step in _REWRITES:
             text = tf.strings.regex_replace(text, *_REWRITES[step])
         else:
@@ -66,6 +67,8 @@ class Pieces(msgspec.Struct, frozen=True):
     def tokenize(self, text: tf.Tensor) -> tf.RaggedTensor:
         """The ids [N, pieces] of texts [N]."""
         text = respell(text, self.spelling)
+        if self.kind != "Unigram":  # `regex_split` would stop at a NUL, so a noncharacter stands in for it
+            text = tf.strings.regex_replace(text, r"\x00", "\uffff")
         if self.kind == "WordPiece":
             words = tf_text.regex_split(text, f"[{_SPACE}]|{_PUNCTUATION}", _PUNCTUATION)
             short = tf.strings.length(words.values, unit="UTF8_CHAR") <= _LONGEST_WORD
@@ -84,7 +87,6 @@ class Pieces(msgspec.Struct, frozen=True):
         runs = tf_text.regex_split(text, _SPACED_RUN, _SPACED_RUN)
         words = _by_text(runs, tf_text.regex_split(runs.values, _BYTE_PAIR_WORD, _BYTE_PAIR_WORD))
         latin = tf.strings.unicode_transcode(words.values, "ISO-8859-1", "UTF-8")
-        latin = tf.strings.regex_replace(tf.strings.regex_replace(latin, " ", "Ġ"), r"\x00", "Ā")
         return _by_text(words, splitter.tokenize(latin))
 
     def get_vocabulary(self) -> list[str]:
