@@ -65,7 +65,7 @@ def test_an_encoder_that_cannot_be_had_gets_one_clear_message(tmp_path, monkeypa
     with pytest.raises(InputError, match=r"has no config\.json"):
         find_encoder(tmp_path)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "mpnet"}))
-    with pytest.raises(InputError, match=r"^keras-hub cannot load [^\n]*`'mpnet'`\.$"):
+    with pytest.raises(InputError, match=r'cannot be used: its config\.json sets model_type to "mpnet"\. '):
         PretrainedEncoder.from_name(tmp_path)
     with pytest.raises(InputError, match=r"There is no encoder \./no/such/folder\. Give minilm"):
         find_encoder("./no/such/folder")
