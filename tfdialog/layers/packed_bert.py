@@ -40,13 +40,13 @@ def packed_bert(bert: Any, ids: tf.Tensor, real: tf.Tensor, activation: str, eps
 
     positions = bert.position_embedding.position_embeddings[:length] + bert.segment_embedding.embeddings[0]
     x = tf.gather(bert.token_embedding.embeddings.value, tf.gather_nd(ids, cells))
-    x = _layer_norm(x + tf.gather(positions, position), *bert.embeddings_layer_norm.weights, epsilon)
+    x = _layer_norm(x + tf.gather(positions, position), bert.embeddings_layer_norm.weights, epsilon)
     for layer in bert.transformer_layers:
         pairs = zip(layer.weights[::2], layer.weights[1::2], strict=True)
         query, key, value, output, first_norm, second_norm, widening, narrowing = pairs
-        x = _layer_norm(x + _dense(attended(x, query, key, value), *output), *first_norm, epsilon)
+        x = _layer_norm(x + _dense(attended(x, query, key, value), *output), first_norm, epsilon)
         hidden = _ACTIVATIONS[activation](_dense(x, *widening))
-        x = _layer_norm(x + _dense(hidden, *narrowing), *second_norm, epsilon)
+        x = _layer_norm(x + _dense(hidden, *narrowing), second_norm, epsilon)
     return x
 
 
@@ -54,7 +54,8 @@ def _dense(x: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:
     return tf.nn.bias_add(tf.matmul(x, tf.reshape(kernel, [x.shape[1], -1])), tf.reshape(bias, [-1]))
 
 
-def _layer_norm(x: tf.Tensor, scale: Any, shift: Any, epsilon: float) -> tf.Tensor:
+def _layer_norm(x: tf.Tensor, weights: Any, epsilon: float) -> tf.Tensor:
+    scale, shift = weights
     x -= tf.reduce_mean(x, 1, keepdims=True)
     x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), 1, keepdims=True) + epsilon)
     return tf.nn.bias_add(x * scale, shift)
