@@ -52,6 +52,7 @@ setup(
         "orjson",
         "pooch",
         "prometheus-client",
+        "protobuf",
         "pyarrow<26; python_version < '3.12'",  # Later ones install beside numpy 1, but cannot be imported.
         "pyarrow; python_version >= '3.12'",
         "python-dateutil",
@@ -60,6 +61,7 @@ setup(
         "safetensors",
         "scikit-learn",
         "scipy",
+        "sentencepiece>=0.2.3",
         "tomli-w",
         "tqdm",
         "urllib3>=2",

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import tfdialog
 from tests.compatibility.surface import write_surface
-from tests.tiny_encoder import write_tiny_encoder
+from tests.tiny_encoder import write_transformer
 from tfdialog import train
 from tfdialog.runs.checksums import write_checksums
 from tfdialog.runs.folder import RunFolder
@@ -93,7 +93,9 @@ if __name__ == "__main__":
         made = Path("made")
         made.mkdir()
         write_corpus(Path("dialogs.jsonl"))
-        for kind, encoder in itertools.product(SETTINGS, [None, write_tiny_encoder(Path("tiny"), THINGS)]):
+        (tiny := Path("tiny")).mkdir()
+        write_transformer(tiny)
+        for kind, encoder in itertools.product(SETTINGS, [None, tiny]):
             store(kind, made, encoder)
         write_surface(made / "surface.json")
         shutil.copytree(made, target)

@@ -75,7 +75,7 @@ class IntentKind(Kind[IntentSettings]):
             self._encoder
             and previous
             and previous.encoder
-            and previous.encoder.source != self._encoder.source
+            and not self._encoder.source.continues(previous.encoder.source)
         ):
             raise InputError(
                 f"The run that --init-from names has the encoder {previous.encoder.source.name}, which is "
