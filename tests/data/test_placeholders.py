@@ -44,3 +44,13 @@ def test_a_reply_must_stand_in_five_dialogs_once_merged():
 def test_near_duplicates_merge_but_a_denial_does_not():
     done, also, denied = (f"Your order has {word}been sent to the store." for word in ("", "now ", "not "))
     assert mined(*[[done]] * 6, *[[also]] * 5, *[[denied]] * 5) == {done: 11, denied: 5}
+
+
+def test_german_nouns_are_no_names():
+    reply = "Hallo Frau Weber, wir haben Ihre Bestellung 4711 an die Filiale geschickt."
+    placeholders = Placeholders.from_texts([reply, "Wo ist die Bestellung?"])
+    assert placeholders.apply(reply) == reply.replace("Weber", "{name}").replace("4711", "{number}")
+
+
+def test_a_figure_takes_no_words_with_it_in_a_script_without_spaces():
+    assert Placeholders().apply("您的余额是45元。") == "您的余额是{number}元。"

@@ -22,7 +22,7 @@ def approve(model: HRED, replies: Sequence[CommonReply], log: Sequence[Exchange]
     assert model.ranker
     ranker, texts = model.ranker, [reply.text for reply in replies]
     approved = ApprovedReplies(replies, list(map(len, model.attribute_values)))
-    placeholders = Placeholders(model.speaker.names) if model.speaker.names else _placeholders_of(log)
+    placeholders = model.speaker.fact_finder if model.speaker.names else _placeholders_of(log)
     logged = [placeholders.apply(exchange.reply) for exchange in log]
     vectors, logged_vectors = (ranker.reply_vectors(text_features(ranker, part)) for part in (texts, logged))
     likeness = ranker.likeness(vectors, logged_vectors).numpy()  # [replies, log]

@@ -35,6 +35,7 @@ class Speaker(msgspec.Struct, frozen=True):
     Attributes:
         placeholders: Whether its facts are written as placeholders.
         names: The words that then count as names in any case.
+        german: Whether it writes German, in which a capital alone marks no name.
         choices: By attribute, the values that it has. With no entry, it has all.
         context_attributes: Those that only the other side has. They are read from the context, not picked.
     """
@@ -43,6 +44,11 @@ class Speaker(msgspec.Struct, frozen=True):
     names: tuple[str, ...] = ()
     choices: dict[str, list[str]] = {}
     context_attributes: tuple[str, ...] = ()
+    german: bool = False
+
+    @property
+    def fact_finder(self) -> Placeholders:
+        return Placeholders(self.names, self.german)
 
 
 class Encoded(NamedTuple):
@@ -122,7 +128,7 @@ class HREDNetwork(TextModel):
 
     @property
     def placeholders(self) -> Placeholders | None:
-        return Placeholders(self.speaker.names) if self.speaker.placeholders else None
+        return self.speaker.fact_finder if self.speaker.placeholders else None
 
     def named_axes(self) -> list[NamedAxis]:
         if not self.attribute_names:

@@ -9,11 +9,11 @@ from functools import lru_cache
 from tfdialog.data.records import Dialog
 
 _SPACE_AND_PUNCTUATION = re.compile(rf"[\s{re.escape(string.punctuation)}\u2010-\u2027\u3001\u3002]+")
-_SCRIPTS_WITHOUT_SPACES = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+SCRIPTS_WITHOUT_SPACES = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _CLITIC = re.compile(r" ?['’] ?(?=(?:s|m|d|t|re|ve|ll)\b)")
 _WORD = re.compile(
-    rf"[{_SCRIPTS_WITHOUT_SPACES}]|"
-    rf"(?:[^\W{_SCRIPTS_WITHOUT_SPACES}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+"
+    rf"[{SCRIPTS_WITHOUT_SPACES}]|"
+    rf"(?:[^\W{SCRIPTS_WITHOUT_SPACES}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+"
 )
 
 

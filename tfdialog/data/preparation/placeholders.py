@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tfdialog.data.preparation.details import LINK_ENDING
+from tfdialog.data.preparation.keys import SCRIPTS_WITHOUT_SPACES
 
 PLACEHOLDER = r"\{([a-z_]+)\}"
 PLACEHOLDER_WORD = r"\b_([a-z_]+)_\b"
@@ -51,12 +52,13 @@ COPYABLE = {
 
 # A link without its scheme has a path or a common ending. An e-mail address is left to its own pattern.
 _BARE_LINK = rf"(?<![\w@.-])(?:[A-Za-z0-9-]+\.)+(?:[a-z]{{2,}}/\S*[\w/]|{LINK_ENDING}(?![.\w]*@))"
+_IN_WORD = rf"[^\W{SCRIPTS_WITHOUT_SPACES}]"  # else a figure would take a whole Chinese clause with it
 _PATTERNS = {
     "url": rf"(?i:https?://|s?ftps?://|www\.)\S*[\w/]|{_BARE_LINK}",
     **COPYABLE,
     "name": r"@\w*[^\W\d]\w*|@\d{3,}",
     "address": rf"\b\d+\w?,? (?:(?:[A-Z][\w'.]*|\d+(?:st|nd|rd|th)) ){{1,4}}(?i:{_STREET})\b(?:,? #\w+)?",
-    "number": rf"#?\b\w*\d(?:\w|[.,:/-]\w*\d)*|(?i:\b{_SPELLED}\b)",
+    "number": rf"#?(?<!{_IN_WORD}){_IN_WORD}*\d(?:{_IN_WORD}|[.,:/-]{_IN_WORD}*\d)*|(?i:\b{_SPELLED}\b)",
 }
 _COMPILED = {kind: re.compile(pattern) for kind, pattern in _PATTERNS.items()}
 _WORD = re.compile(r"\{[a-z_]+\}|[^\W\d_]+(?:['’][^\W\d_]+)*")
@@ -66,6 +68,10 @@ _NAMES_IN_A_ROW = re.compile(r"\{name\}(?:(?:[ &'’-]+| (?:of|the|de|of the) )\
 _PART = r"(?:[ ,#-]+\{(?:name|number|address)\})"
 _ADDRESS_IN_PARTS = re.compile(rf"(?:\{{number\}}[ ,-]+)?\{{address\}}{_PART}*|\{{number\}}{_PART}{{2,}}")
 _TODAY = re.compile(r"(?i)\b(?:later )?today\b")
+_GERMAN = {"und", "ist", "nicht", "sie", "ihre", "ihr", "ihnen", "ich", "wir", "der", "das", "für", "bitte"}
+_GERMAN_SHARE = 0.03  # of all words; German text has about three times this
+_GERMAN_SALUTATION = re.compile(r"\b(?:Herrn?|Frau|Hallo|Hi|Hey|[Ll]ieber?) $")
+_GERMAN_TITLES = {"Herr", "Herrn", "Frau"}
 
 
 class Placeholders:
@@ -73,20 +79,23 @@ class Placeholders:
 
     Args:
         names: Lower-case words that count as names however they are written.
+        german: Whether nouns have capitals too, so that only a word after a salutation is a name.
     """
 
-    def __init__(self, names: Iterable[str] = ()) -> None:
-        self.names = frozenset(names)
+    def __init__(self, names: Iterable[str] = (), german: bool = False) -> None:
+        self.names, self.german = frozenset(names), german
 
     @classmethod
     def from_texts(cls, texts: Iterable[str]) -> "Placeholders":
-        """Takes for names the words that mostly have a capital inside a sentence."""
+        """Takes for names the words that mostly have a capital inside a sentence, unless they are German."""
         capitals: Counter[str] = Counter()
         inside: Counter[str] = Counter()
         for text in texts:
             for word in _words_inside_sentences(text):
                 inside[word.lower()] += 1
                 capitals[word.lower()] += word[0].isupper()
+        if sum(inside[word] for word in _GERMAN) > _GERMAN_SHARE * inside.total():
+            return cls(german=True)
         return cls(word for word, count in inside.items() if capitals[word] > 0.9 * count and count > 1)
 
     def apply(self, text: str) -> str:
@@ -99,6 +108,9 @@ class Placeholders:
             if _NEVER_A_NAME.fullmatch(word[0]):
                 return word[0]
             capital = word[0][0].isupper() and not shouted and not _opens_sentence(word)
+            if capital and self.german:
+                addressed = _GERMAN_SALUTATION.search(text, max(word.start() - 8, 0), word.start())
+                capital = bool(addressed) and word[0] not in _GERMAN_TITLES
             return "{name}" if capital or word[0].lower() in self.names else word[0]
 
         text = _NAMES_IN_A_ROW.sub("{name}", _WORD.sub(replaced, text))

@@ -31,7 +31,7 @@ def build_model(
 ) -> HRED:
     """A model for `data`, which starts from `previous`'s weights or else from `vectors`."""
     speaker = _speaker(settings, data, previous)
-    placeholders = Placeholders(speaker.names)
+    placeholders = speaker.fact_finder
 
     def texts_of(turn: Turn) -> list[str]:
         rewritten = speaker.placeholders and settings.data.reply_as in ("", turn.speaker)
@@ -76,13 +76,16 @@ def build_model(
 
 
 def _speaker(settings: ChatSettings, data: Data, previous: HRED | None) -> Speaker:
-    rules, names = settings.data, set(previous.speaker.names if previous else ())
-    if rules.placeholders:
-        names |= Placeholders.from_texts(turn.text for dialog in data.train for turn in dialog.turns).names
+    rules = settings.data
+    texts = (turn.text for dialog in data.train for turn in dialog.turns)
+    found = Placeholders.from_texts(texts) if rules.placeholders else Placeholders()
+    names = found.names.union(previous.speaker.names if previous else ())
     own = choices(data.train, rules.reply_as, data.controls) if rules.reply_as else {}
     known = previous.controls if previous else {}
     own = {name: sorted({*values, *known.get(name, ())}) for name, values in own.items()}
-    return Speaker(rules.placeholders, tuple(sorted(names)), own, tuple(data.context_attributes))
+    return Speaker(
+        rules.placeholders, tuple(sorted(names)), own, tuple(data.context_attributes), found.german
+    )
 
 
 def with_placeholders(batches: tf.data.Dataset, placeholders: Placeholders) -> tf.data.Dataset:
