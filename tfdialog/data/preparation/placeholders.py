@@ -69,7 +69,7 @@ _PART = r"(?:[ ,#-]+\{(?:name|number|address)\})"
 _ADDRESS_IN_PARTS = re.compile(rf"(?:\{{number\}}[ ,-]+)?\{{address\}}{_PART}*|\{{number\}}{_PART}{{2,}}")
 _TODAY = re.compile(r"(?i)\b(?:later )?today\b")
 _GERMAN = {"und", "ist", "nicht", "sie", "ihre", "ihr", "ihnen", "ich", "wir", "der", "das", "für", "bitte"}
-_GERMAN_SHARE = 0.03  # of all words; German text has about three times this
+_GERMAN_SHARE = 0.03  # of all words; German text has over twice this
 _GERMAN_SALUTATION = re.compile(r"\b(?:Herrn?|Frau|Hallo|Hi|Hey|[Ll]ieber?) $")
 _GERMAN_TITLES = {"Herr", "Herrn", "Frau"}
 
