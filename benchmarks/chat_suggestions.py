@@ -64,7 +64,7 @@ def answers(run: tfdialog.Run, sample: Sequence[Exchange], show: int) -> dict[st
             )
     figures["written replies with a number that the conversation lacks"] = statistics.fmean(
         any(number not in context for number in re.findall(r"\d+", row["reply"]))
-        for context, row in zip(contexts, run.predict(contexts), strict=True)
+        for context, row in zip(contexts, run.predict(contexts, "generate"), strict=True)
     )
     for number, (context, row) in enumerate(zip(contexts[:show], rows, strict=False), 1):
         print(f"{number}.", " / ".join(context.splitlines()), "[abstains]" * row["abstain"])
@@ -108,7 +108,7 @@ def main() -> None:
         figures["off-topic contexts that abstain"] = statistics.fmean(row["abstain"] for row in rows)
     for name, share in figures.items():
         print(f"{name}: {share:.1%}")
-    for signature in ("suggest", "serving_default"):
+    for signature in ("suggest", "generate"):
         print(f"one {signature} request: {milliseconds(run, signature, held_out):.1f} ms")
 
 
