@@ -10,7 +10,7 @@ from tests.support_log import support_log
 from tfdialog import InputError, Run
 from tfdialog.data import LABEL
 from tfdialog.pipeline import training
-from tfdialog.pipeline.decisions import with_decisions, with_one_aim
+from tfdialog.pipeline.decisions import with_decisions, with_precision_reset
 from tfdialog.pipeline.kinds.base import Data
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.steps import TrainStep
@@ -63,7 +63,9 @@ def test_what_the_command_names_takes_the_place_of_a_decision(decided):
 
 def test_a_coverage_ends_the_precision_that_would_overrule_it(decided):
     assert (
-        resolve(decided.settings, with_one_aim(decided.settings, {"answers.coverage": 0.8})).answers.precision
+        resolve(
+            decided.settings, with_precision_reset(decided.settings, {"answers.coverage": 0.8})
+        ).answers.precision
         == 0
     )
 

@@ -88,11 +88,11 @@ def train(
         if kind != "chat":
             raise InputError("--reply-as is for chat models.")
         settings["data.reply_as"] = reply_as
-    if placeholders or no_placeholders:
-        if kind != "chat":
-            raise InputError(f"--{'no-' * no_placeholders}placeholders is for chat models.")
-        if placeholders and no_placeholders:
-            raise InputError("Give --placeholders or --no-placeholders, not both.")
+    if kind != "chat" and (placeholders or no_placeholders):
+        flag = "--no-placeholders" if no_placeholders else "--placeholders"
+        raise InputError(f"{flag} is for chat models.")
+    if placeholders and no_placeholders:
+        raise InputError("Give --placeholders or --no-placeholders, not both.")
     if kind == "chat" and (no_placeholders or placeholders is not None):
         settings["data.placeholders"] = bool(placeholders)
     sources = {"data": data, "validation": validation, "test": test, "unlabelled": unlabelled}

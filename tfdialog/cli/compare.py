@@ -22,7 +22,9 @@ def command() -> None:
 @click.argument("second", type=PATH)
 @click.argument("data")
 @click.option("--out", required=True, metavar="FILE", type=PATH, help="A new .xlsx, .csv or .tsv file.")
-@click.option("--force", is_flag=True, help="Replace the sheet and its key, which filled copies need.")
+@click.option(
+    "--force", is_flag=True, help="Replace the sheet and its key. Old copies can then not be tallied."
+)
 @click.option(
     "--items", default=200, show_default=True, type=click.IntRange(min=1), help="Contexts to judge."
 )

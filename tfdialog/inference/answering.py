@@ -62,6 +62,12 @@ class Request:
     def description(self) -> dict[str, Any]:
         return cached_predictor(self.saved_model).description
 
+    @property
+    def context_turns(self) -> int:
+        """The most turns that any signature of the model reads."""
+        limits = self.description["limits"]
+        return max(limits.get("context_turns", 0), limits.get("suggest_turns", 0))
+
     def ask(self, texts: list[str]) -> list[dict[str, Any]]:
         answers = cached_predictor(self.saved_model).predict(texts, self.signature, **self.inputs)
         return list(map(best_suggestion, answers)) if self.best_only else answers
@@ -85,8 +91,7 @@ def _column_order(key: str, value: Any) -> tuple[bool, bool, bool]:
 
 
 def answer_rows(request: Request, rows: Iterable[Row], engine: Engine) -> Iterator[Answered]:
-    limits = request.description["limits"]
-    context_turns = max(limits.get("context_turns", 0), limits.get("suggest_turns", 0))
+    context_turns = request.context_turns
     asked = (
         # One extra turn tells the model that the dialog began before the turns that it reads.
         {

@@ -32,8 +32,7 @@ class ChatSession:
         """The answer to the conversation with `text` as its next turn, if that is not blank."""
         if text.strip():
             self.turns.append(" ".join(text.splitlines()))
-        limits = self.description["limits"]
-        del self.turns[: -max(limits["context_turns"], limits.get("suggest_turns", 0)) - 1]
+        del self.turns[: -self._request.context_turns - 1]
         (answer,) = self._request.ask(["\n".join(self.turns)])
         if answer["reply"]:
             self.turns.append(answer["reply"])

@@ -47,11 +47,13 @@ def keys_of(words: tf.Tensor, ngrams: bool, plain: bool) -> tuple[tf.Tensor, tf.
     return tf.where(shaped, tf.gather(shapes, owner), keys), (span == 0) | shaped, owner
 
 
-def choose_keys(vocabulary: Sequence[str], subwords: int, plain: bool, details: bool = False) -> np.ndarray:
+def choose_keys(
+    vocabulary: Sequence[str], subwords: int, plain: bool, keep_details: bool = False
+) -> np.ndarray:
     """The hashes of the keys that get rows: the words, and the `subwords` n-grams that the most words have.
 
-    A hash can be undone by trying every short string, or every number. So unless `details` is set, a long
-    number has no key but its shape, and an address, link or @name has only the n-grams that it shares.
+    A hash can be undone by trying every short string, or every number. So unless `keep_details` is set, a
+    long number has no key but its shape, and an address, link or @name has only the n-grams that it shares.
     """
     with tf.init_scope():
         words = fold(as_tensor(vocabulary))
@@ -59,10 +61,10 @@ def choose_keys(vocabulary: Sequence[str], subwords: int, plain: bool, details: 
         keys, whole, owner = (part.numpy() for part in found)
         ngrams = Counter(keys[~whole])
         chosen = dict.fromkeys([*keys[whole], *(key for key, _ in ngrams.most_common(subwords))])
-        if not details:
+        if not keep_details:
             private = np.array(list(map(has_detail, vocabulary)), bool)[owner]
-            telling = {key for key in keys[private] if ngrams[key] == 1 or has_long_number(key.decode())}
-            chosen = {key: None for key in chosen if key not in telling}
+            revealing = {key for key in keys[private] if ngrams[key] == 1 or has_long_number(key.decode())}
+            chosen = {key: None for key in chosen if key not in revealing}
         return hashed(as_tensor(chosen)).numpy()
 
 

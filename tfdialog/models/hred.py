@@ -47,8 +47,8 @@ class HRED(HREDNetwork):
     turn's log-probability, [dialogs, turns].
 
     Args:
-        tokenizer: Saved with the model. Of one that `from_texts` made, it leaves out the words that are
-            shaped like a customer's details or stand in only one text, and in `fit` those of only one dialog.
+        tokenizer: Saved with the model. If `from_texts` made it, the model leaves out words that look like a
+            customer's details, and words that stand in only one text or dialog.
         attributes: The values of each attribute. With none, this is a plain HRED.
         encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub or a
             folder. It stays frozen, gives each turn a vector beside the model's own, and is saved with it.

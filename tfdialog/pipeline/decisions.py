@@ -58,7 +58,7 @@ def with_decisions(
     return msgspec.structs.replace(step, settings=as_table(settings), replies=source), settings, data
 
 
-def with_one_aim(settings: Settings, changes: Mapping[str, Any]) -> dict[str, Any]:
+def with_precision_reset(settings: Settings, changes: Mapping[str, Any]) -> dict[str, Any]:
     """`changes`, in which a new coverage also ends an earlier precision, which would overrule it."""
     changes = flatten(changes)
     if "answers.coverage" in changes and isinstance(settings.answers, IntentAnswers):
@@ -70,7 +70,7 @@ def _changed_settings(
     before: TrainStep, settings: Settings, changes: Mapping[str, Any], data: Data
 ) -> dict[str, Any]:
     """The settings of `before` that are not the defaults, and that neither `changes` nor its preset name."""
-    given = with_one_aim(settings, changes)
+    given = with_precision_reset(settings, changes)
     given |= settings.presets.get(given.get("preset", ""), {})
     defaults = type(settings)()
     kept: dict[str, Any] = {}

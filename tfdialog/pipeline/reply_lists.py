@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
@@ -19,7 +20,6 @@ from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import stored_config
 from tfdialog.settings.base import Settings
 from tfdialog.settings.chat import SUGGESTION_DEFAULTS, ChatSettings
-from tfdialog.settings.parsing import fields
 
 MINED, NO_REPLIES = "mined", "none"
 
@@ -42,9 +42,9 @@ def with_replies(data: Data, settings: Settings, source: str) -> Data:
                 f"answers.block has {word!r}, which the approved reply {reply.text!r} holds. "
                 "Give --replies a list without it."
             )
-    for field in fields(settings):
-        if not replies and field.default != SUGGESTION_DEFAULTS.get(field.key, field.default):
-            raise InputError(f"{field.key} has no effect on a chat model without --replies.")
+    for key, default in SUGGESTION_DEFAULTS.items():
+        if not replies and attrgetter(key)(settings) != default:
+            raise InputError(f"{key} has no effect on a chat model without --replies.")
     return dataclasses.replace(data, replies=replies)
 
 

@@ -12,7 +12,7 @@ from tfdialog.pipeline.components.blessing import bless, check_thresholds
 from tfdialog.pipeline.components.evaluator import evaluator, without_lost_taggers
 from tfdialog.pipeline.components.pusher import Outcome, pusher
 from tfdialog.pipeline.components.transform import model_data
-from tfdialog.pipeline.decisions import with_one_aim
+from tfdialog.pipeline.decisions import with_precision_reset
 from tfdialog.pipeline.kinds.base import load_kind
 from tfdialog.pipeline.reply_lists import NO_REPLIES, mined, published_replies, with_replies
 from tfdialog.progress import say
@@ -34,7 +34,7 @@ def republish(version: Version, changes: Mapping[str, Any], replies: str = "") -
         settings = without_lost_taggers(version.settings)
         if replies == NO_REPLIES and isinstance(settings, ChatSettings):
             settings = resolve(settings, SUGGESTION_DEFAULTS)
-        settings = resolve(settings, with_one_aim(settings, changes))
+        settings = resolve(settings, with_precision_reset(settings, changes))
         if fixed := [key for key in flatten(changes) if not key.startswith(("answers.", "bless."))]:
             raise InputError(f"{fixed[0]} needs `tfdialog train`. Export changes only `answers` and `bless`.")
         source = "" if replies == NO_REPLIES else replies or version.step.replies

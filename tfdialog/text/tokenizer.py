@@ -85,7 +85,7 @@ class Tokenizer(keras.layers.Layer):
         with tf.init_scope():
             ids = {b" ": UNKNOWN}  # a table cannot be empty, and no word is a space
             for index, key in enumerate(fold(as_tensor(words)).numpy(), RESERVED):
-                ids.setdefault(key or b" ", index)
+                ids.setdefault(key or b" ", index)  # a blank entry gets no key
             self._table = tf.lookup.StaticHashTable(
                 tf.lookup.KeyValueTensorInitializer(list(ids), list(ids.values()), tf.string, tf.int32),
                 default_value=UNKNOWN,

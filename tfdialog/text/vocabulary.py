@@ -24,16 +24,14 @@ class WordCounts:
     Attributes:
         counts: How often each word occurs.
         spellings: Each word as the corpus most often writes it.
-        recurring: The words that have more than one origin.
-        outside_links: The words that occur outside addresses and links, some of which are read in parts.
-        texts: The number of texts.
+        recurring: The words that stand in more than one dialog or text.
+        outside_links: The words that occur outside addresses and links, which may be split into words.
     """
 
     counts: Counter[bytes]
     spellings: dict[bytes, str]
     recurring: set[Hashable]
     outside_links: set[bytes]
-    texts: int
 
     def ranked(self, min_count: int) -> list[str]:
         """The words that occur at least `min_count` times, the most frequent first."""
@@ -59,11 +57,11 @@ def count_words(texts: Iterable[tuple[Hashable, str]], max_tokens: int) -> WordC
     everywhere: Counter[bytes] = Counter()
     inside: Counter[bytes] = Counter()
     outside_links: set[bytes] = set()
-    recurrence, total, ends = Recurrence(), 0, {end.encode() for end in SENTENCE_ENDS}
+    recurrence, ends = Recurrence(), {end.encode() for end in SENTENCE_ENDS}
     remaining = iter(track(texts, "Counting words"))
     while batch := list(itertools.islice(remaining, _TEXTS_AT_ONCE)):
         origins, strings = zip(*batch, strict=True)
-        text, total = as_tensor(strings), total + len(batch)
+        text = as_tensor(strings)
         split = split_words(text, max_tokens)
         unlinked = tf.strings.regex_replace(text, rf"\S*{MAIL_HANDLE_OR_LINK}\S*", " ")
         outside_links.update(tf.unique(split_words(unlinked, max_tokens).tokens.values)[0].numpy())
@@ -86,4 +84,4 @@ def count_words(texts: Iterable[tuple[Hashable, str]], max_tokens: int) -> WordC
         spellings[b"i"] = Counter("I")
 
     usual = {key: min(found, key=lambda s: (-found[s], s.swapcase())) for key, found in spellings.items()}
-    return WordCounts(counts, usual, recurrence.recurring, outside_links, total)
+    return WordCounts(counts, usual, recurrence.recurring, outside_links)

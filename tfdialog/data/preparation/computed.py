@@ -135,7 +135,7 @@ def _measure(name: str, words: list[str], rarity: dict[str, float]) -> float:
 
 
 def _cluster(
-    texts: list[list[str]], frequency: Counter[str], naming: Collection[object], count: int, seed: int
+    texts: list[list[str]], frequency: Counter[str], name_words: Collection[object], count: int, seed: int
 ) -> tuple[tuple[str, ...], dict[str, tuple[float, ...]]]:
     """Clusters' names and centres. There is no IDF weighting, since common words show the kind of a reply."""
     from sklearn.cluster import KMeans  # slow to import, and seldom needed
@@ -151,7 +151,7 @@ def _cluster(
     names: list[str] = []
     for number, centre in enumerate(centres - np.asarray(vectors.mean(axis=0)), 1):
         typical = (vocabulary[index] for index in np.argsort(-centre, kind="stable"))
-        name = "_".join([word for word in typical if word in naming][:2]) or "cluster"
+        name = "_".join([word for word in typical if word in name_words][:2]) or "cluster"
         names.append(f"{name}_{number}" if name in names else name)
     centres = centres / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-9)
     return tuple(names), dict(zip(vocabulary, map(tuple, centres.T.round(4).tolist()), strict=True))

@@ -10,7 +10,7 @@ from tfdialog.data.records import Dialog, Turn
 
 LINK_ENDING = r"(?:com|org|net|gov|edu|io|co\.uk)\b"
 MAIL_HANDLE_OR_LINK = rf"(?i:@\w|://|\bwww\.|\w\.[a-z]{{2,}}/\w|\w\.{LINK_ENDING})"
-"""Found somewhere in each of them, also in a link without a scheme. TensorFlow reads this pattern too."""
+"""Matches a part of any address, @name or link, even one without a scheme. TensorFlow reads it too."""
 
 _LONG_NUMBER_DIGITS = 7
 _ROUTINE_COPIES = 5

@@ -183,7 +183,9 @@ class IntentClassifier(IntentNetwork):
                 config["tokenizer"]["config"]["vocabulary"],
             )
             hashes = {
-                "keys": choose_keys(words, settings["subwords"], settings["plain_spelling"], details=True),
+                "keys": choose_keys(
+                    words, settings["subwords"], settings["plain_spelling"], keep_details=True
+                ),
                 "vector_keys": word_hashes(saved["vector_words"].split("\n")),
             }
             config = config | {"_saved": saved | {name: pack_hashes(part) for name, part in hashes.items()}}

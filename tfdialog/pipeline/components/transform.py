@@ -176,8 +176,8 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
         mapping = fold_rare(counts[name], min_count=rules.min_count, max_values=rules.top_values)
         rare = {value for value, becomes in mapping.items() if becomes != value} - known
         if not settings.classifies:  # any column can become an attribute, even one that names the customer
-            telling = {v for v in counts[name] if has_detail(v) or (name, v) not in values.recurring}
-            rare |= telling - known - {OTHER}
+            revealing = {v for v in counts[name] if has_detail(v) or (name, v) not in values.recurring}
+            rare |= revealing - known - {OTHER}
         labels[name] = sorted({OTHER if value in rare else value for value in counts[name]})
         if rare:
             folded[name] = rare
