@@ -16,7 +16,7 @@ setup(
         "tfdialog.data.sources": ["*.toml"],
         "tfdialog.demo": ["*.csv"],
         "tfdialog.reports": ["*.html"],
-        "tfdialog.text": ["*.toml"],
+        "tfdialog.intent": ["*.toml"],
         "tfdialog.server": ["templates/*", "playground/*"],
     },
     entry_points={"console_scripts": ["tfdialog = tfdialog.cli.main:main"]},

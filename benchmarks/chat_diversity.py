@@ -22,14 +22,14 @@ from scipy.special import log_softmax
 from sklearn.cluster import MiniBatchKMeans
 
 from tfdialog import HRED, rewards
+from tfdialog.chat.decoding.generator import FIXED_SEED, ReplyGenerator
+from tfdialog.chat.measures import distinct
+from tfdialog.chat.policy import tune_attribute_policy
 from tfdialog.data import open_corpus
-from tfdialog.decoding.generator import FIXED_SEED, ReplyGenerator
-from tfdialog.evaluation.replies import distinct
-from tfdialog.layers.encoder import PretrainedEncoder
-from tfdialog.layers.turn_vectors import TurnVectors
+from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.nn.turn_vectors import TurnVectors
 from tfdialog.pairs import join_pairs
-from tfdialog.pipeline.components.example_gen import subset
-from tfdialog.rl.attribute_policy import tune_attribute_policy
+from tfdialog.pipeline.example_gen import subset
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.settings.parsing import assignments, resolve

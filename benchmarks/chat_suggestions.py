@@ -15,11 +15,11 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import tfdialog
+from tfdialog.chat.suggestions.measures import first_among_candidates
+from tfdialog.chat.suggestions.ranker import ReplyRanker
+from tfdialog.chat.suggestions.ranker_training import text_features
 from tfdialog.data import open_corpus
 from tfdialog.data.preparation.placeholders import Placeholders
-from tfdialog.evaluation.suggestions import first_among_candidates
-from tfdialog.layers.ranker import ReplyRanker
-from tfdialog.models.ranker_training import text_features
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.text.turns import Exchange, context_turns, exchanges, sample_exchanges

@@ -28,8 +28,8 @@ EXACT = "tfdialog, exact softmax"
 def prepare(rounds: int) -> dict[str, Any]:
     """Each step's dialogs, as text and as (context, reply) pairs of ids."""
     from tfdialog import Tokenizer
+    from tfdialog.chat.settings import HREDSettings
     from tfdialog.data import open_corpus
-    from tfdialog.settings.chat import HREDSettings
     from tfdialog.text.datasets import PIECE_TURNS
     from tfdialog.text.tokenizer import END
 

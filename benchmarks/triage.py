@@ -20,12 +20,12 @@ import tensorflow as tf
 
 import tfdialog
 from tfdialog.data import Row
-from tfdialog.inference.backlog import rank
-from tfdialog.inference.triage import Case, Model, collapse
-from tfdialog.layers.class_means import class_means
-from tfdialog.models.intent.answers import decide
-from tfdialog.models.intent.encoder_head import Encoded, encode, fit_head, named_classes
-from tfdialog.models.intent.inference import Scores, fade_out
+from tfdialog.intent.answers import decide
+from tfdialog.intent.backlog import rank
+from tfdialog.intent.distance import class_means
+from tfdialog.intent.encoder_head import Encoded, encode, fit_head, named_classes
+from tfdialog.intent.inference import Scores, fade_out
+from tfdialog.intent.triage import Case, Model, collapse
 from tfdialog.text.outputs import answer_rows
 
 NO_MASKING = {"rl.steps": 0}

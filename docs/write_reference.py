@@ -14,7 +14,7 @@ from tests.compatibility.surface import MACHINE_DEFAULTS, MODULES, public_object
 from tfdialog.cli.main import COMMANDS, cli
 from tfdialog.data import ReadOptions
 from tfdialog.data.sources.catalog import catalog
-from tfdialog.models.base import TextModel
+from tfdialog.nn.model import TextModel
 
 READING = ReadOptions.__struct_fields__
 

@@ -12,15 +12,15 @@ import tfdialog
 from tests.compatibility.store_runs import RELEASES
 from tests.guides import write_csv
 from tfdialog import HRED, InputError, IntentClassifier, Tagger, Tokenizer, dialog_dataset, text_dataset
+from tfdialog.chat.settings import VocabularySettings
 from tfdialog.cli.main import cli
 from tfdialog.data import Dialog, Turn, fit_computed
 from tfdialog.data.preparation.details import Recurrence, turns_by_origin
 from tfdialog.data.preparation.mining import mine_replies
-from tfdialog.layers.word_keys import choose_keys, hashed
-from tfdialog.pipeline.kinds.base import Data
-from tfdialog.pipeline.kinds.dialog_words import dialog_vocabulary
+from tfdialog.pipeline.dialog_words import dialog_vocabulary
+from tfdialog.pipeline.kind import Data
 from tfdialog.runs.model_files import load_model
-from tfdialog.settings.chat import VocabularySettings
+from tfdialog.text.word_keys import choose_keys, hashed
 
 DETAILS = (
     "mail zuzka.vrba@postbox.example or @zuzka_v77, see https://files.example/u/qxwyvern "

@@ -11,12 +11,11 @@ if TYPE_CHECKING:
     from tfdialog import client, opinions, rewards
     from tfdialog.api.run import Run, load
     from tfdialog.api.training import train
-    from tfdialog.errors import InputError
-    from tfdialog.exporting.saved_model import export
-    from tfdialog.layers.keep_mask import KeepMaskCell
+    from tfdialog.api.tuning import tune_policy
+    from tfdialog.errors import InputError, RunFailure
+    from tfdialog.intent.keep_mask import KeepMaskCell
     from tfdialog.models import HRED, IntentClassifier, Tagger
-    from tfdialog.rl.tuning import tune_policy
-    from tfdialog.runs.failure import RunFailure
+    from tfdialog.nn.export import export
     from tfdialog.text.datasets import dialog_dataset, text_dataset
     from tfdialog.text.tokenizer import Tokenizer
 
@@ -44,17 +43,17 @@ _MODULES = {
     "HRED": "models",
     "InputError": "errors",
     "IntentClassifier": "models",
-    "KeepMaskCell": "layers.keep_mask",
+    "KeepMaskCell": "intent.keep_mask",
     "Run": "api.run",
-    "RunFailure": "runs.failure",
+    "RunFailure": "errors",
     "Tagger": "models",
     "Tokenizer": "text.tokenizer",
     "dialog_dataset": "text.datasets",
-    "export": "exporting.saved_model",
+    "export": "nn.export",
     "load": "api.run",
     "text_dataset": "text.datasets",
     "train": "api.training",
-    "tune_policy": "rl.tuning",
+    "tune_policy": "api.tuning",
 }
 
 

@@ -3,11 +3,11 @@
 import pkgutil
 from typing import Any, NamedTuple
 
+from tfdialog.chat.settings import ChatSettings
 from tfdialog.errors import InputError
+from tfdialog.intent.settings import IntentSettings
 from tfdialog.settings.base import Settings
-from tfdialog.settings.chat import ChatSettings
-from tfdialog.settings.intent import IntentSettings
-from tfdialog.settings.tagger import TaggerSettings
+from tfdialog.tagger.settings import TaggerSettings
 
 
 class KindEntry(NamedTuple):
@@ -29,15 +29,15 @@ class KindEntry(NamedTuple):
 KINDS = {
     "chat": KindEntry(
         ChatSettings,
-        "tfdialog.pipeline.kinds.chat:ChatKind",
-        "tfdialog.exporting.chat:signatures",
+        "tfdialog.chat.steps:ChatKind",
+        "tfdialog.chat.signatures:signatures",
         main_metric="perplexity",
     ),
     "intent": KindEntry(
-        IntentSettings, "tfdialog.pipeline.kinds.intent:IntentKind", "tfdialog.exporting.intent:signatures"
+        IntentSettings, "tfdialog.intent.steps:IntentKind", "tfdialog.intent.signatures:signatures"
     ),
     "tagger": KindEntry(
-        TaggerSettings, "tfdialog.pipeline.kinds.tagger:TaggerKind", "tfdialog.exporting.tagger:signatures"
+        TaggerSettings, "tfdialog.tagger.steps:TaggerKind", "tfdialog.tagger.signatures:signatures"
     ),
 }
 

@@ -16,8 +16,8 @@ import tfdialog
 from tests.compatibility.surface import write_surface
 from tests.tiny_encoder import write_transformer
 from tfdialog import train
-from tfdialog.runs.checksums import write_checksums
 from tfdialog.runs.folder import RunFolder
+from tfdialog.runs.storage import write_checksums
 
 RELEASES = Path(__file__).with_name("releases")
 

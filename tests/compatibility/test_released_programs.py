@@ -43,7 +43,7 @@ def test_released_names_arguments_flags_and_settings_are_still_there(path):
 )
 def test_an_addition_passes_and_a_change_fails(monkeypatch, replacement, expected):
     released = surface()
-    monkeypatch.setattr("tfdialog.exporting.saved_model.export", replacement)
+    monkeypatch.setattr("tfdialog.nn.export.export", replacement)
     assert breaks(released, surface()) == [f"tfdialog.export {fault}" for fault in expected]
 
 

@@ -12,7 +12,7 @@ from tests.compatibility.store_runs import RELEASES
 from tfdialog import Run
 from tfdialog.errors import InputError
 from tfdialog.kinds import KINDS
-from tfdialog.pipeline.components.transform import Transform
+from tfdialog.pipeline.transform import Transform
 from tfdialog.runs.folder import FORMAT, RunFolder
 from tfdialog.runs.model_files import load_model
 

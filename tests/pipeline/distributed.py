@@ -13,7 +13,7 @@ import keras
 import tensorflow as tf
 
 from tfdialog import Tagger, Tokenizer, dialog_dataset, train
-from tfdialog.training.cluster import Cluster, strategy
+from tfdialog.pipeline.cluster import Cluster, strategy
 
 # 22 rows in batches of 7 end in a batch of one, so a replica also gets uneven and empty shares.
 SHARED = {

@@ -9,12 +9,12 @@ from tests.conftest import INTENTS
 from tests.support_log import support_log
 from tfdialog import InputError, Run
 from tfdialog.data import LABEL
+from tfdialog.intent.settings import IntentSettings
 from tfdialog.pipeline import training
 from tfdialog.pipeline.decisions import with_decisions, with_precision_reset
-from tfdialog.pipeline.kinds.base import Data
+from tfdialog.pipeline.kind import Data
 from tfdialog.runs.folder import RunFolder
-from tfdialog.runs.steps import TrainStep
-from tfdialog.settings.intent import IntentSettings
+from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.parsing import resolve
 
 SMALL = {"model.units": 8, "model.embedding_dim": 8, "model.critic_units": 8, "fit.epochs": 1, "rl.steps": 0}

@@ -14,7 +14,7 @@ import pytest
 import tfdialog
 from tests.pipeline import distributed
 from tfdialog.errors import InputError
-from tfdialog.training.cluster import Cluster
+from tfdialog.pipeline.cluster import Cluster
 
 KINDS = ["chat", "intent"]
 WORDS = ["tea", "rice", "jazz", "chess", "rain", "snow", "cats", "dogs"]

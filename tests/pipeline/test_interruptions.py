@@ -14,7 +14,7 @@ import pytest
 from tests.pipeline import toy
 from tfdialog import train
 from tfdialog.data.storage import atomic
-from tfdialog.runs.failure import RunFailure
+from tfdialog.errors import RunFailure
 from tfdialog.runs.folder import RunFolder
 
 SETTINGS = {"seed": 1, "fit.checkpoint_seconds": 0, "fit.decay": 0.5}

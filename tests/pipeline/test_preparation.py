@@ -7,11 +7,11 @@ import pytest
 from tfdialog.data import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.kinds import settings_class
-from tfdialog.pipeline.components.example_gen import example_gen
-from tfdialog.pipeline.components.transform import Transform, transform
-from tfdialog.pipeline.components.validator import validator
+from tfdialog.pipeline.example_gen import example_gen
+from tfdialog.pipeline.transform import Transform, transform
+from tfdialog.pipeline.validator import validator
 from tfdialog.runs.artifacts import Store
-from tfdialog.runs.steps import TrainStep
+from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.parsing import resolve
 
 

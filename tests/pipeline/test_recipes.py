@@ -11,7 +11,7 @@ from tfdialog.errors import InputError
 from tfdialog.recipes.planning import Job, plan
 from tfdialog.recipes.runner import run_recipe
 from tfdialog.recipes.summary import summarize
-from tfdialog.runs.steps import Summary, TrainStep, read_recipe
+from tfdialog.runs.recipe import Summary, TrainStep, read_recipe
 
 CHAIN = """
 [settings]

@@ -10,13 +10,12 @@ import tensorflow as tf
 import tfdialog
 from tests.pipeline.toy import ToyKind, write_posts
 from tfdialog import Run, train
-from tfdialog.errors import InputError
+from tfdialog.errors import InputError, RunFailure
+from tfdialog.nn.fitting import Position, scheduled_rate
 from tfdialog.recipes.runner import run_recipe
-from tfdialog.runs.failure import RunFailure
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.storage import locked
 from tfdialog.settings.base import FitSettings
-from tfdialog.training.fitting import Position, scheduled_rate
 
 
 def weights(run):

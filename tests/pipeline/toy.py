@@ -15,11 +15,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.data import LABEL
-from tfdialog.exporting.saved_model import describe, signature
 from tfdialog.kinds import KINDS, KindEntry
-from tfdialog.models.base import TextModel
-from tfdialog.models.metrics import Tally
-from tfdialog.pipeline.kinds.base import Kind
+from tfdialog.nn.export import describe, signature
+from tfdialog.nn.metrics import Tally
+from tfdialog.nn.model import TextModel
+from tfdialog.pipeline.kind import Kind
 from tfdialog.reports.blocks import Findings
 from tfdialog.settings.base import FitSettings, Section, Settings
 from tfdialog.text.datasets import text_dataset

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from tfdialog.exporting.saved_model import describe, signature
+from tfdialog.nn.export import describe, signature
 
 TEXT = tf.TensorSpec([None], tf.string)
 AWKWARD_NAME = '<b>"é" & 100%?#'

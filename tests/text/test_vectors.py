@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tfdialog.errors import InputError
-from tfdialog.text.vectors import read_vectors
+from tfdialog.text.word_vectors import read_vectors
 
 GLOVE = "the 0.5 -1\nçà 1e-2 2\n. . . 3 4\n2 5 6\nthe 9 9\n"
 

@@ -10,9 +10,9 @@ from tfdialog.api.arguments import Pairs, PathLike, Source, as_items
 from tfdialog.data import ReadOptions
 from tfdialog.data.sheets.edits import check_replaceable, write_output
 from tfdialog.errors import InputError
-from tfdialog.pipeline.components.pusher import Outcome
+from tfdialog.intent.relabelling import relabelling
 from tfdialog.pipeline.evaluating import evaluate
-from tfdialog.pipeline.relabelling import relabelling
+from tfdialog.pipeline.pusher import Outcome
 from tfdialog.pipeline.republishing import common_replies, republish
 from tfdialog.runs.folder import RunFolder, Version
 

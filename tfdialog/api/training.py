@@ -11,7 +11,7 @@ from tfdialog.api.run import Run, run_of
 from tfdialog.data import ReadOptions, as_json_lines
 from tfdialog.errors import InputError
 from tfdialog.pipeline.training import run_pipeline
-from tfdialog.runs.steps import TrainStep
+from tfdialog.runs.recipe import TrainStep
 
 
 def train(

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
+from tfdialog.chat import comparison
 from tfdialog.cli.options import encoding_option, read_options, separator_option
 from tfdialog.cli.shared import PATH, check_output, print_table
 from tfdialog.data import ReadOptions
 from tfdialog.data.tables.table import as_json
-from tfdialog.inference import comparison
 from tfdialog.reports.blocks import Table
 
 

@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from tfdialog.cli.quiet import import_tensorflow
-from tfdialog.errors import InputError
-from tfdialog.runs.failure import RunFailure
+from tfdialog.errors import InputError, RunFailure
 from tfdialog.startup import set_tensorflow_importer
 
 COMMANDS = {

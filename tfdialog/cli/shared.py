@@ -17,7 +17,7 @@ from tfdialog.data.sheets.edits import check_replaceable
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, with_beam
 from tfdialog.reports.blocks import Table, distinct_parts
-from tfdialog.reports.table_layout import shown
+from tfdialog.reports.page import shown
 from tfdialog.settings.parsing import assignments
 
 PATH = click.Path(path_type=Path)

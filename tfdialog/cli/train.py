@@ -10,7 +10,7 @@ from tfdialog.cli.options import read_options
 from tfdialog.cli.shared import PATH, pairs_option, print_run, replies_option
 from tfdialog.data import ReadOptions
 from tfdialog.kinds import KINDS
-from tfdialog.training.cluster import Cluster
+from tfdialog.pipeline.cluster import Cluster
 
 
 @click.command()

@@ -13,7 +13,7 @@ from tfdialog.data import ReadOptions, read_rows
 from tfdialog.data.sheets.edits import write_output
 from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
-from tfdialog.inference.triage import Case, collapse, sheet
+from tfdialog.intent.triage import Case, collapse, sheet
 from tfdialog.runs.folder import find_saved_model, reading_for
 
 _GROUPS_SHOWN = 5
@@ -52,8 +52,8 @@ def command(
     if not cases:
         raise InputError(f"{source} holds no text to rank.")
     import_tensorflow()
-    from tfdialog.inference.backlog import rank
     from tfdialog.inference.predictor import Predictor
+    from tfdialog.intent.backlog import rank
 
     model = Predictor(saved_model)
     if (kind := model.description["kind"]) != "intent":

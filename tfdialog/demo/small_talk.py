@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tfdialog.data.sources.catalog import locate
-from tfdialog.text.vectors import write_vectors
+from tfdialog.text.word_vectors import write_vectors
 
 SPEAKER = "bot"
 _VOCABULARY = 2500
@@ -114,7 +114,7 @@ def _word_vectors(name: str, words: Sequence[str]) -> dict[str, np.ndarray]:
     from tfdialog.startup import start_tensorflow
 
     start_tensorflow()
-    from tfdialog.layers.encoder import PretrainedEncoder
+    from tfdialog.nn.encoder import PretrainedEncoder
     from tfdialog.text.words import as_tensor
 
     vectors = PretrainedEncoder.from_name(name).encode(as_tensor(words))[0].numpy()

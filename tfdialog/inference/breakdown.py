@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tfdialog.data import Dialog
-from tfdialog.evaluation.classification import class_figures, class_numbers
 from tfdialog.inference.batches import in_process
 from tfdialog.inference.contexts import context_at
 from tfdialog.inference.predictor import Predictor
 from tfdialog.progress import track
+from tfdialog.reports.classification import class_figures, class_numbers
 
 _MOST_CONFUSIONS = 20
 

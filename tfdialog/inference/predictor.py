@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfdialog.errors import InputError
-from tfdialog.runs.checksums import find_damage
 from tfdialog.runs.folder import find_saved_model
+from tfdialog.runs.storage import find_damage
 from tfdialog.text.outputs import answer_rows, context_list, text_list
 
 _EXPORT_AGAIN = "If it is part of a run, `tfdialog export RUN` publishes it again."

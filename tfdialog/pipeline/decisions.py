@@ -6,17 +6,17 @@ from typing import Any
 
 import msgspec
 
+from tfdialog.chat.settings import SUGGESTION_DEFAULTS, ChatSettings, ReplySettings
+from tfdialog.chat.suggestions.reply_lists import NO_REPLIES, choices, published_replies, with_replies
 from tfdialog.data.preparation.mining import CommonReply
 from tfdialog.data.records import LABEL
 from tfdialog.errors import InputError
-from tfdialog.pipeline.kinds.base import Data
-from tfdialog.pipeline.reply_lists import NO_REPLIES, choices, published_replies, with_replies
+from tfdialog.intent.settings import IntentAnswers
+from tfdialog.pipeline.kind import Data
 from tfdialog.progress import say
 from tfdialog.runs.folder import Version
-from tfdialog.runs.steps import TrainStep
+from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.base import Settings
-from tfdialog.settings.chat import SUGGESTION_DEFAULTS, ChatSettings, ReplySettings
-from tfdialog.settings.intent import IntentAnswers
 from tfdialog.settings.parsing import as_table, fields, flatten, resolve, restore
 
 _KEPT = {

@@ -6,9 +6,9 @@ from typing import Any
 
 from tfdialog.data import Dialog, ReadOptions, Turn, open_corpus
 from tfdialog.errors import InputError
-from tfdialog.pipeline.components.evaluator import without_lost_taggers
-from tfdialog.pipeline.components.transform import Transform, require_targets
-from tfdialog.pipeline.kinds.base import Data, load_kind
+from tfdialog.pipeline.evaluator import without_lost_taggers
+from tfdialog.pipeline.kind import Data, load_kind
+from tfdialog.pipeline.transform import Transform, require_targets
 from tfdialog.progress import say
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model

@@ -7,21 +7,20 @@ from typing import Any
 
 import msgspec
 
-from tfdialog.errors import InputError
-from tfdialog.pipeline.components.blessing import bless, check_thresholds
-from tfdialog.pipeline.components.evaluator import evaluator, without_lost_taggers
-from tfdialog.pipeline.components.pusher import Outcome, pusher
-from tfdialog.pipeline.components.transform import model_data
+from tfdialog.chat.settings import SUGGESTION_DEFAULTS, ChatSettings
+from tfdialog.chat.suggestions.reply_lists import NO_REPLIES, mined, published_replies, with_replies
+from tfdialog.errors import InputError, full_disk_explained
+from tfdialog.pipeline.blessing import bless, check_thresholds
 from tfdialog.pipeline.decisions import with_precision_reset
-from tfdialog.pipeline.kinds.base import load_kind
-from tfdialog.pipeline.reply_lists import NO_REPLIES, mined, published_replies, with_replies
+from tfdialog.pipeline.evaluator import evaluator, without_lost_taggers
+from tfdialog.pipeline.kind import load_kind
+from tfdialog.pipeline.pusher import Outcome, pusher
+from tfdialog.pipeline.transform import model_data
 from tfdialog.progress import say
 from tfdialog.runs.artifacts import A, Candidate, Examples, Features, Statistics, Store, Trained, Tuned
-from tfdialog.runs.checksums import find_damage
-from tfdialog.runs.failure import full_disk_explained
 from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.storage import find_damage
 from tfdialog.settings.base import Settings
-from tfdialog.settings.chat import SUGGESTION_DEFAULTS, ChatSettings
 from tfdialog.settings.parsing import as_table, flatten, resolve
 
 

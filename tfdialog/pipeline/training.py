@@ -7,28 +7,27 @@ from pathlib import Path
 
 import msgspec
 
+from tfdialog.chat.settings import NEW_RUN_REWARDS, ONE_SIDED_CONTEXT_TURNS
 from tfdialog.data.records import Dialog
 from tfdialog.data.storage.atomic import remove
 from tfdialog.encoders import find_encoder
-from tfdialog.errors import InputError
+from tfdialog.errors import InputError, full_disk_explained
 from tfdialog.kinds import settings_class
-from tfdialog.pipeline.components.blessing import bless, check_thresholds
-from tfdialog.pipeline.components.evaluator import evaluator
-from tfdialog.pipeline.components.example_gen import example_gen, store_records
-from tfdialog.pipeline.components.pusher import Outcome, pusher
-from tfdialog.pipeline.components.transform import model_data, transform
-from tfdialog.pipeline.components.validator import validator
+from tfdialog.pipeline.blessing import bless, check_thresholds
+from tfdialog.pipeline.cluster import Cluster
 from tfdialog.pipeline.decisions import with_decisions
-from tfdialog.pipeline.kinds.base import load_kind
+from tfdialog.pipeline.evaluator import evaluator
+from tfdialog.pipeline.example_gen import example_gen, store_records
+from tfdialog.pipeline.kind import load_kind
+from tfdialog.pipeline.pusher import Outcome, pusher
+from tfdialog.pipeline.transform import model_data, transform
+from tfdialog.pipeline.validator import validator
 from tfdialog.runs.artifacts import Candidate, Features, Store
-from tfdialog.runs.failure import full_disk_explained
 from tfdialog.runs.folder import RunFolder, Version
-from tfdialog.runs.steps import TrainStep
+from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.base import Settings
-from tfdialog.settings.chat import NEW_RUN_REWARDS, ONE_SIDED_CONTEXT_TURNS
 from tfdialog.settings.parsing import flatten, resolve
 from tfdialog.startup import start_tensorflow
-from tfdialog.training.cluster import Cluster
 
 _INHERITED_DATA_SETTINGS = (
     "attributes",
@@ -76,8 +75,7 @@ def run_pipeline(
             start_tensorflow()
             if cluster.is_chief:
                 cluster.barrier()  # the other workers have been waiting for the features
-            from tfdialog.pipeline.components.policy_tuner import policy_tuner
-            from tfdialog.pipeline.components.trainer import trainer
+            from tfdialog.pipeline.trainer import policy_tuner, trainer
 
             kind = load_kind(step.train, settings)
             check_thresholds(kind)

@@ -12,7 +12,7 @@ import msgspec
 
 from tfdialog.errors import InputError
 from tfdialog.kinds import settings_class
-from tfdialog.runs.steps import SOURCES, AnnotateStep, Recipe, Step, TrainStep, convert_table, map_sources
+from tfdialog.runs.recipe import SOURCES, AnnotateStep, Recipe, Step, TrainStep, convert_table, map_sources
 from tfdialog.settings.parsing import flatten, has_setting, resolve
 
 

@@ -3,18 +3,17 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tfdialog.errors import InputError
-from tfdialog.pipeline.components.annotator import annotator, check_annotation
+from tfdialog.errors import InputError, full_disk_explained
+from tfdialog.pipeline.annotator import annotator, check_annotation
+from tfdialog.pipeline.cluster import Cluster
 from tfdialog.pipeline.training import check_step, run_pipeline
 from tfdialog.progress import say
 from tfdialog.recipes.planning import Job, plan
 from tfdialog.recipes.summary import summarize
 from tfdialog.reports.blocks import Table
 from tfdialog.runs.artifacts import Store
-from tfdialog.runs.failure import full_disk_explained
-from tfdialog.runs.steps import SOURCES, AnnotateStep, map_sources, read_recipe
+from tfdialog.runs.recipe import SOURCES, AnnotateStep, map_sources, read_recipe
 from tfdialog.runs.storage import locked
-from tfdialog.training.cluster import Cluster
 
 
 def run_recipe(path: Path, out: Path, changes: Mapping[str, str], only: Sequence[str] = ()) -> Table:

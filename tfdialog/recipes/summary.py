@@ -10,9 +10,8 @@ from tfdialog.kinds import KINDS
 from tfdialog.progress import say
 from tfdialog.recipes.planning import Job, value_name
 from tfdialog.reports.blocks import Chapter, Plot, Table, Text
-from tfdialog.reports.page import write_page
-from tfdialog.reports.table_layout import shown
-from tfdialog.runs.steps import Axes, Summary
+from tfdialog.reports.page import shown, write_page
+from tfdialog.runs.recipe import Axes, Summary
 from tfdialog.runs.storage import write_json
 from tfdialog.settings.parsing import flatten
 

@@ -14,10 +14,10 @@ import msgspec
 
 from tfdialog.data import Dialog, DialogFile
 from tfdialog.data.storage.atomic import remove, staged
+from tfdialog.errors import RunFailure
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Findings
-from tfdialog.runs import checksums
-from tfdialog.runs.failure import RunFailure
+from tfdialog.runs import storage as checksums
 from tfdialog.runs.storage import link, read_json, write_json
 
 

@@ -16,16 +16,14 @@ import msgspec
 
 from tfdialog.data import ReadOptions
 from tfdialog.data.storage.atomic import commit, remove, staged
-from tfdialog.errors import InputError
+from tfdialog.errors import TRAIN_AGAIN, InputError
 from tfdialog.kinds import settings_class
 from tfdialog.progress import say
 from tfdialog.runs.artifacts import Artifact
-from tfdialog.runs.checksums import find_damage, read_checksums
-from tfdialog.runs.failure import TRAIN_AGAIN
-from tfdialog.runs.steps import TrainStep, read_run_recipe
-from tfdialog.runs.storage import digest, locked, read_json, write_json
+from tfdialog.runs.migrate import UNSCREENED_RELEASES, unstored
+from tfdialog.runs.recipe import TrainStep, read_run_recipe
+from tfdialog.runs.storage import digest, find_damage, locked, read_checksums, read_json, write_json
 from tfdialog.settings.base import Settings
-from tfdialog.settings.earlier import UNSCREENED_RELEASES, unstored
 from tfdialog.settings.parsing import flatten, restore
 
 FORMAT = 4

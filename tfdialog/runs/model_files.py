@@ -5,15 +5,14 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from tfdialog.errors import InputError
-from tfdialog.runs.failure import TRAIN_AGAIN
+from tfdialog.errors import TRAIN_AGAIN, InputError
 
 
 def load_model(path: Path, seed: int) -> Any:
     """Loads a `.keras` file, uncompiled. It sets the seed first, so that a step's result is repeatable."""
     import keras
 
-    import tfdialog.models.base  # importing the package registers the classes
+    import tfdialog.models  # registers the classes
 
     keras.utils.set_random_seed(seed)
     try:
@@ -24,7 +23,7 @@ def load_model(path: Path, seed: int) -> Any:
         # Keras's further sentences advise turning its safe mode off.
         cause = str(error).partition("\n")[0].partition(". ")[0][:200]
         raise InputError(f"{path} is damaged, or is not a tfdialog model: {cause}. {TRAIN_AGAIN}") from error
-    if not isinstance(model, tfdialog.models.base.TextModel):
+    if not isinstance(model, tfdialog.nn.model.TextModel):
         raise InputError(f"{path} holds a {type(model).__name__}, not a tfdialog model. {TRAIN_AGAIN}")
     return model
 

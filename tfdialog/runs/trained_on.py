@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tfdialog.data import Dialog
-from tfdialog.errors import InputError
-from tfdialog.runs.failure import TRAIN_AGAIN
+from tfdialog.errors import TRAIN_AGAIN, InputError
 from tfdialog.runs.folder import Version
 
 FILE = "trained-on.npy"

@@ -1,0 +1,47 @@
+import math
+
+import numpy as np
+import pytest
+
+from tfdialog import dialog_dataset
+from tfdialog.chat.likelihood import likelihood_metrics, nats_per_character
+from tfdialog.chat.measures import distinct, embedding_metrics, openings
+from tfdialog.data import Dialog
+from tfdialog.text.datasets import as_turns
+from tfdialog.text.turns import Exchange, exchanges
+from tfdialog.text.word_vectors import WordVectors
+
+
+def test_distinct_n_is_over_the_words_written():
+    replies = [["a", "b", "a", "b"], ["a"]]
+    assert (distinct(replies, 1), distinct(replies, 2), distinct([[]], 1)) == (2 / 5, 2 / 5, 0)
+    assert openings([list("abcde"), list("abcdf"), ["x"], list("abcd")]) == {"a b c d": 0.75, "x": 0.25}
+
+
+def test_embedding_metrics():
+    vectors = WordVectors(["X", "y", "z"], np.array([[1.0, 0], [0, 1], [-3, 0]]))
+    found = embedding_metrics(
+        vectors, [["x", "y", "z", "unknown"], ["unknown"], ["x"]], [["y"], ["x"], ["unknown"]]
+    )
+    first = [
+        1 / math.sqrt(5),
+        (1 / 3 + 1) / 2,
+        1 / math.sqrt(10),
+    ]  # the second scores 0; the third is left out
+    assert list(found.values()) == pytest.approx([value / 2 for value in first])
+
+
+def test_perplexity_is_that_of_the_training_loss(chat_model, dialogs):
+    held_out = [*dialogs[:3], [{"text": "Tell me about zebras.", "act": "never seen"}]]
+    found = list(exchanges((Dialog(tuple(as_turns(dialog))) for dialog in held_out), 2))
+    metrics = likelihood_metrics(chat_model, found, 6, is_new=lambda exchange: "zebras" in exchange.reply)
+    tally = chat_model.measure(next(iter(dialog_dataset(held_out))), training=False)["perplexity"]
+    assert metrics["perplexity"] == pytest.approx(math.exp(tally.total / int(tally.count)), 1e-4)
+    assert metrics["perplexity"] < metrics["perplexity_summed"] < metrics["perplexity_unseen"]
+    assert metrics["summed_is_exact"] and metrics["unseen_fraction"] == 0.1
+    assert metrics["unknown_rate"] == pytest.approx(1 / (int(tally.count) - 10))
+
+
+def test_a_small_vocabulary_earns_no_better_score(chat_model):
+    short, long = (nats_per_character(chat_model, [Exchange("", "q" * n)]) * (n + 2) for n in (3, 13))
+    assert long - short == pytest.approx(10 * math.log(28), 1e-4)

@@ -1,0 +1,140 @@
+import keras
+import msgspec
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tfdialog import InputError, dialog_dataset, tune_policy
+from tfdialog.chat.agent import AttributeAgent
+from tfdialog.chat.decoding.generator import ReplyGenerator
+from tfdialog.chat.policy_checks import PolicyScore, best_policy, failed_checks
+from tfdialog.chat.reward_mix import commonest, import_reward
+from tfdialog.chat.self_chat import Rollout, SelfChat
+from tfdialog.chat.settings import AttributeTuning
+
+UNCHECKED = {"min_length_ratio": 0, "max_fluency_loss": 99, "max_relevance_loss": 2, "max_action_share": 1}
+PLANTED = {"steps": 40, "batch_size": 16, "learning_rate": 0.01, "anchor": 0, **UNCHECKED}
+
+
+def planted(contexts, replies):
+    """Ask about tea, and be glad of coffee."""
+    wanted = {"Tell me about tea.": "Why tea?", "Tell me about coffee.": "I love coffee so much!"}
+    return [wanted.get(context) == reply for context, reply in zip(contexts, replies, strict=True)]
+
+
+def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(chat_model, dialogs, tmp_path):
+    model, contexts = chat_model, ["Tell me about tea.", "Tell me about coffee."]
+    assert ReplyGenerator(model, None).replies(contexts)[0] == ["That is tea.", "That is coffee."]
+    frozen = [weight.numpy() for weight in model.trainable_weights]
+    dataset = dialog_dataset([dialog[:2] for dialog in dialogs[:12]])
+
+    found = tune_policy(model, dataset, validation=dataset, rewards={planted: 1}, log_dir=tmp_path, **PLANTED)
+
+    assert (found["tuned"], found["supervised_reward"], found["reward"]) == (True, 0, 0.5)
+    for weight, before in zip(model.trainable_weights, frozen, strict=True):
+        np.testing.assert_array_equal(weight, before)
+    model.save(tmp_path / "tuned.keras")
+    loaded = keras.saving.load_model(tmp_path / "tuned.keras")
+    assert ReplyGenerator(loaded, loaded.tuned).replies(contexts)[0] == ["Why tea?", "I love coffee so much!"]
+    logged = EventAccumulator(str(tmp_path)).Reload().Tags()["tensors"]
+    assert {"policy/reward", "policy/entropy", "policy/loss", "replies"} <= set(logged)
+
+
+def test_an_episode_gets_the_reply_that_serving_gives_for_the_same_pick(chat_model):
+    contexts = ["Tell me about tea.", "Tell me about rain.\nWhy rain?", "music"]
+    chat = SelfChat(chat_model, planted, turns=1)
+    rollout = chat.rollout(contexts, AttributeAgent(chat_model, AttributeTuning()).pick)
+    replies, _, log_prob = ReplyGenerator(chat_model, None).replies(contexts)
+    assert rollout.reply[:, 0].tolist() == replies
+    np.testing.assert_allclose(rollout.log_prob[:, 0], log_prob, atol=1e-5)
+
+
+def test_an_interrupted_tuning_goes_on_to_the_same_weights(chat_model, dialogs, tmp_path):
+    calls = []
+
+    def failing(contexts, replies):
+        calls.append(1)
+        if len(calls) == 10:  # the run below stops after its checkpoint at step 2
+            raise KeyboardInterrupt
+        return [len(reply) for reply in replies]
+
+    def tune(folder):
+        dataset = dialog_dataset(dialogs, shuffle=False)
+        settings = {"steps": 4, "validate_every": 2, "baseline": "running", "learning_rate": 0.05}
+        found = tune_policy(
+            chat_model, dataset, rewards={failing: 1}, checkpoint_dir=folder, **settings, **UNCHECKED
+        )
+        return found, chat_model.tuned_policy.get_weights()
+
+    whole = tune(tmp_path / "whole")
+    assert len(calls) == 7 and whole[0]["tuned"]
+    calls[:] = [1] * 5
+    with pytest.raises(KeyboardInterrupt):
+        tune(tmp_path / "broken")
+    resumed = tune(tmp_path / "broken")
+    assert len(calls) == 13
+    np.testing.assert_equal(resumed, whole)
+
+
+@pytest.mark.parametrize("encoders", [False, True])
+def test_the_agents_loss_is_the_formula(chat_model, encoders):
+    settings = AttributeTuning(episodes=2, turns=2, discount=0.5, anchor=3.0, encoders=encoders)
+    agent = AttributeAgent(chat_model, settings)
+    agent.weights[-1].assign_add(np.full(agent.weights[-1].shape, 0.1, "float32"))
+    context = np.array([["Tell me about tea.", "Why tea?"], ["Tell me about tea.", "I see."]], object)
+    values, reward = np.array([[[2, 1], [1, 1]], [[1, 0], [0, 1]]]), np.array([[1, 2], [0, 0]], "float32")
+    acts, emotions = (part.numpy() for part in agent._log_probs(context.ravel()))
+    log_prob = acts[range(4), values[..., 0].ravel()] + emotions[range(4), values[..., 1].ravel()]
+    advantage = np.array([1, 1, -1, -1])  # returns of 2, 2, 0, 0, less their mean at each turn
+    expected = -(log_prob * advantage).sum() / 2 + 3.0 * 0.01 * np.prod(agent.weights[-1].shape)
+    before = chat_model.tuned_encoder.get_weights()[0]
+
+    assert agent.update(Rollout(context, values, context, reward, reward)) == pytest.approx(expected, 1e-4)
+    assert np.array_equal(before, chat_model.tuned_encoder.get_weights()[0]) != encoders
+
+
+def test_self_chat_answers_its_own_replies(chat_model):
+    chat = SelfChat(chat_model, lambda contexts, replies: [len(reply) for reply in replies], turns=2)
+    rollout = chat.rollout(["Tell me about rain."] * 2, lambda contexts: np.ones((2, 2), int))
+    assert rollout.reply.tolist() == [["That is rain.", "I see."]] * 2
+    assert rollout.context[0, 1] == "Tell me about rain.\nThat is rain."
+    assert rollout.reward.tolist() == [[13, 6]] * 2
+
+
+@pytest.mark.parametrize(
+    ("change", "check"),
+    [
+        ({}, ""),
+        ({"reward": 1.0}, "no higher reward"),
+        ({"length": 7.9}, "shorter replies"),
+        ({"fluency": -1.6}, "less fluent"),
+        ({"embedding_extrema": 0.47}, "less relevant"),
+        ({"action_share": 0.9}, "collapsed to one action"),
+    ],
+)
+def test_a_better_reward_is_not_enough(change, check):
+    old = PolicyScore(0, 1.0, 10, -1, 0.8, 0.5, 0.6, 0.1, 0.2)
+    new = msgspec.structs.replace(old, **{"step": 20, "reward": 2.0, **change})
+    assert failed_checks(new, old, AttributeTuning()) == check
+    assert best_policy([old, new], AttributeTuning()) == (old if check else new)
+
+
+def test_dull_replies_are_the_commonest_whatever_their_punctuation():
+    assert commonest(["Fine.", "I don't know.", "i don’t know", "?!", "?!", "?!"]) == [
+        "I don't know.",
+        "Fine.",
+    ]
+
+
+def test_a_reward_is_found_in_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "house_rewards.py").write_text("def short(contexts, replies):\n    return [7]\n")
+    monkeypatch.chdir(tmp_path)
+    assert import_reward("house_rewards:short")([""], [""]) == [7]
+    for name in ("house_rewards:long", "absent:short", "specifity"):
+        with pytest.raises(InputError, match=name):
+            import_reward(name)
+
+
+def test_a_reward_must_give_a_number_for_each_reply(chat_model, dialogs):
+    with pytest.raises(InputError, match="one finite number for each reply"):
+        tune_policy(chat_model, dialog_dataset(dialogs), rewards={lambda contexts, replies: 1.0: 1})

@@ -1,0 +1,225 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import msgspec
+import openpyxl
+import pytest
+from click.testing import CliRunner
+from tests.nn.test_export import ALLOWED_OPS, meta_graph
+
+import tfdialog
+from tests.guides import Guide
+from tests.support_log import support_log
+from tfdialog import HRED, InputError, Run, Tokenizer
+from tfdialog.cli.main import cli
+from tfdialog.client import Client
+from tfdialog.inference.answering import Request
+from tfdialog.pairs import best_suggestion
+from tfdialog.runs.model_files import load_model
+from tfdialog.server import Server
+
+BALANCE, HELP = "What is my balance?", "I need help."
+STRANGE = "Penguins waddle across frozen lakes"
+MINED = {
+    "Have a nice day.",
+    "Your balance is {amount}.",
+    "Shall I send {amount} to {name}?",
+    "We open at {time}.",
+    "Which card is it about?",
+    "Which loan is it about?",
+}
+
+
+@pytest.fixture(scope="module")
+def run(support_run):
+    return tfdialog.load(support_run)
+
+
+def invoke(*arguments, **options):
+    result = CliRunner().invoke(cli, list(map(str, arguments)), **options)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_written_replies_hold_placeholders_and_never_a_digit_or_a_name(run, support_run):
+    assert run.predict([BALANCE], "generate")[0]["reply"] == "Your balance is {amount}."
+    assert {"Ana", "7"} <= set(load_model(support_run / "model.keras", 0).tokenizer.vocabulary)
+    options = [f"temperature=10;top_k=500;min_length=20;seed={seed}" for seed in range(30)]
+    rows = run.predict(["Send $45 to Ana."] * 30, "generate", options=options)
+    assert all(row["reply"] and not re.search(r"\d|Ana|Carl|_", row["reply"]) for row in rows)
+
+
+def test_a_phone_number_made_of_allowed_numbers_does_not_pass():
+    model = HRED(Tokenizer(["800"]), units=4, embedding_dim=4)
+    asked = {"min_length": 3, "max_length": 3, "no_repeat": 0}
+    assert model.generate([""], **asked)[0]["reply"] == "{phone}"
+    model.answers = msgspec.structs.replace(model.answers, allow_private=True)
+    assert model.generate([""], **asked)[0]["reply"] == "800 800 800"
+
+
+def test_three_mined_replies_of_different_acts_are_suggested(run):
+    (row,) = run.predict([BALANCE], suggest=True)
+    assert row["suggestions"][0] == "Your balance is {amount}." and row["attributes"][0] == {"act": "inform"}
+    assert len(set(row["suggestions"]) & MINED) == 3 and not row["abstain"]
+    assert row["scores"] == sorted(row["scores"], reverse=True)
+    assert {row["text"] for row in run.replies()} == MINED
+
+
+def test_spread_trades_a_second_reply_of_one_act_for_another_act(run):
+    plain, spread = run.predict([HELP] * 2, suggest=True, options=["spread=0", "spread=20"])
+    assert [own["act"] for own in plain["attributes"][:2]] == ["request", "request"]
+    assert spread["attributes"][1] != spread["attributes"][0]
+
+
+def test_a_placeholder_is_filled_only_where_the_conversation_settles_it(run):
+    contexts = ["Send $45 to Bo.", "Send $45 to Bo.\nSend $50 to Bo.", f"I spent $45. {BALANCE}"]
+    rows = run.predict(contexts, suggest=True, attributes=["", "act=confirm", ""])
+    assert [row["suggestions"][0] for row in rows] == [
+        "Shall I send $45 to {name}?",
+        "Shall I send {amount} to {name}?",
+        "Your balance is {amount}.",
+    ]
+
+
+def test_a_forced_attribute_is_obeyed_and_a_bad_row_leaves_the_others(run):
+    forced, unknown, bad_option = run.predict(
+        [BALANCE] * 3, suggest=True, attributes=["act=goodbye", "act=thank", ""], options=["", "", "beam=2"]
+    )
+    assert forced["suggestions"] == ["Have a nice day."]
+    assert "The values are: confirm, goodbye, inform, request." in unknown["error"]
+    assert "no option 'beam'" in bad_option["error"] and bad_option["suggestions"] == []
+
+
+def test_it_abstains_on_a_strange_or_empty_context_and_still_suggests(run):
+    for row in run.predict([STRANGE, ""], suggest=True):
+        assert (row["abstain"], row["abstain_reason"]) == (True, "too little evidence")
+        assert len(row["suggestions"]) == 3 and row["vacuity"] > 0.9
+    assert run.report["validation"]["coverage"] >= 0.9
+
+
+def test_the_other_speakers_attribute_is_read_or_supplied_but_is_no_control(run):
+    assert run.description["attributes"] == {"act": ["confirm", "goodbye", "inform", "request"]}
+    assert run.description["limits"]["context_turns"] == 6
+    assert list(run.description["context_attributes"]) == ["intent"]
+    rows = run.predict([BALANCE] * 10, "generate", options=[f"temperature=5;seed={n}" for n in range(10)])
+    assert {row["attributes"]["intent"] for row in rows} == {"balance"}
+    supplied, replies = ["intent=card", "intent=loan"], ["Which card is it about?", "Which loan is it about?"]
+    assert [row["reply"] for row in run.predict([HELP] * 2, "generate", attributes=supplied)] == replies
+    rows = run.predict([HELP] * 2, suggest=True, attributes=supplied)
+    assert [row["suggestions"][0] for row in rows] == replies
+
+
+def test_the_default_signature_gives_the_best_suggestion_or_stays_silent(run):
+    contexts = [BALANCE, "Send $45 to Bo.", STRANGE]
+    rows, suggested = run.predict(contexts), run.predict(contexts, suggest=True)
+    assert [row["reply"] for row in rows] == ["Your balance is {amount}.", "Shall I send $45 to {name}?", ""]
+    assert rows == list(map(best_suggestion, suggested))
+    assert (rows[2]["abstain"], rows[2]["abstain_reason"]) == (True, "too little evidence")
+    assert run.predict([STRANGE], "generate")[0]["reply"]
+
+
+def test_the_commands_keep_to_the_list_unless_a_decoding_option_is_given(support_run):
+    def predicted(text, *flags):
+        return json.loads(invoke("predict", support_run, *flags, input=f"{text}\n"))["reply"]
+
+    assert predicted(STRANGE) == predicted(STRANGE, "--attribute=act=inform") == ""
+    assert predicted("Send $45 to Bo.", "--attribute=act=confirm") == "Shall I send $45 to {name}?"
+    assert predicted(STRANGE, "--option=beam=1")
+    typed = [
+        STRANGE,
+        "/reset",
+        "Send $45 to Bo.",
+        "/reset",
+        "/set beam=1",
+        STRANGE,
+        "/reset",
+        "/set beam=",
+        STRANGE,
+    ]
+    silent, approved, written, again = invoke("chat", support_run, input="\n".join(typed)).splitlines()
+    assert (silent, approved, again) == ("", "Shall I send $45 to {name}?", "") and written
+
+
+def test_the_client_keeps_to_the_list_unless_a_decoding_option_is_given(support_run):
+    with Server([support_run], rest_api_port=0, port=0) as server, Client(server.url) as client:
+        assert client.reply("support", ["Send $45 to Bo."]).reply == "Shall I send $45 to {name}?"
+        assert client.reply("support", [STRANGE], beam=1).reply
+        conversation = client.conversation("support")
+        assert (conversation.say(STRANGE).reply, conversation.history) == ("", [STRANGE])
+
+
+def test_the_export_has_only_portable_ops(support_run):
+    functions = meta_graph(support_run / "serving" / "1").graph_def.library.function
+    assert {node.op for function in functions for node in function.node_def} - ALLOWED_OPS == set()
+
+
+def test_the_guides_commands_run_after_its_training(support_run, tmp_path, monkeypatch):
+    guide = Guide("suggest-replies", tmp_path, done=1)
+    shutil.copytree(support_run, tmp_path / "runs/support")
+    monkeypatch.chdir(tmp_path)
+    guide.do("tfdialog replies")
+    book = openpyxl.load_workbook("replies.xlsx")
+    assert list(book.active.values)[:2] == [("text", "count", "act"), ("Have a nice day.", 72, "goodbye")]
+
+    # The edited sheet is published as it is worded, and outlives its file.
+    own = ["Your balance is  {amount}, dear {name} 🙂", "Goodbye,\nand have a nice day!"]
+    book.active.delete_rows(2, len(MINED))
+    for row in ([own[0]], [own[1], None, "Goodbye"], [own[0]]):
+        book.active.append(row)
+    book.save("replies.xlsx")
+    guide.do("export")
+    Path("replies.xlsx").unlink()
+    assert not Run("runs/support").export().is_new
+
+    answer = json.loads(guide.do("--suggest"))
+    assert (answer["suggestions"], answer["attributes"][1]) == (own, {"act": "goodbye"})
+    with pytest.raises(InputError, match="No approved reply has these attributes"):
+        Request.checked(Path("runs/support/serving/2"), {"act": "request"}, {}, suggest=True)
+
+    # The model never learned these wordings, so only the list can have given them.
+    assert Run("runs/support").predict([BALANCE])[0]["reply"] == own[0]
+    assert json.loads(invoke("predict", "runs/support", input=f"{BALANCE}\n"))["reply"] == own[0]
+
+    printed = []
+    with guide:
+        guide.serve(lambda: printed.append(guide.do("Client")))
+    assert printed == [f"{own}\n"]
+
+
+@pytest.mark.parametrize(
+    ("content", "changes", "message"),
+    [
+        ("text,act\nHello.,greet\n", {}, "row 2: act has no value 'greet'"),
+        ("text,act\n,inform\n", {}, "holds no reply"),
+        ("text\nDarn it.\n", {"answers.block": "darn"}, "answers.block has 'darn'"),
+        (None, {}, "no sheet of replies"),
+    ],
+)
+def test_a_bad_sheet_is_refused(support_run, tmp_path, content, changes, message):
+    if content:
+        (tmp_path / "replies.csv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        Run(support_run).export(replies=tmp_path / "replies.csv", set=changes)
+
+
+def test_without_approved_replies_it_says_how_to_get_them(chat_export):
+    with pytest.raises(InputError, match="--replies"):
+        tfdialog.load(chat_export).predict([HELP], suggest=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "asked", "message"),
+    [
+        ("tagger", {"placeholders": True}, "--placeholders is for chat"),
+        ("tagger", {"no_placeholders": True}, "--no-placeholders is for chat"),
+        ("chat", {"placeholders": True, "no_placeholders": True}, "not both"),
+        ("tagger", {"replies": "mined", "set": {"data.attributes": "act"}}, "--replies is for chat"),
+        ("tagger", {"encoder": "minilm", "set": {"model.form": "history"}}, "--encoder has no effect"),
+        ("chat", {"set": {"answers.coverage": 0.5}}, "no effect on a chat model without --replies"),
+    ],
+)
+def test_a_flag_that_cannot_apply_is_refused(tmp_path, kind, asked, message):
+    with pytest.raises(InputError, match=message):
+        tfdialog.train(kind, support_log(30), tmp_path / "run", **asked)

@@ -1,0 +1,189 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from tfdialog import InputError, IntentClassifier, Tokenizer, opinions, text_dataset
+from tfdialog.intent.answers import CONFLICTING, answer, decide, explain
+from tfdialog.intent.inference import Scores
+from tfdialog.intent.rollouts import head_logits, read
+from tfdialog.intent.settings import Calibration
+
+TEXTS = ["check my balance please", "play some jazz", "what is my balance now , then ?", "", "play"]
+LABELS = ["bank", "music", "bank", "bank", "music"]
+
+
+def random_model(**options):
+    keras.utils.set_random_seed(0)
+    model = IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=8, embedding_dim=6, **options)
+    random = np.random.default_rng(3)
+    for weight in model.trainable_weights:
+        weight.assign(random.normal(0, 0.4, weight.shape))
+    model.cell.choice_bias.assign([0, 0])
+    return model
+
+
+@pytest.fixture(scope="module", params=[{}, {"pooling": "last", "votes": False, "subwords": 0}], ids=str)
+def model(request):
+    return random_model(**request.param)
+
+
+def test_the_answer_is_that_of_the_kept_words_alone(model):
+    found = answer(model, tf.constant(TEXTS))
+    kept = read(model, found["kept_text"])
+    assert 0 < len(kept.which.values) < len(read(model, tf.constant(TEXTS)).which.values)
+    logits = model.critic.blend(head_logits(model, kept, kept.which.values >= 0))
+    assert_allclose(found["probabilities"], tf.nn.softmax(logits), atol=1e-5)
+
+
+def test_the_opinion_after_a_word_is_that_of_the_text_so_far(model):
+    found = explain(model, tf.constant(TEXTS))
+    prefixes = [TEXTS[2][:end] for end in found["end"][2, : found["length"][2]]]
+    opinion = opinions.maximize_vacuity(tf.math.log(model(prefixes)), [0.6, 0.4])
+    assert_allclose(found["vacuity"][2, : len(prefixes)], opinion.vacuity, atol=1e-5)
+    label = model.labels.index(found["label"][2].numpy().decode())
+    assert_allclose(found["belief"][2, : len(prefixes)], opinion.belief[:, label], atol=1e-5)
+
+
+def test_a_policy_that_masks_every_word_still_gives_an_answer():
+    model = random_model()
+    model.cell.choice_bias.assign([100, 0])
+    found = answer(model, tf.constant(TEXTS))
+    assert set(found["kept_text"].numpy()) == {b""}
+    assert_allclose(found["probabilities"], np.tile(model([""]), (5, 1)), atol=1e-6)
+    assert np.isfinite(found["vacuity"] + found["dissonance"]).all()
+
+
+def test_votes_tell_word_order_unless_there_are_too_many_classes():
+    def votes(model):
+        reading = read(model, tf.constant(["play jazz", "jazz play"]))
+        return head_logits(model, reading, reading.which.values >= 0)[1].numpy()
+
+    assert not np.allclose(*votes(random_model(pair_classes=2)), atol=1e-3)
+    assert_allclose(*votes(random_model(pair_classes=1)), atol=1e-6)
+
+
+def test_the_votes_start_as_an_svm_that_already_tells_the_classes_apart():
+    model = IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4)
+    model.compile()
+    model.fit(text_dataset(TEXTS, LABELS), epochs=0)
+    answers = model.classify(["my balance", "some jazz"])
+    assert [found["label"] for found in answers] == ["bank", "music"]
+    assert min(found["confidence"] for found in answers) > 0.7
+
+
+def test_a_dataset_that_repeats_forever_counts_each_text_once():
+    models = [IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4, pair_classes=0) for _ in "ab"]
+    endless = text_dataset(TEXTS, LABELS).repeat()
+    for model, dataset in zip(models, (text_dataset(TEXTS, LABELS), endless), strict=True):
+        model.compile()
+        model.fit(dataset, epochs=0, steps_per_epoch=1)
+    assert_allclose(*(model.sketch.rarities for model in models))
+    assert min(models[0].sketch.rarities.numpy()) < 1
+
+
+def test_very_many_classes_need_no_table_of_votes():
+    texts = [f"item{number} please" for number in range(600)]
+    model = IntentClassifier(Tokenizer.from_texts(texts), texts, units=4, embedding_dim=4, critic_units=4)
+    model.compile()
+    model.fit(text_dataset(texts, texts), epochs=0)
+    assert model.features.table.shape[1] == 4
+    assert [found["label"] for found in model.classify(["ITEM17", "item512!"])] == [texts[17], texts[512]]
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        ("envío", "envio"),
+        ("HAYIR", "hayır"),
+        ("İADE", "iade"),
+        ("مَرْحَبًا", "مرحبا"),
+        ("👍🏽", "👍"),
+        ("88412", "1234567"),
+        ("...", "."),
+    ],
+)
+def test_spellings_of_one_word_have_the_same_features(written, plain):
+    tokenizer = Tokenizer.from_texts(["envío hayır iade مرحبا 👍 48213 . नहीं"])
+    for plain_spelling in (True, False):
+        model = IntentClassifier(
+            tokenizer, ["a", "b"], units=2, pair_classes=0, plain_spelling=plain_spelling
+        )
+        first, second = (read(model, [word]).features.vectors.numpy() for word in (written, plain))
+        assert (first.any() and np.array_equal(first, second)) == plain_spelling
+
+
+def test_vowel_signs_that_are_not_optional_stay():
+    model = IntentClassifier(Tokenizer.from_texts(["कल काल"]), ["a", "b"], units=2, pair_classes=0)
+    assert len(set(read(model, ["कल काल"]).features.listed.numpy())) == 2
+
+
+def test_a_typo_is_near_its_word_and_gibberish_is_nothing():
+    features = random_model().features.look_up(tf.constant(["balance", "balanse", "jazz", "qwvzx"]))
+    word, typo, other, gibberish = features.vectors.numpy()
+    assert np.linalg.norm(typo - word) < np.linalg.norm(other - word)
+    assert not gibberish.any()
+    assert_allclose(features.familiarity, [1, 10 / 19, 1, 0])
+
+
+def test_words_that_only_the_vectors_know_stay_usable_after_saving(tmp_path):
+    vectors = tmp_path / "vectors.txt"
+    vectors.write_text("play 1 0 0\nFunk 0 1 0\noverdraft 0 0 1\n")
+    model = random_model(vectors=vectors, answers={"precision": 0.9})
+    model.cell.reset_actor()
+    model.calibration = Calibration(2.0, 1.0, 0.5)
+    model.save(tmp_path / "model.keras")
+    vectors.unlink()
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    texts = ["funk", "#funk", "overdraft", "qwvzx"]
+    funk, tag, overdraft, unknown = found = loaded(texts).numpy()
+    assert_allclose(found, model(texts), atol=1e-6)
+    assert_allclose(tag, funk, atol=1e-6)
+    assert min(np.abs(funk - unknown).max(), np.abs(funk - overdraft).max()) > 1e-4
+    assert loaded.get_config() == model.get_config()
+
+
+def test_the_loss_weighs_rare_classes_adds_l2_and_skips_unlabelled_texts():
+    model = random_model(dropout=0, word_dropout=0, votes=False, balance=1, l2=0.01)
+    model.cell.reset_actor()
+    loss = model.measure((tf.constant([*TEXTS[:2], "hello"]), tf.constant([*LABELS[:2], ""])), True)["loss"]
+    log_p = np.log(np.diag(model(TEXTS[:2])))
+    squares = sum(np.square(weight).sum() for weight in model.critic_weights())
+    assert loss.count == 2
+    assert float(loss.total / 2) == pytest.approx(
+        -np.mean(log_p * [0.5 / 0.6, 0.5 / 0.4]) + 0.01 * squares, 1e-4
+    )
+
+
+def scores_of(logits, familiarity):
+    return Scores(logits, np.zeros_like(logits), np.float32(familiarity), np.zeros(len(logits), bool))
+
+
+def test_the_evidence_opinion_tells_conflict_from_ignorance():
+    logits = np.full((4, 30), -20, np.float32)
+    logits[0, 3] = logits[1, [3, 7]] = logits[3, 3] = 200
+    found = decide(scores_of(logits, [1, 1, 1, 0]), np.full(30, 1 / 30), Calibration())
+    assert_allclose(found["vacuity"], [0, 0, 1, 1], atol=1e-5)
+    assert_allclose(found["dissonance"], [0, 1, 0, 0], atol=1e-5)
+    assert_allclose(found["dissonance"], opinions.dissonance(found["belief"]), atol=1e-5)
+    assert found["abstain"].numpy().tolist() == [False, True, True, True]
+
+
+def test_deciding_leaves_the_logits_as_they_were():
+    logits = np.float32([[4, 2]])
+    decide(scores_of(logits, [1]), np.full(2, 0.5), Calibration(temperature=2.0))
+    assert logits.tolist() == [[4, 2]]
+
+
+def test_a_torn_model_gives_conflict_as_its_reason():
+    model = IntentClassifier(Tokenizer.from_texts(TEXTS), ["a", "b", "c"], votes=False)
+    model.critic.scores.set_weights([np.zeros(model.critic.scores.kernel.shape), np.array([9, 9, 0])])
+    assert answer(model, tf.constant(["play jazz"]))["abstain_reason"][0] == CONFLICTING
+
+
+def test_labels_may_be_numbers_and_one_class_is_refused():
+    tokenizer = Tokenizer.from_texts(TEXTS)
+    assert IntentClassifier(tokenizer, [1, 0, None, float("nan"), 1]).labels == ("0", "1")
+    with pytest.raises(InputError, match="two labels or more"):
+        IntentClassifier(tokenizer, ["spam", "spam", ""])

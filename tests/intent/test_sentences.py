@@ -1,0 +1,62 @@
+import random
+
+import pytest
+import tensorflow as tf
+
+from tfdialog.intent.noise import wrap
+from tfdialog.intent.sentences import join_words, split_sentences
+from tfdialog.text.words import split_words
+
+LONG = "this line is long enough that a mail program would have wrapped"
+CASES = {
+    "Hi team, I lost my card. Can you help?!": ["Hi team,", "I lost my card.", "Can you help?!"],
+    "when I tried to pay online, it failed": ["when I tried to pay online, it failed"],
+    "Dr. Who paid 3.50 in the U.S. today": ["Dr. Who paid 3.50 in the U.S. today"],
+    "Ça va 👩‍💻\r\n\r\nmerci": ["Ça va 👩‍💻", "merci"],
+    f"{LONG}\nit here\nBye": [f"{LONG} it here", "Bye"],
+    "你好。我要退款": ["你好。", "我要退款"],
+    "": [],
+    "\n \n": [],
+    "ok\n> old mail\nnew\n-----Original Message-----\nolder": [
+        "ok",
+        "*> old mail",
+        "new",
+        "*-----Original Message-----",
+        "*older",
+    ],
+    "not quoted": ["not quoted"],
+}
+
+
+def sentences_of(texts):
+    """Each text's sentences, with a star before the quoted ones."""
+    text = tf.constant(texts, tf.string)
+    words = split_words(text, 64)
+    sentences = split_sentences(text, words, 64)
+    joined = join_words(words, sentences.of_word, tf.size(sentences.row)).numpy()
+    found = [[] for _ in texts]
+    for row, quoted, sentence in zip(sentences.row.numpy(), sentences.quoted.numpy(), joined, strict=True):
+        found[row].append("*" * int(quoted) + sentence.decode())
+    return found
+
+
+def test_a_text_is_split_alike_alone_and_in_a_batch():
+    assert sentences_of(list(CASES)) == list(CASES.values())
+    assert [sentences_of([text])[0] for text in CASES] == list(CASES.values())
+    assert sentences_of([]) == []
+
+
+def test_kept_words_keep_their_spacing():
+    words = split_words(tf.constant(["my  card's gone, now!", "x"]), 64)
+    group = tf.constant([-1, 0, 0, 0, -1, 0, 0, -1])
+    assert join_words(words, group, 2).numpy().tolist() == [b"card's gone now!", b""]
+
+
+@pytest.mark.parametrize("text", ["where is {my} card #1?", "two\nlines 👍"])
+def test_a_wrapped_text_stands_where_it_is_said_to(text):
+    rng = random.Random(0)
+    mails = [wrap(text, ["another {text}"], rng) for _ in range(300)]
+    assert {mail.text[mail.begin : mail.end] for mail in mails} == {text}
+    around = "".join(mail.text[: mail.begin] + mail.text[mail.end :] for mail in mails)
+    assert "another {text}" in around
+    assert not set("{#") & set(around.replace("another {text}", ""))

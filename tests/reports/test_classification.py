@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from scipy import special
+
+from tfdialog.intent.abstention import choose_threshold
+from tfdialog.intent.settings import Abstention
+from tfdialog.reports import classification
+
+RANDOM = np.random.default_rng(0)
+LOGITS = RANDOM.normal(0, 2, (5000, 4))
+TRUTH = (LOGITS + RANDOM.gumbel(size=LOGITS.shape)).argmax(1)  # drawn from softmax(LOGITS)
+
+
+def test_an_unknown_label_is_an_error_and_a_class_of_its_own():
+    truth, guess = np.array([0, 0, 1, -1]), np.array([0, 1, 1, 1])
+    found = classification.summary(truth, np.eye(3)[guess])
+    assert (found["accuracy"], found["macro_f1"]) == (0.5, pytest.approx((2 / 3 + 1 / 2 + 0) / 3))
+    assert (found["accuracy_low"], found["accuracy_high"]) == pytest.approx((0.15, 0.85), abs=1e-3)
+    expected = [[1, 1 / 3, 0], [1 / 2, 1, 0], [2 / 3, 1 / 2, 0], [2, 1, 0]]
+    np.testing.assert_allclose(classification.class_figures(truth, guess, 3), expected)
+
+
+def test_calibration_error_weighs_each_bins_gap():
+    confidence, right = np.array([1.0, 1.0, 1.0, 0.5]), np.array([True, True, False, True])
+    assert classification.calibration_error(confidence, right) == pytest.approx(0.75 / 3 + 0.25 * 0.5)
+
+
+def test_the_temperature_undoes_overconfidence_and_a_few_right_rows_prove_little():
+    assert classification.fit_temperature(TRUTH, 3 * LOGITS) == pytest.approx(3, rel=0.05)
+    logits = np.tile([2.0, 0.0], (5, 1))
+    assert special.softmax(logits[0] / classification.fit_temperature(np.zeros(5, int), logits))[0] < 0.95
+
+
+UNCERTAINTY = np.arange(100) / 100
+
+
+@pytest.mark.parametrize(
+    ("wanted", "answered"),
+    [({"coverage": 0.8}, 80), ({"coverage": 1.0}, 100), ({"precision": 1.0}, 60), ({"precision": 0.75}, 80)],
+)
+def test_the_threshold_gives_what_is_wanted(wanted, answered):
+    threshold = choose_threshold(UNCERTAINTY, np.arange(100) < 60, Abstention(**wanted))
+    assert (threshold.max_uncertainty >= UNCERTAINTY).sum() == answered
+    assert threshold[1:] == (answered / 100, pytest.approx(60 / answered), "")
+
+
+def test_a_precision_out_of_reach_is_said_plainly():
+    threshold = choose_threshold(UNCERTAINTY, np.arange(100) % 4 < 3, Abstention(precision=0.99))
+    assert "A precision of 99.0% cannot be reached" in threshold.warning
+    assert threshold.coverage >= 0.2
+
+
+def test_no_coverage_makes_a_text_without_evidence_answered():
+    threshold = choose_threshold(np.array([0.1, 1.0]), np.array([True, True]), Abstention(coverage=1.0))
+    assert (threshold.max_uncertainty < 1, threshold.coverage) == (True, 0.5)

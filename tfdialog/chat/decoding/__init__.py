@@ -1,0 +1,1 @@
+"""Writing replies and scoring them, inside the graph."""

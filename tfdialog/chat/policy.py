@@ -1,0 +1,139 @@
+"""Tuning an HRED's choice of attributes, and keeping the result only if it wins on validation data."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import tensorflow as tf
+
+from tfdialog.chat.agent import AttributeAgent
+from tfdialog.chat.model import HRED
+from tfdialog.chat.policy_checks import PolicyScore, best_policy, score_policy
+from tfdialog.chat.reward_mix import RewardMix
+from tfdialog.chat.rewards import Reward
+from tfdialog.chat.samples import log_replies
+from tfdialog.chat.self_chat import SelfChat
+from tfdialog.chat.settings import AttributeTuning
+from tfdialog.errors import InputError
+from tfdialog.nn.checkpoints import Checkpoint
+from tfdialog.nn.summaries import log_scalars, summaries_to
+from tfdialog.nn.tuning import Folder, checkpoint_file
+from tfdialog.progress import Progress
+from tfdialog.settings.parsing import resolve
+from tfdialog.text.tokenizer import RESERVED
+from tfdialog.text.turns import MOST_EXCHANGES, Exchange, batch_turns, sample_exchanges
+from tfdialog.text.word_vectors import WordVectors
+
+
+class Tuning(NamedTuple):
+    """Each comparison, the supervised policy's first; the one that was kept; and the dull replies."""
+
+    history: list[PolicyScore]
+    kept: PolicyScore
+    dull: list[str]
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        before, after = (msgspec.structs.asdict(found) for found in (self.history[0], self.kept))
+        supervised = {f"supervised_{name}": value for name, value in before.items() if name != "step"}
+        return {"tuned": self.kept.step > 0, **after, **supervised}
+
+
+def tune_attribute_policy(
+    model: HRED,
+    train: Sequence[Exchange],
+    validation: Sequence[Exchange],
+    settings: AttributeTuning,
+    *,
+    functions: Mapping[Reward, float] | None = None,
+    vectors: WordVectors | None = None,
+    log_dir: Folder = None,
+    checkpoint_dir: Folder = None,
+) -> Tuning:
+    """Runs REINFORCE, and leaves the model with the best policy that passes the checks.
+
+    Relevance is judged with `vectors`, or else with the model's own, which tuning does not change.
+    """
+    if not model.attribute_names:
+        raise InputError("This model has no attributes, so it has no policy to tune.")
+    reward = RewardMix(model, [exchange.reply for exchange in train], settings, functions or {})
+    model.tuned = None
+    chat, agent = SelfChat(model, reward, settings.turns), AttributeAgent(model, settings)
+    vectors = vectors or WordVectors(model.tokenizer.vocabulary, model.words.vectors.numpy()[RESERVED:])
+    held_out = sample_exchanges(validation, settings.validation_contexts)
+    contexts, truths = [e.context for e in held_out], [e.reply for e in held_out]
+
+    checkpoint = Checkpoint(checkpoint_file(checkpoint_dir), agent.state, list[PolicyScore])
+    history = checkpoint.position
+
+    def compare(step: int) -> None:
+        rollout = chat.rollout(contexts, agent.pick)
+        found = score_policy(step, rollout, truths, vectors)
+        figures = {name: value for name, value in msgspec.structs.asdict(found).items() if name != "step"}
+        log_scalars("policy_validation", figures, step)
+        log_replies(contexts, list(map(chat.spell, rollout.values[:, 0])), rollout.reply[:, 0].tolist(), step)
+        history.append(found)
+        if best_policy(history, settings).step == step:
+            checkpoint.best_weights = [weight.numpy() for weight in agent.weights]
+        checkpoint.save()
+
+    with summaries_to(log_dir):
+        if not history:
+            compare(0)
+        with Progress("tuning the policy", settings.steps, history[-1].step) as progress:
+            for step in range(history[-1].step + 1, settings.steps + 1):
+                random = np.random.default_rng([settings.seed, step])
+                rows = random.integers(len(train), size=settings.batch_size).repeat(settings.episodes)
+                starts = [train[row].context for row in rows]
+                rollout = chat.rollout(starts, functools.partial(agent.sample, random=random))
+                figures = {"reward": rollout.reward.mean(), "entropy": agent.entropy(starts)}
+                log_scalars("policy", {**figures, "loss": agent.update(rollout)}, step)
+                if step % settings.validate_every == 0 or step == settings.steps:
+                    compare(step)
+                progress.advance(note=f"reward {rollout.reward.mean():.3f}")
+
+    for weight, kept in zip(agent.weights, checkpoint.best_weights, strict=True):
+        weight.assign(kept)
+    best = best_policy(history, settings)
+    model.tuned = agent.part if best.step else None  # type: ignore[assignment]
+    return Tuning(history, best, reward.dull)
+
+
+def tune_on_batches(
+    model: HRED,
+    dataset: tf.data.Dataset,
+    *,
+    validation: tf.data.Dataset | None,
+    log_dir: Folder,
+    checkpoint_dir: Folder,
+    **changes: Any,
+) -> dict[str, Any]:
+    """`tune_policy` for an HRED. Without `validation`, a tenth of the exchanges is held out."""
+    weights = changes.pop("rewards", {})
+    if not isinstance(weights, Mapping):
+        raise InputError("rewards takes weights by reward, such as {'specificity': 1.0, my_reward: 0.5}.")
+    functions = {reward: weight for reward, weight in weights.items() if callable(reward)}
+    named = {reward: weight for reward, weight in weights.items() if not callable(reward)}
+    settings = resolve(AttributeTuning(), changes | {"rewards": named})
+    train = list(itertools.islice(_exchanges(model, dataset), MOST_EXCHANGES))
+    if validation is None:
+        held_out, train = train[: len(train) // 10 + 1], train[len(train) // 10 + 1 :] or train
+    else:
+        held_out = list(itertools.islice(_exchanges(model, validation), MOST_EXCHANGES))
+    places: dict[str, Any] = {"log_dir": log_dir, "checkpoint_dir": checkpoint_dir}
+    return tune_attribute_policy(model, train, held_out, settings, functions=functions, **places).metrics
+
+
+def _exchanges(model: HRED, dataset: tf.data.Dataset) -> Iterator[Exchange]:
+    def pairs(batch: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
+        turns, targets = batch_turns(batch, model.settings.context_turns)
+        lines = tf.strings.regex_replace(turns.text, r"[\r\n]+", " ")
+        contexts = tf.strings.reduce_join(tf.gather(lines, turns.windows), axis=1, separator="\n")
+        return contexts, tf.gather(lines, targets)
+
+    for contexts, replies in dataset.map(pairs).as_numpy_iterator():
+        for context, reply in zip(contexts, replies, strict=True):
+            yield Exchange(context.decode(), reply.decode(), previous=context.decode().rpartition("\n")[2])

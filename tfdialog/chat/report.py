@@ -1,0 +1,239 @@
+"""The chapters of a chat run's report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tfdialog.chat.decoding.generator import ReplyGenerator
+from tfdialog.chat.decoding.scorer import Scorer
+from tfdialog.chat.measures import (
+    METRICS,
+    ReplyTagger,
+    control_accuracy,
+    distinct,
+    embedding_metrics,
+    openings,
+    own_tagger,
+)
+from tfdialog.chat.model import HRED
+from tfdialog.chat.policy_checks import PolicyScore, failed_checks
+from tfdialog.chat.settings import AttributeTuning
+from tfdialog.reports.blocks import Cell, Chapter, Findings, Plot, Table, Text
+from tfdialog.reports.classification import wilson_interval
+from tfdialog.text.turns import Exchange
+from tfdialog.text.word_vectors import WordVectors
+from tfdialog.text.words import word_lists
+
+_ROWS_SHOWN = 12
+_MOST_FORCED_VALUES = 50
+_GAINS = ("distinct_1", "distinct_2", "length")
+_COLUMNS = {"model": "served model", "supervised": "before tuning", "corpus": "true replies"}
+_TUNED_COLUMNS = (
+    "The served model picks its attributes with the tuned policy. Before tuning, it picked them as it had "
+    "learned from the data. A figure whose name ends in _gain is the first over the second, so one below 1 "
+    "is a loss."
+)
+_MEANINGS = {
+    "perplexity": "Given each reply's true attributes, so it sees part of the answer. Lower is better.",
+    "perplexity_summed": "With the attributes summed out, which compares fairly with a model that has none.",
+    "summed_is_exact": "If not, only the likeliest attributes were summed, which gives an upper bound.",
+    "perplexity_unseen": "Without the exchanges that also stand in the training data.",
+    "perplexity_unigram": "The baseline: knowing only how common each word is in these replies.",
+    "vocabulary": "Words that the model knows. Perplexities compare only under one vocabulary.",
+    "unknown_rate": "The share of the replies' words that it does not know.",
+    "attribute_accuracy": "How often it predicts the next turn's attributes, before any tuning.",
+    "distinct_1": "Different words, over all words written. Higher is more varied.",
+    "distinct_2": "Different pairs of words, over all words written.",
+    "length": "Words in a reply.",
+    "fluency": "The model's mean log-probability of its own words. Nearer to zero is more fluent.",
+    **dict.fromkeys(METRICS, "Closeness to the true reply in the word vectors, up to 1."),
+}
+Metrics = Mapping[str, Any]
+
+
+def likelihood_chapter(metrics: Mapping[str, float | bool]) -> Chapter:
+    rows: list[list[Cell]] = [
+        [name, metrics[name], text] for name, text in _MEANINGS.items() if name in metrics
+    ]
+    return Chapter("Predicting real replies", [Table(["measure", "value", "meaning"], rows)])
+
+
+def reply_findings(model: HRED, sample: Sequence[Exchange], vectors: WordVectors | None) -> Findings:
+    """The model's replies beside the true ones and, if it was tuned, those of its supervised policy."""
+    contexts, truths = [exchange.context for exchange in sample], [exchange.reply for exchange in sample]
+    policies = {"model": model.tuned, "supervised": None} if model.tuned else {"model": None}
+    written = {name: ReplyGenerator(model, tuned).replies(contexts) for name, tuned in policies.items()}
+    words = {name: word_lists(replies) for name, (replies, _, _) in written.items()}
+    words["corpus"] = word_lists(truths)
+
+    figures: dict[str, dict[str, float]] = {}
+    for name, replies in words.items():
+        figures[name] = {"distinct_1": distinct(replies, 1), "distinct_2": distinct(replies, 2)}
+        figures[name]["length"] = float(np.mean(list(map(len, replies))))
+        if name in written:
+            figures[name]["fluency"] = float(written[name][2].mean())
+            figures[name] |= embedding_metrics(vectors, replies, words["corpus"]) if vectors else {}
+    ours = figures["model"]
+    before = figures.get("supervised", ours)
+    metrics = {**ours, "measured_replies": len(sample)}
+    metrics |= {f"corpus_{name}": value for name, value in figures["corpus"].items()}
+    if model.attribute_names:
+        metrics |= {f"supervised_{name}": value for name, value in before.items()}
+        metrics |= {f"{name}_gain": ours[name] / before[name] for name in _GAINS if before[name]}
+
+    shares = {name: openings(replies) for name, replies in words.items()}
+    generic = list(shares.get("supervised", shares["model"]))[:8]
+    answers = [
+        [f"{r} [{a}]" if a else r for r, a in zip(*found[:2], strict=True)] for found in written.values()
+    ]
+    columns = [_COLUMNS[name] for name in words]
+    blocks: list[Text | Table] = [
+        Table(
+            ["measure", *columns, "meaning"],
+            [[name, *(found.get(name) for found in figures.values()), _MEANINGS[name]] for name in ours],
+            f"Replies to {len(sample):,} contexts. Variety falls as that number grows.",
+        ),
+        Table(
+            ["opening", *columns],
+            [[opening, *(share.get(opening, 0.0) for share in shares.values())] for opening in generic],
+            "Generic replies: the share that begins with each of the commonest openings.",
+        ),
+        Table(
+            ["context", *columns],
+            list(zip(contexts, *answers, truths, strict=True))[:_ROWS_SHOWN],
+            "Samples, with their attributes.",
+        ),
+    ]
+    if model.tuned:
+        blocks.insert(0, Text(_TUNED_COLUMNS))
+    return Findings(metrics, [Chapter("Replies", blocks)])
+
+
+def control_findings(model: HRED, sample: Sequence[Exchange], taggers: Mapping[str, ReplyTagger]) -> Findings:
+    """Control accuracy of each attribute, by its tagger or else by the model's own tags."""
+    if not (sample and model.controls):
+        return Findings()
+    generator, scorer, contexts = (
+        ReplyGenerator(model, model.tuned),
+        Scorer(model),
+        [e.context for e in sample],
+    )
+    metrics: dict[str, float] = {}
+    tables = []
+    for name, values in model.controls.items():
+        tagger = taggers.get(name) or own_tagger(model, scorer, name)
+        shares = control_accuracy(generator, name, values[:_MOST_FORCED_VALUES], contexts, tagger)
+        prefix = "control" if name in taggers else "own_control"
+        metrics[f"{prefix}_{name}"] = float(np.mean(list(shares.values())))
+        metrics |= {f"{prefix}_{name}_{value}": share for value, share in shares.items()}
+        by = "a separate tagger" if name in taggers else "the model's own tags, which may flatter it"
+        caption = f"Each value forced in {len(contexts):,} contexts, and judged by {by}."
+        tables.append(Table([name, "found in the reply"], list(shares.items()), caption))
+    if taggers:
+        metrics["control_accuracy"] = float(np.mean([metrics[f"control_{name}"] for name in taggers]))
+    return Findings(metrics, [Chapter("Steering", tables)])
+
+
+def tuning_chapter(
+    history: Sequence[PolicyScore], kept: PolicyScore, dull: Sequence[str], settings: AttributeTuning
+) -> Chapter:
+    verdict = (
+        f"The policy of step {kept.step} had the best validation reward among those that passed the checks."
+        if kept.step
+        else "No tuned policy beat the supervised one and passed the checks, so the supervised one is served."
+    )
+    rows: list[list[Cell]] = [
+        [
+            found.step,
+            failed_checks(found, history[0], settings) if found.step else "",
+            *msgspec.structs.astuple(found)[1:],
+        ]
+        for found in history
+    ]
+    rewards = {"validation": [(found.step, found.reward) for found in history]}
+    blocks: list[Text | Table | Plot] = [
+        Text(verdict, warning=not kept.step),
+        Plot(rewards, "step", "reward", "The mean reward on the validation contexts.", show_zero=True),
+        Table(
+            ["step", "refused for", *PolicyScore.__struct_fields__[1:]],
+            rows,
+            "Step 0 is the supervised policy, before tuning.",
+        ),
+    ]
+    if dull:
+        caption = "The reward ease of answering is high for a reply to which these answers are unlikely."
+        blocks.append(Table(["dull answer"], [[reply] for reply in dull], caption))
+    return Chapter("Policy tuning", blocks)
+
+
+def chat_verdict(report: Metrics) -> list[Text]:
+    """From the sections of `report.json`. The test data is quoted if there is any."""
+    split = "test" if "test" in report else "validation"
+    figures = report[split]
+    learned = figures["perplexity_high"] < figures["perplexity_unigram"]
+    paragraphs = [
+        Text(_language(figures, split), warning=not learned),
+        Text(_attributes(figures)),
+        Text(_tuning(report["tuning"], figures)),
+        Text(_advice(report["training"], learned)),
+    ]
+    return [paragraph for paragraph in paragraphs if paragraph.text]
+
+
+def _language(figures: Metrics, split: str) -> str:
+    return (
+        f"On the {split} data, the model's perplexity is {figures['perplexity']:.1f} (95% interval "
+        f"{figures['perplexity_low']:.1f} to {figures['perplexity_high']:.1f}): it is as unsure of each next "
+        "word of a real reply as if it chose among that many. Lower is better. Knowing only how common each "
+        f"word is in those replies gives {figures['perplexity_unigram']:.1f}."
+    )
+
+
+def _attributes(figures: Metrics) -> str:
+    sentences = []
+    for name in (
+        key.removeprefix("attribute_turns_") for key in figures if key.startswith("attribute_turns_")
+    ):
+        accuracy, turns, majority = (
+            figures[f"attribute_{k}_{name}"] for k in ("accuracy", "turns", "majority")
+        )
+        low, high = wilson_interval(round(accuracy * turns), turns)
+        comparison = "better than" if low > majority else "worse than" if high < majority else "on a par with"
+        sentences.append(
+            f"Before any tuning, it predicts the next turn's {name} {accuracy:.0%} of the time ({low:.0%} to "
+            f"{high:.0%}), which is {comparison} always guessing the commonest value ({majority:.0%})."
+        )
+    return " ".join(sentences)
+
+
+def _tuning(tuning: Metrics, figures: Metrics) -> str:
+    if not tuning:
+        return ""
+    if not tuning["tuned"]:
+        return "Policy tuning did not help: no tuned policy beat the untuned one and passed the checks."
+    before, after = tuning["supervised_reward"], tuning["reward"]
+    share = f", or by {after / before - 1:.1%}" if before > 0 else ""
+    changes = [
+        f"{what} {_change(figures[key])}"
+        for key, what in (("distinct_1_gain", "the variety of words"), ("length_gain", "the length"))
+        if key in figures
+    ]
+    replies = f" In the replies, {' and '.join(changes)}." if changes else ""
+    return f"Policy tuning raised its reward from {before:.4g} to {after:.4g}{share}.{replies}"
+
+
+def _change(ratio: float) -> str:
+    percent = round(100 * (ratio - 1))
+    return f"{'rose' if percent > 0 else 'fell'} by {abs(percent)}%" if percent else "stayed the same"
+
+
+def _advice(training: Metrics, learned: bool) -> str:
+    if training["best_epoch"] == training["epochs"]:
+        step = f"The last epoch was the best, so more training may help: raise {training['stopped_by']}."
+    else:
+        step = f"It stopped improving after epoch {training['best_epoch']}, so more data is the next step."
+    if learned:
+        return f"Read the sample replies below, since no figure says whether a reply makes sense. {step}"
+    return f"It does not clearly beat word frequencies. {step}"

@@ -1,0 +1,68 @@
+"""The signatures of a chat model."""
+
+from typing import Any
+
+import msgspec
+import tensorflow as tf
+
+from tfdialog.chat.decoding.generator import FIXED_SEED, ReplyGenerator
+from tfdialog.chat.model import HRED
+from tfdialog.chat.settings import MAX_CANDIDATES, MAX_REPLY_WORDS, SUGGESTIONS, DecodingOptions
+from tfdialog.chat.suggestions.suggester import Suggester
+from tfdialog.nn.export import describe, signature
+from tfdialog.text.turns import CONTEXT_BYTES
+
+
+def signatures(model: HRED) -> dict[str, Any]:
+    generator = ReplyGenerator(model, model.tuned)
+
+    suggest = (
+        signature("context", "attributes", "options")(Suggester(model).answer) if model.approved else None
+    )
+
+    @signature("context")
+    def serving_default(context: tf.Tensor) -> dict[str, tf.Tensor]:
+        rows = tf.shape(context)
+        if suggest:
+            return _best(suggest(context, tf.fill(rows, ""), tf.fill(rows, "")))
+        answer = generator.generate(context, tf.fill(rows, ""), tf.fill(rows, FIXED_SEED))
+        return {key: value for key, value in answer.items() if not key.startswith("candidate")}
+
+    @signature("context", "attributes", "options")
+    def generate(context: tf.Tensor, attributes: tf.Tensor, options: tf.Tensor) -> dict[str, tf.Tensor]:
+        return generator.generate(context, attributes, options)
+
+    description: dict[str, Any] = {
+        "kind": model.kind,
+        "default_reply": "approved" if suggest else "written",
+        "attributes": model.controls,
+        "context_attributes": {name: model.attributes[name] for name in model.speaker.context_attributes},
+        "defaults": {name: getattr(model.answers, name) for name in DecodingOptions.__struct_fields__},
+        "limits": {
+            "context_turns": model.settings.context_turns,
+            "context_bytes": CONTEXT_BYTES,
+            "max_tokens": model.tokenizer.max_tokens,
+            "max_length": MAX_REPLY_WORDS,
+            "candidates": MAX_CANDIDATES,
+        },
+    }
+    functions = {"serving_default": serving_default, "generate": generate}
+    if model.ranker and model.approved:
+        functions["suggest"] = suggest
+        description["approved_replies"] = len(model.approved.replies)
+        description["limits"] |= {"suggest_turns": model.ranker.turns, "suggestions": SUGGESTIONS}
+    if model.pretrained:
+        description["encoder"] = msgspec.to_builtins(model.pretrained.source)
+    return functions | {"describe": describe(description)}
+
+
+def _best(suggested: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    """The first suggestion under the names of a written reply. It is blank where the model abstains."""
+    silent = suggested["abstain"]
+    return {
+        "reply": tf.where(silent, "", suggested["suggestions"][:, 0]),
+        "attributes": tf.where(silent, "", suggested["attributes"][:, 0]),
+        "log_prob": tf.where(silent, 0.0, suggested["scores"][:, 0]),
+        "reply_cut": tf.zeros_like(silent),
+        **{key: suggested[key] for key in ("abstain", "abstain_reason", "error", "truncated")},
+    }

@@ -1,0 +1,1 @@
+"""Suggesting replies from a list that people have approved."""

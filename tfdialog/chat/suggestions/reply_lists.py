@@ -1,0 +1,112 @@
+"""The replies that a chat model is to suggest: mined from its training data, or read from a sheet."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from pathlib import Path
+
+import msgspec
+
+from tfdialog.chat.settings import SUGGESTION_DEFAULTS, ChatSettings
+from tfdialog.data import Dialog, Row, read_rows
+from tfdialog.data.preparation.mining import FEWEST_DIALOGS, CommonReply, mine_replies, reply_words
+from tfdialog.data.preparation.placeholders import PLACEHOLDER
+from tfdialog.data.tables.attributes import label_of, loose_spelling
+from tfdialog.data.tables.columns import name_key
+from tfdialog.errors import InputError
+from tfdialog.pipeline.kind import Data
+from tfdialog.progress import say
+from tfdialog.runs.folder import Version
+from tfdialog.runs.model_files import stored_config
+from tfdialog.settings.base import Settings
+
+MINED, NO_REPLIES = "mined", "none"
+
+
+def with_replies(data: Data, settings: Settings, source: str) -> Data:
+    """`data` with the replies of `source`: a sheet, `mined` or `none`. If that is blank, it keeps its own."""
+    if not isinstance(settings, ChatSettings):
+        if source:
+            raise InputError("--replies is for chat models.")
+        return data
+    if source == MINED:
+        replies = mined(data, settings)
+    elif source in ("", NO_REPLIES):
+        replies = [] if source else list(data.replies)
+    else:
+        replies = _read(source, choices(data.train, settings.data.reply_as, data.controls))
+    for reply in replies:
+        if word := _blocked(reply, settings):
+            raise InputError(
+                f"answers.block has {word!r}, which the approved reply {reply.text!r} holds. "
+                "Give --replies a list without it."
+            )
+    for key, default in SUGGESTION_DEFAULTS.items():
+        if not replies and attrgetter(key)(settings) != default:
+            raise InputError(f"{key} has no effect on a chat model without --replies.")
+    return dataclasses.replace(data, replies=replies)
+
+
+def mined(data: Data, settings: ChatSettings) -> list[CommonReply]:
+    """The common replies of the training data, but for those with a blocked word."""
+    found = mine_replies(data.train, settings.data.reply_as, data.controls)
+    if replies := [reply for reply in found if not _blocked(reply, settings)]:
+        return replies
+    raise InputError(
+        f"No reply stands in {FEWEST_DIALOGS} dialogs of the training data, so there are none to mine. "
+        "Write a sheet with the column `text`, and give that to --replies."
+    )
+
+
+def published_replies(version: Version) -> list[CommonReply]:
+    approved = stored_config(version.model).get("approved")
+    return msgspec.convert(approved["replies"], list[CommonReply]) if approved else []
+
+
+def choices(dialogs: Sequence[Dialog], speaker: str, names: Sequence[str]) -> dict[str, list[str]]:
+    """The values of each named attribute that `speaker` has, or that anyone has if that is blank."""
+    spoken = (turn for dialog in dialogs for turn in dialog.turns if speaker in ("", turn.speaker))
+    pairs = sorted({pair for turn in spoken for pair in turn.labels.items()})
+    return {name: [value for own, value in pairs if own == name] for name in names}
+
+
+def _blocked(reply: CommonReply, settings: ChatSettings) -> str:
+    words = reply_words(reply.text)
+    return next((word for word in settings.answers.block if word.casefold() in words), "")
+
+
+def _read(source: str, attributes: Mapping[str, Sequence[str]]) -> list[CommonReply]:
+    if not Path(source).is_file():
+        raise InputError(
+            f"There is no sheet of replies at {source}. --replies takes a file, `mined` or `none`."
+        )
+    rows = read_rows(source)
+    replies: dict[str, CommonReply] = {}
+    for row in rows:
+        text = row.text.strip()
+        if odd := [part for part in re.findall(r"\{[^{}]*\}", text) if not re.fullmatch(PLACEHOLDER, part)]:
+            say(f"warning: {row.place}: {odd[0]} is no placeholder, which is a lower-case word in braces.")
+        if text:
+            replies.setdefault(text, CommonReply(text, _stated_values(row, attributes)))
+    for note in rows.notes:
+        say(f"warning: {note}")
+    if not replies:
+        raise InputError(f"{source} holds no reply.")
+    return list(replies.values())
+
+
+def _stated_values(row: Row, attributes: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    cells, stated = {name_key(column): label_of(cell) for column, cell in row.cells.items()}, {}
+    for name, values in attributes.items():
+        if cell := cells.get(name_key(name)):
+            matches = (
+                [cell] if cell in values else [v for v in values if loose_spelling(v) == loose_spelling(cell)]
+            )
+            if not matches:
+                raise InputError(
+                    f"{row.place}: {name} has no value {cell!r}. Leave the cell blank, or give one of: "
+                    f"{', '.join(values):.600}."
+                )
+            stated[name] = matches[0]
+    return stated

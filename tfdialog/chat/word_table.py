@@ -1,0 +1,166 @@
+"""Word vectors that serve as both the embedding and the output layer."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfdialog.nn.recurrence import mixed_matmul
+
+NEVER = -1e9
+"""The log-probability of what may not be chosen. Unlike minus infinity, it survives arithmetic."""
+
+Threshold = Callable[[tf.Tensor], tf.Tensor]
+"""From the best log-probabilities found so far [L, k] to the one [L] below which no other word matters."""
+
+TopWords = Callable[[tf.Tensor, tf.Tensor, Threshold], tuple[tf.Tensor, tf.Tensor]]
+"""`(features [L, dim], banned ids [L, B], threshold) -> (log_prob [L, k], ids [L, k])`, best first."""
+
+
+class WordTable(keras.layers.Layer):
+    """Tied embeddings with an adaptive softmax (Grave et al. 2017).
+
+    The head holds the frequent words and one entry for each cluster of rarer ones:
+    `p(rare word) = p(cluster) * p(word | cluster)`. That is a proper distribution, and training computes
+    a cluster only for the targets in it.
+
+    Args:
+        size: The number of ids, the most frequent first.
+        dim: The width of a vector.
+        cutoffs: The ids at which clusters begin. With none, this is the plain softmax.
+        precision: Of the matrix products while training.
+    """
+
+    def __init__(
+        self, size: int, dim: int, cutoffs: Sequence[int] = (), precision: str = "float32", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.bounds = (0, *sorted({cutoff for cutoff in cutoffs if cutoff < size}), size)
+        self.precision = precision
+        normal = keras.initializers.RandomNormal
+        self.vectors = self.add_weight(
+            shape=(size, dim), initializer=normal(stddev=dim**-0.5), name="vectors"
+        )
+        self.bias = self.add_weight(shape=(size,), initializer="zeros", name="bias")
+        self.clusters = keras.layers.Dense(len(self.bounds) - 2) if len(self.bounds) > 2 else None
+        if self.clusters:
+            self.clusters.build((None, dim))
+        self.built = True
+
+    def embed(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """Vectors [..., dim], scaled to start with unit variance."""
+        table = tf.convert_to_tensor(self.vectors)
+        return (
+            tf.gather(_with_dense_gradient(table) if training else table, ids) * self.vectors.shape[1] ** 0.5
+        )
+
+    def log_prob(self, features: tf.Tensor, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """The log-probability [P] of each id, given its features [P, dim]."""
+        precision = self.precision if training else "float32"
+        cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
+        head, *tails = self._parts()
+        cluster = tf.reduce_sum(tf.cast(ids[:, None] >= tf.constant(self.bounds[1:]), tf.int32), axis=1)
+        in_head = tf.where(cluster > 0, self.bounds[1] + cluster - 1, ids)
+        loss = cross_entropy(in_head, _logits(features, *head, precision))
+        for number, tail in enumerate(tails, 1):
+            rows = tf.where(cluster == number)
+            logits = _logits(tf.gather_nd(features, rows), *tail, precision)
+            within = cross_entropy(tf.gather_nd(ids, rows) - self.bounds[number], logits)
+            loss = tf.tensor_scatter_nd_add(loss, rows, within)
+        return -loss
+
+    def probabilities(self, features: tf.Tensor) -> tf.Tensor:
+        """Every word's probability [P, size], given features [P, dim]."""
+        head, *tails = (tf.nn.softmax(_logits(features, *part)) for part in self._parts())
+        frequent, *clusters = self._split_head(head)
+        return tf.concat([frequent, *(mass * tail for mass, tail in zip(clusters, tails, strict=True))], 1)
+
+    def top_words(self, penalty: tf.Tensor, k: tf.Tensor) -> TopWords:
+        """The function by which a decode loop finds the k likeliest words. `penalty` [size] is 0 or `NEVER`.
+
+        It is exact above the threshold. It computes a cluster only for the rows in which the cluster as a
+        whole is likelier than both the threshold and the k-th word found so far.
+        """
+        head, *tails = self._parts()
+        spans = list(itertools.pairwise(self.bounds))
+        penalties = [penalty[start:end] for start, end in spans]
+        counts = [tf.minimum(k, end - start) for start, end in spans]
+        # A head of fewer than k words is padded, by repeating its last one as `NEVER`.
+        padded, padding = (
+            tf.minimum(tf.range(k), counts[0] - 1),
+            tf.where(tf.range(k) < counts[0], 0.0, NEVER),
+        )
+
+        def best_of(part: int, log_prob: tf.Tensor, banned: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            log_prob = _without(log_prob + penalties[part], banned, *spans[part])
+            log_prob, columns = tf.math.top_k(log_prob, counts[part])
+            return log_prob, tf.cast(columns, tf.int64) + spans[part][0]
+
+        def with_cluster(part: int, found: Any, lowest: tf.Tensor, inputs: tuple[tf.Tensor, ...]) -> Any:
+            features, mass, banned = inputs
+            least = tf.maximum(found[0][:, -1:], lowest) - mass  # that a word needs within the cluster
+            needed = tf.squeeze(least < 0, 1)
+
+            def merge(rows: tf.Tensor, within: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                own_mass, own_banned, log_prob, ids = (tf.gather_nd(v, rows) for v in (mass, banned, *found))
+                rare_log_prob, rare_ids = best_of(part, within, own_banned)
+                log_prob, kept = tf.math.top_k(tf.concat([log_prob, rare_log_prob + own_mass], 1), k)
+                ids = tf.gather(tf.concat([ids, rare_ids], 1), kept, batch_dims=1)
+                return (
+                    tf.tensor_scatter_nd_update(found[0], rows, log_prob),
+                    tf.tensor_scatter_nd_update(found[1], rows, ids),
+                )
+
+            def compute() -> tuple[tf.Tensor, tf.Tensor]:
+                rows = tf.where(needed)
+                within = tf.nn.log_softmax(_logits(tf.gather_nd(features, rows), *tails[part - 1]))
+                any_wins = tf.reduce_any(tf.reduce_max(within, 1, keepdims=True) > tf.gather_nd(least, rows))
+                return tf.cond(any_wins, lambda: merge(rows, within), lambda: found)
+
+            return tf.cond(tf.reduce_any(needed), compute, lambda: found)
+
+        def top(features: tf.Tensor, banned: tf.Tensor, threshold: Threshold) -> tuple[tf.Tensor, tf.Tensor]:
+            frequent, *masses = self._split_head(tf.nn.log_softmax(_logits(features, *head)))
+            log_prob, ids = (tf.gather(part, padded, axis=1) for part in best_of(0, frequent, banned))
+            found = log_prob + padding, ids
+            lowest = threshold(found[0])[:, None] if tails else None
+            for part, mass in enumerate(masses, 1):
+                found = with_cluster(part, found, lowest, (features, mass, banned))
+            return found
+
+        return top
+
+    def _split_head(self, head: tf.Tensor) -> list[tf.Tensor]:
+        """The columns of the frequent words, and then the one column of each cluster."""
+        return tf.split(head, [self.bounds[1]] + [1] * (len(self.bounds) - 2), axis=1)
+
+    def _parts(self) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        """The vectors and biases of the head, then of each cluster."""
+        sizes = [end - start for start, end in itertools.pairwise(self.bounds)]
+        vectors, biases = tf.split(self.vectors, sizes), tf.split(self.bias, sizes)
+        if self.clusters:
+            vectors[0] = tf.concat([vectors[0], tf.transpose(self.clusters.kernel)], 0)
+            biases[0] = tf.concat([biases[0], self.clusters.bias], 0)
+        return list(zip(vectors, biases, strict=True))
+
+
+def _logits(
+    features: tf.Tensor, vectors: tf.Tensor, bias: tf.Tensor, precision: str = "float32"
+) -> tf.Tensor:
+    return tf.nn.bias_add(mixed_matmul(features, vectors, precision, transpose_b=True), bias)
+
+
+def _without(log_prob: tf.Tensor, banned: tf.Tensor, start: int, end: int) -> tf.Tensor:
+    """Adds `NEVER` to the columns [L, end - start] of those banned ids [L, B] that lie in that range."""
+    nearest = tf.minimum(tf.maximum(banned, start), end - 1)
+    rows = tf.cumsum(tf.ones_like(banned), exclusive=True)
+    cells = tf.stack([rows, nearest - start], 2)
+    return tf.tensor_scatter_nd_add(log_prob, cells, tf.where(nearest == banned, NEVER, 0.0))
+
+
+@tf.custom_gradient
+def _with_dense_gradient(table: tf.Tensor) -> Any:
+    """`table`, whose sparse gradient is made dense. Else adding it to the softmax's dense one is slow."""
+    return tf.identity(table), lambda gradient: tf.convert_to_tensor(gradient)

@@ -1,1 +1,0 @@
-"""Writing and scoring replies. Evaluation, policy tuning and the export all go through here."""

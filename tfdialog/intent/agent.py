@@ -1,0 +1,187 @@
+"""One update of the word policy: rollouts, their rewards, and REINFORCE."""
+
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfdialog.intent import losses, rollouts
+from tfdialog.intent.keep_mask import logistic
+from tfdialog.intent.model import IntentClassifier
+from tfdialog.intent.rewards import delayed_reward, noise_reward
+from tfdialog.intent.rollouts import Rollout
+from tfdialog.intent.sentence_context import OBSERVATIONS
+from tfdialog.intent.settings import WordTuning
+from tfdialog.nn import reinforce
+from tfdialog.nn.optimizer import AdamWithSparseAdagrad
+
+_FADING_SHARE = 0.05  # the masking reward fades over this much of the kept share, down to `min_kept`
+
+
+class _Recorded(NamedTuple):
+    """What the actor saw at the P steps of a rollout, in packed order."""
+
+    candidates: tf.Tensor
+    word_vectors: tf.Tensor
+    """[U, D], of the distinct words."""
+    which: tf.Tensor
+    observations: tf.Tensor
+    is_noise: tf.Tensor
+
+
+class WordAgent:
+    """TF-Agents' `ReinforceAgent` on the actor's weights, and in joint updates Adam on the critic's."""
+
+    def __init__(self, model: IntentClassifier, settings: WordTuning) -> None:
+        self.model, self.settings = model, settings
+        self._actor_optimizer = AdamWithSparseAdagrad(settings.learning_rate)
+        self._critic_optimizer = AdamWithSparseAdagrad(settings.classifier_rate)
+        if settings.joint:
+            self._critic_optimizer.build(model.critic_weights())
+        # The agent reads padded episodes. Were they to hold the states, most of its work would be on padding.
+        # So an observation is a step's place in the recorded rollout, which `_actor_logits` looks up.
+        states, vectors = tf.zeros([1, model.cell.units]), tf.zeros([1, model.features.width])
+        self._recorded = _Recorded(states, vectors, tf.zeros([1], tf.int32), *_unobserved(1))
+        actor = model.actor_weights() if model.sees_sentences else model.cell.actor_weights
+        self.weights = actor + (model.critic_weights() if settings.joint else [])
+        self._agent = reinforce.reinforce_agent(
+            reinforce.choice_spec(
+                1
+            ),  # the bound only picks the observation on which the actor is first tried
+            reinforce.choice_spec(2),
+            self._actor_logits,
+            actor,
+            self._actor_optimizer,
+            penalty=self._entropy_loss if settings.entropy else None,
+            gamma=0.0,  # each step is given its whole advantage
+        )
+        spec = tf.TensorSpec
+        batch = [
+            spec([None], tf.string),
+            spec([None], tf.int32),
+            spec([None, OBSERVATIONS]),
+            spec([None], bool),
+        ]
+        signature = [*batch, spec([], tf.float32), spec([2], tf.int32), spec([], tf.bool)]
+        self._update = tf.function(self._updated, input_signature=signature, autograph=False)
+
+    @property
+    def state(self) -> list[tf.Variable]:
+        """All that updates change, the dropout's seeds too."""
+        weights = set(map(id, self.model.weights))
+        seeds: list[keras.Variable] = [each for each in self.model.variables if id(each) not in weights]
+        slots = [*self._actor_optimizer.variables, *self._critic_optimizer.variables]
+        return [each.value for each in (*self.weights, *seeds, *slots)]
+
+    def update(self, batch: tuple[tf.Tensor, ...], step: int, scale: float) -> dict[str, tf.Tensor]:
+        """Update number `step`, from 1, on what `Pool.draw` gave. The step sizes fall to zero at the last.
+
+        `scale` multiplies the rewards for masking.
+        """
+        settings = self.settings
+        left = (settings.steps - step + 1) / settings.steps
+        self._actor_optimizer.learning_rate = settings.learning_rate * min(2 * left, 1)
+        self._critic_optimizer.learning_rate = settings.classifier_rate * left / (settings.joint or 1)
+        return self._update(*batch, scale, [settings.seed, step], left <= settings.joint)
+
+    def _updated(
+        self,
+        text: tf.Tensor,
+        truth: tf.Tensor,
+        observations: tf.Tensor,
+        is_noise: tf.Tensor,
+        scale: tf.Tensor,
+        seed: tf.Tensor,
+        joint: tf.Tensor,
+    ) -> dict[str, tf.Tensor]:
+        model, settings, texts = self.model, self.settings, tf.size(text)
+        rollout = self._sample(text, observations, is_noise, seed)
+        recorded, log_p = self._recorded, self._log_probs()
+        # The floor is on the share of the texts' own words that serving, which does not sample, would keep.
+        kept = tf.reduce_mean(
+            tf.boolean_mask(tf.cast(log_p[:, 1] > log_p[:, 0], tf.float32), ~recorded.is_noise)
+        )
+        mask_weight = scale * settings.mask_weight
+        if settings.min_kept:
+            mask_weight *= tf.clip_by_value((kept - settings.min_kept) / _FADING_SHARE, 0.0, 1.0)
+        logits, truths = rollouts.final_logits(model, rollout), tf.tile(truth, [settings.episodes])
+        reward = delayed_reward(model, rollout, logits, truths, settings, mask_weight)
+        by_text = tf.reshape(reward, [settings.episodes, texts])
+        advantage = tf.gather(tf.reshape(by_text - tf.reduce_mean(by_text, 0), [-1]), rollout.packing.row)
+        if model.sees_sentences:
+            surprise = tf.cast(~rollout.keep, tf.float32) - tf.exp(log_p[:, 0])
+            advantage += surprise * noise_reward(
+                rollout, recorded.is_noise, recorded.observations[:, -1], scale
+            )
+        figures = {
+            "reward": tf.reduce_mean(reward),
+            "kept_fraction": kept,
+            "entropy": _entropy(log_p),
+            "loss": self._reinforce(rollout, advantage),
+        }
+        if settings.joint:
+            keep = rollout.in_text_order(rollout.keep)[:texts].values
+            tf.cond(joint, lambda: self._train_critic(text, keep, truth), lambda: None)
+        return figures
+
+    def _sample(
+        self, text: tf.Tensor, observations: tf.Tensor, is_noise: tf.Tensor, seed: tf.Tensor
+    ) -> Rollout:
+        """Samples `episodes` rollouts of each text, and records what the actor saw."""
+        model, episodes = self.model, self.settings.episodes
+        # With dropout, since the critic is too sure of its training texts to show what a word is worth.
+        batch = rollouts.read(model, text, training=True)
+        batch = batch._replace(which=tf.gather(batch.which, tf.tile(tf.range(tf.size(text)), [episodes])))
+        words = tf.size(batch.which.values)
+        thresholds = logistic(tf.random.stateless_uniform([words], seed))
+        if model.sees_sentences:
+            observations, is_noise = tf.tile(observations, [episodes, 1]), tf.tile(is_noise, [episodes])
+            thresholds -= model.context.keep_offsets(observations)
+        else:
+            observations, is_noise = _unobserved(words)
+        rollout = rollouts.roll_out(model, batch, thresholds)
+        packed = (tf.gather(values, rollout.packing.places) for values in (observations, is_noise))
+        self._recorded = _Recorded(rollout.candidates, batch.features.vectors, rollout.which, *packed)
+        return rollout
+
+    def _reinforce(self, rollout: Rollout, advantage: tf.Tensor) -> tf.Tensor:
+        """Has the agent train on the recorded rollout, given each step's advantage [P]. Returns its loss."""
+        places = rollout.in_text_order(tf.range(tf.size(rollout.keep))).to_tensor()
+        action, reward = tf.cast(tf.gather(rollout.keep, places), tf.int32), tf.gather(advantage, places)
+        return self._agent.train(reinforce.episodes(places, action, reward, rollout.packing.lengths)).loss
+
+    def _actor_logits(self, places: tf.Tensor) -> tf.Tensor:
+        recorded, cell = self._recorded, self.model.cell
+        word_input = cell.actor_word_input(recorded.word_vectors)
+        word_input = tf.gather(word_input, recorded.which) if cell.sees_word else word_input
+        logits = cell.choose(recorded.candidates, word_input)
+        if self.model.sees_sentences:
+            # Most words of the noise are unknown ones. If the cell's part of the actor learned from them,
+            # it would mask the unknown words of real sentences too.
+            logits = tf.where(recorded.is_noise[:, None], tf.stop_gradient(logits), logits)
+            logits += self.model.context.keep_offsets(recorded.observations)[:, None] * [0.0, 1.0]
+        return tf.gather(logits, places)
+
+    def _log_probs(self) -> tf.Tensor:
+        """Of mask and keep at each recorded step, [P, 2]."""
+        return tf.nn.log_softmax(self._actor_logits(tf.range(tf.size(self._recorded.which))))
+
+    def _entropy_loss(self) -> tf.Tensor:
+        """The entropy bonus, as a loss. The agent's own would count the padding."""
+        return -self.settings.entropy * _entropy(self._log_probs())
+
+    def _train_critic(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> None:
+        model, weights = self.model, self.model.critic_weights()
+        with tf.GradientTape() as tape:
+            loss = losses.training_loss(model, rollouts.read(model, text, training=True), keep, truth)["loss"]
+            mean = tf.math.divide_no_nan(loss.total, loss.count)
+        gradients = tape.gradient(mean, [weight.value for weight in weights])
+        self._critic_optimizer.apply_gradients(zip(gradients, weights, strict=True))
+
+
+def _unobserved(words: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.zeros([words, OBSERVATIONS]), tf.zeros([words], tf.bool)
+
+
+def _entropy(log_p: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_mean(tf.reduce_sum(tf.exp(log_p) * log_p, 1))

@@ -1,0 +1,223 @@
+"""The chapters of an intent model's report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfdialog.intent.abstention import Threshold, choose_threshold
+from tfdialog.intent.measures import Predictions, most_kept_words
+from tfdialog.intent.model import IntentClassifier
+from tfdialog.intent.settings import Abstention
+from tfdialog.reports.blocks import Cell, Chapter, Marked, Plot, Table, Text
+from tfdialog.reports.classification import (
+    classes_chapter,
+    reliability_plot,
+    risk_curve,
+    wilson_interval,
+    worst_errors,
+)
+
+_WORDS_OF_A_CLASS = 10
+_COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
+_FEW_TEXTS_A_CLASS = 30
+
+
+def held_out_chapters(
+    metrics: Mapping[str, Any], found: Predictions, answers: Mapping[str, np.ndarray], model: IntentClassifier
+) -> list[Chapter]:
+    return [
+        accuracy_chapter(metrics),
+        threshold_chapter(found, answers),
+        classes_chapter(found.truth, found.guess, model.labels),
+        words_chapter(metrics, found, model.labels),
+        errors_chapter(found, answers["probabilities"], model.labels),
+    ]
+
+
+def threshold_chapter(found: Predictions, answers: Mapping[str, np.ndarray]) -> Chapter:
+    """What each abstention threshold would give, by the score that the model really abstains on."""
+    uncertainty, answered = answers["vacuity"] + answers["dissonance"], ~answers["abstain"]
+    series = {"each threshold": risk_curve(-uncertainty, found.right)}
+    if answered.any():
+        series["the present one"] = [(float(answered.mean()), float(1 - found.right[answered].mean()))]
+    rows: list[list[Cell]] = []
+    for coverage in _COVERAGES:
+        threshold = choose_threshold(uncertainty, found.right, Abstention(coverage))
+        command = f"tfdialog export RUN --set answers.coverage={coverage:g} --set answers.precision=0"
+        rows.append([f"{threshold.coverage:.1%}", f"{threshold.precision:.1%}", command])
+    caption = (
+        "The errors that remain when only the texts with the least vacuity plus dissonance are answered."
+    )
+    return Chapter(
+        "Choosing a threshold",
+        [
+            Plot(series, "share answered", "error rate", caption),
+            Table(
+                ["answered", "right", "command"], rows, "A command fits its threshold to the validation data."
+            ),
+            reliability_plot(found.truth, answers["probabilities"]),
+        ],
+    )
+
+
+def encoder_chapter(model: IntentClassifier, unlabelled: int) -> Chapter:
+    source, tuned = model.encoder.source, "tuned" if model.settings.encoder_epochs else "left frozen"
+    text = f"{source.name} (revision {source.revision}, licence: {source.licence}) was {tuned}."
+    if unlabelled:
+        text += (
+            f" Its head also learned from {unlabelled:,} texts that were model-labelled by label spreading."
+        )
+    return Chapter("Encoder", [Text(text)])
+
+
+def accuracy_chapter(metrics: Mapping[str, Any]) -> Chapter:
+    count = metrics["examples"]
+
+    def row(name: str, prefix: str) -> list[Cell]:
+        accuracy = metrics[f"{prefix}accuracy"]
+        low, high = wilson_interval(round(accuracy * count), count)
+        return [name, accuracy, f"{low:.3f} to {high:.3f}", metrics[f"{prefix}macro_f1"]]
+
+    names = {"this model": "", "TF-IDF and a linear SVM": "tfidf_", "the majority class": "majority_"}
+    rows = [row(name, prefix) for name, prefix in names.items() if f"{prefix}accuracy" in metrics]
+    return Chapter(
+        "Accuracy", [Table(["", "accuracy", "95% interval", "macro-F1"], rows, f"On {count:,} texts.")]
+    )
+
+
+def words_chapter(metrics: Mapping[str, Any], found: Predictions, labels: Sequence[str]) -> Chapter:
+    readings = {
+        "the kept words": "accuracy",
+        "every word": "accuracy_keeping_all",
+        "all but the kept words": "accuracy_deleting_kept",
+        "all but as many random words": "accuracy_deleting_random",
+    }
+    if metrics.get("out_of_fold"):
+        readings = {"every word": "accuracy_keeping_all"}
+    words = most_kept_words(found, _WORDS_OF_A_CLASS)
+    return Chapter(
+        "Kept words",
+        [
+            Table(
+                ["the classifier reads", "accuracy"],
+                [[name, metrics[key]] for name, key in readings.items()],
+                f"The policy keeps {found.kept_fraction:.1%} of the words.",
+            ),
+            Table(
+                ["label", "words"],
+                [[label, "  ".join(words.get(number, []))] for number, label in enumerate(labels)],
+                "The words that each class keeps most, leaving aside those that all classes keep.",
+            ),
+        ],
+    )
+
+
+def errors_chapter(found: Predictions, probabilities: np.ndarray, labels: Sequence[str]) -> Chapter:
+    rows: list[list[Cell]] = [
+        [
+            Marked([(text, 0.6 * kept) for text, kept in found.pieces(row)]),
+            found.label[row],
+            labels[probabilities[row].argmax()],
+            float(probabilities[row].max()),
+        ]
+        for row in worst_errors(found.truth, probabilities)
+    ]
+    caption = "The most confident errors, with the kept words marked. Some may be wrong labels."
+    return Chapter("Worst errors", [Table(["text", "label", "answer", "confidence"], rows, caption)])
+
+
+def abstention_chapter(threshold: Threshold, count: int) -> Chapter:
+    answered = max(round(threshold.coverage * count), 1)
+    low, high = wilson_interval(round(threshold.precision * answered), answered)
+    text = Text(
+        f"The model abstains where vacuity plus dissonance exceeds {threshold.max_uncertainty:.3g}. "
+        f"It then answers {threshold.coverage:.1%} of the {count:,} texts that it was calibrated on, and is "
+        f"right on {threshold.precision:.1%} of those (95% interval: {low:.1%} to {high:.1%})."
+    )
+    return Chapter(
+        "Abstention", [Text(threshold.warning, warning=True), text] if threshold.warning else [text]
+    )
+
+
+def tuning_chapter(history: Sequence[Mapping[str, float]], held_out: bool) -> Chapter:
+    names = {
+        "accuracy": "accuracy",
+        "as e-mails": "noisy_accuracy",
+        "kept share": "kept_fraction",
+        "reward": "reward",
+    }
+    series = {
+        name: [(found["step"], found[key]) for found in history]
+        for name, key in names.items()
+        if key in history[0]
+    }
+    texts = "on validation texts" if held_out else "on training texts"
+    return Chapter("Word policy", [Plot(series, "update", texts, "At update 0, every word is kept.")])
+
+
+def verdict(report: Mapping[str, Any]) -> list[Text]:
+    """How good the model is, how often it answers, whether the word policy helped, and what to do next."""
+    # The test part speaks before the validation part, and texts that were really held out before folds.
+    parts = (part for part in ("test", "validation") if part in report)
+    part = min(parts, key=lambda name: report[name].get("out_of_fold", False))
+    metrics, blocks = report[part], [_accuracy(report, part)]
+    if metrics["precision"] is not None:
+        answered = f"It answers {metrics['coverage']:.1%} of these texts and abstains on the rest"
+        blocks.append(Text(f"{answered}. Of its answers, {metrics['precision']:.1%} are right."))
+    if report["tuning"]:
+        blocks.append(Text(_tuning(report["tuning"], not report["validation"].get("out_of_fold"))))
+    return [*blocks, Text(f"Next: {_advice(report)}")]
+
+
+def _accuracy(report: Mapping[str, Any], part: str) -> Text:
+    metrics, examples = report[part], report["examples"]
+    claim, texts = "is right on", f"{metrics['examples']:,} {part} texts"
+    if metrics.get("out_of_fold"):
+        texts = f"its {metrics['examples']:,} training texts, each judged by a model that had not seen it"
+    elif examples.get(f"{part}_model_labelled"):
+        claim, texts = "agrees with its teacher on", f"{texts}, which are model-labelled"
+    low, high = metrics["accuracy_low"], metrics["accuracy_high"]
+    sentences = [
+        f"The model {claim} {metrics['accuracy']:.1%} of {texts} (95% interval: {low:.1%} to {high:.1%})."
+    ]
+    if (teacher := examples.get(f"teacher_{part}_accuracy")) is not None:
+        sentences.append(f"Its teacher gets {teacher:.1%}.")
+    if (svm := metrics.get("tfidf_accuracy")) is not None:
+        judged = "better" if svm > high else "worse" if svm < low else "too close to tell apart"
+        sentences.append(f"A TF-IDF baseline gets {svm:.1%}, which is {judged}.")
+    if metrics.get("out_of_fold"):
+        tuned = "encoder" in report["training"] and report["settings"]["model"]["encoder_epochs"]
+        also = " and tuned its encoder" if tuned else ""
+        sentences.append(f"The published model learned from all the texts{also}, so it usually does better.")
+    return Text(" ".join(sentences), warning=svm is not None and svm > high)
+
+
+def _tuning(metrics: Mapping[str, Any], held_out: bool) -> str:
+    if not metrics["step"]:
+        return "No word policy did better than keeping every word, so all are kept."
+    texts = "validation texts" if held_out else "training texts, which the model has learned"
+    text = (
+        f"The word policy keeps {metrics['kept_fraction']:.0%} of the words. On {texts}, that took accuracy "
+        f"from {metrics['supervised_accuracy']:.1%} to {metrics['accuracy']:.1%}"
+    )
+    if "noisy_accuracy" in metrics:
+        text += (
+            f", and on a few of them wrapped as e-mails from {metrics['supervised_noisy_accuracy']:.0%} to "
+            f"{metrics['noisy_accuracy']:.0%}"
+        )
+    return f"{text}."
+
+
+def _advice(report: Mapping[str, Any]) -> str:
+    examples = report["examples"]
+    if examples.get("validation_model_labelled") and "test" not in report:
+        return "give --test, to measure the student and its teacher against true labels."
+    if "model_labelled" in examples:
+        return "give the student more unlabelled texts, or its teacher more labels."
+    if "encoder" not in report["training"]:
+        return "train with --encoder minilm, or multilingual. It is slower, and usually more accurate."
+    labelled = examples["train"] - examples.get("train_without_label", 0)
+    if labelled < _FEW_TEXTS_A_CLASS * report["labels"]["label_values"]:
+        return "let tfdialog triage choose the texts to label, and add the others with --unlabelled."
+    return "check the worst errors below for wrong labels, and choose a threshold."

@@ -1,0 +1,50 @@
+"""The rewards of the word policy."""
+
+import tensorflow as tf
+
+from tfdialog.intent.answers import step_dissonance, step_opinions
+from tfdialog.intent.model import IntentClassifier
+from tfdialog.intent.rollouts import Rollout
+from tfdialog.intent.settings import WordTuning
+
+_NOISE_REWARD = 2.0
+_LOSS_PENALTY = 1.5
+_RARITY_POWER = 4
+
+
+def delayed_reward(
+    model: IntentClassifier,
+    rollout: Rollout,
+    logits: tf.Tensor,
+    truth: tf.Tensor,
+    settings: WordTuning,
+    mask_weight: tf.Tensor,
+) -> tf.Tensor:
+    """`p(true label | kept words) + lambda * masked / length + beta * mean over the words of (1 - u_t)`. [N]
+
+    This is the reward of Guo et al. (2023). `u_t` is the vacuity or the dissonance of the critic's opinion
+    after word t, and `logits` [N, K] give p.
+    """
+    by_word = mask_weight * tf.cast(~rollout.keep, tf.float32)
+    if settings.certainty_weight:
+        opinion = step_opinions(model, rollout)
+        uncertainty = opinion.vacuity if settings.certainty == "vacuity" else step_dissonance(opinion)
+        by_word += settings.certainty_weight * (1 - uncertainty)
+    lengths = tf.cast(tf.maximum(rollout.packing.lengths, 1), tf.float32)
+    right = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(truth, len(model.labels)), 1)
+    return right + rollout.packing.sum(by_word) / lengths
+
+
+def noise_reward(rollout: Rollout, is_noise: tf.Tensor, rarity: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+    """What masking each word [P] earns at once, where the synthetic noise is known.
+
+    Masking all of a text's noise earns `2 * scale`. Masking all of its own words costs 1.5, which they share
+    by a power of their rarity. The critic alone would not defend a word that it has hardly seen, though an
+    encoder may know it well, and though it may be what shows that a text is off topic.
+    """
+    noise = tf.cast(is_noise, tf.float32)
+
+    def shares(values: tf.Tensor) -> tf.Tensor:
+        return tf.math.divide_no_nan(values, tf.gather(rollout.packing.sum(values), rollout.packing.row))
+
+    return scale * _NOISE_REWARD * shares(noise) - _LOSS_PENALTY * shares((1 - noise) * rarity**_RARITY_POWER)

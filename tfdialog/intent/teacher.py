@@ -1,0 +1,119 @@
+"""Unlabelled texts: reading them, and having a teacher label them for its student."""
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfdialog.data import LABEL, Dialog, ReadOptions, Turn, read_rows
+from tfdialog.errors import InputError
+from tfdialog.progress import say
+from tfdialog.reports.blocks import Chapter, Findings, Text
+from tfdialog.runs.folder import Version
+from tfdialog.runs.recipe import TrainStep
+from tfdialog.settings.base import DataSettings
+from tfdialog.startup import start_tensorflow
+
+Parts = dict[str, Sequence[Dialog]]
+
+_MOST_TEXTS = 50_000
+_DRAWS = 2
+_FEWEST_TAUGHT = 20
+_VACUOUS = 0.5
+
+
+def read_backlog(step: TrainStep) -> list[str]:
+    """The texts of `--unlabelled`. The text column that `--column` names is used if the file has it."""
+    options = ReadOptions(encoding=step.reading.encoding, separator=step.reading.separator)
+    rows = read_rows(step.unlabelled, options.recalling(step.reading), "texts")
+    texts = [row.text for row in rows if row.text.strip()]
+    if not texts:
+        raise InputError(f"{step.unlabelled} holds no text.")
+    for note in rows.notes:
+        say(f"warning: {note}")
+    return texts
+
+
+def new_texts(texts: Sequence[str], parts: Mapping[str, Sequence[Dialog]], source: str) -> list[Dialog]:
+    """The distinct texts that are neither held out nor labelled in train.
+
+    A triage sheet among the training files holds the whole backlog, mostly with blank labels.
+    """
+    taken = {
+        dialog.turns[-1].text.casefold()
+        for name, part in parts.items()
+        for dialog in part
+        if name != "train" or dialog.turns[-1].labels
+    }
+    fresh = list({text.casefold(): text for text in texts if text.casefold() not in taken}.values())
+    if not fresh:
+        raise InputError(f"Every text of {source} also stands in the labelled data.")
+    if len(fresh) > _MOST_TEXTS:
+        say(f"warning: a random {_MOST_TEXTS:,} of the {len(fresh):,} unlabelled texts are used")
+        fresh = random.Random(0).sample(fresh, _MOST_TEXTS)
+    return [Dialog((Turn(text),)) for text in fresh]
+
+
+def taught_parts(parts: Parts, teacher: Version, settings: DataSettings) -> tuple[Parts, Findings]:
+    """The parts of a student, in which the teacher's opinions take the place of the unlabelled texts.
+
+    `train` gains the texts that the teacher has evidence for, under its labels. `distilled` is what the
+    student's gradient steps read: every text twice, with labels drawn from the teacher's projected
+    probability `b + a * u`, so that a vacuous text teaches the student to favour no class.
+    """
+    start_tensorflow()
+    from tfdialog.inference.predictor import Predictor
+
+    model, rng = Predictor(teacher.saved_model), np.random.default_rng(settings.split_seed)
+    texts = [dialog.turns[-1].text for dialog in parts["unlabelled"]]
+    say(f"the teacher is labelling {len(texts):,} texts")
+    answers = list(zip(texts, model.predict(texts), strict=True))
+    answers = [answers[row] for row in rng.permutation(len(answers))]
+    sure = [(text, answer) for text, answer in answers if answer["vacuity"] < _VACUOUS]
+    if len(sure) < _FEWEST_TAUGHT:
+        raise InputError(
+            f"The teacher has evidence for only {len(sure)} of the unlabelled texts, and a student needs "
+            f"{_FEWEST_TAUGHT} or more."
+        )
+    held = 0 if "validation" in parts else max(round(settings.validation_fraction * len(sure)), 1)
+    held_texts = {text for text, _ in sure[:held]}
+    taught = [_model_labelled(text, answer["label"], answer) for text, answer in sure]
+    drawn = [
+        _model_labelled(text, label, answer)
+        for text, answer in answers
+        if text not in held_texts
+        for label in _draw_labels(answer, rng)
+    ]
+    labelled = [dialog for dialog in parts["train"] if dialog.turns[-1].labels]
+    student = {name: part for name, part in parts.items() if name != "unlabelled"}
+    student |= {"train": [*labelled, *taught[held:]], "distilled": [*labelled * _DRAWS, *drawn]}
+    student.setdefault("validation", taught[:held])
+
+    metrics: dict[str, Any] = {"model_labelled": len(sure), "vacuous": len(answers) - len(sure)}
+    text = (
+        f"This model is a student. {len(sure):,} of its texts are model-labelled by its teacher, "
+        f"{teacher.run} (version {teacher.number})."
+    )
+    for name in ("validation", "test"):
+        if turns := [dialog.turns[-1] for dialog in parts.get(name, ()) if dialog.turns[-1].labels]:
+            guesses = (answer["label"] for answer in model.predict([turn.text for turn in turns]))
+            accuracy = np.mean(
+                [guess == turn.labels[LABEL] for guess, turn in zip(guesses, turns, strict=True)]
+            )
+            metrics[f"teacher_{name}_accuracy"] = float(accuracy)
+    if held:
+        metrics["validation_model_labelled"] = True
+    return student, Findings(metrics, [Chapter("Teacher", [Text(text)])])
+
+
+def _draw_labels(answer: Mapping[str, Any], rng: np.random.Generator) -> list[str]:
+    """Labels at evenly spaced, randomly shifted quantiles of the opinion, with an even base rate."""
+    labels, belief = zip(*answer["belief"].items(), strict=True)
+    bounds = np.cumsum(np.add(belief, answer["vacuity"] / len(labels)))
+    quantiles = (np.arange(_DRAWS) + rng.random()) / _DRAWS * bounds[-1]
+    return [labels[place] for place in np.searchsorted(bounds, quantiles)]
+
+
+def _model_labelled(text: str, label: str, answer: Mapping[str, Any]) -> Dialog:
+    return Dialog((Turn(text, {LABEL: label}, model_labelled={LABEL: answer["probabilities"][label]}),))

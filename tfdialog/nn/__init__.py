@@ -1,0 +1,1 @@
+"""What two models or more share: their base class, recurrence, pretrained encoder, training and export."""

@@ -1,0 +1,229 @@
+"""What the models share: raw strings in, Keras's training calls, and the interface that the rest uses."""
+
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tensorflow_text as tf_text
+
+from tfdialog.errors import InputError
+from tfdialog.nn import metrics as replicas
+from tfdialog.nn.metrics import CompiledMetrics, Perplexity, Tally
+from tfdialog.nn.optimizer import AdamWithSparseAdagrad
+from tfdialog.runs.migrate import unstored
+from tfdialog.text.outputs import text_list
+from tfdialog.text.screening import screen_by_dialog
+from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.words import as_tensor
+
+NamedAxis = tuple[keras.Variable, int, Sequence[Hashable]]
+"""A weight, one of its axes, and what each entry along that axis stands for, such as a label."""
+
+
+class TextModel(keras.Model):
+    """A model that holds its tokenizer and defines its own loss.
+
+    A subclass makes all its weights in `__init__`, ends that with `mark_built()`, and defines `measure` and
+    `targets_and_probabilities`. For `warm_start`, it also sets `warm_start_parts` and `shape_settings`.
+
+    Args:
+        tokenizer: Saved with the model.
+        measures: The keys of `measure`'s result, which `fit` and `evaluate` report as means. `loss` is
+            the one minimised. `perplexity` is tallied as a log-loss and reported as its exponential.
+
+    Attributes:
+        labels: A classifier's classes, in output order.
+        class_weights: `fit`'s `class_weight` as a vector [labels], or 1. A classifier multiplies each
+            example's training loss by its class's weight.
+    """
+
+    kind: ClassVar[str]
+    warm_start_parts: ClassVar[tuple[str, ...]] = ()
+    """The attribute paths of the layers and weights that a warm start copies, where both models have them."""
+    shape_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that a warm start cannot change."""
+    stores_words: ClassVar[bool] = True
+    """Whether the tokenizer's vocabulary is saved and exported. A model that hashes words needs none."""
+    labels: Sequence[str] = ()
+
+    def __init__(self, tokenizer: Tokenizer, measures: Sequence[str] = ("loss",), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.tokenizer = tokenizer
+        self.class_weights: np.ndarray | float = 1.0
+        self._means = [
+            (Perplexity if name == "perplexity" else keras.metrics.Mean)(name=name) for name in measures
+        ]
+        self._given_metrics = CompiledMetrics()
+        # Else Keras would turn the strings that a call is given into tensors of floats.
+        self._convert_input_args = False
+        self._allow_non_tensor_positional_args = True
+
+    def measure(self, batch: Any, training: bool) -> dict[str, Tally]:
+        """The loss and the model's own metrics on one batch, which may be empty on a replica."""
+        raise NotImplementedError
+
+    def targets_and_probabilities(self, batch: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """For `compile`'s metrics: true class numbers [N], -1 for none, and probabilities [N, classes]."""
+        raise NotImplementedError
+
+    def named_axes(self) -> list[NamedAxis]:
+        """The axes that a warm start matches by name. Along any other, entries keep their positions."""
+        return []
+
+    def prediction_batches(self, rows: Any, batch_size: int) -> tf.data.Dataset:
+        """What `predict` makes of a list or a pandas column. Unless overridden, its rows are texts."""
+        return tf.data.Dataset.from_tensor_slices(as_tensor(text_list(rows))).batch(batch_size)
+
+    def lookup_tables(self) -> list[Any]:
+        """The tables of all layers and of an encoder's tokenizer, which an export must hold."""
+        layers = (
+            layer for layer in self._flatten_layers() if layer is not self.tokenizer or self.stores_words
+        )
+        attributes = (value for layer in layers for value in vars(layer).values())
+        return [
+            value
+            for value in attributes
+            if isinstance(value, tf.lookup.StaticHashTable | tf.Module)
+            and not isinstance(value, tf_text.Tokenizer)
+        ]
+
+    def mark_built(self) -> None:
+        """Ends a subclass's `__init__`. The layers are held to float32, which their gradients assume."""
+        if (policy := self.dtype_policy).name != "float32":
+            problem = f"{type(self).__name__} does not follow Keras's global dtype policy {policy.name}"
+            if policy.variable_dtype != "float32":
+                raise InputError(f"{problem}. Build it under the policy float32.")
+            warnings.warn(f"{problem}. It computes in float32, without mixed precision.", stacklevel=3)
+            for layer in self._flatten_layers():
+                layer.dtype_policy = "float32"
+        self.built = True
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return [*self._means, *self._given_metrics.metrics]
+
+    def compile(self, optimizer: Any = None, **kwargs: Any) -> None:
+        """As in Keras, but the model has its own loss.
+
+        Any optimizer works. The default trains an intent model's word tables by Adagrad, at 20 times its
+        rate, and all else as Adam does. A metric with `sparse` in its name gets class numbers, and any other
+        gets one-hot rows. A global mixed-precision policy gives a warning, and the model computes in float32.
+
+        Args:
+            optimizer: By default, `AdamWithSparseAdagrad` at 0.002, with the gradient's norm clipped to 5.
+            **kwargs: Keras's other arguments. `metrics` compare a classifier's probabilities with the labels,
+                and an `HRED`'s with the next word. They cost a second forward pass, without dropout.
+                `loss`, `loss_weights` and `jit_compile=True` cannot apply, and give a warning.
+        """
+        for name in ("loss", "loss_weights"):
+            if kwargs.pop(name, None) is not None:
+                warnings.warn(f"`{name}` is ignored: {type(self).__name__} has its own loss.", stacklevel=2)
+        if kwargs.pop("jit_compile", None) is True:
+            warnings.warn("`jit_compile` is ignored: XLA cannot compile ops on strings.", stacklevel=2)
+        with self.distribute_strategy.scope():
+            if optimizer is None:
+                optimizer = AdamWithSparseAdagrad(2e-3, global_clipnorm=5.0)
+            super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
+            self._given_metrics = CompiledMetrics(
+                kwargs.get("metrics"), kwargs.get("weighted_metrics"), (mean.name for mean in self._means)
+            )
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Compiles a loaded model, which Keras leaves to a class that has its own `compile`."""
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
+    def fit(self, *args: Any, class_weight: Mapping[Any, float] | None = None, **kwargs: Any) -> Any:
+        """As in Keras. The dataset shuffles itself. `class_weight` has labels or their positions as keys.
+
+        An `HRED` has no classes, and refuses `class_weight`. Under a strategy, clipping applies to the
+        gradient of the whole batch.
+        """
+        self.set_class_weights(class_weight)
+        if self.stores_words and screen_by_dialog(self.tokenizer, (*args, *kwargs.values())):
+            self.train_function = self.test_function = self.predict_function = None  # they hold the old words
+        if self.compiled and not self.optimizer.built:  # else the step is traced twice
+            with self.distribute_strategy.scope():
+                self.optimizer.build(self.trainable_weights)
+        return super().fit(*args, **{"shuffle": False, **kwargs})
+
+    def set_class_weights(self, class_weight: Mapping[Any, float] | None) -> None:
+        weights = self._weights_by_class(class_weight) if class_weight else 1.0
+        if not np.array_equal(weights, self.class_weights):
+            self.class_weights, self.train_function = weights, None  # the traced step holds the old ones
+
+    def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras, and `x` may also be a list, an array or a pandas column.
+
+        Its rows are texts for an `IntentClassifier`, contexts for a `Tagger`, and dialogs for an `HRED`.
+        """
+        if isinstance(x, Sequence) or (hasattr(x, "__array__") and not tf.is_tensor(x)):
+            if not len(x):
+                raise InputError("There are no rows to predict.")
+            x, batch_size = self.prediction_batches(x, batch_size or 32), None
+        return super().predict(x, batch_size, *args, **kwargs)
+
+    def train_step(self, batch: Any) -> dict[str, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tallies = self.measure(batch, training=True)
+            loss = replicas.share_of_mean(tallies["loss"])
+            if self.losses:
+                loss += tf.nn.scale_regularization_loss(tf.add_n(self.losses))
+            loss = self.optimizer.scale_loss(loss)
+        logs = self._record(batch, tallies, self.class_weights)
+        weights = self.trainable_weights
+        gradients = tape.gradient(loss, [w.value for w in weights], unconnected_gradients="zero")
+        self.optimizer.apply_gradients(zip(replicas.whole_gradients(gradients), weights, strict=True))
+        return logs
+
+    def test_step(self, batch: Any) -> dict[str, tf.Tensor]:
+        return self._record(batch, self.measure(batch, training=False), 1.0)
+
+    def get_config(self) -> dict[str, Any]:
+        tokenizer = keras.saving.serialize_keras_object(self.tokenizer)
+        if not self.stores_words:
+            tokenizer["config"]["vocabulary"] = []
+        return {"name": self.name, "tokenizer": tokenizer}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        lacking = unstored(cls.kind)
+        config = lacking["model"] | config
+        if lacking["answers"]:
+            config["answers"] = lacking["answers"] | config["answers"]
+        layers = [name for name in ("tokenizer", "encoder") if name in config]
+        return cls(**config | {name: keras.saving.deserialize_keras_object(config[name]) for name in layers})
+
+    def _record(self, batch: Any, tallies: dict[str, Tally], class_weights: Any) -> dict[str, tf.Tensor]:
+        """Adds a batch to the metrics, and returns their results so far."""
+        for mean in self._means:
+            total, count = (tf.cast(part, tf.float32) for part in tallies[mean.name])
+            mean.update_state(tf.math.divide_no_nan(total, count), sample_weight=count)
+        if self._given_metrics.metrics:
+            self._given_metrics.update(*self.targets_and_probabilities(batch), class_weights)
+        return self.get_metrics_result()
+
+    def _weights_by_class(self, class_weight: Mapping[Any, float]) -> np.ndarray:
+        if not self.labels:
+            raise InputError(f"`class_weight` needs a classifier, and {type(self).__name__} has no classes.")
+        numbers = {key: number for number, label in enumerate(self.labels) for key in (label, number)}
+        weights = np.ones(len(self.labels), np.float32)
+        for key, weight in class_weight.items():
+            if key not in numbers:
+                raise InputError(
+                    f"`class_weight` names {key!r}, which is neither a label nor a label's position in "
+                    f"{list(self.labels)!r:.200}."
+                )
+            weights[numbers[key]] = weight
+        return weights
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        """The weights exist already. Keras would call the model on a batch, which fails across workers."""
+
+    def _make_function(self, step_function: Callable[[Any], Any]) -> Callable[[Iterator[Any]], Any]:
+        if self.distribute_strategy.num_replicas_in_sync == 1:
+            return super()._make_function(step_function)
+        return replicas.on_all_replicas(self, step_function)

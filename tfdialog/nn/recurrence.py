@@ -1,0 +1,207 @@
+"""A stack of GRUs that runs the way that suits the device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfdialog.nn.packing import Packing, concatenated, pad_rows, scan
+
+
+def mixed_matmul(
+    left: tf.Tensor, right: tf.Tensor, precision: str = "float32", **transpose: bool
+) -> tf.Tensor:
+    """A float32 matrix product, computed in `precision`."""
+    return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transpose), tf.float32)
+
+
+def gru_step(projected: tf.Tensor, recurrent: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """One step, in the form that Keras and cuDNN use, from `x = input W + b` and `r = state U + b'`.
+
+        update = sigmoid(x_z + r_z);  reset = sigmoid(x_r + r_r);  candidate = tanh(x_h + reset * r_h)
+        new state = update * state + (1 - update) * candidate
+
+    Returns the new state, then `update`, `reset`, `candidate` and `r_h`, which the gradient needs.
+    """
+    x_z, x_r, x_h = tf.split(projected, 3, axis=1)
+    r_z, r_r, r_h = tf.split(recurrent, 3, axis=1)
+    update, reset = tf.sigmoid(x_z + r_z), tf.sigmoid(x_r + r_r)
+    candidate = tf.tanh(x_h + reset * r_h)
+    return candidate + update * (state - candidate), update, reset, candidate, r_h
+
+
+def packed_gru(
+    projected: tf.Tensor,
+    initial: tf.Tensor,
+    kernel: tf.Tensor,
+    bias: tf.Tensor,
+    sizes: tf.Tensor,
+    precision: str = "float32",
+    training: bool = False,
+) -> tf.Tensor:
+    """The states [P, H] of a GRU over packed, already projected inputs [P, 3H].
+
+    `initial` is [N, H], longest sequence first. Automatic differentiation would make a product the size
+    of `kernel` [H, 3H] at every step, and add them up. With `training`, the loop keeps its gates for a
+    gradient that makes one such product for the whole batch.
+    """
+    units = kernel.shape[0]
+
+    def run(projected: tf.Tensor, initial: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> Any:
+        kernel = tf.cast(kernel, precision)
+
+        def forward(time: tf.Tensor, rows: slice, states: list[tf.Tensor]) -> Any:
+            (state,) = states
+            recurrent = tf.nn.bias_add(mixed_matmul(state, kernel, precision), bias)
+            new_state, *gates = gru_step(projected[rows], recurrent, state)
+            return [new_state], [new_state, state, *gates] if training else [new_state]
+
+        _, (outputs, *saved) = scan(forward, sizes, [initial], [units] * (6 if training else 1))
+        if not training:
+            return concatenated(outputs, units)
+
+        def gradient(d_outputs: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            d_outputs, transposed = tf.convert_to_tensor(d_outputs), tf.transpose(kernel)
+
+            def backward(time: tf.Tensor, rows: slice, carried: list[tf.Tensor]) -> Any:
+                state, update, reset, candidate, r_h = (
+                    tf.ensure_shape(array.read(time), [None, units]) for array in saved
+                )
+                d_state = d_outputs[rows] + carried[0]
+                d_kept = d_state * update
+                d_h = tf.raw_ops.TanhGrad(y=candidate, dy=d_state - d_kept)
+                d_z = tf.raw_ops.SigmoidGrad(y=update, dy=d_state * (state - candidate))
+                d_r = tf.raw_ops.SigmoidGrad(y=reset, dy=d_h * r_h)
+                d_recurrent = tf.concat([d_z, d_r, d_h * reset], 1)
+                d_previous = d_kept + mixed_matmul(d_recurrent, transposed, precision)
+                return [d_previous], [tf.concat([d_z, d_r, d_h], 1), d_recurrent]
+
+            (d_initial,), arrays = scan(
+                backward, sizes, [tf.zeros([0, units])], [3 * units] * 2, reverse=True
+            )
+            d_projected, d_recurrent = (concatenated(array, 3 * units) for array in arrays)
+            d_kernel = mixed_matmul(concatenated(saved[0], units), d_recurrent, precision, transpose_a=True)
+            d_bias = tf.reduce_sum(d_recurrent, 0)
+            return d_projected, pad_rows(d_initial, tf.shape(initial)[0]), d_kernel, d_bias
+
+        return concatenated(outputs, units), gradient
+
+    return (tf.custom_gradient(run) if training else run)(projected, initial, kernel, bias)
+
+
+class Recurrence(keras.layers.Layer):
+    """GRU layers over packed sequences, each of which may carry a condition that it sees at every step.
+
+    Stock Keras GRUs hold the weights. They also do the work when `padded` is asked for, which on a GPU
+    means cuDNN. Otherwise padding costs nothing and a condition is projected once for its sequence.
+
+    Args:
+        input_dim: The width of an element.
+        units: The width of each layer's state.
+        layers: How many are stacked.
+        condition_dim: The width of a condition.
+        dropout: The share of hidden-to-hidden weights dropped, with one mask for the batch.
+        precision: Of the packed path's matrix products while training.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        units: int,
+        layers: int = 1,
+        condition_dim: int = 0,
+        dropout: float = 0.0,
+        precision: str = "float32",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.input_dim, self.units, self.dropout, self.precision = input_dim, units, dropout, precision
+        self.seeds = keras.random.SeedGenerator()
+        self.grus = [keras.layers.GRU(units, return_sequences=True) for _ in range(layers)]
+        for depth, gru in enumerate(self.grus):
+            gru.build((None, None, units if depth else input_dim + condition_dim))
+        self.built = True
+
+    def run(
+        self,
+        inputs: tf.Tensor,
+        packing: Packing,
+        condition: tf.Tensor | None = None,
+        initial: tf.Tensor | None = None,
+        training: bool = False,
+        padded: bool = False,
+    ) -> tf.Tensor:
+        """The top layer's states [P, H] for inputs [P, D], conditions [N, C] and starts [N, layers * H]."""
+        if initial is None:
+            initial = tf.zeros([tf.size(packing.lengths), len(self.grus) * self.units])
+        starts = tf.split(initial, len(self.grus), axis=1)
+        kernels = [tf.convert_to_tensor(gru.cell.recurrent_kernel) for gru in self.grus]
+        if training and self.dropout:
+            kernels = [keras.random.dropout(kernel, self.dropout, seed=self.seeds) for kernel in kernels]
+        if padded:
+            return self._run_padded(inputs, packing, condition, starts, kernels)
+
+        precision = self.precision if training else "float32"
+        for depth, (gru, start, kernel) in enumerate(zip(self.grus, starts, kernels, strict=True)):
+            input_bias, bias = tf.unstack(gru.cell.bias)
+            if depth or condition is None:
+                projected = tf.nn.bias_add(mixed_matmul(inputs, gru.cell.kernel, precision), input_bias)
+            else:
+                projected = mixed_matmul(inputs, gru.cell.kernel[: self.input_dim], precision)
+                projected += tf.gather(self.project(condition), packing.row)
+            start = tf.gather(start, packing.order)
+            inputs = packed_gru(projected, start, kernel, bias, packing.sizes, precision, training)
+        return inputs
+
+    def project(self, condition: tf.Tensor) -> tf.Tensor:
+        """What a condition [N, C] adds to the first layer's gates at every step, [N, 3H]."""
+        cell = self.grus[0].cell
+        return tf.matmul(condition, cell.kernel[self.input_dim :]) + cell.bias[0]
+
+    def stepper(self) -> Callable[[tf.Tensor, tf.Tensor, list[tf.Tensor]], list[tf.Tensor]]:
+        """A function from inputs [N, D], `project`'s result and each layer's state to the next states.
+
+        The weights are read and sliced here, so that a loop that calls the function need not.
+        """
+        cells = [gru.cell for gru in self.grus]
+        kernels = [cells[0].kernel[: self.input_dim], *(tf.convert_to_tensor(c.kernel) for c in cells[1:])]
+        recurrent_kernels = [tf.convert_to_tensor(cell.recurrent_kernel) for cell in cells]
+        biases = [tf.unstack(cell.bias) for cell in cells]
+
+        def step(inputs: tf.Tensor, projected: tf.Tensor, states: list[tf.Tensor]) -> list[tf.Tensor]:
+            advanced = []
+            for depth, state in enumerate(states):
+                gates = tf.matmul(inputs, kernels[depth]) + (biases[depth][0] if depth else projected)
+                recurrent = tf.nn.bias_add(tf.matmul(state, recurrent_kernels[depth]), biases[depth][1])
+                inputs = gru_step(gates, recurrent, state)[0]
+                advanced.append(inputs)
+            return advanced
+
+        return step
+
+    def _run_padded(
+        self,
+        inputs: tf.Tensor,
+        packing: Packing,
+        condition: tf.Tensor | None,
+        starts: list[tf.Tensor],
+        kernels: list[tf.Tensor],
+    ) -> tf.Tensor:
+        if condition is not None:
+            inputs = tf.concat([inputs, tf.gather(condition, packing.row)], axis=1)
+        positions = tf.stack([packing.row, packing.step], axis=1)
+        # A replica's share of a short batch may be empty, and cuDNN is reported to refuse an empty batch.
+        rows = tf.maximum(tf.size(packing.lengths), 1)
+        shape = [rows, tf.size(packing.sizes), inputs.shape[-1]]
+        sequences = tf.scatter_nd(positions, inputs, shape)
+        # No mask is needed: padding comes last, and its states are not read.
+        for gru, start, kernel in zip(self.grus, starts, kernels, strict=True):
+            with keras.StatelessScope([(gru.cell.recurrent_kernel, kernel)]):
+                sequences = gru(sequences, initial_state=pad_rows(start, rows))
+        return tf.gather_nd(sequences, positions)
+
+
+def prefers_padding() -> bool:
+    """Whether training should use padded batches, as cuDNN wants."""
+    return bool(tf.config.get_visible_devices("GPU"))

@@ -1,0 +1,111 @@
+"""A frozen encoder's vector of each turn, computed once however many epochs and steps read that turn."""
+
+import contextlib
+import contextvars
+import functools
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.progress import track
+
+VectorsOf = Callable[[tf.Tensor], tf.Tensor]
+"""From texts [N] to their vectors [N, D]."""
+
+_MOST_CACHED_BYTES = 2**30
+_TEXTS_AT_ONCE = 1024
+_SCALE = 4.0  # a unit vector's entries are too small beside a GRU's
+_uncached = contextvars.ContextVar("uncached", default=False)
+
+
+@contextlib.contextmanager
+def uncached() -> Iterator[None]:
+    """A graph that is traced inside holds the encoder itself and calls no Python, as an export must."""
+    token = _uncached.set(True)
+    try:
+        yield
+    finally:
+        _uncached.reset(token)
+
+
+class TurnVectors:
+    """Reads turns with an encoder, through a cache that the models of one process share.
+
+    It is no layer, so that a model and its ranker can both use it while only the model saves the encoder.
+    Without an encoder, a vector has the width 0.
+    """
+
+    def __init__(self, encoder: PretrainedEncoder | None) -> None:
+        self.encoder, self.width = encoder, encoder.width if encoder else 0
+
+    def __call__(self, text: tf.Tensor) -> tf.Tensor:
+        """The vectors [N, D] of texts [N]."""
+        if not self.encoder:
+            return tf.zeros([tf.size(text), 0])
+        if _uncached.get():
+            return self.encoder.encode(text)[0]
+        encode, none = self.encoder.encode, tf.zeros([0, self.width])
+        new = tf.ensure_shape(tf.numpy_function(self._missing, [text], tf.string), [None])
+        encoded = tf.cond(tf.size(new) > 0, lambda: encode(new)[0], lambda: none)
+        vectors = tf.numpy_function(self._rows, [text, new, tf.stop_gradient(encoded)], tf.float32)
+        return tf.ensure_shape(vectors, [None, self.width])
+
+    def among(self, known: tf.Tensor) -> VectorsOf:
+        """Reads distinct texts once, for several parts of a graph that each need some of them."""
+        vectors = self(known)
+        return lambda text: tf.gather(vectors, tf.unique(tf.concat([known, text], 0))[1][tf.size(known) :])
+
+    def prepare(self, texts: Iterable[str]) -> None:
+        """Fills the cache. That is quicker than batch by batch, since texts of one length go together."""
+        if not self.encoder:
+            return
+        cache, wanted = self._cache, dict.fromkeys(text.encode(errors="replace") for text in texts)
+        new = sorted([text for text in wanted if text not in cache][: self._room()], key=len)
+        for start in track(range(0, len(new), _TEXTS_AT_ONCE), "encoding turns"):
+            self(tf.constant(new[start : start + _TEXTS_AT_ONCE]))
+
+    def _missing(self, texts: np.ndarray) -> np.ndarray:
+        return np.array([text for text in dict.fromkeys(texts) if text not in self._cache], object)
+
+    def _rows(self, texts: np.ndarray, new: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """The vectors of `texts`, from the cache or from those of the `new` ones, which it takes in."""
+        found = dict(zip(new, vectors.copy(), strict=True))
+        self._cache.update(list(found.items())[: self._room()])
+        rows = [found[text] if text in found else self._cache[text] for text in texts]
+        return np.array(rows, np.float32).reshape(-1, self.width)
+
+    def _room(self) -> int:
+        return max(_MOST_CACHED_BYTES // (4 * self.width) - len(self._cache), 0)
+
+    @functools.cached_property
+    def _cache(self) -> dict[bytes, np.ndarray]:
+        """Found at first use, by when a loaded model has its weights."""
+        assert self.encoder
+        checksums = tuple(zlib.crc32(weight.numpy().tobytes()) for weight in self.encoder.weights)
+        return _cache_of(repr(self.encoder.settings()), checksums)
+
+
+@functools.lru_cache(1)
+def _cache_of(*_: Any) -> dict[bytes, np.ndarray]:
+    """The latest encoder's cache outlives its model, since each step of a run loads the model anew."""
+    return {}
+
+
+class VectorProjection(keras.layers.Layer):
+    """What turn vectors [N, D] add to a model's own [N, units].
+
+    It starts at zero, so a trained model that gains an encoder starts from what it knew.
+    """
+
+    def __init__(self, width: int, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.kernel = self.add_weight(shape=(width, units), initializer="zeros", name="kernel")
+        self.built = True
+
+    def call(self, vectors: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(_SCALE * vectors, self.kernel)

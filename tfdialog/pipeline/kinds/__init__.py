@@ -1,1 +1,0 @@
-"""What is particular to each kind of model, behind the one interface of `base.Kind`."""

@@ -1,0 +1,120 @@
+"""Pusher: publishes a blessed model as the next version, or files the report of one that is not."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfdialog.data.storage.atomic import remove, staged
+from tfdialog.errors import RunFailure
+from tfdialog.intent import out_of_fold
+from tfdialog.pipeline.blessing import Check
+from tfdialog.pipeline.evaluator import HELD_OUT
+from tfdialog.pipeline.kind import Kind
+from tfdialog.pipeline.transform import Transform
+from tfdialog.progress import say
+from tfdialog.reports.blocks import Chapter, Table, Text, distinct_parts
+from tfdialog.reports.page import write_page
+from tfdialog.runs import trained_on
+from tfdialog.runs.artifacts import Candidate
+from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.model_files import load_model
+from tfdialog.runs.recipe import TrainStep, write_run_recipe
+from tfdialog.runs.storage import find_damage, link, write_checksums, write_json
+from tfdialog.settings.parsing import as_table, fields
+
+
+class Outcome(NamedTuple):
+    """The published version. `is_new` is false if nothing had changed."""
+
+    version: Version
+    is_new: bool
+
+
+def pusher(
+    run: RunFolder, kind: Kind, step: TrainStep, candidate: Candidate, checks: Sequence[Check]
+) -> Outcome:
+    """Publishes the candidate, unless it is published already and undamaged.
+
+    Raises:
+        RunFailure: A check has failed. The candidate's reports are then in `rejected/`.
+    """
+    served = run.published() if run.versions else None
+    if failed := [check.text for check in checks if not check.passed]:
+        remove(run.rejected)
+        with staged(run.rejected) as record:
+            _write_reports(record, kind, step, candidate, checks, None)
+        stays = f" Version {served.number} stays." if served else ""
+        raise RunFailure(
+            f"The model was not published: {'; '.join(failed)}.{stays} See {run.rejected / 'report.html'}. "
+            "To publish it all the same, change the bless settings (such as --set bless.compare=false): "
+            "nothing is trained again."
+        )
+    if served and served.is_made_from(candidate.evaluated):
+        if not (damage := find_damage(served.saved_model) or find_damage(served.path)):
+            return Outcome(served, is_new=False)
+        say(f"warning: {damage}. The model is published again.")
+
+    version = run.next_version()
+    run.mark_format()
+    say(f"exporting version {version.number}")
+    # The record in `versions/` is complete before the rename into `serving/` publishes the version.
+    with staged(version.saved_model, beside=run.path) as saved_model:
+        kind.export(load_model(candidate.evaluated.model, kind.settings.seed), saved_model)
+        write_checksums(saved_model)
+        remove(version.path)  # an earlier attempt may have been killed between the two renames
+        with staged(version.path) as record:
+            _write_reports(record, kind, step, candidate, checks, version.number)
+            link(candidate.evaluated.model, record / "model.keras")
+            link(candidate.features.path / Transform.FILE, record / Transform.FILE)
+            link(candidate.trained.path / trained_on.FILE, record / trained_on.FILE)
+            if (predictions := candidate.trained.path / out_of_fold.FILE).exists():
+                link(predictions, record / out_of_fold.FILE)
+            write_checksums(record)
+    run.copy_published_to_top()
+    remove(run.rejected)
+    return Outcome(version, is_new=True)
+
+
+def _write_reports(
+    folder: Path,
+    kind: Kind,
+    step: TrainStep,
+    candidate: Candidate,
+    checks: Sequence[Check],
+    number: int | None,
+) -> None:
+    evaluated = candidate.evaluated
+    held_out = {split: found for split in HELD_OUT if (found := evaluated.findings(split)).metrics}
+    stages = {
+        "answers": evaluated.findings("answers"),
+        "tuning": candidate.tuned.findings(),
+        "training": candidate.trained.findings(),
+        "labels": candidate.features.findings(),
+        "data": candidate.statistics.findings(),
+        "examples": candidate.examples.findings(),
+    }
+    report: dict[str, Any] = {"kind": step.train, "version": number, "metric": kind.metric}
+    report |= {name: found.metrics for name, found in (held_out | stages).items()}
+    report |= {
+        "blessed": number is not None,
+        "checks": checks,
+        "settings": as_table(kind.settings),
+        "artifacts": {a.step: {"name": a.name, **a.provenance} for a in candidate},
+    }
+    folder.mkdir()
+    write_json(folder / "report.json", report)
+    write_run_recipe(folder / "recipe.toml", step)
+
+    parts = distinct_parts({split: found.metrics for split, found in held_out.items()})
+    checked = [Text(f"{'Passed' if c.passed else 'Failed'}: {c.text}.", warning=not c.passed) for c in checks]
+    chapters = [Chapter("Results", opening)] if (opening := [*kind.verdict(report), *checked]) else []
+    for name, split in reversed(parts.items()):
+        chapters += [Chapter(f"{part.title} ({name})", part.blocks) for part in held_out[split].chapters]
+    chapters += [chapter for found in stages.values() for chapter in found.chapters]
+    names = dict.fromkeys(name for found in held_out.values() for name in found.metrics)
+    figures = [[name, *(held_out[split].metrics.get(name) for split in parts.values())] for name in names]
+    chapters.append(Chapter("All metrics", [Table(["metric", *parts], figures)]))
+    settings = [[field.key, str(field.default), field.description] for field in fields(kind.settings)]
+    chapters.append(Chapter("Settings", [Table(["setting", "value", "meaning"], settings)]))
+    title = f"{step.train.title()} model, " + (f"version {number}" if number else "not published")
+    write_page(folder / "report.html", title, chapters)

@@ -1,0 +1,266 @@
+"""Transform: chooses, folds and computes the labels that a model learns."""
+
+import difflib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, Self
+
+import msgspec
+
+from tfdialog.data import (
+    LABEL,
+    OTHER,
+    RATING,
+    Computed,
+    Dialog,
+    Turn,
+    fit_computed,
+    fold_rare,
+    merge_speakers,
+    write_dialogs,
+)
+from tfdialog.data.preparation.details import Recurrence, has_detail, turns_by_origin
+from tfdialog.data.tables.attributes import loose_spelling
+from tfdialog.errors import InputError
+from tfdialog.pipeline.kind import Data
+from tfdialog.progress import say
+from tfdialog.reports.blocks import Chapter, Findings, Text
+from tfdialog.runs.artifacts import Examples, Features, Store
+from tfdialog.runs.folder import Version
+from tfdialog.runs.storage import read_json, write_json
+from tfdialog.settings.base import ChatDataSettings, DialogDataSettings, Settings
+
+_SPEAKER = "speaker"
+
+
+class Transform(msgspec.Struct, frozen=True):
+    """What was fitted on the training data. Each version keeps its own, to treat later data alike.
+
+    Attributes:
+        labels: The values of each label that is taken from the data.
+        folded: Those of each label's training values that became `other`.
+        closed: Whether a value that training lacks also becomes `other`, for labels that have folded values.
+        merge_speakers: Whether a speaker's consecutive turns are joined.
+        computed: The attributes computed from the text.
+        speaker: The speaker whose replies are learned, as the settings spell it.
+        carried: The labels that only other speakers have. Each of its turns takes the latest value before it.
+    """
+
+    FILE: ClassVar[str] = "transform.json"
+
+    labels: dict[str, list[str]]
+    folded: dict[str, set[str]] = {}
+    closed: bool = False
+    merge_speakers: bool = False
+    computed: Computed | None = None
+    speaker: str = ""
+    carried: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return read_json(path, cls)
+
+    def write(self, path: Path) -> None:
+        path.write_bytes(msgspec.json.encode(self, order="deterministic"))
+
+    @property
+    def values(self) -> dict[str, list[str]]:
+        """The values of every label, the computed ones included."""
+        named = self.labels | (self.computed.values if self.computed else {})
+        return {name: sorted(named[name]) for name in sorted(named)}
+
+    def apply(self, dialog: Dialog) -> Dialog:
+        if self.merge_speakers:
+            dialog = merge_speakers(dialog)
+        turns = []
+        latest: dict[str, str] = {}
+        for turn in dialog.turns:
+            labels = self._labels(turn)
+            latest |= {name: labels[name] for name in self.carried if name in labels}
+            replies = _is_spoken_by(turn, self.speaker)
+            turns.append(
+                Turn(turn.text, latest | labels, self.speaker)
+                if replies
+                else Turn(turn.text, labels, turn.speaker)
+            )
+        dialog = Dialog(tuple(turns), dialog.id)
+        return self.computed.apply(dialog) if self.computed else dialog
+
+    def _labels(self, turn: Turn) -> dict[str, str]:
+        labels = {name: value for name, value in _labels_and_speaker(turn).items() if name in self.labels}
+        for name in self.folded.keys() & labels.keys():
+            if labels[name] in self.folded[name] or (self.closed and labels[name] not in self.labels[name]):
+                labels[name] = OTHER
+        return labels
+
+
+def transform(
+    store: Store, examples: Examples, settings: Settings, earlier: Version | None, source: str
+) -> Features:
+    """`earlier` is a version to start from, whose labels keep their meaning. `source` is named in errors."""
+    before = Transform.read(earlier.file(Transform.FILE)) if earlier else None
+    made_from = {
+        "examples": examples,
+        "data": settings.data,
+        "classifies": settings.classifies,
+        "init_from": earlier and earlier.digest,
+    }
+
+    def write(draft: Features) -> None:
+        splits = examples.splits
+        fitted = _fit(splits["train"], settings, before, source)
+        fitted.write(draft.path / Transform.FILE)
+        for name, dialogs in splits.items():
+            write_dialogs(draft.path / f"{name}.jsonl", map(fitted.apply, dialogs))
+        for name, dialogs in draft.splits.items():
+            if name in ("train", "validation", "test"):
+                require_targets(dialogs, settings, f"The {name} data of {source}")
+        write_json(draft.path / "findings.json", _findings(fitted, splits["train"]))
+
+    return store.make(Features, made_from, write)
+
+
+def model_data(examples: Examples, features: Features, vectors: str, encoder: str = "") -> Data:
+    fitted = Transform.read(features.path / Transform.FILE)
+    folded = [part for part in str(examples.findings().metrics.get("cross_validated", "")).split(",") if part]
+    path = Path(vectors) if vectors else None
+    return Data(features.splits, fitted.values, path, encoder, folded, context_attributes=fitted.carried)
+
+
+def has_targets(dialogs: Iterable[Dialog], settings: Settings) -> bool:
+    """Whether transformed dialogs hold anything to learn or to measure."""
+    speaker = getattr(settings.data, "reply_as", "")
+    turns = (turn for dialog in dialogs for turn in dialog.turns)
+    return any(turn.labels if settings.classifies else speaker in ("", turn.speaker) for turn in turns)
+
+
+def require_targets(dialogs: Sequence[Dialog], settings: Settings, what: str) -> None:
+    if has_targets(dialogs, settings):
+        return
+    if not isinstance(settings.data, ChatDataSettings):
+        raise InputError(f"{what} has no labelled rows of the label that the model learns.")
+    wanted, speakers = settings.data.reply_as, Counter(t.speaker for dialog in dialogs for t in dialog.turns)
+    names = [name for name, _ in speakers.most_common() if name]
+    hint = _hint(wanted, names, "speakers") if names else "It names none: give --column speaker=NAME."
+    raise InputError(f"{what} has no turn spoken by {wanted!r}. {hint}")
+
+
+def _is_spoken_by(turn: Turn, speaker: str) -> bool:
+    return bool(speaker) and loose_spelling(turn.speaker) == loose_spelling(speaker)
+
+
+def _labels_and_speaker(turn: Turn) -> Mapping[str, str]:
+    return {_SPEAKER: turn.speaker, **turn.labels} if turn.speaker else turn.labels
+
+
+def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, source: str) -> Transform:
+    rules = settings.data
+    dialog_rules = rules if isinstance(rules, DialogDataSettings) else DialogDataSettings(attributes=(LABEL,))
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    own: set[str] = set()
+    speaker, of_speaker = getattr(rules, "reply_as", ""), {_SPEAKER}
+    values = Recurrence()
+    for origin, turn in turns_by_origin(map(merge_speakers, train) if dialog_rules.merge_speakers else train):
+        own.update(turn.labels)
+        of_speaker.update(turn.labels if _is_spoken_by(turn, speaker) else ())
+        values.add(origin, _labels_and_speaker(turn).items())
+        for name, value in _labels_and_speaker(turn).items():
+            counts[name][value] += 1
+    if settings.classifies and not (counts or dialog_rules.computed):
+        raise InputError(f"{source} has no labels. Name their column with --column label=NAME.")
+
+    labels, folded = {}, {}
+    for name in _chosen_labels(dialog_rules, own, counts, source):
+        known = set(before.labels.get(name, ())) if before else set()
+        mapping = fold_rare(counts[name], min_count=rules.min_count, max_values=rules.top_values)
+        rare = {value for value, becomes in mapping.items() if becomes != value} - known
+        if not settings.classifies:  # any column can become an attribute, even one that names the customer
+            revealing = {v for v in counts[name] if has_detail(v) or (name, v) not in values.recurring}
+            rare |= revealing - known - {OTHER}
+        labels[name] = sorted({OTHER if value in rare else value for value in counts[name]})
+        if rare:
+            folded[name] = rare
+
+    computed = before.computed if before else None
+    if set(computed.values if computed else ()) != set(dialog_rules.computed):
+        texts = [merge_speakers(dialog) for dialog in train] if dialog_rules.merge_speakers else train
+        names = list(dict.fromkeys(dialog_rules.computed))
+        computed = (
+            fit_computed(texts, names, rules.split_seed, clusters=dialog_rules.clusters) if names else None
+        )
+    carried = tuple(name for name in labels if speaker and name not in of_speaker)
+    fitted = Transform(
+        labels, folded, settings.classifies, dialog_rules.merge_speakers, computed, speaker, carried
+    )
+    if settings.classifies:
+        _require_classes(fitted, source)
+    return fitted
+
+
+def _chosen_labels(
+    rules: DialogDataSettings, own: set[str], available: Iterable[str], source: str
+) -> list[str]:
+    names = own - {RATING} if rules.attributes == "all" else {name.lower() for name in rules.attributes}
+    available = sorted(available)
+    if missing := sorted(names.difference(available)):
+        hint = _hint(missing[0], available, "attributes") if available else "It has none."
+        raise InputError(
+            f"{source} has no attribute {missing[0]!r}. {hint} A column becomes one with "
+            "--column attribute=NAME, and data.computed makes some from the text."
+        )
+    if both := sorted(names.intersection(rules.computed)):
+        raise InputError(
+            f"{source} has its own attribute {both[0]!r}. Leave it out of data.computed or data.attributes."
+        )
+    return sorted(names)
+
+
+def _require_classes(fitted: Transform, source: str) -> None:
+    if len(fitted.values) != 1:
+        names = ", ".join(fitted.values) or "none"
+        raise InputError(
+            f"This model learns one label, but of {source} these are chosen: {names}. "
+            f"Choose with --set data.attributes={next(iter(fitted.values), 'NAME')}."
+        )
+    ((name, values),) = fitted.values.items()
+    if len(values) < 2:
+        cause = " Lower data.min_count, which folded the others." if name in fitted.folded else ""
+        raise InputError(f"{source} has only one class, {values[0]!r}. Training needs two or more.{cause}")
+
+
+def _hint(wanted: str, names: Sequence[str], what: str) -> str:
+    by_case = {name.casefold(): name for name in names}
+    if close := difflib.get_close_matches(wanted.casefold(), by_case, n=1, cutoff=0.75):
+        return f"Did you mean {by_case[close[0]]!r}?"
+    return f"Its {what} are: {_listing(names)}."
+
+
+def _listing(values: Sequence[str], most: int = 12) -> str:
+    return ", ".join(values[:most]) + (f" and {len(values) - most:,} more" if len(values) > most else "")
+
+
+def _findings(fitted: Transform, train: Iterable[Dialog]) -> Findings:
+    model_labelled = Counter(
+        name for dialog in train for turn in dialog.turns for name in turn.model_labelled
+    )
+    blocks, metrics = [], {}
+    for name, values in fitted.values.items():
+        metrics[f"{name}_values"] = len(values)
+        blocks.append(Text(f"{name}: {_listing(values, 60)}."))
+        if name in fitted.carried:
+            blocks.append(
+                Text(f"{fitted.speaker} never has {name}, so it is read from the context, not picked.")
+            )
+        if model_labelled[name]:
+            metrics[f"{name}_model_labelled"] = model_labelled[name]
+            blocks.append(Text(f"{model_labelled[name]:,} training turns have a model-labelled {name}."))
+        if rare := sorted(fitted.folded.get(name, ())):
+            metrics[f"{name}_folded"] = len(rare)
+            note = (
+                f"Rare or private values of {name} were folded into `{OTHER}`, "
+                f"{len(rare):,} in all: {_listing(rare)}."
+            )
+            say(f"warning: {note}")
+            blocks.append(Text(note, warning=True))
+    return Findings(metrics, [Chapter("Labels", blocks)] if blocks else [])

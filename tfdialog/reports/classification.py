@@ -1,0 +1,172 @@
+"""Measures of a classifier, from its probabilities.
+
+Throughout, `truth` [N] holds class numbers, with -1 for a label that the model lacks, which is always an
+error, and `probabilities` is [N, K].
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special, stats
+from sklearn import metrics
+
+from tfdialog.reports.blocks import Cell, Chapter, Marked, Plot, Table
+
+_CALIBRATION_BINS = 15
+_TEMPERATURES = (0.2, 10.0)
+_MATRIX_CLASSES = 20
+_LISTED = 25
+_CURVE_POINTS = 200
+_UNKNOWN = "(not in training)"
+
+
+class ClassFigures(NamedTuple):
+    """One figure for each class, [K]. 0/0 counts as 0."""
+
+    precision: np.ndarray
+    recall: np.ndarray
+    f1: np.ndarray
+    support: np.ndarray
+
+
+def class_numbers(values: Iterable[str], labels: Sequence[str]) -> np.ndarray:
+    """Each value's place in `labels`, or -1."""
+    places = {label: place for place, label in enumerate(labels)}
+    return np.array([places.get(value, -1) for value in values], np.int64)
+
+
+def summary(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    """`accuracy`, its 95% interval `accuracy_low` and `accuracy_high`, `macro_f1` and `calibration_error`."""
+    guess = probabilities.argmax(1)
+    right = guess == truth
+    low, high = wilson_interval(int(right.sum()), len(right))
+    return {
+        "accuracy": float(right.mean()),
+        "accuracy_low": low,
+        "accuracy_high": high,
+        "macro_f1": macro_f1(truth, guess),
+        "calibration_error": calibration_error(probabilities.max(1), right),
+    }
+
+
+def wilson_interval(right: int, count: int) -> tuple[float, float]:
+    """The 95% Wilson interval of the share `right / count`."""
+    low, high = stats.binomtest(right, count).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def class_figures(truth: np.ndarray, guess: np.ndarray, classes: int) -> ClassFigures:
+    return ClassFigures(
+        *metrics.precision_recall_fscore_support(
+            truth, guess, labels=range(classes), average=None, zero_division=0
+        )
+    )
+
+
+def macro_f1(truth: np.ndarray, guess: np.ndarray) -> float:
+    """The mean F1 of the classes that occur or are guessed. Labels that the model lacks are one class."""
+    return float(metrics.f1_score(truth, guess, average="macro", zero_division=0))
+
+
+def reliability(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Mean confidence, accuracy and share of the rows, [bins, 3], for each of 15 equal bins that has rows."""
+    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    members = (bins == number for number in np.unique(bins))
+    return np.array([(confidence[rows].mean(), right[rows].mean(), rows.mean()) for rows in members])
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    """The expected calibration error: `sum over bins of share * |confidence - accuracy|`."""
+    claimed, found, share = reliability(confidence, right).T
+    return float(share @ np.abs(claimed - found))
+
+
+def risk_coverage(score: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each distinct score, highest first: it, the share of rows at or above it, and their error rate."""
+    order = np.argsort(-score, kind="stable")
+    ends = np.flatnonzero(np.append(np.diff(score[order]) != 0, True))
+    return score[order][ends], (ends + 1) / len(score), np.cumsum(~right[order])[ends] / (ends + 1)
+
+
+def fit_temperature(truth: np.ndarray, logits: np.ndarray) -> float:
+    """The T at which `softmax(logits / T)` has the least log-loss.
+
+    As in Platt's scaling, each target is softened by `1 / (N + 2)`. Else a few rows that are all right would
+    call for absolute certainty.
+    """
+    known = truth >= 0
+    if not known.any():
+        return 1.0
+    truth, logits = truth[known], logits[known].astype(np.float64)
+    smoothing = 1 / (len(truth) + 2)
+
+    def log_loss(log_temperature: float) -> float:
+        log_p = special.log_softmax(logits / math.exp(log_temperature), axis=1)
+        return -float((1 - smoothing) * log_p[np.arange(len(truth)), truth].mean() + smoothing * log_p.mean())
+
+    return math.exp(optimize.minimize_scalar(log_loss, bounds=np.log(_TEMPERATURES), method="bounded").x)
+
+
+def classes_chapter(truth: np.ndarray, guess: np.ndarray, labels: Sequence[str]) -> Chapter:
+    """Figures for each class, and the confusion matrix. Of many classes, it shows the most confused."""
+    figures = class_figures(truth, guess, len(labels))
+    rows = [[label, *(column[place].item() for column in figures)] for place, label in enumerate(labels)]
+    names = [*labels, _UNKNOWN]
+    pairs = Counter(zip(truth.tolist(), guess.tolist(), strict=True))
+    confused = [pair for pair, _ in pairs.most_common() if pair[0] != pair[1]]
+    ranked = dict.fromkeys([*(number for pair in confused for number in pair), *range(len(labels))])
+    shown = sorted(list(ranked)[:_MATRIX_CLASSES], key=lambda number: number % len(names))
+    columns = [number for number in shown if number >= 0]
+    supports = Counter(truth.tolist())
+
+    def cell(true: int, guessed: int) -> Cell:
+        count = pairs[true, guessed]
+        return Marked([(f" {count:,} ", count / supports[true])]) if count else ""
+
+    part = "" if len(shown) == len(ranked) else f" The {len(shown)} most confused classes are shown."
+    matrix = Table(
+        ["", *(names[number] for number in columns)],
+        [[names[true], *(cell(true, guessed) for guessed in columns)] for true in shown],
+        f"Confusion matrix: a row is the true label, a column the model's.{part}",
+    )
+    commonest = Table(
+        ["true label", "taken for", "times"],
+        [[names[true], names[guessed], pairs[true, guessed]] for true, guessed in confused[:_LISTED]],
+        "The commonest confusions.",
+    )
+    by_class = Table(["label", "precision", "recall", "F1", "examples"], rows)
+    return Chapter("Classes", [by_class, matrix, *([commonest] if part else [])])
+
+
+def confidence_chapter(truth: np.ndarray, probabilities: np.ndarray) -> Chapter:
+    """The reliability and risk-coverage plots of a model that has only its probabilities to go by."""
+    curve = risk_curve(probabilities.max(1), probabilities.argmax(1) == truth)
+    caption = "Risk and coverage: the errors that remain when only the most confident rows are answered."
+    risk = Plot({"model": curve}, "share answered", "error rate", caption)
+    return Chapter("Confidence", [reliability_plot(truth, probabilities), risk])
+
+
+def reliability_plot(truth: np.ndarray, probabilities: np.ndarray) -> Plot:
+    bins = reliability(probabilities.max(1), probabilities.argmax(1) == truth).tolist()
+    series = {
+        "model": [(claimed, found) for claimed, found, _ in bins],
+        "perfectly calibrated": [(0.0, 0.0), (1.0, 1.0)],
+    }
+    return Plot(
+        series, "confidence", "accuracy", "Reliability: how often answers of each confidence are right."
+    )
+
+
+def risk_curve(score: np.ndarray, right: np.ndarray) -> list[tuple[float, float]]:
+    """Points of (share answered, error rate), when the rows with the highest score are answered."""
+    curve = list(zip(*(part.tolist() for part in risk_coverage(score, right)[1:]), strict=True))
+    return curve[:: -max(len(curve) // _CURVE_POINTS, 1)][::-1]
+
+
+def worst_errors(truth: np.ndarray, probabilities: np.ndarray) -> list[int]:
+    """The rows of the most confident errors."""
+    wrong = np.flatnonzero(probabilities.argmax(1) != truth)
+    return wrong[np.argsort(-probabilities[wrong].max(1), kind="stable")][:_LISTED].tolist()

@@ -1,0 +1,153 @@
+"""The tagger in the pipeline."""
+
+from collections.abc import Sequence
+
+import keras
+import msgspec
+import numpy as np
+import tensorflow as tf
+
+from tfdialog.data.records import Dialog, Turn
+from tfdialog.errors import InputError
+from tfdialog.nn.warm_start import warm_start
+from tfdialog.pipeline.dialog_words import dialog_vocabulary
+from tfdialog.pipeline.frozen_encoder import FrozenEncoderKind
+from tfdialog.pipeline.kind import Data
+from tfdialog.progress import say, track
+from tfdialog.reports.blocks import Chapter, Findings, Table, Text
+from tfdialog.reports.classification import (
+    class_numbers,
+    classes_chapter,
+    confidence_chapter,
+    summary,
+    worst_errors,
+)
+from tfdialog.tagger.model import Tagger
+from tfdialog.tagger.settings import TaggerSettings
+from tfdialog.text.datasets import dialog_dataset
+from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.word_vectors import WordVectors, merged_vocabulary
+
+_DIALOGS_AT_ONCE = 128
+
+
+class TaggerKind(FrozenEncoderKind[TaggerSettings]):
+    metric = "accuracy"
+    metric_names = (
+        "accuracy",
+        "accuracy_low",
+        "accuracy_high",
+        "macro_f1",
+        "calibration_error",
+        "true_history_accuracy",
+        "majority_accuracy",
+        "turns",
+    )
+
+    def check(self, data: Data) -> None:
+        if self.settings.model.form == "history" and not _has_history(data.train):
+            raise InputError("model.form=history needs dialogs, and this data has single texts only.")
+
+    def build(self, data: Data, previous: keras.Model | None) -> Tagger:
+        ((attribute, labels),) = data.labels.items()
+        network, text = self.settings.model, self.settings.text
+        if network.form == "both" and previous:
+            form = "text" if previous.settings.form == "text" else "both"
+            network = msgspec.structs.replace(network, form=form)
+        elif network.form == "both" and not _has_history(data.train):
+            # Its history weights would be untrained, and would disturb it on dialogs.
+            say("no training turn follows another, so the tagger reads text only")
+            network = msgspec.structs.replace(network, form="text")
+        earlier, vectors = previous.tokenizer if previous else None, None
+        words = [] if network.form == "history" else dialog_vocabulary(data, text, earlier)
+        if previous:
+            labels = [*previous.labels, *labels]
+        elif data.vectors and network.form != "history":
+            # Pretrained words fill the vocabulary up, since a tagger is used on other text than its own.
+            vectors = WordVectors.read(data.vectors)
+            words = merged_vocabulary(words, _single_words(vectors.words))[: text.size]
+        sizes = msgspec.structs.asdict(network)
+        model = Tagger(
+            Tokenizer(words, text.max_tokens),
+            labels,
+            attribute=attribute,
+            encoder=self.encoder(previous),
+            vectors=vectors,
+            **sizes,
+        )
+        if previous:
+            warm_start(model, previous)
+        return model
+
+    def dataset(self, model: Tagger, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
+        model.turn_vectors.prepare(turn.text for dialog in dialogs for turn in dialog.turns)
+        return dialog_dataset(
+            dialogs,
+            batch_size=self.settings.fit.batch_size if training else _DIALOGS_AT_ONCE,
+            shuffle=training,
+            seed=self.settings.seed,
+            context_turns=model.context_turns - 1,
+        )
+
+    def evaluate(self, model: Tagger, data: Data, split: str) -> Findings:
+        turns, truth, probabilities, true_history = self._tag(model, data.splits[split])
+        guess = probabilities.argmax(1)
+        values = [turn.labels[model.attribute] for turn in turns]
+        metrics = {
+            **summary(truth, probabilities),
+            "true_history_accuracy": float((true_history == truth).mean()),
+            "majority_accuracy": float(np.unique(values, return_counts=True)[1].max() / len(values)),
+            "turns": len(turns),
+        }
+        mistakes = Table(
+            ["text", "label", "tagged as", "confidence"],
+            [
+                [turns[row].text, values[row], model.labels[guess[row]], float(probabilities[row].max())]
+                for row in worst_errors(truth, probabilities)
+            ],
+        )
+        chapters = [
+            classes_chapter(truth, guess, model.labels),
+            confidence_chapter(truth, probabilities),
+            Chapter("Most confident errors", [mistakes]),
+        ]
+        if model.settings.form != "text":
+            history = Text(
+                f"With its own guesses at the earlier labels, as when it annotates, the tagger is right on "
+                f"{metrics['accuracy']:.1%} of {len(turns):,} turns. Given their true labels, it is right on "
+                f"{metrics['true_history_accuracy']:.1%}. All other figures use its own guesses."
+            )
+            chapters.insert(0, Chapter("Earlier labels", [history]))
+        return Findings(metrics, chapters)
+
+    def score(self, model: Tagger, dialogs: Sequence[Dialog]) -> float:
+        _, truth, probabilities, _ = self._tag(model, dialogs)
+        return float((probabilities.argmax(1) == truth).mean())
+
+    def _tag(
+        self, model: Tagger, dialogs: Sequence[Dialog]
+    ) -> tuple[list[Turn], np.ndarray, np.ndarray, np.ndarray]:
+        """The labelled turns, with their class numbers, probabilities and guesses given the true history."""
+        turns = [turn for dialog in dialogs for turn in dialog.turns]
+        rows = [row for row, turn in enumerate(turns) if turn.labels.get(model.attribute)]
+        if not rows:
+            raise InputError(f"No turn has the label {model.attribute!r}, so there is nothing to measure.")
+        batches = self.dataset(model, dialogs, training=False)
+        guess = tf.function(model.batch_logits, input_signature=[batches.element_spec], autograph=False)
+        guesses = [guess(batch) for batch in track(batches, "tagging", len(batches))]
+        probabilities = tf.nn.softmax(tf.concat([part.rounds[-1] for part in guesses], 0)).numpy()
+        true_history = np.concatenate([part.true_history for part in guesses]).argmax(1)
+        labelled = [turns[row] for row in rows]
+        truth = class_numbers((turn.labels[model.attribute] for turn in labelled), model.labels)
+        return labelled, truth, probabilities[rows], true_history[rows]
+
+
+def _has_history(dialogs: Sequence[Dialog]) -> bool:
+    return any(len(dialog.turns) > 1 for dialog in dialogs)
+
+
+def _single_words(entries: Sequence[str]) -> list[str]:
+    """Those entries of a file of vectors that the tokenizer reads as one word, as it reads them."""
+    tokens = Tokenizer().split(entries).tokens
+    whole = tf.ragged.boolean_mask(tokens, tokens.row_lengths() == 1)
+    return [word.decode() for word in whole.values.numpy() if word]

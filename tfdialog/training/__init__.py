@@ -1,1 +1,0 @@
-"""The supervised training loop, with its checkpoints and its devices."""
