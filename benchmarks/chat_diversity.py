@@ -29,7 +29,7 @@ from tfdialog.data import open_corpus
 from tfdialog.nn.encoder import PretrainedEncoder
 from tfdialog.nn.turn_vectors import TurnVectors
 from tfdialog.pairs import join_pairs
-from tfdialog.pipeline.example_gen import subset
+from tfdialog.pipeline.splitting import subset
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.settings.parsing import assignments, resolve

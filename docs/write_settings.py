@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfdialog.kinds import KINDS, settings_class
+from tfdialog.kinds import KINDS, part_of
 from tfdialog.settings.parsing import Field, describe_type, fields, flatten
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -34,7 +34,7 @@ A dash marks a setting that a kind does not have.
 
 
 def page() -> str:
-    kinds = {kind: {field.key: field for field in fields(settings_class(kind)())} for kind in KINDS}
+    kinds = {kind: {field.key: field for field in fields(part_of(kind, "settings")())} for kind in KINDS}
     shared = {key: field for own in kinds.values() for key, field in own.items() if _is_shared(key)}
     sections = ["seed", "deterministic", "data", "fit", "bless"]
     lines = [INTRODUCTION, _row("Setting", *KINDS, "Meaning"), _row(*["---"] * (len(KINDS) + 2))]
@@ -53,7 +53,7 @@ def _is_shared(key: str) -> bool:
 
 
 def _presets(kind: str) -> Iterator[str]:
-    for name, table in settings_class(kind).presets.items():
+    for name, table in part_of(kind, "settings").presets.items():
         values = ", ".join(f"`{key}` {_shown(value)}" for key, value in flatten(table).items())
         yield f"\nThe preset `{name}` sets {values}."
 

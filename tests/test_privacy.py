@@ -3,6 +3,7 @@
 import json
 import tarfile
 import zipfile
+from unittest import mock
 
 import keras
 import pytest
@@ -12,14 +13,14 @@ import tfdialog
 from tests.compatibility.store_runs import RELEASES
 from tests.guides import write_csv
 from tfdialog import HRED, InputError, IntentClassifier, Tagger, Tokenizer, dialog_dataset, text_dataset
-from tfdialog.chat.settings import VocabularySettings
 from tfdialog.cli.main import cli
 from tfdialog.data import Dialog, Turn, fit_computed
 from tfdialog.data.preparation.details import Recurrence, turns_by_origin
 from tfdialog.data.preparation.mining import mine_replies
-from tfdialog.pipeline.dialog_words import dialog_vocabulary
-from tfdialog.pipeline.kind import Data
+from tfdialog.pipeline.kind import Data, Training
+from tfdialog.pipeline.vocabulary import dialog_vocabulary
 from tfdialog.runs.model_files import load_model
+from tfdialog.settings.base import VocabularySettings
 from tfdialog.text.word_keys import choose_keys, hashed
 
 DETAILS = (
@@ -183,7 +184,10 @@ def test_training_further_leaves_out_the_earlier_models_rare_and_private_words(c
         dialogs_of(["tea @zuzka", SURNAME], ["tea @zuzka"], ["rain"]),
         dialogs_of(["rain now"], ["more rain"]),
     )
-    words = dialog_vocabulary(Data({"train": now}, {}, unscreened=before), VocabularySettings(), earlier)
+    version = mock.Mock(report={"kind": "chat", "artifacts": {"trained": {"release": "0.3.0"}}})
+    version.artifact().splits = {"train": before}
+    training = Training(None, version, mock.Mock(tokenizer=earlier))
+    words = dialog_vocabulary(Data({"train": now}, {}), VocabularySettings(), training)
     assert words == ["tea", "", "", "rain"]
     assert "2 rare or private words" in capsys.readouterr().err
 

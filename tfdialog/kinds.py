@@ -1,53 +1,40 @@
-"""The kinds of model, and the code that belongs to each."""
+"""The table of the kinds of model. A kind's code is imported only when it is used."""
 
 import pkgutil
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
-from tfdialog.chat.settings import ChatSettings
 from tfdialog.errors import InputError
-from tfdialog.intent.settings import IntentSettings
-from tfdialog.settings.base import Settings
-from tfdialog.tagger.settings import TaggerSettings
 
+Part = Literal["settings", "kind", "steps", "signatures"]
+"""A kind's subclasses of `Settings`, `Kind` and `Steps`, and the function that gives a model's signatures.
 
-class KindEntry(NamedTuple):
-    """One kind of model. Code that needs TensorFlow is named as `module:name`, and imported on first use.
+The first two load no TensorFlow.
+"""
 
-    Attributes:
-        settings: The class of its settings.
-        pipeline: Its subclass of `pipeline.kinds.base.Kind`, which builds, tunes and evaluates it.
-        signatures: The function that gives a model's serving signatures.
-        main_metric: The metric of its report that a recipe's summary shows by default.
-    """
-
-    settings: type[Settings]
-    pipeline: str
-    signatures: str
-    main_metric: str = "accuracy"
-
-
-KINDS = {
-    "chat": KindEntry(
-        ChatSettings,
-        "tfdialog.chat.steps:ChatKind",
-        "tfdialog.chat.signatures:signatures",
-        main_metric="perplexity",
-    ),
-    "intent": KindEntry(
-        IntentSettings, "tfdialog.intent.steps:IntentKind", "tfdialog.intent.signatures:signatures"
-    ),
-    "tagger": KindEntry(
-        TaggerSettings, "tfdialog.tagger.steps:TaggerKind", "tfdialog.tagger.signatures:signatures"
-    ),
+KINDS: dict[str, dict[Part, str]] = {
+    "chat": {
+        "settings": "tfdialog.chat.settings:ChatSettings",
+        "kind": "tfdialog.chat.kind:ChatKind",
+        "steps": "tfdialog.chat.steps:ChatSteps",
+        "signatures": "tfdialog.chat.signatures:signatures",
+    },
+    "intent": {
+        "settings": "tfdialog.intent.settings:IntentSettings",
+        "kind": "tfdialog.intent.kind:IntentKind",
+        "steps": "tfdialog.intent.steps:IntentSteps",
+        "signatures": "tfdialog.intent.signatures:signatures",
+    },
+    "tagger": {
+        "settings": "tfdialog.tagger.settings:TaggerSettings",
+        "kind": "tfdialog.tagger.kind:TaggerKind",
+        "steps": "tfdialog.tagger.steps:TaggerSteps",
+        "signatures": "tfdialog.tagger.signatures:signatures",
+    },
 }
 
 
-def settings_class(kind: str) -> type[Settings]:
+def part_of(kind: str, part: Part) -> Any:
+    """Imports one part of the kind that is called `kind`."""
     if kind not in KINDS:
         raise InputError(f"There is no kind of model called {kind!r}. The kinds are {', '.join(KINDS)}.")
-    return KINDS[kind].settings
-
-
-def signatures_of(model: Any) -> dict[str, Any]:
-    """A model's serving signatures, by name."""
-    return pkgutil.resolve_name(KINDS[model.kind].signatures)(model)
+    return pkgutil.resolve_name(KINDS[kind][part])

@@ -12,8 +12,15 @@ from tfdialog.chat.reward_mix import commonest, import_reward
 from tfdialog.chat.self_chat import Rollout, SelfChat
 from tfdialog.chat.settings import AttributeTuning
 
-UNCHECKED = {"min_length_ratio": 0, "max_fluency_loss": 99, "max_relevance_loss": 2, "max_action_share": 1}
-PLANTED = {"steps": 40, "batch_size": 16, "learning_rate": 0.01, "anchor": 0, **UNCHECKED}
+PLANTED = {"steps": 40, "batch_size": 16, "learning_rate": 0.01, "anchor": 0}
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Lets a tuned policy win by its reward alone."""
+    limits = {"MIN_LENGTH_RATIO": 0, "MAX_FLUENCY_LOSS": 99, "MAX_RELEVANCE_LOSS": 2, "MAX_ACTION_SHARE": 1}
+    for name, value in limits.items():
+        monkeypatch.setattr(f"tfdialog.chat.policy_checks._{name}", value)
 
 
 def planted(contexts, replies):
@@ -22,7 +29,9 @@ def planted(contexts, replies):
     return [wanted.get(context) == reply for context, reply in zip(contexts, replies, strict=True)]
 
 
-def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(chat_model, dialogs, tmp_path):
+def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(
+    unchecked, chat_model, dialogs, tmp_path
+):
     model, contexts = chat_model, ["Tell me about tea.", "Tell me about coffee."]
     assert ReplyGenerator(model, None).replies(contexts)[0] == ["That is tea.", "That is coffee."]
     frozen = [weight.numpy() for weight in model.trainable_weights]
@@ -49,7 +58,7 @@ def test_an_episode_gets_the_reply_that_serving_gives_for_the_same_pick(chat_mod
     np.testing.assert_allclose(rollout.log_prob[:, 0], log_prob, atol=1e-5)
 
 
-def test_an_interrupted_tuning_goes_on_to_the_same_weights(chat_model, dialogs, tmp_path):
+def test_an_interrupted_tuning_goes_on_to_the_same_weights(unchecked, chat_model, dialogs, tmp_path):
     calls = []
 
     def failing(contexts, replies):
@@ -61,9 +70,7 @@ def test_an_interrupted_tuning_goes_on_to_the_same_weights(chat_model, dialogs, 
     def tune(folder):
         dataset = dialog_dataset(dialogs, shuffle=False)
         settings = {"steps": 4, "validate_every": 2, "baseline": "running", "learning_rate": 0.05}
-        found = tune_policy(
-            chat_model, dataset, rewards={failing: 1}, checkpoint_dir=folder, **settings, **UNCHECKED
-        )
+        found = tune_policy(chat_model, dataset, rewards={failing: 1}, checkpoint_dir=folder, **settings)
         return found, chat_model.tuned_policy.get_weights()
 
     whole = tune(tmp_path / "whole")
@@ -115,8 +122,8 @@ def test_self_chat_answers_its_own_replies(chat_model):
 def test_a_better_reward_is_not_enough(change, check):
     old = PolicyScore(0, 1.0, 10, -1, 0.8, 0.5, 0.6, 0.1, 0.2)
     new = msgspec.structs.replace(old, **{"step": 20, "reward": 2.0, **change})
-    assert failed_checks(new, old, AttributeTuning()) == check
-    assert best_policy([old, new], AttributeTuning()) == (old if check else new)
+    assert failed_checks(new, old) == check
+    assert best_policy([old, new]) == (old if check else new)
 
 
 def test_dull_replies_are_the_commonest_whatever_their_punctuation():

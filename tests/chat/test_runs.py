@@ -8,7 +8,7 @@ import tfdialog
 from tests.compatibility.store_runs import RELEASES
 from tests.guides import Guide, write_csv
 from tfdialog import InputError, train
-from tfdialog.pipeline.training import _resolve_settings
+from tfdialog.pipeline.training import configure
 from tfdialog.runs.recipe import TrainStep
 
 TINY = {
@@ -91,13 +91,13 @@ def test_what_would_fail_after_training_is_refused_before(data, tmp_path, settin
     ],
 )
 def test_a_new_run_rewards_variety_unless_it_asks_for_another_reward(settings, rewards):
-    resolved, _ = _resolve_settings(TrainStep(train="chat", data="log.csv", settings=settings))
-    assert resolved.rl.rewards == rewards
+    kind, _ = configure(TrainStep(train="chat", data="log.csv", settings=settings))
+    assert kind.settings.rl.rewards == rewards
 
 
 def test_a_recipe_that_an_earlier_release_stored_keeps_the_papers_reward():
     with tarfile.open(RELEASES / "0.2.0/chat.tar.xz") as files:
         name = next(name for name in files.getnames() if name.endswith("recipe.toml"))
         (step,) = tomllib.load(files.extractfile(name))["steps"].values()
-    resolved, _ = _resolve_settings(TrainStep(train="chat", data="log.csv", settings=step["settings"]))
-    assert resolved.rl.rewards == {}
+    kind, _ = configure(TrainStep(train="chat", data="log.csv", settings=step["settings"]))
+    assert kind.settings.rl.rewards == {}

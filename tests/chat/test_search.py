@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 
 from tfdialog.chat.decoding.attributes import pick_values
-from tfdialog.chat.decoding.bans import is_private
 from tfdialog.chat.decoding.noise import uniforms
 from tfdialog.chat.decoding.search import Searches, search
 from tfdialog.chat.word_table import NEVER, WordTable
+from tfdialog.data.preparation.details import is_private
 
 END, A, B, C = 2, 3, 4, 5
 # The next word's chances after each word. Greedy search takes A, though B and then the end is likelier.

@@ -7,10 +7,10 @@ import msgspec
 import openpyxl
 import pytest
 from click.testing import CliRunner
-from tests.nn.test_export import ALLOWED_OPS, meta_graph
 
 import tfdialog
 from tests.guides import Guide
+from tests.nn.test_export import ALLOWED_OPS, meta_graph
 from tests.support_log import support_log
 from tfdialog import HRED, InputError, Run, Tokenizer
 from tfdialog.cli.main import cli

@@ -13,7 +13,7 @@ import click
 import msgspec
 
 from tfdialog.cli.main import cli
-from tfdialog.kinds import KINDS, settings_class
+from tfdialog.kinds import KINDS, part_of
 from tfdialog.settings.parsing import fields
 
 MODULES = (
@@ -74,7 +74,7 @@ def _python_entry(value):
     for position, parameter in enumerate(p for p in parameters if p.name != "self"):
         name = parameter.name
         if parameter.kind is parameter.VAR_KEYWORD and value.__name__ in MODELS:
-            offers += [field.key for field in fields(settings_class(MODELS[value.__name__])().model)]
+            offers += [field.key for field in fields(part_of(MODELS[value.__name__], "settings")().model)]
         elif parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             offers.append("**" if parameter.kind is parameter.VAR_KEYWORD else "*")
         elif not name.startswith("_"):
@@ -112,8 +112,8 @@ def _command_entries(command, name):
 
 def _settings(kind):
     """Defaults are left out: they may improve, and each run stores the values that it used."""
-    yield from (f"preset={name}" for name in settings_class(kind).presets)
-    for field in fields(settings_class(kind)()):
+    yield from (f"preset={name}" for name in part_of(kind, "settings").presets)
+    for field in fields(part_of(kind, "settings")()):
         for option in getattr(field.type, "types", [field.type]):
             if isinstance(option, msgspec.inspect.LiteralType):
                 yield from (f"{field.key}={value}" for value in option.values)

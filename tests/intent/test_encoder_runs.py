@@ -10,12 +10,12 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 from tensorflow.core.protobuf import saved_model_pb2
-from tests.nn.test_export import ALLOWED_OPS
 
 import tfdialog
 from tests.conftest import INTENTS
 from tests.guides import Guide, write_csv
 from tests.nn.gpu_kernels import loop_nodes, without_gpu_kernel
+from tests.nn.test_export import ALLOWED_OPS
 from tests.server.toys import eventually
 from tfdialog import InputError, RunFailure, encoders
 from tfdialog.client import Client

@@ -5,10 +5,11 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tfdialog import InputError, IntentClassifier, Tokenizer, opinions, text_dataset
-from tfdialog.intent.answers import CONFLICTING, answer, decide, explain
+from tfdialog.intent.answers import answer, decide, explain
 from tfdialog.intent.inference import Scores
 from tfdialog.intent.rollouts import head_logits, read
 from tfdialog.intent.settings import Calibration
+from tfdialog.opinions import CONFLICTING
 
 TEXTS = ["check my balance please", "play some jazz", "what is my balance now , then ?", "", "play"]
 LABELS = ["bank", "music", "bank", "bank", "music"]

@@ -12,7 +12,7 @@ from tfdialog.settings.base import FitSettings
 TEXTS = [f"{a} {b} {c}" for a in ("tea", "rain") for b in ("now", "again", "here") for c in ("?", "please")]
 LABELS = [text.split()[0] for text in TEXTS]
 TURNS = [{"text": text, "topic": label} for text, label in zip(TEXTS, LABELS, strict=True)]
-SETTINGS = FitSettings(epochs=3, learning_rate=0.05, decay=0.5, checkpoint_seconds=0)
+SETTINGS = FitSettings(epochs=3, learning_rate=0.05, decay=0.5)
 
 
 def chat():
@@ -28,7 +28,9 @@ def intent():
 
 
 @pytest.mark.parametrize("build", [chat, intent])
-def test_a_real_model_resumes_bit_for_bit(build, tmp_path):
+def test_a_real_model_resumes_bit_for_bit(build, tmp_path, monkeypatch):
+    monkeypatch.setattr("tfdialog.nn.fitting.CHECKPOINT_SECONDS", 0)
+
     def train(name, last_step=None):
         def interrupt(batch, logs):
             steps.append(int(model.optimizer.iterations))

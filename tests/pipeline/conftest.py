@@ -11,8 +11,8 @@ from tfdialog import train
 def moments(monkeypatch):
     """Makes `toy` a kind, and gives the list of what it does."""
     toy.install(monkeypatch.setitem)
-    monkeypatch.setattr(toy.ToyKind, "moments", [])
-    return toy.ToyKind.moments
+    monkeypatch.setattr(toy.ToySteps, "moments", [])
+    return toy.ToySteps.moments
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 import tfdialog
-from tests.pipeline.toy import ToyKind
+from tests.pipeline.toy import ToySteps
 from tfdialog import InputError, Run, train
 from tfdialog.cli.main import cli
 
@@ -123,7 +123,7 @@ def test_a_damaged_checkpoint_is_not_resumed_from(toy_run, posts, moments, tmp_p
         if moment == "step 9":
             raise KeyboardInterrupt
 
-    with mock.patch.object(ToyKind, "reach", stop), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(ToySteps, "reach", stop), pytest.raises(KeyboardInterrupt):
         train("toy", posts, tmp_path / "stopped")
     harm(*tmp_path.glob("stopped/artifacts/*.checkpoints/*"))
     resumed = train("toy", posts, tmp_path / "stopped").report["training"]

@@ -9,13 +9,11 @@ from tests.conftest import INTENTS
 from tests.support_log import support_log
 from tfdialog import InputError, Run
 from tfdialog.data import LABEL
-from tfdialog.intent.settings import IntentSettings
+from tfdialog.intent.kind import IntentKind
 from tfdialog.pipeline import training
-from tfdialog.pipeline.decisions import with_decisions, with_precision_reset
 from tfdialog.pipeline.kind import Data
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.recipe import TrainStep
-from tfdialog.settings.parsing import resolve
 
 SMALL = {"model.units": 8, "model.embedding_dim": 8, "model.critic_units": 8, "fit.epochs": 1, "rl.steps": 0}
 SMALL |= {"data.validation_fraction": 0.3, "data.test_fraction": 0, "bless.compare": False}
@@ -48,8 +46,9 @@ def test_training_on_more_rows_keeps_the_labels_and_says_so(decided, tmp_path, c
 
 
 def kept(version, changes, labels=tuple(INTENTS)):
-    step, settings = TrainStep("intent", "", settings=changes), resolve(IntentSettings(), changes)
-    return with_decisions(step, settings, Data({}, {LABEL: labels}), version)[1]
+    kind = IntentKind.configure(TrainStep("intent", "", settings=changes), None)
+    kind.keep_decisions(version, Data({}, {LABEL: labels}))
+    return kind.settings
 
 
 def test_what_the_command_names_takes_the_place_of_a_decision(decided):
@@ -62,12 +61,7 @@ def test_what_the_command_names_takes_the_place_of_a_decision(decided):
 
 
 def test_a_coverage_ends_the_precision_that_would_overrule_it(decided):
-    assert (
-        resolve(
-            decided.settings, with_precision_reset(decided.settings, {"answers.coverage": 0.8})
-        ).answers.precision
-        == 0
-    )
+    assert IntentKind.reopen(decided, Data({}, {}), {"answers.coverage": 0.8}).settings.answers.precision == 0
 
 
 def test_a_label_that_was_renamed_in_the_data_needs_no_renaming(decided, capsys):
@@ -87,16 +81,16 @@ class Stop(Exception):
 
 @pytest.fixture
 def planned(monkeypatch):
-    """Runs `train` up to the point at which a model would be built, and gives its step, settings and data."""
+    """Runs `train` up to the point at which a model would be built, and gives its `Kind`."""
     plans = []
 
-    def stop(*arguments):
-        plans.append(with_decisions(*arguments))
+    def stop(kind):
+        plans.append(kind)
         raise Stop
 
     def plan(*arguments, **flags):
         with monkeypatch.context() as patch, pytest.raises(Stop):
-            patch.setattr(training, "with_decisions", stop)
+            patch.setattr(training, "load_steps", stop)
             tfdialog.train("chat", *arguments, **flags)
         return plans.pop()
 
@@ -111,17 +105,17 @@ def test_a_chat_run_keeps_its_approved_replies_until_it_is_told_otherwise(
     log = [
         [{"text": f"Hi {n}", "speaker": "customer"}, {"text": "Yes?", "speaker": "agent"}] for n in range(30)
     ]
-    step, _, data = planned(log, folder, reply_as="agent")
-    assert [(reply.text, reply.attributes) for reply in data.replies] == [
+    kind = planned(log, folder, reply_as="agent")
+    assert [(reply.text, reply.attributes) for reply in kind.replies] == [
         (row["text"], {}) for row in approved
     ]
-    assert step.replies and "6 approved replies" in capsys.readouterr().err
-    assert [reply.text for reply in planned(log, folder, reply_as="agent", replies="mined")[2].replies] == [
+    assert kind.step.replies and "6 approved replies" in capsys.readouterr().err
+    assert [reply.text for reply in planned(log, folder, reply_as="agent", replies="mined").replies] == [
         "Yes?"
     ]
-    step, _, data = planned(log, folder, reply_as="agent", replies="none")
-    assert (step.replies, data.replies) == ("", [])
-    assert len(planned(support_log(30), tmp_path / "further", init_from=folder)[2].replies) == len(approved)
+    kind = planned(log, folder, reply_as="agent", replies="none")
+    assert (kind.step.replies, kind.replies) == ("", [])
+    assert len(planned(support_log(30), tmp_path / "further", init_from=folder).replies) == len(approved)
 
 
 def test_export_refuses_a_setting_that_decides_the_vocabulary(support_run):
@@ -141,4 +135,4 @@ def test_export_refuses_a_setting_that_decides_the_vocabulary(support_run):
     ],
 )
 def test_placeholders_are_the_default_for_one_speakers_replies(flags, expected, planned, tmp_path):
-    assert planned(support_log(30), tmp_path / "run", **flags)[1].data.placeholders is expected
+    assert planned(support_log(30), tmp_path / "run", **flags).settings.data.placeholders is expected

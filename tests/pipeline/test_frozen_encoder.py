@@ -5,21 +5,20 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from tests.nn.test_export import ALLOWED_OPS, meta_graph
 
 import tfdialog
 from tests.nn.gpu_kernels import loop_nodes, without_gpu_kernel
+from tests.nn.test_export import ALLOWED_OPS, meta_graph
 from tests.tiny_encoder import write_tiny_encoder
 from tfdialog import HRED, InputError, Tagger, Tokenizer, dialog_dataset
-from tfdialog.chat.settings import ChatSettings
-from tfdialog.chat.steps import ChatKind
 from tfdialog.data.records import Dialog, Turn
 from tfdialog.nn import turn_vectors
 from tfdialog.nn.encoder import PretrainedEncoder
 from tfdialog.nn.turn_vectors import TurnVectors
-from tfdialog.pipeline.kind import Data
-from tfdialog.tagger.settings import TaggerSettings
-from tfdialog.tagger.steps import TaggerKind
+from tfdialog.pipeline.kind import Data, Training, load_steps
+from tfdialog.pipeline.trainer import starting_encoder
+from tfdialog.pipeline.training import configure
+from tfdialog.runs.recipe import TrainStep
 
 # Each asked word is too rare for the model's own vocabulary, so only the encoder tells the topics apart.
 ANSWERS = {"rain": "Take a coat.", "jazz": "Turn it up."}
@@ -104,21 +103,24 @@ def test_a_tagger_learns_from_the_encoder_and_answers_alike_when_served(encoder,
     served_graph(tmp_path / "served/1")
 
 
-@pytest.mark.parametrize(("make", "settings"), [(ChatKind, ChatSettings()), (TaggerKind, TaggerSettings())])
-def test_further_training_can_add_an_encoder_and_then_keeps_it(make, settings, encoder, tmp_path):
+@pytest.mark.parametrize("kind", ["chat", "tagger"])
+def test_further_training_can_add_an_encoder_and_then_keeps_it(kind, encoder, tmp_path):
+    def built(previous=None, given=None):
+        training = Training(
+            lambda build, *_: build(), None, previous, given or starting_encoder("", previous)
+        )
+        return load_steps(configure(TrainStep(kind, ""))[0]).train(data, training)[0]
+
     dialogs = [Dialog(tuple(Turn(t["text"], {"topic": t["topic"]}) for t in turns)) for turns in DIALOGS]
     data, batch = Data({"train": dialogs}, {"topic": sorted(ANSWERS)}), next(iter(dialog_dataset(dialogs)))
-    plain, kind = make(settings).build(data, None), make(settings)
-    kind._given = encoder
-    added = kind.build(data, plain)
+    plain = built()
+    added = built(plain, encoder)
     assert_allclose(added(batch), plain(batch), atol=1e-5)
 
     projection = (added.encoder if isinstance(added, HRED) else added).from_pretrained.kernel
     projection.assign(keras.random.normal(projection.shape))
     assert not np.allclose(added(batch), plain(batch), atol=1e-3)
-    assert_allclose(make(settings).build(data, added)(batch), added(batch), atol=1e-5)
+    assert_allclose(built(added)(batch), added(batch), atol=1e-5)
 
-    if isinstance(added, Tagger):
-        kind.load_pretrained(Data({}, {}, encoder=str(write_tiny_encoder(tmp_path / "other", ["tea"]))))
-        with pytest.raises(InputError, match="another encoder, tiny"):
-            kind.build(data, added)
+    with pytest.raises(InputError, match="another encoder, tiny"):
+        starting_encoder(str(write_tiny_encoder(tmp_path / "other", ["tea"])), added)

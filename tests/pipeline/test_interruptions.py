@@ -17,7 +17,7 @@ from tfdialog.data.storage import atomic
 from tfdialog.errors import RunFailure
 from tfdialog.runs.folder import RunFolder
 
-SETTINGS = {"seed": 1, "fit.checkpoint_seconds": 0, "fit.decay": 0.5}
+SETTINGS = {"seed": 1, "fit.decay": 0.5}
 
 
 def weights(run):

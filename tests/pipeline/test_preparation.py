@@ -6,13 +6,12 @@ import pytest
 
 from tfdialog.data import Dialog, Turn
 from tfdialog.errors import InputError
-from tfdialog.kinds import settings_class
 from tfdialog.pipeline.example_gen import example_gen
+from tfdialog.pipeline.training import configure
 from tfdialog.pipeline.transform import Transform, transform
 from tfdialog.pipeline.validator import validator
 from tfdialog.runs.artifacts import Store
 from tfdialog.runs.recipe import TrainStep
-from tfdialog.settings.parsing import resolve
 
 
 @pytest.fixture
@@ -37,9 +36,9 @@ def log(tmp_path):
 @pytest.fixture
 def prepare(tmp_path):
     def run(kind, data, changes=None, **sources):
-        store, settings = Store(tmp_path / "artifacts"), resolve(settings_class(kind)(), changes or {})
-        examples = example_gen(store, TrainStep(kind, str(data), **sources), settings)
-        return transform(store, examples, settings, None, str(data))
+        store = Store(tmp_path / "artifacts")
+        configured, _ = configure(TrainStep(kind, str(data), settings=changes or {}, **sources))
+        return transform(store, configured, example_gen(store, configured), None)
 
     return run
 
@@ -101,9 +100,7 @@ def test_labels_that_cannot_be_learned_are_refused(prepare, log, kind, changes, 
 
 def statistics_of(kind, source, folder, **sources):
     store = Store(folder / "artifacts")
-    return validator(
-        store, example_gen(store, TrainStep(kind, source, **sources), settings_class(kind)())
-    ).findings()
+    return validator(store, example_gen(store, configure(TrainStep(kind, source, **sources))[0])).findings()
 
 
 def test_the_validator_counts_what_was_planted(tmp_path):

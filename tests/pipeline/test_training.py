@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfdialog
-from tests.pipeline.toy import ToyKind, write_posts
+from tests.pipeline.toy import ToySteps, write_posts
 from tfdialog import Run, train
 from tfdialog.errors import InputError, RunFailure
 from tfdialog.nn.fitting import Position, scheduled_rate
@@ -41,9 +41,7 @@ def test_a_run_holds_its_model_logs_and_reports(toy_run):
 
 def test_nothing_is_redone_for_the_same_data_under_another_name(toy_run, posts, moments, contents, tmp_path):
     before = contents(toy_run)
-    outcome = train(
-        "toy", shutil.copy(posts, tmp_path / "renamed.csv"), toy_run, set={"fit.checkpoint_seconds": 5}
-    )
+    outcome = train("toy", shutil.copy(posts, tmp_path / "renamed.csv"), toy_run)
     assert (outcome.version, outcome.is_new, moments) == (1, False, [])
     assert contents(toy_run) == before
 
@@ -131,7 +129,9 @@ def test_a_non_finite_loss_stops_with_its_step(toy_run, posts):
 
 
 def test_an_agents_non_finite_loss_is_a_message_too(toy_run, posts, monkeypatch):
-    monkeypatch.setattr(ToyKind, "tune", lambda *_: tf.debugging.check_numerics(np.nan, "Loss is inf or nan"))
+    monkeypatch.setattr(
+        ToySteps, "tune", lambda *_: tf.debugging.check_numerics(np.nan, "Loss is inf or nan")
+    )
     with pytest.raises(RunFailure, match=r"loss was not finite.*rl\.learning_rate"):
         train("toy", posts, toy_run, set={"rl.scale": 2})
 
@@ -163,10 +163,10 @@ def test_a_mistyped_threshold_is_refused_before_training(toy_run, posts, moments
 
 
 @pytest.mark.parametrize(
-    ("step", "seconds", "losses", "expected"),
-    [(0, 0, [], 1), (50, 0, [], 1), (75, 0, [], 0.5), (10, 54, [], 0.2), (30, 0, [2, 3, 1, 1], 0.01)],
+    ("step", "seconds", "expected"),
+    [(0, 0, 1), (50, 0, 1), (75, 0, 0.5), (10, 54, 0.2)],
 )
-def test_the_step_size_fades_with_the_budget_and_falls_on_setbacks(step, seconds, losses, expected):
-    settings = FitSettings(epochs=10, learning_rate=1, decay=0.5, plateau_factor=0.1, max_minutes=1)
-    position = Position(step, seconds, [{"val_loss": loss} for loss in losses])
+def test_the_step_size_fades_with_the_budget(step, seconds, expected):
+    settings = FitSettings(epochs=10, learning_rate=1, decay=0.5, max_minutes=1)
+    position = Position(step, seconds)
     assert scheduled_rate(settings, position, epoch_steps=10) == pytest.approx(expected)

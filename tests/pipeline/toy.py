@@ -15,11 +15,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.data import LABEL
-from tfdialog.kinds import KINDS, KindEntry
+from tfdialog.kinds import KINDS
+from tfdialog.nn import fitting
 from tfdialog.nn.export import describe, signature
 from tfdialog.nn.metrics import Tally
 from tfdialog.nn.model import TextModel
-from tfdialog.pipeline.kind import Kind
+from tfdialog.pipeline.blessing import no_worse
+from tfdialog.pipeline.kind import Kind, Steps
 from tfdialog.reports.blocks import Findings
 from tfdialog.settings.base import FitSettings, Section, Settings
 from tfdialog.text.datasets import text_dataset
@@ -87,7 +89,11 @@ class Toy(TextModel):
 
 
 class ToyKind(Kind):
-    metric, metric_names = "accuracy", ("accuracy",)
+    """It has no rules of its own."""
+
+
+class ToySteps(Steps):
+    metric_names = ("accuracy",)
     moments: ClassVar[list] = []
     """What was done, in order."""
 
@@ -95,6 +101,15 @@ class ToyKind(Kind):
         self.moments.append(moment)
         if os.environ.get("TOY_DIES_AT") == moment:
             os.kill(os.getpid(), signal.SIGKILL)
+
+    def train(self, data, training):
+        def batches(model, shuffled):
+            rows, settings = data.train if shuffled else data.validation, self.kind.settings
+            return text_dataset(
+                rows, batch_size=settings.fit.batch_size, shuffle=shuffled, seed=settings.seed
+            )
+
+        return training.fit(lambda: self.build(data, training.previous), batches, self.callbacks), Findings()
 
     def build(self, data, previous):
         self.reach("build")
@@ -106,12 +121,7 @@ class ToyKind(Kind):
             )
         return model
 
-    def dataset(self, model, dialogs, training):
-        return text_dataset(
-            dialogs, batch_size=self.settings.fit.batch_size, shuffle=training, seed=self.settings.seed
-        )
-
-    def callbacks(self, model, data, log_dir):
+    def callbacks(self, model, log_dir):
         def count(batch, logs):
             self.reach(f"step {model.optimizer.iterations.numpy()}")
 
@@ -119,8 +129,8 @@ class ToyKind(Kind):
 
     def tune(self, model, data, checkpoint_dir, log_dir):
         self.reach("tune")
-        model.table.assign(model.table * self.settings.rl.scale)
-        return Findings({"scale": self.settings.rl.scale})
+        model.table.assign(model.table * self.kind.settings.rl.scale)
+        return Findings({"scale": self.kind.settings.rl.scale})
 
     def evaluate(self, model, data, split):
         self.reach("evaluate")
@@ -133,23 +143,31 @@ class ToyKind(Kind):
             np.mean([model.labels[g] == t.labels[LABEL] for g, t in zip(guesses, turns, strict=True)])
         )
 
-    def export(self, model, path):
-        module = tf.Module()
-        module.table = model.table.value
-        answer = signature("text")(
-            lambda text: {"label": tf.gather(model.labels, tf.argmax(model.call(text), 1))}
-        )
-        described = describe({"kind": "intent", "labels": model.labels, "limits": {}})
-        tf.saved_model.save(module, str(path), {"serving_default": answer, "describe": described})
-        self.reach("export")
+    def compare(self, candidate, served):
+        return no_worse(self, candidate, served, self.score)
+
+    def verdict(self, report):
+        if report["blessed"]:  # the SavedModel is written by now, but not yet published
+            self.reach("export")
+        return []
+
+
+def signatures(model):
+    answer = signature("text")(
+        lambda text: {"label": tf.gather(model.labels, tf.argmax(model.call(text), 1))}
+    )
+    described = describe({"kind": "intent", "labels": model.labels, "limits": {}})
+    return {"serving_default": answer, "describe": described}
 
 
 def install(set_item=operator.setitem):
-    set_item(KINDS, "toy", KindEntry(ToySettings, f"{__name__}:ToyKind", signatures=""))
+    parts = {"settings": "ToySettings", "kind": "ToyKind", "steps": "ToySteps", "signatures": "signatures"}
+    set_item(KINDS, "toy", {part: f"{__name__}:{name}" for part, name in parts.items()})
 
 
 if __name__ == "__main__":
     install()
+    fitting.CHECKPOINT_SECONDS = 0
     from tfdialog.cli.main import main
 
     main()

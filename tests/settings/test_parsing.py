@@ -5,8 +5,9 @@ import msgspec
 import pytest
 import tomli_w
 
+from tfdialog.chat.settings import ChatDataSettings
 from tfdialog.errors import InputError
-from tfdialog.settings.base import ChatDataSettings, FitSettings, Section, Settings
+from tfdialog.settings.base import FitSettings, Section, Settings
 from tfdialog.settings.parsing import as_table, assignments, resolve, restore
 
 

@@ -3,15 +3,20 @@ import pytest
 
 from tfdialog import InputError, dialog_dataset
 from tfdialog.data.records import Dialog, Turn
-from tfdialog.pipeline.kind import Data
-from tfdialog.settings.parsing import resolve
-from tfdialog.tagger.settings import TaggerSettings
-from tfdialog.tagger.steps import TaggerKind
+from tfdialog.pipeline.kind import Data, Training
+from tfdialog.runs.recipe import TrainStep
+from tfdialog.tagger.kind import TaggerKind
+from tfdialog.tagger.steps import TaggerSteps
 
 
-def kind(**model):
+def steps(**model):
     sizes = {"units": 8, "embedding_dim": 2, "history_units": 4, **model}
-    return TaggerKind(resolve(TaggerSettings(), {"model": sizes, "text.min_count": 1}))
+    step = TrainStep("tagger", "", settings={"model": sizes, "text.min_count": 1})
+    return TaggerSteps(TaggerKind.configure(step, None))
+
+
+def start(previous=None):
+    return Training(None, previous=previous)
 
 
 def dialog(*turns):
@@ -32,34 +37,34 @@ def test_unlabelled_turns_are_not_scored_and_unknown_labels_are_errors():
         *[("tea?", "question"), ("yes", ""), ("yes", "reply"), ("bye", "farewell"), ("no", "reply")] * 8
     )
     corpus = data(TEA, test=[long, dialog(("yes", "reply"))])
-    model = kind().build(corpus, None)
+    model = steps().build(corpus, start())
     model.to_labels.bias.assign([0.0, 50.0])  # always "reply"
-    metrics = kind().evaluate(model, corpus, "test").metrics
+    metrics = steps().evaluate(model, corpus, "test").metrics
     assert metrics["turns"] == 33
     assert metrics["accuracy"] == metrics["true_history_accuracy"] == metrics["majority_accuracy"] == 17 / 33
-    assert set(metrics) == set(TaggerKind.metric_names)
+    assert set(metrics) == set(TaggerSteps.metric_names)
     with pytest.raises(InputError, match="No turn has the label 'act'"):
-        kind().score(model, [dialog(("yes", ""))])
+        steps().score(model, [dialog(("yes", ""))])
 
 
 def test_a_dialog_is_measured_in_pieces_as_it_would_be_tagged_whole():
     turns = [(["tea?", "yes", "no"][index**2 % 7 % 3], "reply") for index in range(24)]
-    model = kind().build(data(TEA), None)
-    in_pieces = kind()._tag(model, [dialog(*turns)])[2]
+    model = steps().build(data(TEA), start())
+    in_pieces = steps()._tag(model, [dialog(*turns)])[2]
     whole = model(next(iter(dialog_dataset([dialog(*turns[8:])]))))[0]
     np.testing.assert_allclose(in_pieces[12:], whole[4:], atol=1e-6)
 
 
 def test_single_texts_train_the_text_form():
-    assert kind().build(SINGLES, None).context_turns == 1
+    assert steps().build(SINGLES, start()).context_turns == 1
     with pytest.raises(InputError, match="needs dialogs"):
-        kind(form="history").check(SINGLES)
+        steps(form="history").train(SINGLES, start())
 
 
 def test_pretrained_vectors_bring_their_words_and_keep_their_angles(tmp_path):
     path = tmp_path / "vectors.txt"
     path.write_text("good 1 1 0\nbad -1 -1 0\nGood 5 0 5\nfine 2 2 0\ntwo-words 0 1 0\ntea 0 0 1\n")
-    model = kind().build(data(*SINGLES.train * 5, vectors=path), None)
+    model = steps().build(data(*SINGLES.train * 5, vectors=path), start())
     assert model.tokenizer.vocabulary == ("bad", "good", "fine", "tea")
     good, bad, fine, tea = model.vectors.numpy()[model.tokenizer(["good bad fine tea"])[0]]
     np.testing.assert_allclose([bad, fine], [-good, 2 * good], atol=1e-6)
@@ -67,8 +72,8 @@ def test_pretrained_vectors_bring_their_words_and_keep_their_angles(tmp_path):
 
 
 def test_further_training_keeps_what_was_learned_and_adds_words_and_labels():
-    before = kind().build(data(*[TEA] * 5), None)
-    after = kind().build(data(*[dialog(("bye now", "farewell"), ("yes", "reply"))] * 5), before)
+    before = steps().build(data(*[TEA] * 5), start())
+    after = steps().build(data(*[dialog(("bye now", "farewell"), ("yes", "reply"))] * 5), start(before))
     assert list(after.labels) == ["question", "reply", "farewell"]
     assert set(after.tokenizer.vocabulary) == {"tea", "?", "yes", "bye", "now"}
     batch = next(iter(dialog_dataset([TEA])))
@@ -76,4 +81,4 @@ def test_further_training_keeps_what_was_learned_and_adds_words_and_labels():
         after.batch_logits(batch).rounds[0][:, :2], before.batch_logits(batch).rounds[0], atol=1e-6
     )
     with pytest.raises(InputError, match=r"model\.units must stay 8"):
-        kind(units=9).build(data(TEA), before)
+        steps(units=9).build(data(TEA), start(before))

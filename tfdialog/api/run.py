@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfdialog.api.arguments import Pairs, PathLike, Source, as_items
+from tfdialog.chat.suggestions.reply_lists import common_replies
 from tfdialog.data import ReadOptions
 from tfdialog.data.sheets.edits import check_replaceable, write_output
 from tfdialog.errors import InputError
 from tfdialog.intent.relabelling import relabelling
-from tfdialog.pipeline.evaluating import evaluate
+from tfdialog.pipeline.evaluator import evaluate
 from tfdialog.pipeline.pusher import Outcome
-from tfdialog.pipeline.republishing import common_replies, republish
+from tfdialog.pipeline.training import republish
 from tfdialog.runs.folder import RunFolder, Version
 
 if TYPE_CHECKING:

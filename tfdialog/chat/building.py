@@ -14,22 +14,16 @@ from tfdialog.data.preparation.computed import QUESTION_MARKS
 from tfdialog.data.preparation.placeholders import Placeholders, as_words
 from tfdialog.data.records import Turn
 from tfdialog.errors import InputError
-from tfdialog.nn.encoder import PretrainedEncoder
 from tfdialog.nn.warm_start import warm_start
-from tfdialog.pipeline.dialog_words import dialog_vocabulary
-from tfdialog.pipeline.kind import Data
+from tfdialog.pipeline.kind import Data, Training
+from tfdialog.pipeline.vocabulary import dialog_vocabulary
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.word_vectors import WordVectors
 
 
-def build_model(
-    settings: ChatSettings,
-    data: Data,
-    previous: HRED | None,
-    vectors: WordVectors | None,
-    encoder: PretrainedEncoder | None,
-) -> HRED:
-    """A model for `data`, which starts from `previous`'s weights or else from `vectors`."""
+def build_model(settings: ChatSettings, data: Data, training: Training, vectors: WordVectors | None) -> HRED:
+    """A model for `data`, which starts from the previous model's weights or else from `vectors`."""
+    previous = training.previous
     speaker = _speaker(settings, data, previous)
     placeholders = speaker.fact_finder
 
@@ -37,8 +31,7 @@ def build_model(
         rewritten = speaker.placeholders and settings.data.reply_as in ("", turn.speaker)
         return [turn.text, as_words(placeholders.apply(turn.text))] if rewritten else [turn.text]
 
-    earlier = previous.tokenizer if previous else None
-    words = dialog_vocabulary(data, settings.text, earlier, texts_of, settings.answers.allow_private)
+    words = dialog_vocabulary(data, settings.text, training, texts_of, settings.answers.allow_private)
     attributes = dict(data.labels)
     if previous:
         if lost := [name for name in previous.attribute_names if name not in attributes]:
@@ -62,7 +55,7 @@ def build_model(
     model = HRED(
         Tokenizer(words, settings.text.max_tokens),
         attributes,
-        encoder=encoder,
+        encoder=training.encoder,
         vectors=None if previous else vectors,
         combinations=combinations,
         **sizes,

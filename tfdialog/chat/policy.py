@@ -76,7 +76,7 @@ def tune_attribute_policy(
         log_scalars("policy_validation", figures, step)
         log_replies(contexts, list(map(chat.spell, rollout.values[:, 0])), rollout.reply[:, 0].tolist(), step)
         history.append(found)
-        if best_policy(history, settings).step == step:
+        if best_policy(history).step == step:
             checkpoint.best_weights = [weight.numpy() for weight in agent.weights]
         checkpoint.save()
 
@@ -97,7 +97,7 @@ def tune_attribute_policy(
 
     for weight, kept in zip(agent.weights, checkpoint.best_weights, strict=True):
         weight.assign(kept)
-    best = best_policy(history, settings)
+    best = best_policy(history)
     model.tuned = agent.part if best.step else None  # type: ignore[assignment]
     return Tuning(history, best, reward.dull)
 

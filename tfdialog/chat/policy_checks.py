@@ -8,9 +8,14 @@ import numpy as np
 
 from tfdialog.chat.measures import distinct, embedding_metrics
 from tfdialog.chat.self_chat import Rollout
-from tfdialog.chat.settings import AttributeTuning
 from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import word_lists
+
+# A tuned policy is refused if, beside the supervised one, its replies pass any of these limits.
+_MIN_LENGTH_RATIO = 0.8
+_MAX_FLUENCY_LOSS = 0.5  # in mean log-probability a word
+_MAX_RELEVANCE_LOSS = 0.02  # in cosine to the true replies
+_MAX_ACTION_SHARE = 0.8
 
 
 class PolicyScore(msgspec.Struct, frozen=True):
@@ -46,22 +51,22 @@ def score_policy(step: int, rollout: Rollout, truths: Sequence[str], vectors: Wo
     )
 
 
-def failed_checks(new: PolicyScore, old: PolicyScore, limits: AttributeTuning) -> str:
+def failed_checks(new: PolicyScore, old: PolicyScore) -> str:
     """Why `new` may not replace the supervised `old`, or nothing."""
     relevance_loss = max(
         old.embedding_average - new.embedding_average, old.embedding_extrema - new.embedding_extrema
     )
     checks = {
         "no higher reward": new.reward <= old.reward,
-        "shorter replies": new.length < limits.min_length_ratio * old.length,
-        "less fluent": old.fluency - new.fluency > limits.max_fluency_loss,
-        "less relevant": relevance_loss > limits.max_relevance_loss,
-        "collapsed to one action": new.action_share > max(limits.max_action_share, old.action_share),
+        "shorter replies": new.length < _MIN_LENGTH_RATIO * old.length,
+        "less fluent": old.fluency - new.fluency > _MAX_FLUENCY_LOSS,
+        "less relevant": relevance_loss > _MAX_RELEVANCE_LOSS,
+        "collapsed to one action": new.action_share > max(_MAX_ACTION_SHARE, old.action_share),
     }
     return ", ".join(check for check, found in checks.items() if found)
 
 
-def best_policy(history: Sequence[PolicyScore], limits: AttributeTuning) -> PolicyScore:
+def best_policy(history: Sequence[PolicyScore]) -> PolicyScore:
     """The best rewarded of those that fail no check; else the supervised policy, which comes first."""
-    allowed = [found for found in history[1:] if not failed_checks(found, history[0], limits)]
+    allowed = [found for found in history[1:] if not failed_checks(found, history[0])]
     return max(allowed, key=lambda found: found.reward, default=history[0])

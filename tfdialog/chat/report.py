@@ -147,7 +147,7 @@ def tuning_chapter(
     rows: list[list[Cell]] = [
         [
             found.step,
-            failed_checks(found, history[0], settings) if found.step else "",
+            failed_checks(found, history[0]) if found.step else "",
             *msgspec.structs.astuple(found)[1:],
         ]
         for found in history

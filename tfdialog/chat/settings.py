@@ -5,16 +5,19 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from tfdialog.settings.base import ChatDataSettings, FitSettings, Section, Settings
+from tfdialog.settings.base import (
+    DialogDataSettings,
+    FitSettings,
+    Labelling,
+    Section,
+    Settings,
+    TopValues,
+    VocabularySettings,
+)
 
 MAX_CANDIDATES = 8
 MAX_REPLY_WORDS = 128
 SUGGESTIONS = 3
-ONE_SIDED_CONTEXT_TURNS = 6
-"""The default with `--reply-as`: an agent must remember what the customer has said."""
-NEW_RUN_REWARDS = {"variety": 1.0}
-"""What `train` rewards if its settings do not say. An empty table of rewards means the paper's."""
-
 _SPREAD, _COVERAGE = 2.5, 0.9
 SUGGESTION_DEFAULTS = {"answers.spread": _SPREAD, "answers.coverage": _COVERAGE}
 """The settings that count only beside approved replies."""
@@ -24,14 +27,18 @@ _Spread = Annotated[
 ]
 
 
-class VocabularySettings(Section, frozen=True):
-    """The vocabulary."""
+class ChatDataSettings(DialogDataSettings, frozen=True):
+    """How a corpus of dialogs is split, and which turns and labels are learned."""
 
-    size: Annotated[int, Meta(ge=1, description="Most words in the vocabulary.")] = 10_000
-    min_count: Annotated[
-        int, Meta(ge=1, description="Rarer words are unknown, as are those of only one dialog.")
-    ] = 1
-    max_tokens: Annotated[int, Meta(ge=1, le=1024, description="A turn is cut after this many words.")] = 48
+    top_values: TopValues = 50
+    reply_as: Annotated[str, Meta(description="Learn only this speaker's replies; blank is everyone's.")] = ""
+    placeholders: Annotated[
+        bool, Meta(description="Write a reply's facts as placeholders. `--reply-as` turns this on.")
+    ] = False
+
+    @property
+    def labelling(self) -> Labelling:
+        return Labelling(self.attributes, self.computed, self.clusters, self.merge_speakers, self.reply_as)
 
 
 class HREDSettings(Section, frozen=True):
@@ -181,22 +188,6 @@ class AttributeTuning(Section, frozen=True):
         int, Meta(ge=1, description="Contexts on which policies are compared.")
     ] = 300
     validate_every: Annotated[int, Meta(ge=1, description="Updates between comparisons.")] = 20
-    min_length_ratio: Annotated[
-        float,
-        Meta(ge=0, description="A policy is refused if replies shrink below this share of their length."),
-    ] = 0.8
-    max_fluency_loss: Annotated[
-        float, Meta(ge=0, description="...or if their mean log-probability a word falls by more than this.")
-    ] = 0.5
-    max_relevance_loss: Annotated[
-        float, Meta(ge=0, description="...or if their cosine to the true replies falls by more than this.")
-    ] = 0.02
-    max_action_share: Annotated[
-        float,
-        Meta(
-            gt=0, le=1, description="...or if one action takes over this share, and more than it had before."
-        ),
-    ] = 0.8
     seed: Annotated[int, Meta(ge=0, lt=2**31, description="Seed of the episodes.")] = 0
 
     def __post_init__(self) -> None:

@@ -1,10 +1,9 @@
 """The steps of a chat run."""
 
 import functools
-import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import keras
 import msgspec
@@ -13,6 +12,7 @@ import tensorflow as tf
 from tfdialog.chat import report as chat_report
 from tfdialog.chat.building import build_model, with_placeholders, without_cut_questions
 from tfdialog.chat.decoding.bans import check_block_list
+from tfdialog.chat.kind import ChatKind
 from tfdialog.chat.likelihood import likelihood_metrics, nats_per_character
 from tfdialog.chat.measures import METRICS, ReplyTagger
 from tfdialog.chat.model import HRED, check_attributes
@@ -28,9 +28,11 @@ from tfdialog.data import Dialog, pair_key
 from tfdialog.errors import InputError
 from tfdialog.inference.predictor import Predictor
 from tfdialog.nn.tuning import require_agents
-from tfdialog.pipeline.frozen_encoder import FrozenEncoderKind
-from tfdialog.pipeline.kind import Data
+from tfdialog.pipeline.blessing import no_worse, not_compared
+from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.reports.blocks import Findings, Text
+from tfdialog.runs.artifacts import Candidate
+from tfdialog.runs.folder import Version
 from tfdialog.text.datasets import dialog_dataset
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, exchanges, sample_exchanges
 from tfdialog.text.word_vectors import WordVectors
@@ -39,9 +41,8 @@ _HELD_OUT_BATCH = 32
 _LOGGED_REPLIES, _CALIBRATION_CONTEXTS = 4000, 1000
 
 
-class ChatKind(FrozenEncoderKind[ChatSettings]):
+class ChatSteps(Steps[ChatKind]):
     metric = "nats_per_character"
-    higher_is_better = False
     metric_names = (
         *("perplexity", "perplexity_summed", "perplexity_unseen", "unknown_rate", "attribute_accuracy"),
         *("perplexity_low", "perplexity_high", "perplexity_unigram"),
@@ -49,16 +50,42 @@ class ChatKind(FrozenEncoderKind[ChatSettings]):
         *("ranking_accuracy", "coverage"),
     )
 
-    def check(self, data: Data) -> None:
+    def __init__(self, kind: ChatKind) -> None:
+        super().__init__(kind)
+        self.settings = kind.settings
+
+    def train(self, data: Data, training: Training) -> tuple[HRED, Findings]:
+        """Fits the HRED, and then the ranker of suggestions."""
         settings = self.settings
         check_attributes(data.labels)
-        check_block_list(settings.answers.block)
-        for name in settings.answers.taggers:
-            self._reply_tagger(name, {own: data.labels[own] for own in data.controls})
-        if data.encoder and not (settings.model.context_turns or data.replies):
+        self._check_answers(data)
+        self._check_tuning(data)
+        if self.kind.step.encoder and not (settings.model.context_turns or self.kind.replies):
             raise InputError("--encoder has no effect with model.context_turns=0, which reads no context.")
-        if data.vectors:
-            _vectors(data.vectors)
+        vectors = _vectors(data.vectors) if data.vectors else None
+
+        def sample_replies(model: HRED, log_dir: Path) -> list[keras.callbacks.Callback]:
+            shown = sample_exchanges(self._exchanges(model, data.validation), 8)
+            return [SampleReplies([exchange.context for exchange in shown], log_dir / "samples")]
+
+        model = training.fit(
+            lambda: build_model(settings, data, training, vectors),
+            lambda model, shuffled: self.dataset(
+                model, data.train if shuffled else data.validation, shuffled
+            ),
+            sample_replies,
+        )
+        if training.folder:
+            model.ranker = self.train_ranker(model, data)
+        return model, Findings()
+
+    def _check_answers(self, data: Data) -> None:
+        check_block_list(self.settings.answers.block)
+        for name in self.settings.answers.taggers:
+            self._reply_tagger(name, {own: data.labels[own] for own in data.controls})
+
+    def _check_tuning(self, data: Data) -> None:
+        settings = self.settings
         if not (settings.rl.steps and data.controls):
             return
         require_agents()
@@ -68,10 +95,6 @@ class ChatKind(FrozenEncoderKind[ChatSettings]):
             read_ratings(settings.rl.ratings)
         if "coherence" in settings.rl.rewards and not settings.model.condition_dropout:
             raise InputError("The reward coherence needs model.condition_dropout above 0.")
-
-    def build(self, data: Data, previous: HRED | None) -> HRED:
-        vectors = _vectors(data.vectors) if data.vectors else None
-        return build_model(self.settings, data, previous, vectors, self.encoder(previous))
 
     def dataset(self, model: HRED, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
         model.turn_vectors.prepare(turn.text for dialog in dialogs for turn in dialog.turns[:-1])
@@ -89,25 +112,10 @@ class ChatKind(FrozenEncoderKind[ChatSettings]):
             return batches.map(functools.partial(without_cut_questions, model.tokenizer)).prefetch(2)
         return batches
 
-    def callbacks(self, model: HRED, data: Data, log_dir: Path) -> list[keras.callbacks.Callback]:
-        shown = sample_exchanges(self._exchanges(model, data.validation), 8)
-        return [SampleReplies([exchange.context for exchange in shown], log_dir / "samples")]
-
-    def complete(
-        self, model: HRED, data: Data, previous: Path | None, out_of_fold: Path
-    ) -> tuple[HRED, Findings]:
-        model.ranker = self._train_ranker(model, data)
-        return super().complete(model, data, previous, out_of_fold)
-
-    def tuning_files(self) -> Sequence[Path]:
-        rl = self.settings.rl
-        own = [import_reward(name) for name in rl.rewards if name not in BUILT_IN] if rl.steps else []
-        files = [rl.ratings, *(getattr(inspect.getmodule(reward), "__file__", "") for reward in own)]
-        return [Path(file) for file in files if file and Path(file).is_file()]
-
-    def tune(self, model: HRED, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings | None:
+    def tune(self, model: HRED, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings:
         if not (self.settings.rl.steps and model.controls):
-            return None
+            return Findings()
+        self._check_tuning(data)
         from tfdialog.chat.policy import tune_attribute_policy
 
         tuning = tune_attribute_policy(
@@ -123,16 +131,16 @@ class ChatKind(FrozenEncoderKind[ChatSettings]):
         return Findings(tuning.metrics, [chapter])
 
     def calibrate(self, model: HRED, data: Data) -> Findings:
+        self._check_answers(data)
         model.answers = msgspec.convert(self.settings.answers, ReplySettings, from_attributes=True)
-        if not data.replies:
+        if not self.kind.replies:
             return Findings()
-        model.ranker = model.ranker or self._train_ranker(model, data)  # a run from before 0.3.0 has none
-        approve(model, data.replies, self._for_ranker(model, data.train, _LOGGED_REPLIES))
+        approve(model, self.kind.replies, self._for_ranker(model, data.train, _LOGGED_REPLIES))
         held_out = self._for_ranker(model, data.validation, _CALIBRATION_CONTEXTS)
         assert model.approved
         model.approved.evidence = fit_evidence(model, [exchange.context for exchange in held_out])
         limit = model.approved.evidence.max_uncertainty
-        return Findings({"approved_replies": len(data.replies), "max_uncertainty": limit})
+        return Findings({"approved_replies": len(self.kind.replies), "max_uncertainty": limit})
 
     def evaluate(self, model: HRED, data: Data, split: str) -> Findings:
         answers, dialogs = self.settings.answers, data.splits[split]
@@ -159,6 +167,12 @@ class ChatKind(FrozenEncoderKind[ChatSettings]):
             [chapter for part in parts for chapter in part.chapters],
         )
 
+    def compare(self, candidate: Candidate, served: Version) -> Check:
+        # A placeholder is much easier to predict than the fact that it stands for.
+        if self.settings.data.placeholders != cast(ChatSettings, served.settings).data.placeholders:
+            return not_compared(f"only one of this and version {served.number} has placeholders")
+        return no_worse(self, candidate, served, self.score, higher_is_better=False)
+
     def score(self, model: HRED, dialogs: Sequence[Dialog]) -> float:
         return nats_per_character(model, self._exchanges(model, dialogs))
 
@@ -178,7 +192,7 @@ class ChatKind(FrozenEncoderKind[ChatSettings]):
         sample = sample_exchanges(exchanges(dialogs, model.ranker.turns, self.settings.data.reply_as), count)
         return [exchange for exchange in sample if exchange.context] or sample
 
-    def _train_ranker(self, model: HRED, data: Data) -> ReplyRanker:
+    def train_ranker(self, model: HRED, data: Data) -> ReplyRanker:
         settings = self.settings
         steps = min(filter(None, (settings.fit.ranker_steps, settings.fit.max_steps)))
         return train_ranker(data.train, settings.data.reply_as, model.turn_vectors, steps, settings.seed)

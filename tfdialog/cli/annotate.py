@@ -9,8 +9,8 @@ from tfdialog.cli.shared import PATH, beam_engine, beam_option, check_output, fo
 from tfdialog.data import ReadOptions
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import in_process
-from tfdialog.pipeline.annotator import annotate
 from tfdialog.runs.recipe import AnnotateStep
+from tfdialog.tagger.annotator import annotate
 
 
 @click.command()

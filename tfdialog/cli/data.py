@@ -7,7 +7,7 @@ from tfdialog.cli.options import read_options
 from tfdialog.cli.terminal import printable
 from tfdialog.data import Dialog, ReadOptions, SplitProfile, dialog_json, open_corpus, profile
 from tfdialog.data.tables.table import as_json
-from tfdialog.kinds import KINDS, settings_class
+from tfdialog.kinds import KINDS, part_of
 from tfdialog.progress import say
 
 _VALUES_SHOWN = 12
@@ -34,7 +34,7 @@ def show(data: str, kind: str | None, wants_json: bool, reading: ReadOptions) ->
     Notes count the rows that were left out, and warn of duplicates, conflicting labels, small classes and
     overlap between the parts.
     """
-    corpus = open_corpus(data, reading, settings_class(kind).shape if kind else None)
+    corpus = open_corpus(data, reading, part_of(kind, "settings").shape if kind else None)
     found = profile(corpus.splits)
     first = next(iter(corpus.splits.values()))[: 5 if corpus.shape == "texts" else 2]
     entry = corpus.source.entry

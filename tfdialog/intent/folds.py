@@ -1,7 +1,8 @@
 """Cross-validating an intent model that has too few texts to hold any out."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import keras
@@ -18,10 +19,15 @@ from tfdialog.intent.inference import Scores, fade_out, relabelled
 from tfdialog.intent.measures import Evaluator, Predictions
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.settings import IntentSettings
-from tfdialog.nn.fitting import fit
-from tfdialog.nn.optimizer import AdamWithSparseAdagrad
+from tfdialog.nn.fitting import compile_for_fit, fit
+from tfdialog.pipeline.blessing import not_compared
+from tfdialog.pipeline.kind import Check
+from tfdialog.pipeline.transform import Transform
 from tfdialog.progress import say
-from tfdialog.runs.trained_on import text_hashes
+from tfdialog.runs.artifacts import Candidate
+from tfdialog.runs.folder import Version
+from tfdialog.runs.model_files import load_model
+from tfdialog.runs.trained_on import not_trained_on, text_hashes
 from tfdialog.text.datasets import text_dataset
 
 FOLDS = 5
@@ -61,10 +67,7 @@ def cross_validate(
 
 def lstm_scorer(model: IntentClassifier, texts: Labelled, settings: IntentSettings) -> FoldScorer:
     """Trains the untrained `model` anew for each fold. Its graphs are traced only once."""
-    model.compile(
-        AdamWithSparseAdagrad(settings.fit.learning_rate, global_clipnorm=settings.fit.clip_norm or None)
-    )
-    model.optimizer.build(model.trainable_weights)
+    compile_for_fit(model, settings.fit)
     state: list[keras.Variable] = [*model.weights, *model.optimizer.variables]
     untrained, evaluator = [variable.numpy() for variable in state], Evaluator(model)
 
@@ -118,3 +121,41 @@ def out_of_fold_predictions(evaluator: Evaluator, train: Sequence[Dialog], path:
 
 def _batches(dialogs: Sequence[Dialog]) -> tf.data.Dataset:
     return text_dataset(dialogs, batch_size=intent_model.TEXTS_AT_ONCE, shuffle=False)
+
+
+def no_worse_out_of_fold(settings: IntentSettings, candidate: Candidate, served: Version) -> Check:
+    """Compares a cross-validated classifier with `served`, on answers to texts that neither had learned.
+
+    Where both have out-of-fold answers, only those count: a whole model would have an unfair lead over a
+    fold's. The folds are drawn anew as the data changes, so the loss must also exceed its sampling error.
+    """
+    new = out_of_fold.answers(candidate.trained.path / out_of_fold.FILE)
+    has_folds = (served.path / out_of_fold.FILE).exists()
+    old = out_of_fold.answers(served.file(out_of_fold.FILE)) if has_folds else {}
+    train = [dialog for dialog in candidate.features.splits["train"] if dialog.turns[-1].labels]
+    hashed = [pair for pair in zip(text_hashes(train).tolist(), train, strict=True) if pair[0] in new]
+    learned = set(Transform.read(served.file(Transform.FILE)).labels[LABEL])
+    # A class that was renamed or added in the data would be an easy win for the new model.
+    hashed = [(key, dialog) for key, dialog in hashed if dialog.turns[-1].labels[LABEL] in learned]
+    if shared := [(key, dialog) for key, dialog in hashed if key in old]:
+        rows = shared
+        old_score = _accuracy(old, rows)
+    else:
+        unseen = not_trained_on([dialog for _, dialog in hashed], served)
+        if not unseen:
+            return not_compared(f"version {served.number} has no held-out text in common")
+        rows = list(zip(text_hashes(unseen).tolist(), unseen, strict=True))
+        evaluator = Evaluator(load_model(served.model, settings.seed))
+        old_score = float(evaluator.predict(_batches(unseen)).right.mean())
+    new_score = _accuracy(new, rows)
+    error = math.sqrt((new_score * (1 - new_score) + old_score * (1 - old_score)) / len(rows))
+    error = max(error, 1.001 / len(rows))  # Near a perfect score, the formula would not allow even one text.
+    return Check(
+        old_score - new_score <= settings.bless.tolerance * old_score + error,
+        f"out-of-fold accuracy is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
+        f"on {len(rows):,} examples, with a sampling error of {error:.2g}",
+    )
+
+
+def _accuracy(answers: Mapping[int, str], rows: Sequence[tuple[int, Dialog]]) -> float:
+    return sum(answers[key] == dialog.turns[-1].labels[LABEL] for key, dialog in rows) / len(rows)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import keras
 import msgspec
@@ -14,11 +14,10 @@ from tfdialog.intent.answers import answer, explain
 from tfdialog.intent.network import IntentNetwork
 from tfdialog.intent.settings import Abstention, ClassifierSettings
 from tfdialog.nn.encoder import PretrainedEncoder
-from tfdialog.runs.migrate import unstored
 from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.outputs import answer_rows, text_list
 from tfdialog.text.tokenizer import Tokenizer
-from tfdialog.text.word_keys import choose_keys, pack_hashes, word_hashes
+from tfdialog.text.word_keys import pack_hashes
 from tfdialog.text.words import as_tensor
 
 _DEFAULT = ClassifierSettings()
@@ -174,19 +173,3 @@ class IntentClassifier(IntentNetwork):
                 "relabelled": [[name, label] for name, label in self.label_of.items() if name != label],
             },
         }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        if "keys" not in (saved := config["_saved"]):  # formats 1 to 3 hold the words as text
-            settings, words = (
-                unstored(cls.kind)["model"] | config,
-                config["tokenizer"]["config"]["vocabulary"],
-            )
-            hashes = {
-                "keys": choose_keys(
-                    words, settings["subwords"], settings["plain_spelling"], keep_details=True
-                ),
-                "vector_keys": word_hashes(saved["vector_words"].split("\n")),
-            }
-            config = config | {"_saved": saved | {name: pack_hashes(part) for name, part in hashes.items()}}
-        return super().from_config(config)

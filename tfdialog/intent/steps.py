@@ -19,24 +19,26 @@ from tfdialog.intent import report as intent_verdict
 from tfdialog.intent.adapting import Labelled
 from tfdialog.intent.baselines import SvmBaseline
 from tfdialog.intent.encoder_head import encode
+from tfdialog.intent.kind import IntentKind
 from tfdialog.intent.measures import Evaluator, Predictions
 from tfdialog.intent.model import IntentClassifier
-from tfdialog.intent.settings import Abstention, IntentSettings
-from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.intent.out_of_fold import FILE
+from tfdialog.intent.settings import Abstention
 from tfdialog.nn.tuning import require_agents
-from tfdialog.pipeline.kind import Data, Kind
+from tfdialog.pipeline.blessing import no_worse
+from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.progress import say
 from tfdialog.reports import classification
 from tfdialog.reports.blocks import Findings, Text
-from tfdialog.runs.model_files import load_model
+from tfdialog.runs.artifacts import Candidate
+from tfdialog.runs.folder import Version
 from tfdialog.text.datasets import text_dataset
 
 _FEW_TEXTS = 2000
 _MASK_FIGURES = ("accuracy_keeping_all", "accuracy_deleting_kept", "accuracy_deleting_random")
 
 
-class IntentKind(Kind[IntentSettings]):
-    metric = "accuracy"
+class IntentSteps(Steps[IntentKind]):
     metric_names = (
         *("accuracy", "accuracy_low", "accuracy_high", "macro_f1", "calibration_error", "examples"),
         *("kept_fraction", *_MASK_FIGURES),
@@ -44,64 +46,37 @@ class IntentKind(Kind[IntentSettings]):
         *("majority_accuracy", "majority_macro_f1", "tfidf_accuracy", "tfidf_macro_f1"),
     )
 
-    def __init__(self, settings: IntentSettings) -> None:
-        super().__init__(settings)
-        self._encoder: PretrainedEncoder | None = None
+    def __init__(self, kind: IntentKind) -> None:
+        super().__init__(kind)
+        self.settings = kind.settings
         self._evaluator: Evaluator | None = None
         self._svm: SvmBaseline | None = None
         self._predictions: dict[str, Predictions] = {}
 
-    def check(self, data: Data) -> None:
-        relabel = dict(self.settings.answers.relabel)
-        if len({relabel.get(name, name) for name in data.labels[LABEL]} - {""}) < 2:
-            raise InputError(
-                "With the run's renamed and dropped labels, this data has fewer than two. "
-                "To take the labels of the data again, add --set answers.relabel=none."
-            )
-        if self.settings.rl.steps:
-            require_agents()
-        for name in ("train", "validation", "test"):
-            turns = (dialog.turns[-1] for dialog in data.splits.get(name, ()))
-            if data.splits.get(name) and not any(
-                turn.labels.get(LABEL) and turn.text.strip() for turn in turns
-            ):
-                raise InputError(f"No text of the {name} data has a label.")
+    def train(self, data: Data, training: Training) -> tuple[IntentClassifier, Findings]:
+        """Fits the LSTM, and then the encoder, if there is one."""
+        self._check(data)
+        settings, earlier, encoder = self.settings, training.previous, training.encoder
 
-    def load_pretrained(self, data: Data) -> None:
-        if data.encoder:
-            self._encoder = PretrainedEncoder.from_name(data.encoder)
+        def build() -> IntentClassifier:
+            model = intent_model.build(settings, data, earlier)
+            if encoder is None and sum(model.counts) < _FEW_TEXTS:
+                say(
+                    "hint: with this few texts, --encoder minilm (or multilingual) "
+                    "is usually much more accurate"
+                )
+            model.adapt(intent_model.training_texts(model, data.train))
+            return model
 
-    def build(self, data: Data, previous: IntentClassifier | None) -> IntentClassifier:
-        model = intent_model.build(self.settings, data, previous)
-        if (
-            self._encoder
-            and previous
-            and previous.encoder
-            and not self._encoder.source.continues(previous.encoder.source)
-        ):
-            raise InputError(
-                f"The run that --init-from names has the encoder {previous.encoder.source.name}, which is "
-                "trained further. Leave out --encoder."
-            )
-        if not (data.encoder or (previous and previous.encoder)) and sum(model.counts) < _FEW_TEXTS:
-            say("hint: with this few texts, --encoder minilm (or multilingual) is usually much more accurate")
-        model.adapt(intent_model.training_texts(model, data.train))
-        return model
+        def batches(model: IntentClassifier, shuffled: bool) -> tf.data.Dataset | None:
+            if shuffled:
+                return intent_model.training_batches(settings, data.splits.get("distilled", data.train))
+            return _in_order(data.validation) if data.validation else None
 
-    def training_dialogs(self, data: Data) -> Sequence[Dialog]:
-        return data.splits.get("distilled", data.train)
-
-    def dataset(self, model: IntentClassifier, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
-        if training:
-            return intent_model.training_batches(self.settings, dialogs)
-        return text_dataset(dialogs, batch_size=intent_model.TEXTS_AT_ONCE, shuffle=False)
-
-    def complete(
-        self, model: IntentClassifier, data: Data, previous: Path | None, out_of_fold: Path
-    ) -> tuple[IntentClassifier, Findings]:
-        settings, texts = self.settings, intent_model.training_texts(model, data.train)
-        earlier = load_model(previous, settings.seed) if previous else None
-        encoder = (earlier and earlier.encoder) or self._encoder
+        model = training.fit(build, batches)
+        if training.folder is None:
+            return model, Findings()
+        texts, out_of_fold = intent_model.training_texts(model, data.train), training.folder / FILE
         if encoder is not None:
             model = intent_model.with_encoder(model, encoder, earlier)
             frozen = encode(model, texts.text)
@@ -116,23 +91,16 @@ class IntentKind(Kind[IntentSettings]):
             return model, Findings()
         unlabelled = [dialog.turns[-1].text for dialog in data.splits.get("unlabelled", ())]
         model.adapt(texts, frozen=frozen, unlabelled=unlabelled)
-        source = encoder.source
-        metrics = {
-            "encoder": source.name,
-            "encoder_revision": source.revision,
-            "encoder_licence": source.licence,
-        }
-        return model, Findings(metrics, [intent_report.encoder_chapter(model, len(unlabelled))])
+        return model, Findings({}, [intent_report.encoder_chapter(model, len(unlabelled))])
 
-    def tune(
-        self, model: IntentClassifier, data: Data, checkpoint_dir: Path, log_dir: Path
-    ) -> Findings | None:
+    def tune(self, model: IntentClassifier, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings:
         if not self.settings.rl.steps:
-            return None
+            return Findings()
+        require_agents()
         from tfdialog.intent.policy import reinforce_words, tuning_metrics
 
         train = text_dataset(data.train, batch_size=intent_model.TEXTS_AT_ONCE, seed=self.settings.seed)
-        validation = self.dataset(model, data.validation, training=False) if data.validation else None
+        validation = _in_order(data.validation) if data.validation else None
         history = reinforce_words(model, train, validation, self.settings.rl, log_dir, checkpoint_dir)
         chapter = intent_report.tuning_chapter(history, held_out=validation is not None)
         return Findings(tuning_metrics(history), [chapter])
@@ -166,7 +134,7 @@ class IntentKind(Kind[IntentSettings]):
         if folded:
             metrics |= {"accuracy_keeping_all": metrics["accuracy"], "out_of_fold": True}
         if off_topic := data.splits.get(f"out_of_scope_{split}"):
-            scores = evaluator.predict(self.dataset(model, off_topic, training=False), unlabelled=True).scores
+            scores = evaluator.predict(_in_order(off_topic), unlabelled=True).scores
             outside = evaluator.answers(scores)
             is_outside = np.repeat([False, True], [len(found.text), len(off_topic)])
             vacuity = np.concatenate([answers["vacuity"], outside["vacuity"]])
@@ -180,8 +148,26 @@ class IntentKind(Kind[IntentSettings]):
     def verdict(self, report: Mapping[str, Any]) -> list[Text]:
         return intent_verdict.verdict(report)
 
-    def score(self, model: IntentClassifier, dialogs: Sequence[Dialog]) -> float:
-        return float(Evaluator(model).predict(self.dataset(model, dialogs, training=False)).right.mean())
+    def compare(self, candidate: Candidate, served: Version) -> Check:
+        if "validation" not in candidate.examples.splits:
+            return intent_folds.no_worse_out_of_fold(self.settings, candidate, served)
+        return no_worse(self, candidate, served, accuracy)
+
+    def _check(self, data: Data) -> None:
+        relabel = dict(self.settings.answers.relabel)
+        if len({relabel.get(name, name) for name in data.labels[LABEL]} - {""}) < 2:
+            raise InputError(
+                "With the run's renamed and dropped labels, this data has fewer than two. "
+                "To take the labels of the data again, add --set answers.relabel=none."
+            )
+        if self.settings.rl.steps:
+            require_agents()
+        for name in ("train", "validation", "test"):
+            turns = (dialog.turns[-1] for dialog in data.splits.get(name, ()))
+            if data.splits.get(name) and not any(
+                turn.labels.get(LABEL) and turn.text.strip() for turn in turns
+            ):
+                raise InputError(f"No text of the {name} data has a label.")
 
     def _evaluator_of(self, model: IntentClassifier) -> Evaluator:
         if self._evaluator is None or self._evaluator.model is not model:
@@ -193,9 +179,9 @@ class IntentKind(Kind[IntentSettings]):
         evaluator, key = self._evaluator_of(model), "train" if split in data.cross_validated else split
         if key not in self._predictions:
             self._predictions[key] = (
-                intent_folds.out_of_fold_predictions(evaluator, data.train, data.out_of_fold)
-                if key == "train" and data.out_of_fold
-                else evaluator.predict(self.dataset(model, _undropped(model, data, split), training=False))
+                intent_folds.out_of_fold_predictions(evaluator, data.train, data.trained / FILE)
+                if key == "train" and data.trained
+                else evaluator.predict(_in_order(_undropped(model, data, split)))
             )
         return self._predictions[key]
 
@@ -218,6 +204,14 @@ class IntentKind(Kind[IntentSettings]):
         return guesses | (
             {} if labels is None else {"tfidf": classification.class_numbers(labels, model.labels)}
         )
+
+
+def accuracy(model: IntentClassifier, dialogs: Sequence[Dialog]) -> float:
+    return float(Evaluator(model).predict(_in_order(dialogs)).right.mean())
+
+
+def _in_order(dialogs: Sequence[Dialog]) -> tf.data.Dataset:
+    return text_dataset(dialogs, batch_size=intent_model.TEXTS_AT_ONCE, shuffle=False)
 
 
 def _undropped(model: IntentClassifier, data: Data, split: str) -> Sequence[Dialog]:

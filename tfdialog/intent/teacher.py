@@ -8,14 +8,13 @@ import numpy as np
 
 from tfdialog.data import LABEL, Dialog, ReadOptions, Turn, read_rows
 from tfdialog.errors import InputError
+from tfdialog.pipeline.splitting import Parts
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Chapter, Findings, Text
 from tfdialog.runs.folder import Version
 from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.base import DataSettings
 from tfdialog.startup import start_tensorflow
-
-Parts = dict[str, Sequence[Dialog]]
 
 _MOST_TEXTS = 50_000
 _DRAWS = 2

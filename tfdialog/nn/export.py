@@ -11,7 +11,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from tfdialog.data.storage.atomic import staged
 from tfdialog.errors import InputError
-from tfdialog.kinds import signatures_of
+from tfdialog.kinds import part_of
 from tfdialog.nn.model import TextModel
 from tfdialog.nn.turn_vectors import uncached
 
@@ -49,7 +49,8 @@ def export(model: TextModel, path: str | os.PathLike[str]) -> None:
 def write_saved_model(model: TextModel, folder: Path) -> None:
     """Writes straight into `folder`, which the caller stages."""
     with uncached():
-        functions = {name: each.get_concrete_function() for name, each in signatures_of(model).items()}
+        signatures = part_of(model.kind, "signatures")(model)
+        functions = {name: each.get_concrete_function() for name, each in signatures.items()}
 
     # Saving the Keras model would add its optimizer. This module holds only what the signatures read.
     module = tf.Module()

@@ -13,10 +13,13 @@ import tensorflow as tf
 from tfdialog.errors import RunFailure
 from tfdialog.nn.checkpoints import Checkpoint
 from tfdialog.nn.devices import describe_devices
+from tfdialog.nn.optimizer import AdamWithSparseAdagrad
 from tfdialog.nn.summaries import summaries_to
 from tfdialog.progress import Progress, say
 from tfdialog.settings.base import FitSettings
 
+CHECKPOINT_SECONDS = 60.0
+"""The time between checkpoints. One is also written after each epoch."""
 _STEPS_BETWEEN_SUMMARIES = 50
 
 
@@ -28,6 +31,12 @@ class Position(msgspec.Struct):
     history: list[dict[str, float]] = []
     best_epoch: int = 0
     stopped_by: str = ""
+
+
+def compile_for_fit(model: keras.Model, settings: FitSettings) -> None:
+    """Compiles a model with the optimizer of `settings`, whose state then exists before the first step."""
+    model.compile(AdamWithSparseAdagrad(settings.learning_rate, global_clipnorm=settings.clip_norm or None))
+    model.optimizer.build(model.trainable_weights)
 
 
 def fit(
@@ -42,7 +51,7 @@ def fit(
     """Trains a model from where its checkpoint stands, and leaves it with the best epoch's weights.
 
     Args:
-        model: Compiled, and with its optimizer built.
+        model: As `compile_for_fit` leaves it.
         checkpoint_file: Training resumes from it, if it exists. A fold's model, which is not kept, has none.
         batches: Makes the training data anew, with the same passes in the same order each time.
         validation: Batches for the validation loss. Without any, the last epoch is kept.
@@ -81,17 +90,12 @@ def fit(
 
 
 def scheduled_rate(settings: FitSettings, position: Position, epoch_steps: int) -> float:
-    """The learning rate at this position. A plateau is an epoch that did not lower the validation loss.
-
-    rate = learning_rate * plateau_factor ** plateaus * min(1, share of the budget left / decay)
-    """
-    losses = [logs["val_loss"] for logs in position.history if "val_loss" in logs]
-    plateaus = sum(loss >= min(losses[:epoch]) for epoch, loss in enumerate(losses) if epoch)
+    """The learning rate at this position: `learning_rate * min(1, share of the budget left / decay)`."""
     spent = position.step / _planned_steps(settings, epoch_steps)
     if settings.max_minutes:
         spent = max(spent, position.seconds / (60 * settings.max_minutes))
     decayed = min(max(1 - spent, 0) / settings.decay, 1) if settings.decay else 1
-    return settings.learning_rate * settings.plateau_factor**plateaus * decayed
+    return settings.learning_rate * decayed
 
 
 def _planned_steps(settings: FitSettings, epoch_steps: int) -> int:
@@ -102,7 +106,7 @@ def _planned_steps(settings: FitSettings, epoch_steps: int) -> int:
 class _TrainingControl(keras.callbacks.Callback):
     """Decides when to stop, keeps the best epoch and writes checkpoints.
 
-    Keras's EarlyStopping, ReduceLROnPlateau and BackupAndRestore forget their counts and the best weights
+    Keras's EarlyStopping and BackupAndRestore forget their counts and the best weights
     when the process dies, so a resumed run would end elsewhere. Here all of that is in the checkpoint.
     """
 
@@ -136,7 +140,7 @@ class _TrainingControl(keras.callbacks.Callback):
         position.stopped_by = self._spent_budget()
         self.model.stop_training = bool(position.stopped_by)
         validation_follows = position.stopped_by or position.step % self._epoch_steps == 0
-        if not validation_follows and time.monotonic() - self._saved >= self._settings.checkpoint_seconds:
+        if not validation_follows and time.monotonic() - self._saved >= CHECKPOINT_SECONDS:
             self._save()
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:

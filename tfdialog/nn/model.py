@@ -11,9 +11,10 @@ import tensorflow_text as tf_text
 
 from tfdialog.errors import InputError
 from tfdialog.nn import metrics as replicas
+from tfdialog.nn.encoder import PretrainedEncoder
 from tfdialog.nn.metrics import CompiledMetrics, Perplexity, Tally
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
-from tfdialog.runs.migrate import unstored
+from tfdialog.runs import migrate
 from tfdialog.text.outputs import text_list
 from tfdialog.text.screening import screen_by_dialog
 from tfdialog.text.tokenizer import Tokenizer
@@ -36,6 +37,7 @@ class TextModel(keras.Model):
 
     Attributes:
         labels: A classifier's classes, in output order.
+        label_of: The label under which a class is answered, if that is not its own name.
         class_weights: `fit`'s `class_weight` as a vector [labels], or 1. A classifier multiplies each
             example's training loss by its class's weight.
     """
@@ -48,6 +50,7 @@ class TextModel(keras.Model):
     stores_words: ClassVar[bool] = True
     """Whether the tokenizer's vocabulary is saved and exported. A model that hashes words needs none."""
     labels: Sequence[str] = ()
+    label_of: Mapping[str, str] = {}
 
     def __init__(self, tokenizer: Tokenizer, measures: Sequence[str] = ("loss",), **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -60,6 +63,11 @@ class TextModel(keras.Model):
         # Else Keras would turn the strings that a call is given into tensors of floats.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
+
+    @property
+    def sentence_encoder(self) -> Any:
+        """The model's `PretrainedEncoder`, or None."""
+        return next((layer for layer in self.layers if isinstance(layer, PretrainedEncoder)), None)
 
     def measure(self, batch: Any, training: bool) -> dict[str, Tally]:
         """The loss and the model's own metrics on one batch, which may be empty on a replica."""
@@ -190,10 +198,7 @@ class TextModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        lacking = unstored(cls.kind)
-        config = lacking["model"] | config
-        if lacking["answers"]:
-            config["answers"] = lacking["answers"] | config["answers"]
+        config = migrate.model_config(cls.kind, config)
         layers = [name for name in ("tokenizer", "encoder") if name in config]
         return cls(**config | {name: keras.saving.deserialize_keras_object(config[name]) for name in layers})
 

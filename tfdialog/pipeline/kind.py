@@ -1,26 +1,33 @@
-"""What the pipeline asks of a kind of model. `tfdialog.kinds` lists the subclasses."""
+"""All that the pipeline knows of a kind of model. `tfdialog.kinds` lists the implementations.
 
-from __future__ import annotations
+`Kind` turns a command into settings and data without TensorFlow, so that bad input is refused at once.
+`Steps` then trains and measures the model.
+"""
 
 import abc
 import dataclasses
-import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
-from tfdialog.data.preparation.mining import CommonReply
-from tfdialog.data.records import Dialog
-from tfdialog.kinds import KINDS
+import msgspec
+
+from tfdialog.data import Dialog
+from tfdialog.errors import InputError
+from tfdialog.kinds import KINDS, part_of
+from tfdialog.pipeline.splitting import Parts, hold_out
+from tfdialog.progress import say
 from tfdialog.reports.blocks import Findings, Text
+from tfdialog.runs.artifacts import Artifact, Candidate, Examples
+from tfdialog.runs.folder import Version
+from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.base import Settings
+from tfdialog.settings.parsing import fields, flatten, resolve, restore
 from tfdialog.startup import start_tensorflow
 
-if TYPE_CHECKING:
-    import keras
-    import tensorflow as tf
-
 S = TypeVar("S", bound=Settings)
+K = TypeVar("K", bound="Kind")
+_OPTIONAL_SOURCES = ("unlabelled", "teacher", "replies")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,34 +35,27 @@ class Data:
     """A corpus after the `data` settings: only the chosen and computed labels, with rare values folded.
 
     Attributes:
-        splits: Dialogs by part. A run always has `train`, and `validation` unless it is cross-validated. It
-            may have `test`, `out_of_scope_validation`, `out_of_scope_test`, `unlabelled` and `distilled`.
-            Held-out parts may hold label values that
-            training lacks. When a finished run is evaluated, only the part asked for is certain.
+        splits: Dialogs by part. A run has `train`, and `validation` unless it is cross-validated. It may have
+            `test`, `out_of_scope_validation`, `out_of_scope_test`, and parts that its kind adds. Held-out
+            parts may hold label values that training lacks. `tfdialog evaluate` gives only `test`.
         labels: The values of each label in training, in sorted order. A classifier has exactly one label.
-        vectors: A file of word vectors, if one was given.
-        encoder: The name or folder of a pretrained encoder, if one was given.
+        vectors: A file of word vectors, if there is one.
         cross_validated: The parts in whose place the training texts' out-of-fold predictions stand.
-        out_of_fold: The file of those, once the model is trained.
-        context_attributes: A chat model's labels that only the other speaker had. Each replying turn now has
-            the latest value before it.
-        replies: What a chat model is to suggest.
-        unscreened: If training starts from a model that stores every word, what is left of its training data.
+        context_attributes: The labels that only other speakers than the replying one had. Each replying turn
+            now has the latest value before it.
+        trained: The folder in which `Steps.train` left its files, once it has run.
     """
 
     splits: Mapping[str, Sequence[Dialog]]
     labels: Mapping[str, Sequence[str]]
     vectors: Path | None = None
-    encoder: str = ""
     cross_validated: Sequence[str] = ()
-    out_of_fold: Path | None = None
     context_attributes: Sequence[str] = ()
-    replies: Sequence[CommonReply] = ()
-    unscreened: Sequence[Dialog] | None = None
+    trained: Path | None = None
 
     @property
     def controls(self) -> list[str]:
-        """The labels that a chat model picks."""
+        """The labels that the replying speaker chooses."""
         return [name for name in self.labels if name not in self.context_attributes]
 
     @property
@@ -67,92 +67,164 @@ class Data:
         return self.splits.get("validation", ())
 
 
-class Kind(abc.ABC, Generic[S]):
-    """Builds, tunes and measures one kind of model. Methods stand in the order in which they are called.
+@dataclasses.dataclass
+class Kind(Generic[S]):
+    """One run's command and settings, with the rules that its kind has for them."""
+
+    sources: ClassVar[tuple[str, ...]] = ()
+    """Those of `--unlabelled`, `--teacher` and `--replies` that it takes."""
+    inherited: ClassVar[tuple[str, ...]] = ()
+    """The `data` settings that `--init-from` passes on, besides all of `text` and `model`."""
+    decisions: ClassVar[tuple[str, ...]] = ("bless.at_least", "bless.at_most")
+    """The settings that a run keeps from one `train` to the next."""
+    headline_metric: ClassVar[str] = "accuracy"
+    """What a recipe's summary shows by default."""
+
+    step: TrainStep
+    settings: S
+
+    @classmethod
+    def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
+        """Checks a `train` command and resolves its settings. `earlier` is the version to start from."""
+        cls._refuse_foreign([name for name in _OPTIONAL_SOURCES if getattr(step, name)])
+        defaults = part_of(step.train, "settings")()
+        if earlier:
+            before = earlier.settings
+            inherited = {name: getattr(before.data, name) for name in cls.inherited}
+            data = msgspec.structs.replace(defaults.data, **inherited)
+            defaults = msgspec.structs.replace(defaults, data=data, text=before.text, model=before.model)
+        return cls(step, resolve(defaults, step.settings))
+
+    @classmethod
+    def reopen(cls, version: Version, data: Data, changes: Mapping[str, Any], replies: str = "") -> Self:
+        """A published version's command and settings, with the changes that `export` was given."""
+        cls._refuse_foreign(["replies"] if replies else [])
+        return cls(version.step, cast(S, resolve(version.settings, changes)))
+
+    def fingerprint(self, artifact: type[Artifact]) -> Any:
+        """Whatever else `artifact` is made from, as JSON. It is made again when this changes."""
+        return None
+
+    def split(self, parts: Parts, draft: Examples) -> tuple[Parts, Findings]:
+        """The parts that the run uses, from those that the data came in."""
+        return hold_out(parts, self.settings.data, self.step.data), Findings()
+
+    def keep_decisions(self, served: Version | None, data: Data) -> None:
+        """Takes over what a person decided about the `served` version, where this command is silent."""
+        if served is None:
+            return
+        try:
+            before = served.step
+        except InputError as error:
+            say(f"warning: {error} Its answer settings and replies cannot be kept.")
+            return
+        given, defaults = flatten(self.step.settings), type(self.settings)()
+        given |= defaults.presets.get(given.get("preset", ""), {})
+        kept: dict[str, Any] = {}
+        for default, stored in zip(fields(defaults), fields(restore(defaults, before.settings)), strict=True):
+            if stored.key in self.decisions and stored.key not in given and stored.default != default.default:
+                kept |= flatten({stored.key: stored.default})
+        kept = self._still_valid({key: value for key, value in kept.items() if key not in given}, data)
+        if kept:
+            listed = ", ".join(f"{key}={msgspec.json.encode(v).decode():.300}" for key, v in kept.items())
+            say(f"keeping from {served}: {listed}; `--set` changes that")
+        self.settings = resolve(self.settings, kept)
+
+    def _still_valid(self, decisions: dict[str, Any], data: Data) -> dict[str, Any]:
+        """Those of the served version's decisions that fit the new command and its data."""
+        return decisions
+
+    @classmethod
+    def _refuse_foreign(cls, given: Sequence[str]) -> None:
+        for name in given:
+            if name not in cls.sources:
+                takers = (kind for kind in KINDS if name in part_of(kind, "kind").sources)
+                raise InputError(f"--{name} is for {' and '.join(takers)} models.")
+
+
+class Check(msgspec.Struct, frozen=True):
+    """One condition for publishing a model, in words."""
+
+    passed: bool
+    text: str
+
+
+class Fit(Protocol):
+    def __call__(
+        self,
+        build: Callable[[], Any],
+        batches: Callable[[Any, bool], Any],
+        callbacks: Callable[[Any, Path], Sequence[Any]] = ...,
+    ) -> Any:
+        """Builds a model on the run's devices, fits it from its last checkpoint, and returns it.
+
+        Args:
+            build: Makes the uncompiled model with all its weights.
+            batches: Gives the model's training batches, or with `False` its validation batches or None.
+            callbacks: Gives further Keras callbacks, which write to the given folder of logs. They must
+                keep no state, and draw none of the model's random numbers.
+        """
+
+
+class Training(NamedTuple):
+    """What `Steps.train` works with.
+
+    Attributes:
+        fit: Runs the supervised training.
+        earlier: The version that `--init-from` names.
+        previous: Its model.
+        encoder: That model's pretrained encoder, or else the one that `--encoder` names.
+        folder: Where further files go. It is None on a worker that is not the chief, which stops after `fit`.
+    """
+
+    fit: Fit
+    earlier: Version | None = None
+    previous: Any = None
+    encoder: Any = None
+    folder: Path | None = None
+
+
+class Steps(abc.ABC, Generic[K]):
+    """Trains, tunes and measures one kind of model. The methods stand in the order in which they are called.
 
     Between steps the model is saved as `.keras` and loaded uncompiled, so all that a method decides must end
     in its weights or its config. The global seeds are set before each step.
     """
 
-    metric: ClassVar[str]
-    """The name of what `score` measures."""
-    higher_is_better: ClassVar[bool] = True
-    metric_names: ClassVar[Sequence[str]] = ()
+    metric: ClassVar[str] = "accuracy"
+    """The name of what `compare` measures."""
+    metric_names: ClassVar[Sequence[str]]
     """Every metric that `evaluate` can give, so that a mistyped threshold is refused before training."""
 
-    def __init__(self, settings: S) -> None:
-        self.settings = settings
-
-    def check(self, data: Data) -> None:
-        """Raises `InputError` for whatever would fail later, in tuning and `answers` too."""
-
-    def load_pretrained(self, data: Data) -> None:
-        """Loads what `build` or `complete` will need, outside the strategy's scope and before any fitting."""
+    def __init__(self, kind: K) -> None:
+        self.kind = kind
 
     @abc.abstractmethod
-    def build(self, data: Data, previous: keras.Model | None) -> keras.Model:
-        """An uncompiled model with its vocabulary and all its weights, made in the strategy's scope.
+    def train(self, data: Data, training: Training) -> tuple[Any, Findings]:
+        """The supervised model. Before it fits, it refuses whatever would make a later step fail."""
 
-        With `previous`, it starts from that model's weights, and adds the words and labels that are new.
-        """
+    def tune(self, model: Any, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings:
+        """Tunes the policy in place, resuming from `checkpoint_dir`."""
+        return Findings()
 
-    def training_dialogs(self, data: Data) -> Sequence[Dialog]:
-        """What `fit` learns from."""
-        return data.train
-
-    @abc.abstractmethod
-    def dataset(self, model: keras.Model, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
-        """Batches for `fit`, of known number. For training, each pass is shuffled anew from `seed`."""
-
-    def callbacks(self, model: keras.Model, data: Data, log_dir: Path) -> list[keras.callbacks.Callback]:
-        """Further callbacks for `fit`. They keep no state, and draw none of the model's random numbers."""
-        return []
-
-    def complete(
-        self, model: keras.Model, data: Data, previous: Path | None, out_of_fold: Path
-    ) -> tuple[keras.Model, Findings]:
-        """The finished model, after whatever follows `fit` on the chief alone.
-
-        `previous` is the file of the model that training started from. A kind that cross-validates writes
-        its predictions to `out_of_fold`.
-        """
-        return model, Findings()
-
-    def tuning_files(self) -> Sequence[Path]:
-        """Files that the `rl` settings name. Tuning is redone when their content changes."""
-        return ()
-
-    def tune(self, model: keras.Model, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings | None:
-        """Tunes the policy in place, resuming from `checkpoint_dir`. None if there is no tuning."""
-        return None
-
-    def calibrate(self, model: keras.Model, data: Data) -> Findings:
+    def calibrate(self, model: Any, data: Data) -> Findings:
         """Puts the `answers` settings in the model, choosing on validation data whatever they leave open."""
         return Findings()
 
     @abc.abstractmethod
-    def evaluate(self, model: keras.Model, data: Data, split: str) -> Findings:
+    def evaluate(self, model: Any, data: Data, split: str) -> Findings:
         """Measures the model on `data.splits[split]`. Metrics are Python numbers, not numpy's."""
 
     @abc.abstractmethod
-    def score(self, model: keras.Model, dialogs: Sequence[Dialog]) -> float:
-        """The metric on which a new model is compared with the published one.
-
-        It must be fair between models with different vocabularies and labels.
-        """
+    def compare(self, candidate: Candidate, served: Version) -> Check:
+        """Whether the candidate is no worse than the published model. See `blessing.no_worse`."""
 
     def verdict(self, report: Mapping[str, Any]) -> list[Text]:
         """The sentences that open `report.html`, from the content of `report.json`."""
         return []
 
-    def export(self, model: keras.Model, path: Path) -> None:
-        """Writes the SavedModel into a draft folder, which the pusher then publishes."""
-        from tfdialog.nn.export import write_saved_model
 
-        write_saved_model(model, path)
-
-
-def load_kind(name: str, settings: Settings) -> Kind:
-    """The kind called `name`. This loads TensorFlow."""
+def load_steps(kind: Kind) -> Steps:
+    """The steps of a run of this kind. This loads TensorFlow."""
     start_tensorflow()
-    return pkgutil.resolve_name(KINDS[name].pipeline)(settings)
+    return part_of(kind.step.train, "steps")(kind)

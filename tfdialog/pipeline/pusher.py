@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from tfdialog.data.storage.atomic import remove, staged
 from tfdialog.errors import RunFailure
-from tfdialog.intent import out_of_fold
-from tfdialog.pipeline.blessing import Check
+from tfdialog.pipeline.blessing import bless
 from tfdialog.pipeline.evaluator import HELD_OUT
-from tfdialog.pipeline.kind import Kind
+from tfdialog.pipeline.kind import Check, Steps
 from tfdialog.pipeline.transform import Transform
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Chapter, Table, Text, distinct_parts
 from tfdialog.reports.page import write_page
-from tfdialog.runs import trained_on
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import load_model
-from tfdialog.runs.recipe import TrainStep, write_run_recipe
+from tfdialog.runs.recipe import write_run_recipe
 from tfdialog.runs.storage import find_damage, link, write_checksums, write_json
 from tfdialog.settings.parsing import as_table, fields
 
@@ -30,19 +30,18 @@ class Outcome(NamedTuple):
     is_new: bool
 
 
-def pusher(
-    run: RunFolder, kind: Kind, step: TrainStep, candidate: Candidate, checks: Sequence[Check]
-) -> Outcome:
-    """Publishes the candidate, unless it is published already and undamaged.
+def pusher(run: RunFolder, steps: Steps, candidate: Candidate) -> Outcome:
+    """Publishes the candidate if it is blessed, unless it is published already and undamaged.
 
     Raises:
         RunFailure: A check has failed. The candidate's reports are then in `rejected/`.
     """
+    checks = bless(run, steps, candidate)
     served = run.published() if run.versions else None
     if failed := [check.text for check in checks if not check.passed]:
         remove(run.rejected)
         with staged(run.rejected) as record:
-            _write_reports(record, kind, step, candidate, checks, None)
+            _write_reports(record, steps, candidate, checks, None)
         stays = f" Version {served.number} stays." if served else ""
         raise RunFailure(
             f"The model was not published: {'; '.join(failed)}.{stays} See {run.rejected / 'report.html'}. "
@@ -54,21 +53,22 @@ def pusher(
             return Outcome(served, is_new=False)
         say(f"warning: {damage}. The model is published again.")
 
+    from tfdialog.nn.export import write_saved_model  # loads TensorFlow
+
     version = run.next_version()
     run.mark_format()
     say(f"exporting version {version.number}")
     # The record in `versions/` is complete before the rename into `serving/` publishes the version.
     with staged(version.saved_model, beside=run.path) as saved_model:
-        kind.export(load_model(candidate.evaluated.model, kind.settings.seed), saved_model)
+        write_saved_model(load_model(candidate.evaluated.model, steps.kind.settings.seed), saved_model)
         write_checksums(saved_model)
         remove(version.path)  # an earlier attempt may have been killed between the two renames
         with staged(version.path) as record:
-            _write_reports(record, kind, step, candidate, checks, version.number)
+            _write_reports(record, steps, candidate, checks, version.number)
             link(candidate.evaluated.model, record / "model.keras")
             link(candidate.features.path / Transform.FILE, record / Transform.FILE)
-            link(candidate.trained.path / trained_on.FILE, record / trained_on.FILE)
-            if (predictions := candidate.trained.path / out_of_fold.FILE).exists():
-                link(predictions, record / out_of_fold.FILE)
+            for path in candidate.trained.records:
+                link(path, record / path.name)
             write_checksums(record)
     run.copy_published_to_top()
     remove(run.rejected)
@@ -76,14 +76,10 @@ def pusher(
 
 
 def _write_reports(
-    folder: Path,
-    kind: Kind,
-    step: TrainStep,
-    candidate: Candidate,
-    checks: Sequence[Check],
-    number: int | None,
+    folder: Path, steps: Steps, candidate: Candidate, checks: Sequence[Check], number: int | None
 ) -> None:
-    evaluated = candidate.evaluated
+    settings, evaluated = steps.kind.settings, candidate.evaluated
+    step = msgspec.structs.replace(steps.kind.step, settings=as_table(settings))
     held_out = {split: found for split in HELD_OUT if (found := evaluated.findings(split)).metrics}
     stages = {
         "answers": evaluated.findings("answers"),
@@ -93,12 +89,12 @@ def _write_reports(
         "data": candidate.statistics.findings(),
         "examples": candidate.examples.findings(),
     }
-    report: dict[str, Any] = {"kind": step.train, "version": number, "metric": kind.metric}
+    report: dict[str, Any] = {"kind": step.train, "version": number, "metric": steps.metric}
     report |= {name: found.metrics for name, found in (held_out | stages).items()}
     report |= {
         "blessed": number is not None,
         "checks": checks,
-        "settings": as_table(kind.settings),
+        "settings": step.settings,
         "artifacts": {a.step: {"name": a.name, **a.provenance} for a in candidate},
     }
     folder.mkdir()
@@ -107,14 +103,14 @@ def _write_reports(
 
     parts = distinct_parts({split: found.metrics for split, found in held_out.items()})
     checked = [Text(f"{'Passed' if c.passed else 'Failed'}: {c.text}.", warning=not c.passed) for c in checks]
-    chapters = [Chapter("Results", opening)] if (opening := [*kind.verdict(report), *checked]) else []
+    chapters = [Chapter("Results", opening)] if (opening := [*steps.verdict(report), *checked]) else []
     for name, split in reversed(parts.items()):
         chapters += [Chapter(f"{part.title} ({name})", part.blocks) for part in held_out[split].chapters]
     chapters += [chapter for found in stages.values() for chapter in found.chapters]
     names = dict.fromkeys(name for found in held_out.values() for name in found.metrics)
     figures = [[name, *(held_out[split].metrics.get(name) for split in parts.values())] for name in names]
     chapters.append(Chapter("All metrics", [Table(["metric", *parts], figures)]))
-    settings = [[field.key, str(field.default), field.description] for field in fields(kind.settings)]
-    chapters.append(Chapter("Settings", [Table(["setting", "value", "meaning"], settings)]))
+    rows = [[field.key, str(field.default), field.description] for field in fields(settings)]
+    chapters.append(Chapter("Settings", [Table(["setting", "value", "meaning"], rows)]))
     title = f"{step.train.title()} model, " + (f"version {number}" if number else "not published")
     write_page(folder / "report.html", title, chapters)

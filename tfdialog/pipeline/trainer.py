@@ -1,33 +1,36 @@
-"""Trainer: builds the model and fits it."""
+"""Trainer and PolicyTuner: supervised training, and then the REINFORCE stage."""
 
+import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
-import msgspec
 import numpy as np
 import tensorflow as tf
 
 from tfdialog.encoders import find_encoder
-from tfdialog.errors import RunFailure
-from tfdialog.intent import out_of_fold
+from tfdialog.errors import InputError, RunFailure
 from tfdialog.nn.devices import op_determinism
-from tfdialog.nn.fitting import Position, fit
-from tfdialog.nn.optimizer import AdamWithSparseAdagrad
+from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.nn.fitting import Position, compile_for_fit, fit
+from tfdialog.nn.model import TextModel
 from tfdialog.pipeline.cluster import Cluster, strategy
-from tfdialog.pipeline.kind import Data, Kind
+from tfdialog.pipeline.kind import Data, Steps, Training
 from tfdialog.reports.blocks import Chapter, Findings, Plot, Table, Text
 from tfdialog.runs import trained_on
 from tfdialog.runs.artifacts import Examples, Features, Store, Trained, Tuned
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
-from tfdialog.runs.storage import digest, write_json
+from tfdialog.runs.storage import digest
+from tfdialog.settings.base import Settings
 
 _ADVICE = "Try a lower rl.learning_rate, or smaller weights on the rewards."
 
 
 def trainer(
     store: Store,
-    kind: Kind,
+    steps: Steps,
     examples: Examples,
     features: Features,
     data: Data,
@@ -35,66 +38,85 @@ def trainer(
     logs: Path,
 ) -> Trained:
     """Every worker calls this, and only the chief writes. `earlier` is a version to start from."""
-    settings, cluster = kind.settings, Cluster.current()
-    previous = earlier.model if earlier else None
+    settings, encoder, is_chief = steps.kind.settings, steps.kind.step.encoder, Cluster.current().is_chief
     made_from = {
         "features": features,
         "vectors": data.vectors and digest(data.vectors),
-        "encoder": data.encoder and find_encoder(data.encoder)[1],
+        "encoder": encoder and find_encoder(encoder)[1],
         "init_from": earlier and earlier.digest,
-        "seed": settings.seed,
-        "data": settings.data,
-        "text": settings.text,
-        "allow_private": getattr(settings.answers, "allow_private", False),  # it decides the vocabulary
-        "model": settings.model,
-        "fit": msgspec.structs.replace(settings.fit, checkpoint_seconds=0.0),
+        **{name: getattr(settings, name) for name in ("seed", "data", "text", "model", "fit")},
+        "kind": steps.kind.fingerprint(Trained),
     }
     target = store.locate(Trained, made_from)
+    fitter = _Fitter(
+        settings, store.workspace(target) / "state.npz", logs / target.name if is_chief else None
+    )
 
     @op_determinism(settings.deterministic)
-    def train() -> tuple[keras.Model, Position]:
-        kind.load_pretrained(data)
-        model, log_dir = _compiled(kind, data, previous), logs / target.name if cluster.is_chief else None
-        position = fit(
-            model,
-            store.workspace(target) / "state.npz",
-            lambda: kind.dataset(model, kind.training_dialogs(data), training=True),
-            kind.dataset(model, data.validation, training=False) if data.validation else None,
-            settings.fit,
-            kind.callbacks(model, data, log_dir) if log_dir else [],
-            log_dir,
+    def train(folder: Path | None) -> tuple[Any, Findings]:
+        previous = load_model(earlier.model, settings.seed) if earlier else None
+        return steps.train(
+            data, Training(fitter, earlier, previous, starting_encoder(encoder, previous), folder)
         )
-        return model, position
 
     def write(draft: Trained) -> None:
-        model, position = train()
-        keras.utils.set_random_seed(settings.seed)
-        model, more = kind.complete(model, data, previous, draft.path / out_of_fold.FILE)
+        model, found = train(draft.path)
         model.save(draft.model)
         trained_on.write_trained_on(draft.path / trained_on.FILE, examples.splits["train"], earlier)
-        write_json(draft.path / "findings.json", _findings(position, model, more))
+        draft.write_findings(_findings(fitter.position, model, found))
 
-    if cluster.is_chief:
+    if is_chief:
         return store.make(Trained, made_from, write)
     if not target.is_intact():
-        train()
+        train(None)
     return target
 
 
-def _compiled(kind: Kind, data: Data, previous: Path | None) -> keras.Model:
-    settings = kind.settings
-    earlier = load_model(previous, settings.seed) if previous else None
-    keras.utils.set_random_seed(settings.seed)
-    with strategy().scope():
-        model = kind.build(data, earlier)
-        model.compile(
-            AdamWithSparseAdagrad(settings.fit.learning_rate, global_clipnorm=settings.fit.clip_norm or None)
+@dataclasses.dataclass
+class _Fitter:
+    """The `Fit` of one run, which remembers how far it came."""
+
+    settings: Settings
+    checkpoint: Path
+    log_dir: Path | None
+    position: Position = dataclasses.field(default_factory=Position)
+
+    def __call__(
+        self,
+        build: Callable[[], Any],
+        batches: Callable[[Any, bool], Any],
+        callbacks: Callable[[Any, Path], Sequence[Any]] = lambda model, log_dir: (),
+    ) -> Any:
+        keras.utils.set_random_seed(self.settings.seed)
+        with strategy().scope():
+            model = build()
+            compile_for_fit(model, self.settings.fit)
+        self.position = fit(
+            model,
+            self.checkpoint,
+            lambda: batches(model, True),
+            batches(model, False),
+            self.settings.fit,
+            callbacks(model, self.log_dir) if self.log_dir else (),
+            self.log_dir,
         )
-        model.optimizer.build(model.trainable_weights)
-    return model
+        keras.utils.set_random_seed(self.settings.seed)  # what follows must not depend on a resume
+        return model
 
 
-def _findings(position: Position, model: keras.Model, more: Findings) -> Findings:
+def starting_encoder(name: str, previous: TextModel | None) -> PretrainedEncoder | None:
+    """The encoder of the model that training starts from, or else the one that `--encoder` names."""
+    if previous is None or (kept := previous.sentence_encoder) is None:
+        return PretrainedEncoder.from_name(name) if name else None
+    if name and not find_encoder(name)[1].continues(kept.source):
+        raise InputError(
+            f"The model that training starts from reads another encoder, {kept.source.name} "
+            f"at revision {kept.source.revision[:8]}. Leave out --encoder to keep it."
+        )
+    return kept
+
+
+def _findings(position: Position, model: TextModel, more: Findings) -> Findings:
     epochs = list(enumerate(position.history, 1))
     names = list(dict.fromkeys(name for logs in position.history for name in logs))
     curves = {
@@ -112,6 +134,10 @@ def _findings(position: Position, model: keras.Model, more: Findings) -> Finding
         "stopped_by": position.stopped_by,
         "seconds": round(position.seconds, 1),
     }
+    if model.sentence_encoder is not None:
+        source = model.sentence_encoder.source
+        metrics |= {"encoder": source.name, "encoder_revision": source.revision}
+        metrics["encoder_licence"] = source.licence
     summary = Text(
         f"{metrics['parameters']:,} parameters trained for {position.step:,} steps, "
         f"until {position.stopped_by} stopped it. "
@@ -126,17 +152,18 @@ def _findings(position: Position, model: keras.Model, more: Findings) -> Finding
     return Findings({**metrics, **more.metrics}, [chapter, *more.chapters])
 
 
-def policy_tuner(store: Store, kind: Kind, trained: Trained, data: Data, logs: Path) -> Tuned:
-    made_from = {"trained": trained, "rl": kind.settings.rl, "files": list(map(digest, kind.tuning_files()))}
+def policy_tuner(store: Store, steps: Steps, trained: Trained, data: Data, logs: Path) -> Tuned:
+    settings = steps.kind.settings
+    made_from = {"trained": trained, "rl": settings.rl, "kind": steps.kind.fingerprint(Tuned)}
     target = store.locate(Tuned, made_from)
 
-    @op_determinism(kind.settings.deterministic)
+    @op_determinism(settings.deterministic)
     def write(draft: Tuned) -> None:
-        model = load_model(trained.model, kind.settings.seed)
+        model = load_model(trained.model, settings.seed)
         checkpoints = store.workspace(target)
         checkpoints.mkdir(exist_ok=True)
         try:
-            findings = kind.tune(model, data, checkpoints, logs / target.name)
+            findings = steps.tune(model, data, checkpoints, logs / target.name)
         except tf.errors.InvalidArgumentError as error:
             if "CheckNumerics" not in error.message:  # TF-Agents' check of its loss
                 raise
@@ -144,6 +171,6 @@ def policy_tuner(store: Store, kind: Kind, trained: Trained, data: Data, logs: P
         if not all(np.isfinite(weight).all() for weight in model.get_weights()):
             raise RunFailure(f"Policy tuning left weights that are not finite. {_ADVICE}")
         model.save(draft.model)
-        write_json(draft.path / "findings.json", findings or Findings())
+        draft.write_findings(findings)
 
     return store.make(Tuned, made_from, write)

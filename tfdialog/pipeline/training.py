@@ -1,43 +1,33 @@
-"""The pipeline of one run: read, transform, validate, train, tune, evaluate, bless, publish."""
+"""The pipeline of one run: read, transform, validate, train, tune, evaluate, bless, publish.
+
+`tfdialog export` runs only its last three steps.
+"""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from tfdialog.chat.settings import NEW_RUN_REWARDS, ONE_SIDED_CONTEXT_TURNS
-from tfdialog.data.records import Dialog
 from tfdialog.data.storage.atomic import remove
 from tfdialog.encoders import find_encoder
 from tfdialog.errors import InputError, full_disk_explained
-from tfdialog.kinds import settings_class
-from tfdialog.pipeline.blessing import bless, check_thresholds
+from tfdialog.kinds import part_of
+from tfdialog.pipeline.blessing import check_thresholds
 from tfdialog.pipeline.cluster import Cluster
-from tfdialog.pipeline.decisions import with_decisions
 from tfdialog.pipeline.evaluator import evaluator
 from tfdialog.pipeline.example_gen import example_gen, store_records
-from tfdialog.pipeline.kind import load_kind
+from tfdialog.pipeline.kind import Kind, load_steps
 from tfdialog.pipeline.pusher import Outcome, pusher
 from tfdialog.pipeline.transform import model_data, transform
 from tfdialog.pipeline.validator import validator
-from tfdialog.runs.artifacts import Candidate, Features, Store
+from tfdialog.runs import migrate
+from tfdialog.runs.artifacts import Candidate, Examples, Features, Statistics, Store, Trained, Tuned
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.recipe import TrainStep
-from tfdialog.settings.base import Settings
 from tfdialog.settings.parsing import flatten, resolve
 from tfdialog.startup import start_tensorflow
-
-_INHERITED_DATA_SETTINGS = (
-    "attributes",
-    "computed",
-    "clusters",
-    "merge_speakers",
-    "reply_as",
-    "placeholders",
-)
-_FRACTIONS = ("validation_fraction", "test_fraction")
 
 
 def run_pipeline(
@@ -55,133 +45,73 @@ def run_pipeline(
         The published version. Of several workers, only the chief gets it, and the others get None.
     """
     # Until they are stored, records have no path. The checks need only know that they were given.
-    settings, earlier = _resolve_settings(msgspec.structs.replace(step, **dict.fromkeys(records, "records")))
+    kind, earlier = configure(msgspec.structs.replace(step, **dict.fromkeys(records, "records")))
     cluster = Cluster.current()
     with _open_run(out, step.train, other_stores, cluster) as (run, store):
         with _undone_on_bad_input(store):
-            step = store_records(store, step, records)
-            examples = example_gen(store, step, settings)
-            features = transform(store, examples, settings, earlier, step.data)
+            kind.step = store_records(store, step, records)
+            examples = example_gen(store, kind)
+            features = transform(store, kind, examples, earlier)
             statistics = validator(store, examples)
-            taught = examples.teacher_vectors.exists() and not earlier  # a warm start keeps its own vectors
-            vectors = step.vectors or (str(examples.teacher_vectors) if taught else "")
-            data = model_data(examples, features, vectors, step.encoder)
-            if earlier and earlier.is_unscreened:
-                data = dataclasses.replace(data, unscreened=_training_data(earlier))
-            served = run.published() if run.versions else earlier
-            step, settings, data = with_decisions(step, settings, data, served)
+            vectors = Path(step.vectors) if step.vectors else None
+            if examples.vectors.exists() and not earlier:  # a warm start keeps its own vectors
+                vectors = vectors or examples.vectors
+            data = model_data(examples, features, vectors)
+            kind.keep_decisions(run.published() if run.versions else earlier, data)
 
             # Everything that can be checked without TensorFlow is in order, so it is loaded now.
-            start_tensorflow()
+            steps = load_steps(kind)
             if cluster.is_chief:
                 cluster.barrier()  # the other workers have been waiting for the features
             from tfdialog.pipeline.trainer import policy_tuner, trainer
 
-            kind = load_kind(step.train, settings)
-            check_thresholds(kind)
-            kind.check(data)
-            trained = trainer(store, kind, examples, features, data, earlier, run.logs)
-
+            check_thresholds(steps)
+            trained = trainer(store, steps, examples, features, data, earlier, run.logs)
         with _leaving_together(cluster):
             if not cluster.is_chief:
                 return None
-            tuned = policy_tuner(store, kind, trained, data, run.logs)
-            evaluated = evaluator(store, kind, trained, tuned, data)
-            candidate = Candidate(examples, statistics, features, trained, tuned, evaluated)
-            checks = bless(run, kind, candidate)
-            return pusher(run, kind, step, candidate, checks)
+            tuned = policy_tuner(store, steps, trained, data, run.logs)
+            evaluated = evaluator(store, steps, trained, tuned, data)
+            return pusher(run, steps, Candidate(examples, statistics, features, trained, tuned, evaluated))
+
+
+def republish(version: Version, changes: Mapping[str, Any], replies: str = "") -> Outcome:
+    """Evaluates, blesses and publishes `version`'s tuned model with other `answers` or `bless` settings."""
+    with full_disk_explained(version.run), RunFolder.claim(version.run, version.kind) as run:
+        resolve(version.settings, changes)  # refuses an unknown key, and names the nearest ones
+        if fixed := [key for key in flatten(changes) if not key.startswith(("answers.", "bless."))]:
+            raise InputError(f"{fixed[0]} needs `tfdialog train`. Export changes only `answers` and `bless`.")
+        examples, statistics = version.artifact(Examples), version.artifact(Statistics)
+        features, trained = version.artifact(Features), version.artifact(Trained)
+        tuned, vectors = version.artifact(Tuned), Path(version.step.vectors)
+        data = model_data(examples, features, vectors if vectors.is_file() else None)
+        kind = part_of(version.kind, "kind").reopen(version, data, changes, replies)
+        migrate.warn_of_stored_words(version.report)
+        steps = load_steps(kind)
+        check_thresholds(steps)
+        evaluated = evaluator(Store(run.artifacts), steps, trained, tuned, data)
+        return pusher(run, steps, Candidate(examples, statistics, features, trained, tuned, evaluated))
 
 
 def check_step(step: TrainStep, out: Path) -> None:
     """Reads and checks a step's data without TensorFlow. `run_pipeline` then finds that work done."""
-    settings, earlier = _resolve_settings(step)
+    kind, earlier = configure(step)
     with _open_run(out, step.train, (), Cluster()) as (_, store), _undone_on_bad_input(store):
-        transform(store, example_gen(store, step, settings), settings, earlier, step.data)
+        transform(store, kind, example_gen(store, kind), earlier)
 
 
-def _resolve_settings(step: TrainStep) -> tuple[Settings, Version | None]:
-    """The step's checked settings, and the version that it starts from, whose settings are the defaults."""
-    defaults = settings_class(step.train)()
+def configure(step: TrainStep) -> tuple[Kind, Version | None]:
+    """The step with its checked settings, and the version that it starts from."""
+    kind_class = part_of(step.train, "kind")
     earlier = RunFolder.open(step.init_from, step.train).published() if step.init_from else None
-    if earlier:
-        before = earlier.settings
-        names = [name for name in _INHERITED_DATA_SETTINGS if hasattr(before.data, name)]
-        data = msgspec.structs.replace(defaults.data, **{name: getattr(before.data, name) for name in names})
-        defaults = msgspec.structs.replace(defaults, data=data, text=before.text, model=before.model)
-    elif (
-        step.train == "chat"
-        and (given := flatten(step.settings)).get("data.reply_as")
-        and "preset" not in given
-    ):
-        defaults = resolve(defaults, {"model.context_turns": ONE_SIDED_CONTEXT_TURNS})
-    settings = _with_rewards(_with_held_out_parts(resolve(defaults, step.settings), step), step)
-    settings = _with_placeholders(settings, step, earlier)
-    _check_intent_sources(step, settings, earlier)
-    if step.vectors and not Path(step.vectors).is_file():
-        raise InputError(f"There is no file of word vectors at {step.vectors}.")
-    for tagger in getattr(settings.answers, "taggers", {}).values():
-        if not tagger.startswith("@"):  # `@name` is a recipe's step that has yet to run
-            RunFolder.open(tagger, "tagger").published()
-    if settings.fit.max_minutes and Cluster.current().is_shared:
-        raise InputError("Workers' clocks would stop them at different steps. Set fit.max_minutes=0.")
-    return settings, earlier
-
-
-def _with_held_out_parts(settings: Settings, step: TrainStep) -> Settings:
-    """Turns cross-validation off for whoever asks for a held-out share, or trains a model further."""
-    given = flatten(step.settings)
-    asked = any(f"data.{name}" in given and getattr(settings.data, name) for name in _FRACTIONS)
-    if not hasattr(settings.data, "cross_validate_below") or "data.cross_validate_below" in given:
-        return settings
-    return resolve(settings, {"data.cross_validate_below": 0}) if asked or step.init_from else settings
-
-
-def _with_placeholders(settings: Settings, step: TrainStep, earlier: Version | None) -> Settings:
-    """Turns placeholders on for one speaker's replies, unless this run or `earlier` has turned them off."""
-    if not getattr(settings.data, "reply_as", "") or "data.placeholders" in flatten(step.settings):
-        return settings
-    had_speaker = bool(getattr(earlier.settings.data, "reply_as", "")) if earlier else False
-    if earlier and had_speaker and not earlier.is_unscreened:
-        return settings
-    return resolve(settings, {"data.placeholders": True})
-
-
-def _with_rewards(settings: Settings, step: TrainStep) -> Settings:
-    """Gives a chat run the default rewards, unless its settings ask for others.
-
-    A stored recipe always names its rewards, if only as an empty table, so it keeps them.
-    """
-    chosen = any(key.startswith(("rl.rewards", "rl.dull", "preset")) for key in flatten(step.settings))
-    return settings if chosen or step.train != "chat" else resolve(settings, {"rl.rewards": NEW_RUN_REWARDS})
-
-
-def _check_intent_sources(step: TrainStep, settings: Settings, earlier: Version | None) -> None:
-    if step.encoder and getattr(settings.model, "form", "") == "history":
-        raise InputError("--encoder has no effect with model.form=history, which reads no text.")
-    for name in ("unlabelled", "teacher"):
-        if getattr(step, name) and step.train != "intent":
-            raise InputError(f"--{name} is for intent models.")
-    has_encoder = step.encoder or (earlier and earlier.report["training"].get("encoder"))
-    if step.teacher and not step.unlabelled:
-        raise InputError("--teacher needs --unlabelled: the texts that the teacher labels for its student.")
-    if step.unlabelled and not (has_encoder or step.teacher):
-        raise InputError("--unlabelled needs a model that can learn from it. Add --encoder or --teacher.")
-    if step.init_from and bool(getattr(settings.data, "cross_validate_below", 0)):
-        raise InputError(
-            "A model from --init-from cannot be cross-validated. Set data.cross_validate_below=0."
-        )
-    if step.train == "intent" and not has_encoder:
-        for name in ("encoder_epochs", "encoder_rate"):
-            if getattr(settings.model, name) != getattr(type(settings.model)(), name):
-                raise InputError(f"model.{name} has no effect without --encoder.")
+    kind = kind_class.configure(step, earlier)
     if step.encoder:
         find_encoder(step.encoder)
-
-
-def _training_data(version: Version) -> Sequence[Dialog]:
-    """What a version was trained on, or nothing if its artifacts are gone."""
-    features = Features(version.run / "artifacts" / version.report["artifacts"][Features.step]["name"])
-    return features.splits.get("train", ())
+    if step.vectors and not Path(step.vectors).is_file():
+        raise InputError(f"There is no file of word vectors at {step.vectors}.")
+    if kind.settings.fit.max_minutes and Cluster.current().is_shared:
+        raise InputError("Workers' clocks would stop them at different steps. Set fit.max_minutes=0.")
+    return kind, earlier
 
 
 @contextlib.contextmanager

@@ -9,7 +9,6 @@ from typing import ClassVar, Self
 import msgspec
 
 from tfdialog.data import (
-    LABEL,
     OTHER,
     RATING,
     Computed,
@@ -23,13 +22,13 @@ from tfdialog.data import (
 from tfdialog.data.preparation.details import Recurrence, has_detail, turns_by_origin
 from tfdialog.data.tables.attributes import loose_spelling
 from tfdialog.errors import InputError
-from tfdialog.pipeline.kind import Data
+from tfdialog.pipeline.kind import Data, Kind
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Chapter, Findings, Text
 from tfdialog.runs.artifacts import Examples, Features, Store
 from tfdialog.runs.folder import Version
-from tfdialog.runs.storage import read_json, write_json
-from tfdialog.settings.base import ChatDataSettings, DialogDataSettings, Settings
+from tfdialog.runs.storage import read_json
+from tfdialog.settings.base import Labelling, Settings
 
 _SPEAKER = "speaker"
 
@@ -95,10 +94,9 @@ class Transform(msgspec.Struct, frozen=True):
         return labels
 
 
-def transform(
-    store: Store, examples: Examples, settings: Settings, earlier: Version | None, source: str
-) -> Features:
-    """`earlier` is a version to start from, whose labels keep their meaning. `source` is named in errors."""
+def transform(store: Store, kind: Kind, examples: Examples, earlier: Version | None) -> Features:
+    """`earlier` is a version to start from, whose labels keep their meaning."""
+    settings, source = kind.settings, kind.step.data
     before = Transform.read(earlier.file(Transform.FILE)) if earlier else None
     made_from = {
         "examples": examples,
@@ -116,21 +114,20 @@ def transform(
         for name, dialogs in draft.splits.items():
             if name in ("train", "validation", "test"):
                 require_targets(dialogs, settings, f"The {name} data of {source}")
-        write_json(draft.path / "findings.json", _findings(fitted, splits["train"]))
+        draft.write_findings(_findings(fitted, splits["train"]))
 
     return store.make(Features, made_from, write)
 
 
-def model_data(examples: Examples, features: Features, vectors: str, encoder: str = "") -> Data:
+def model_data(examples: Examples, features: Features, vectors: Path | None) -> Data:
     fitted = Transform.read(features.path / Transform.FILE)
     folded = [part for part in str(examples.findings().metrics.get("cross_validated", "")).split(",") if part]
-    path = Path(vectors) if vectors else None
-    return Data(features.splits, fitted.values, path, encoder, folded, context_attributes=fitted.carried)
+    return Data(features.splits, fitted.values, vectors, folded, fitted.carried)
 
 
 def has_targets(dialogs: Iterable[Dialog], settings: Settings) -> bool:
     """Whether transformed dialogs hold anything to learn or to measure."""
-    speaker = getattr(settings.data, "reply_as", "")
+    speaker = settings.data.labelling.speaker
     turns = (turn for dialog in dialogs for turn in dialog.turns)
     return any(turn.labels if settings.classifies else speaker in ("", turn.speaker) for turn in turns)
 
@@ -138,9 +135,10 @@ def has_targets(dialogs: Iterable[Dialog], settings: Settings) -> bool:
 def require_targets(dialogs: Sequence[Dialog], settings: Settings, what: str) -> None:
     if has_targets(dialogs, settings):
         return
-    if not isinstance(settings.data, ChatDataSettings):
+    if settings.classifies:
         raise InputError(f"{what} has no labelled rows of the label that the model learns.")
-    wanted, speakers = settings.data.reply_as, Counter(t.speaker for dialog in dialogs for t in dialog.turns)
+    wanted = settings.data.labelling.speaker
+    speakers = Counter(turn.speaker for dialog in dialogs for turn in dialog.turns)
     names = [name for name, _ in speakers.most_common() if name]
     hint = _hint(wanted, names, "speakers") if names else "It names none: give --column speaker=NAME."
     raise InputError(f"{what} has no turn spoken by {wanted!r}. {hint}")
@@ -155,25 +153,26 @@ def _labels_and_speaker(turn: Turn) -> Mapping[str, str]:
 
 
 def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, source: str) -> Transform:
-    rules = settings.data
-    dialog_rules = rules if isinstance(rules, DialogDataSettings) else DialogDataSettings(attributes=(LABEL,))
+    rules = settings.data.labelling
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     own: set[str] = set()
-    speaker, of_speaker = getattr(rules, "reply_as", ""), {_SPEAKER}
+    speaker, of_speaker = rules.speaker, {_SPEAKER}
     values = Recurrence()
-    for origin, turn in turns_by_origin(map(merge_speakers, train) if dialog_rules.merge_speakers else train):
+    for origin, turn in turns_by_origin(map(merge_speakers, train) if rules.merge_speakers else train):
         own.update(turn.labels)
         of_speaker.update(turn.labels if _is_spoken_by(turn, speaker) else ())
         values.add(origin, _labels_and_speaker(turn).items())
         for name, value in _labels_and_speaker(turn).items():
             counts[name][value] += 1
-    if settings.classifies and not (counts or dialog_rules.computed):
+    if settings.classifies and not (counts or rules.computed):
         raise InputError(f"{source} has no labels. Name their column with --column label=NAME.")
 
     labels, folded = {}, {}
-    for name in _chosen_labels(dialog_rules, own, counts, source):
+    for name in _chosen_labels(rules, own, counts, source):
         known = set(before.labels.get(name, ())) if before else set()
-        mapping = fold_rare(counts[name], min_count=rules.min_count, max_values=rules.top_values)
+        mapping = fold_rare(
+            counts[name], min_count=settings.data.min_count, max_values=settings.data.top_values
+        )
         rare = {value for value, becomes in mapping.items() if becomes != value} - known
         if not settings.classifies:  # any column can become an attribute, even one that names the customer
             revealing = {v for v in counts[name] if has_detail(v) or (name, v) not in values.recurring}
@@ -183,24 +182,20 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
             folded[name] = rare
 
     computed = before.computed if before else None
-    if set(computed.values if computed else ()) != set(dialog_rules.computed):
-        texts = [merge_speakers(dialog) for dialog in train] if dialog_rules.merge_speakers else train
-        names = list(dict.fromkeys(dialog_rules.computed))
+    if set(computed.values if computed else ()) != set(rules.computed):
+        texts = [merge_speakers(dialog) for dialog in train] if rules.merge_speakers else train
+        names = list(dict.fromkeys(rules.computed))
         computed = (
-            fit_computed(texts, names, rules.split_seed, clusters=dialog_rules.clusters) if names else None
+            fit_computed(texts, names, settings.data.split_seed, clusters=rules.clusters) if names else None
         )
     carried = tuple(name for name in labels if speaker and name not in of_speaker)
-    fitted = Transform(
-        labels, folded, settings.classifies, dialog_rules.merge_speakers, computed, speaker, carried
-    )
+    fitted = Transform(labels, folded, settings.classifies, rules.merge_speakers, computed, speaker, carried)
     if settings.classifies:
         _require_classes(fitted, source)
     return fitted
 
 
-def _chosen_labels(
-    rules: DialogDataSettings, own: set[str], available: Iterable[str], source: str
-) -> list[str]:
+def _chosen_labels(rules: Labelling, own: set[str], available: Iterable[str], source: str) -> list[str]:
     names = own - {RATING} if rules.attributes == "all" else {name.lower() for name in rules.attributes}
     available = sorted(available)
     if missing := sorted(names.difference(available)):

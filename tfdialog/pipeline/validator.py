@@ -4,7 +4,6 @@ from tfdialog.data import Profile, profile
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Cell, Chapter, Findings, Table, Text
 from tfdialog.runs.artifacts import Examples, Statistics, Store
-from tfdialog.runs.storage import write_json
 
 _VALUES_SHOWN = 200
 _NOT_EXAMPLES = ("unlabelled", "distilled")  # the second repeats the training texts, under drawn labels
@@ -15,7 +14,7 @@ def validator(store: Store, examples: Examples) -> Statistics:
         stats = profile({name: part for name, part in examples.splits.items() if name not in _NOT_EXAMPLES})
         for warning in stats.warnings:
             say(f"warning: {warning}")
-        write_json(draft.path / "findings.json", _findings(stats))
+        draft.write_findings(_findings(stats))
 
     return store.make(Statistics, {"examples": examples}, write)
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from tfdialog.errors import InputError
-from tfdialog.kinds import settings_class
+from tfdialog.kinds import part_of
 from tfdialog.runs.recipe import SOURCES, AnnotateStep, Recipe, Step, TrainStep, convert_table, map_sources
 from tfdialog.settings.parsing import flatten, has_setting, resolve
 
@@ -49,7 +49,9 @@ def plan(recipe: Recipe, changes: Mapping[str, str], only: Sequence[str] = ()) -
     general = {key: value for key, value in changes.items() if key.partition(".")[0] not in recipe.steps}
     sources = {key: general.pop(key) for key in SOURCES if key in general}
     shared = flatten(recipe.settings)
-    kinds = [settings_class(step.train)() for step in recipe.steps.values() if isinstance(step, TrainStep)]
+    kinds = [
+        part_of(step.train, "settings")() for step in recipe.steps.values() if isinstance(step, TrainStep)
+    ]
     for key, value in (shared | general).items():
         if not any(has_setting(kind, key) for kind in kinds):
             if kinds:
@@ -110,7 +112,7 @@ def _accepts_shared_source(step: Step, field: str) -> bool:
 def _expand_grid(
     name: str, step: TrainStep, shared: dict[str, Any], general: dict[str, str], own: dict[str, str]
 ) -> Iterator[Job]:
-    defaults = settings_class(step.train)()
+    defaults = part_of(step.train, "settings")()
     shared, general = (
         {key: value for key, value in table.items() if has_setting(defaults, key)}
         for table in (shared, general)

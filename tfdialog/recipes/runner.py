@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tfdialog.errors import InputError, full_disk_explained
-from tfdialog.pipeline.annotator import annotator, check_annotation
 from tfdialog.pipeline.cluster import Cluster
 from tfdialog.pipeline.training import check_step, run_pipeline
 from tfdialog.progress import say
@@ -14,6 +13,7 @@ from tfdialog.reports.blocks import Table
 from tfdialog.runs.artifacts import Store
 from tfdialog.runs.recipe import SOURCES, AnnotateStep, map_sources, read_recipe
 from tfdialog.runs.storage import locked
+from tfdialog.tagger.annotator import annotator, check_annotation
 
 
 def run_recipe(path: Path, out: Path, changes: Mapping[str, str], only: Sequence[str] = ()) -> Table:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfdialog.kinds import KINDS
+from tfdialog.kinds import part_of
 from tfdialog.progress import say
 from tfdialog.recipes.planning import Job, value_name
 from tfdialog.reports.blocks import Chapter, Plot, Table, Text
@@ -25,7 +25,7 @@ def summarize(
     results = [(job, report) for job, report in results if job.name in (wanted.steps or [job.name])]
     names = wanted.metrics or tuple(
         dict.fromkeys(
-            f"{split}.{KINDS[report['kind']].main_metric}"
+            f"{split}.{part_of(report['kind'], 'kind').headline_metric}"
             for _, report in results
             for split in ("validation", "test")
             if split in report

@@ -44,6 +44,9 @@ class Artifact:
         path = self.path / f"{name}.json"
         return read_json(path, Findings) if path.exists() else Findings()
 
+    def write_findings(self, findings: Findings, name: str = "findings") -> None:
+        write_json(self.path / f"{name}.json", findings)
+
 
 class _Dialogs(Artifact):
     @property
@@ -74,8 +77,8 @@ class Examples(_Dialogs):
     step = "examples"
 
     @property
-    def teacher_vectors(self) -> Path:
-        """A student's word vectors. The file exists only if the teacher has an encoder."""
+    def vectors(self) -> Path:
+        """Word vectors that came with the examples, as a teacher's do. The file need not exist."""
         return self.path / "teacher_vectors.txt"
 
 
@@ -105,6 +108,11 @@ class Trained(_Model):
     """The model of the best supervised epoch."""
 
     step = "trained"
+
+    @property
+    def records(self) -> list[Path]:
+        """The arrays that a published version keeps, such as the hashes of its training texts."""
+        return sorted(self.path.glob("*.np[yz]"))
 
 
 class Tuned(_Model):
@@ -149,10 +157,8 @@ class Store:
 
     def locate(self, kind: type[A], made_from: Mapping[str, Any]) -> A:
         """Where the artifact is, or will be. Its name is a hash of its provenance."""
-        key = hashlib.sha256(msgspec.json.encode(_provenance(kind, made_from), order="sorted")).hexdigest()[
-            :12
-        ]
-        return kind(self.root / f"{kind.step}-{key}")
+        provenance = msgspec.json.encode(_provenance(kind, made_from), order="sorted")
+        return kind(self.root / f"{kind.step}-{hashlib.sha256(provenance).hexdigest()[:12]}")
 
     def workspace(self, artifact: Artifact) -> Path:
         """A folder for checkpoints, which survives a kill and is removed when the artifact is finished."""

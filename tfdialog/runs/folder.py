@@ -17,14 +17,14 @@ import msgspec
 from tfdialog.data import ReadOptions
 from tfdialog.data.storage.atomic import commit, remove, staged
 from tfdialog.errors import TRAIN_AGAIN, InputError
-from tfdialog.kinds import settings_class
+from tfdialog.kinds import part_of
 from tfdialog.progress import say
-from tfdialog.runs.artifacts import Artifact
-from tfdialog.runs.migrate import UNSCREENED_RELEASES, unstored
+from tfdialog.runs import migrate
+from tfdialog.runs.artifacts import A, Artifact
 from tfdialog.runs.recipe import TrainStep, read_run_recipe
 from tfdialog.runs.storage import digest, find_damage, locked, read_checksums, read_json, write_json
 from tfdialog.settings.base import Settings
-from tfdialog.settings.parsing import flatten, restore
+from tfdialog.settings.parsing import restore
 
 FORMAT = 4
 """Rises when a release writes runs that an earlier one would misread."""
@@ -74,13 +74,19 @@ class Version:
 
     @property
     def settings(self) -> Settings:
-        stored = flatten(unstored(self.kind)) | flatten(self.step.settings)
-        return restore(settings_class(self.kind)(), stored)
+        return restore(part_of(self.kind, "settings")(), migrate.run_settings(self.kind, self.step.settings))
 
-    @property
-    def is_unscreened(self) -> bool:
-        """Whether its weights were trained by a release that stored every word as text."""
-        return self.report["artifacts"]["trained"].get("release") in UNSCREENED_RELEASES
+    def __str__(self) -> str:
+        return f"version {self.number} of {self.run}"
+
+    def artifact(self, kind: type[A], checked: bool = True) -> A:
+        """One of the artifacts that the version was made from. If `checked`, it is there and undamaged."""
+        path = self.run / "artifacts" / self.report["artifacts"][kind.step]["name"]
+        if checked and not path.exists():
+            raise InputError(f"Export needs {path}, which is gone. Use `tfdialog train` with these settings.")
+        if checked and (damage := find_damage(path)):
+            raise InputError(f"{damage}. The `tfdialog train` command that made it will make it again.")
+        return kind(path)
 
     def file(self, name: str) -> Path:
         """The path of one of the version's files, after checking that it is undamaged."""
@@ -93,10 +99,8 @@ class Version:
     def is_made_from(self, artifact: Artifact) -> bool:
         """Asks the report, even a damaged one. If that cannot be read, the answer is no."""
         with contextlib.suppress(InputError, FileNotFoundError, KeyError):
-            return (
-                read_json(self.path / "report.json", dict[str, Any])["artifacts"][artifact.step]["name"]
-                == artifact.name
-            )
+            report = read_json(self.path / "report.json", dict[str, Any])
+            return report["artifacts"][artifact.step]["name"] == artifact.name
         return False
 
     def repair(self) -> None:

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from tfdialog.errors import TRAIN_AGAIN, InputError
+from tfdialog.kinds import KINDS, part_of
 
 
 def load_model(path: Path, seed: int) -> Any:
     """Loads a `.keras` file, uncompiled. It sets the seed first, so that a step's result is repeatable."""
     import keras
 
-    import tfdialog.models  # registers the classes
-
+    for kind in KINDS:
+        part_of(kind, "signatures")  # importing a model's class registers it with Keras
     keras.utils.set_random_seed(seed)
     try:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
@@ -23,7 +24,7 @@ def load_model(path: Path, seed: int) -> Any:
         # Keras's further sentences advise turning its safe mode off.
         cause = str(error).partition("\n")[0].partition(". ")[0][:200]
         raise InputError(f"{path} is damaged, or is not a tfdialog model: {cause}. {TRAIN_AGAIN}") from error
-    if not isinstance(model, tfdialog.nn.model.TextModel):
+    if getattr(model, "kind", None) not in KINDS:
         raise InputError(f"{path} holds a {type(model).__name__}, not a tfdialog model. {TRAIN_AGAIN}")
     return model
 

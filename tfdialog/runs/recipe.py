@@ -12,6 +12,7 @@ import tomli_w
 
 from tfdialog.data import ReadOptions
 from tfdialog.errors import InputError
+from tfdialog.runs import migrate
 from tfdialog.settings.base import Settings
 
 T = TypeVar("T")
@@ -88,15 +89,18 @@ class Recipe(_Table, frozen=True):
     summary: Summary = Summary()
 
 
-def read_recipe(path: Path) -> Recipe:
-    """A recipe with its steps as `Step`s, and the paths in them found from the recipe's own folder."""
+def read_recipe(path: Path, quiet: bool = False) -> Recipe:
+    """A recipe with its steps as `Step`s, and the paths in them found from the recipe's own folder.
+
+    Unless `quiet`, it warns of settings that an earlier release had.
+    """
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
-    recipe = convert_table(table, Recipe, str(path))
+    recipe = convert_table(migrate.recipe(table, quiet), Recipe, str(path))
     steps: dict[str, Step] = {}
     for name, fields in recipe.steps.items():
         place = f"{path}, step {name}"
@@ -151,7 +155,7 @@ def write_run_recipe(path: Path, step: TrainStep) -> None:
 
 
 def read_run_recipe(path: Path) -> TrainStep:
-    (step,) = read_recipe(path).steps.values()
+    (step,) = read_recipe(path, quiet=True).steps.values()
     return step
 
 

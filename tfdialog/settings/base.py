@@ -1,12 +1,14 @@
 """The sections that every kind of model shares."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
-_TopValues = Annotated[
+from tfdialog.data import LABEL
+
+TopValues = Annotated[
     int, Meta(ge=0, description="Keep this many of a label's commonest values and fold the rest; 0 is all.")
 ]
 
@@ -16,6 +18,16 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     A rule that spans fields goes in `__post_init__`, and raises `ValueError`.
     """
+
+
+class Labelling(NamedTuple):
+    """Which labels a model learns, and from whose turns. `DialogDataSettings` explains the fields."""
+
+    attributes: tuple[str, ...] | Literal["all"] = (LABEL,)
+    computed: tuple[str, ...] = ()
+    clusters: int = 0
+    merge_speakers: bool = False
+    speaker: str = ""
 
 
 class DataSettings(Section, frozen=True):
@@ -39,11 +51,15 @@ class DataSettings(Section, frozen=True):
     min_count: Annotated[
         int, Meta(ge=1, description="Label values with fewer training examples fold into `other`.")
     ] = 1
-    top_values: _TopValues = 0
+    top_values: TopValues = 0
 
     def __post_init__(self) -> None:
         if self.validation_fraction + self.test_fraction >= 1:
             raise ValueError("validation_fraction and test_fraction leave nothing to train on")
+
+    @property
+    def labelling(self) -> Labelling:
+        return Labelling()
 
 
 class DialogDataSettings(DataSettings, frozen=True):
@@ -62,15 +78,19 @@ class DialogDataSettings(DataSettings, frozen=True):
     ] = 8
     merge_speakers: Annotated[bool, Meta(description="Join a speaker's consecutive turns into one.")] = False
 
+    @property
+    def labelling(self) -> Labelling:
+        return Labelling(self.attributes, self.computed, self.clusters, self.merge_speakers)
 
-class ChatDataSettings(DialogDataSettings, frozen=True):
-    """How a corpus of dialogs is split, and which turns and labels are learned."""
 
-    top_values: _TopValues = 50
-    reply_as: Annotated[str, Meta(description="Learn only this speaker's replies; blank is everyone's.")] = ""
-    placeholders: Annotated[
-        bool, Meta(description="Write a reply's facts as placeholders. `--reply-as` turns this on.")
-    ] = False
+class VocabularySettings(Section, frozen=True):
+    """The vocabulary."""
+
+    size: Annotated[int, Meta(ge=1, description="Most words in the vocabulary.")] = 10_000
+    min_count: Annotated[
+        int, Meta(ge=1, description="Rarer words are unknown, as are those of only one dialog.")
+    ] = 1
+    max_tokens: Annotated[int, Meta(ge=1, le=1024, description="A turn is cut after this many words.")] = 48
 
 
 class FitSettings(Section, frozen=True):
@@ -85,9 +105,6 @@ class FitSettings(Section, frozen=True):
             ge=0, le=1, description="The step size falls linearly to zero over this last share of training."
         ),
     ] = 0.0
-    plateau_factor: Annotated[
-        float, Meta(gt=0, le=1, description="Scales the step size after each epoch that is not the best yet.")
-    ] = 1.0
     clip_norm: Annotated[float, Meta(ge=0, description="Limit on the gradient's global norm; 0 is none.")] = (
         5.0
     )
@@ -99,9 +116,6 @@ class FitSettings(Section, frozen=True):
         float,
         Meta(ge=0, description="Stop after this long, so results vary with the machine; 0 is no limit."),
     ] = 0.0
-    checkpoint_seconds: Annotated[
-        float, Meta(ge=0, description="Time between checkpoints. One is also written after each epoch.")
-    ] = 60.0
 
 
 class BlessSettings(Section, frozen=True):

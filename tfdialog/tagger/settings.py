@@ -4,8 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from tfdialog.chat.settings import VocabularySettings
-from tfdialog.settings.base import DialogDataSettings, FitSettings, Section, Settings
+from tfdialog.settings.base import DialogDataSettings, FitSettings, Section, Settings, VocabularySettings
 
 
 class TaggerModelSettings(Section, frozen=True):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import keras
 import msgspec
 import numpy as np
 import tensorflow as tf
@@ -10,9 +9,9 @@ import tensorflow as tf
 from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.nn.warm_start import warm_start
-from tfdialog.pipeline.dialog_words import dialog_vocabulary
-from tfdialog.pipeline.frozen_encoder import FrozenEncoderKind
-from tfdialog.pipeline.kind import Data
+from tfdialog.pipeline.blessing import no_worse
+from tfdialog.pipeline.kind import Check, Data, Steps, Training
+from tfdialog.pipeline.vocabulary import dialog_vocabulary
 from tfdialog.progress import say, track
 from tfdialog.reports.blocks import Chapter, Findings, Table, Text
 from tfdialog.reports.classification import (
@@ -22,8 +21,10 @@ from tfdialog.reports.classification import (
     summary,
     worst_errors,
 )
+from tfdialog.runs.artifacts import Candidate
+from tfdialog.runs.folder import Version
+from tfdialog.tagger.kind import TaggerKind
 from tfdialog.tagger.model import Tagger
-from tfdialog.tagger.settings import TaggerSettings
 from tfdialog.text.datasets import dialog_dataset
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.word_vectors import WordVectors, merged_vocabulary
@@ -31,8 +32,7 @@ from tfdialog.text.word_vectors import WordVectors, merged_vocabulary
 _DIALOGS_AT_ONCE = 128
 
 
-class TaggerKind(FrozenEncoderKind[TaggerSettings]):
-    metric = "accuracy"
+class TaggerSteps(Steps[TaggerKind]):
     metric_names = (
         "accuracy",
         "accuracy_low",
@@ -44,11 +44,23 @@ class TaggerKind(FrozenEncoderKind[TaggerSettings]):
         "turns",
     )
 
-    def check(self, data: Data) -> None:
+    def __init__(self, kind: TaggerKind) -> None:
+        super().__init__(kind)
+        self.settings = kind.settings
+
+    def train(self, data: Data, training: Training) -> tuple[Tagger, Findings]:
         if self.settings.model.form == "history" and not _has_history(data.train):
             raise InputError("model.form=history needs dialogs, and this data has single texts only.")
+        model = training.fit(
+            lambda: self.build(data, training),
+            lambda model, shuffled: self.dataset(
+                model, data.train if shuffled else data.validation, shuffled
+            ),
+        )
+        return model, Findings()
 
-    def build(self, data: Data, previous: keras.Model | None) -> Tagger:
+    def build(self, data: Data, training: Training) -> Tagger:
+        previous = training.previous
         ((attribute, labels),) = data.labels.items()
         network, text = self.settings.model, self.settings.text
         if network.form == "both" and previous:
@@ -58,8 +70,8 @@ class TaggerKind(FrozenEncoderKind[TaggerSettings]):
             # Its history weights would be untrained, and would disturb it on dialogs.
             say("no training turn follows another, so the tagger reads text only")
             network = msgspec.structs.replace(network, form="text")
-        earlier, vectors = previous.tokenizer if previous else None, None
-        words = [] if network.form == "history" else dialog_vocabulary(data, text, earlier)
+        vectors = None
+        words = [] if network.form == "history" else dialog_vocabulary(data, text, training)
         if previous:
             labels = [*previous.labels, *labels]
         elif data.vectors and network.form != "history":
@@ -71,7 +83,7 @@ class TaggerKind(FrozenEncoderKind[TaggerSettings]):
             Tokenizer(words, text.max_tokens),
             labels,
             attribute=attribute,
-            encoder=self.encoder(previous),
+            encoder=training.encoder,
             vectors=vectors,
             **sizes,
         )
@@ -119,6 +131,9 @@ class TaggerKind(FrozenEncoderKind[TaggerSettings]):
             )
             chapters.insert(0, Chapter("Earlier labels", [history]))
         return Findings(metrics, chapters)
+
+    def compare(self, candidate: Candidate, served: Version) -> Check:
+        return no_worse(self, candidate, served, self.score)
 
     def score(self, model: Tagger, dialogs: Sequence[Dialog]) -> float:
         _, truth, probabilities, _ = self._tag(model, dialogs)

@@ -1,10 +1,10 @@
 """The replies that a chat model is to suggest: mined from its training data, or read from a sheet."""
 
-import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -16,26 +16,26 @@ from tfdialog.data.tables.attributes import label_of, loose_spelling
 from tfdialog.data.tables.columns import name_key
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kind import Data
+from tfdialog.pipeline.transform import model_data
 from tfdialog.progress import say
+from tfdialog.runs.artifacts import Examples, Features
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import stored_config
-from tfdialog.settings.base import Settings
 
 MINED, NO_REPLIES = "mined", "none"
 
 
-def with_replies(data: Data, settings: Settings, source: str) -> Data:
-    """`data` with the replies of `source`: a sheet, `mined` or `none`. If that is blank, it keeps its own."""
-    if not isinstance(settings, ChatSettings):
-        if source:
-            raise InputError("--replies is for chat models.")
-        return data
+def read_replies(source: str, data: Data, settings: ChatSettings) -> list[CommonReply]:
+    """The replies that `--replies` names: a sheet, `mined` or `none`."""
+    if source in ("", NO_REPLIES):
+        return []
     if source == MINED:
-        replies = mined(data, settings)
-    elif source in ("", NO_REPLIES):
-        replies = [] if source else list(data.replies)
-    else:
-        replies = _read(source, choices(data.train, settings.data.reply_as, data.controls))
+        return mined(data, settings)
+    return _read(source, choices(data.train, settings.data.reply_as, data.controls))
+
+
+def check_replies(replies: Sequence[CommonReply], settings: ChatSettings) -> None:
+    """Refuses settings that contradict the replies, or that need some."""
     for reply in replies:
         if word := _blocked(reply, settings):
             raise InputError(
@@ -45,7 +45,29 @@ def with_replies(data: Data, settings: Settings, source: str) -> Data:
     for key, default in SUGGESTION_DEFAULTS.items():
         if not replies and attrgetter(key)(settings) != default:
             raise InputError(f"{key} has no effect on a chat model without --replies.")
-    return dataclasses.replace(data, replies=replies)
+
+
+def fitting_replies(replies: list[CommonReply], data: Data, settings: ChatSettings) -> list[CommonReply]:
+    """The replies without the attribute values that the new data lacks, which the model then predicts."""
+    known = choices(data.train, settings.data.reply_as, data.controls)
+
+    def fitted(reply: CommonReply) -> CommonReply:
+        values = {name: value for name, value in reply.attributes.items() if value in known.get(name, ())}
+        return msgspec.structs.replace(reply, attributes=values)
+
+    return list(map(fitted, replies))
+
+
+def common_replies(version: Version) -> list[dict[str, Any]]:
+    """The rows of the sheet that `tfdialog replies` writes."""
+    if not isinstance(settings := version.settings, ChatSettings):
+        raise InputError(f"Only a chat model has replies, and this one's kind is {version.kind}.")
+    data = model_data(version.artifact(Examples), version.artifact(Features), None)
+    return [
+        {"text": reply.text, "count": reply.count}
+        | {name: reply.attributes.get(name, "") for name in data.controls if name != "count"}
+        for reply in mined(data, settings)
+    ]
 
 
 def mined(data: Data, settings: ChatSettings) -> list[CommonReply]:

@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterable
 
-from tfdialog.chat.settings import VocabularySettings
 from tfdialog.data.preparation.details import turns_by_origin
 from tfdialog.data.records import Dialog, Turn
-from tfdialog.pipeline.kind import Data
+from tfdialog.pipeline.kind import Data, Training
 from tfdialog.progress import say
-from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.runs import migrate
+from tfdialog.runs.artifacts import Features
+from tfdialog.settings.base import VocabularySettings
 from tfdialog.text.vocabulary import WordCounts, count_words
 from tfdialog.text.word_vectors import merged_vocabulary
 
@@ -18,11 +19,11 @@ _MANY_UNKNOWN = 0.2  # of the running words
 def dialog_vocabulary(
     data: Data,
     settings: VocabularySettings,
-    previous: Tokenizer | None,
+    training: Training,
     texts_of: Callable[[Turn], Iterable[str]] = lambda turn: [turn.text],
     allow_private: bool = False,
 ) -> list[str]:
-    """The commonest words that stand in two training dialogs or more, after those of `previous`.
+    """The commonest words that stand in two training dialogs or more, after the previous model's.
 
     `texts_of` gives the forms in which the model meets a turn.
     """
@@ -39,11 +40,12 @@ def dialog_vocabulary(
             f"warning: {rare / found.counts.total():.0%} of the text is words that stand in only one dialog. "
             "They may be private, so the model neither reads nor writes them. It needs more varied dialogs."
         )
-    if previous is None:
+    if training.previous is None:
         return words
-    earlier = list(previous.vocabulary)
-    if data.unscreened is not None:
-        kept = set(counted(itertools.chain(data.unscreened, data.train)).storable(earlier, allow_private))
+    earlier = list(training.previous.tokenizer.vocabulary)
+    if training.earlier and migrate.stores_every_word(training.earlier.report):
+        before = training.earlier.artifact(Features, checked=False).splits.get("train", ())
+        kept = set(counted(itertools.chain(before, data.train)).storable(earlier, allow_private))
         say(f"{len(earlier) - len(kept):,} rare or private words of the earlier model are left out")
         earlier = [word if word in kept else "" for word in earlier]  # the others keep their ids
     return merged_vocabulary(earlier, words)

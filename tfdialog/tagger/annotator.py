@@ -12,7 +12,7 @@ from tfdialog.data.sheets.edits import write_output
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine, cached_predictor, in_process
 from tfdialog.inference.contexts import context_at
-from tfdialog.pipeline.example_gen import subset
+from tfdialog.pipeline.splitting import subset
 from tfdialog.progress import say, track
 from tfdialog.runs.artifacts import Annotations, Store
 from tfdialog.runs.folder import RunFolder, Version

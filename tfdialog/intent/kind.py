@@ -1,0 +1,115 @@
+"""The rules for an intent model's `train` and `export` commands."""
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import msgspec
+
+from tfdialog.data import LABEL, Dialog
+from tfdialog.errors import InputError
+from tfdialog.intent.settings import ClassifierSettings, IntentAnswers, IntentSettings
+from tfdialog.intent.teacher import new_texts, read_backlog, taught_parts
+from tfdialog.pipeline.kind import Data, Kind
+from tfdialog.pipeline.splitting import Parts, hold_out, missing_shares, within_limits
+from tfdialog.progress import say
+from tfdialog.reports.blocks import Findings
+from tfdialog.runs.artifacts import Artifact, Examples
+from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.recipe import TrainStep
+from tfdialog.settings.parsing import flatten, resolve
+
+
+class IntentKind(Kind[IntentSettings]):
+    sources = ("unlabelled", "teacher")
+    decisions = (*Kind.decisions, *(f"answers.{name}" for name in IntentAnswers.__struct_fields__))
+
+    @classmethod
+    def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
+        """Turns cross-validation off for whoever asks for a held-out share, or trains a model further."""
+        kind, given = super().configure(step, earlier), flatten(step.settings)
+        shares = missing_shares({}, kind.settings.data)
+        asks_for_share = any(f"data.{part}_fraction" in given for part in shares)
+        if (asks_for_share or earlier) and "data.cross_validate_below" not in given:
+            kind.settings = resolve(kind.settings, {"data.cross_validate_below": 0})
+        has_encoder = step.encoder or (earlier and earlier.report["training"].get("encoder"))
+        if step.teacher and not step.unlabelled:
+            raise InputError(
+                "--teacher needs --unlabelled: the texts that the teacher labels for its student."
+            )
+        if step.unlabelled and not (has_encoder or step.teacher):
+            raise InputError("--unlabelled needs a model that can learn from it. Add --encoder or --teacher.")
+        if earlier and kind.settings.data.cross_validate_below:
+            raise InputError(
+                "A model from --init-from cannot be cross-validated. Set data.cross_validate_below=0."
+            )
+        for name in () if has_encoder else ("encoder_epochs", "encoder_rate"):
+            if getattr(kind.settings.model, name) != getattr(ClassifierSettings(), name):
+                raise InputError(f"model.{name} has no effect without --encoder.")
+        return kind
+
+    @classmethod
+    def reopen(cls, version: Version, data: Data, changes: Mapping[str, Any], replies: str = "") -> Self:
+        """A new coverage also ends an earlier precision, which would overrule it."""
+        ended = {"answers.precision": 0.0} if "answers.coverage" in flatten(changes) else {}
+        return super().reopen(version, data, ended | flatten(changes), replies)
+
+    def fingerprint(self, artifact: type[Artifact]) -> Any:
+        if artifact is not Examples:
+            return None
+        return {
+            "cross_validate_below": self.settings.data.cross_validate_below,
+            "unlabelled": hashlib.sha256(msgspec.json.encode(self._backlog)).hexdigest(),
+            "teacher": self._teacher and self._teacher.digest,
+        }
+
+    def split(self, parts: Parts, draft: Examples) -> tuple[Parts, Findings]:
+        """Few texts are cross-validated. A student holds none out, since its teacher has learned them."""
+        rules, found = self.settings.data, Findings()
+        missing = missing_shares(parts, rules)
+        if self._teacher:
+            parts = within_limits(parts, rules)
+        elif missing and _can_cross_validate(parts["train"], rules.cross_validate_below):
+            parts, found = within_limits(parts, rules), Findings({"cross_validated": ",".join(missing)})
+        else:
+            parts = hold_out(parts, rules, self.step.data)
+        if self._backlog:
+            parts["unlabelled"] = new_texts(self._backlog, parts, self.step.unlabelled)
+        if self._teacher:
+            parts, found = taught_parts(parts, self._teacher, rules)
+            if self._teacher.report["training"].get("encoder"):
+                from tfdialog.intent.teacher_vectors import write_teacher_vectors  # loads TensorFlow
+
+                texts = (dialog.turns[-1].text for dialog in parts["train"])
+                write_teacher_vectors(self._teacher, texts, draft.vectors)
+        return parts, found
+
+    def _still_valid(self, decisions: dict[str, Any], data: Data) -> dict[str, Any]:
+        if "answers.coverage" in flatten(self.step.settings):
+            decisions.pop("answers.precision", None)  # it would overrule the new coverage
+        relabel = decisions.pop("answers.relabel", ())
+        if absent := [name for name, _ in relabel if name not in data.labels[LABEL]]:
+            say(f"the data no longer has {', '.join(absent):.300}, so that renaming or dropping ends")
+        if present := [pair for pair in relabel if pair[0] not in absent]:
+            decisions["answers.relabel"] = present
+        return decisions
+
+    @functools.cached_property
+    def _backlog(self) -> list[str]:
+        return read_backlog(self.step) if self.step.unlabelled else []
+
+    @functools.cached_property
+    def _teacher(self) -> Version | None:
+        return RunFolder.open(self.step.teacher, "intent").published() if self.step.teacher else None
+
+
+def _can_cross_validate(train: Sequence[Dialog], limit: int) -> bool:
+    """Whether there are fewer than `limit` labelled texts, and some class has two of them.
+
+    If each class has only one text, no fold's model knows the class of a text that it is to judge.
+    """
+    turns = list(itertools.islice((d.turns[-1] for d in train if d.turns[-1].labels), limit))
+    texts, classes = {turn.text.casefold() for turn in turns}, {str(turn.labels) for turn in turns}
+    return len(turns) < limit and len(texts) > len(classes)
