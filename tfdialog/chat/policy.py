@@ -18,10 +18,8 @@ from tfdialog.chat.samples import log_replies
 from tfdialog.chat.self_chat import SelfChat
 from tfdialog.chat.settings import AttributeTuning
 from tfdialog.errors import InputError
-from tfdialog.nn.checkpoints import Checkpoint
-from tfdialog.nn.summaries import log_scalars, summaries_to
-from tfdialog.nn.tuning import Folder, checkpoint_file
-from tfdialog.progress import Progress
+from tfdialog.nn.summaries import log_scalars
+from tfdialog.nn.tuning import Folder, tune_agent
 from tfdialog.settings.parsing import resolve
 from tfdialog.text.tokenizer import RESERVED
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, batch_turns, sample_exchanges
@@ -66,37 +64,25 @@ def tune_attribute_policy(
     held_out = sample_exchanges(validation, settings.validation_contexts)
     contexts, truths = [e.context for e in held_out], [e.reply for e in held_out]
 
-    checkpoint = Checkpoint(checkpoint_file(checkpoint_dir), agent.state, list[PolicyScore])
-    history = checkpoint.position
+    def update(step: int, random: np.random.Generator, history: list[PolicyScore]) -> dict[str, Any]:
+        rows = random.integers(len(train), size=settings.batch_size).repeat(settings.episodes)
+        starts = [train[row].context for row in rows]
+        rollout = chat.rollout(starts, functools.partial(agent.sample, random=random))
+        return {
+            "reward": rollout.reward.mean(),
+            "entropy": agent.entropy(starts),
+            "loss": agent.update(rollout),
+        }
 
-    def compare(step: int) -> None:
+    def validate(step: int) -> PolicyScore:
         rollout = chat.rollout(contexts, agent.pick)
         found = score_policy(step, rollout, truths, vectors)
         figures = {name: value for name, value in msgspec.structs.asdict(found).items() if name != "step"}
         log_scalars("policy_validation", figures, step)
         log_replies(contexts, list(map(chat.spell, rollout.values[:, 0])), rollout.reply[:, 0].tolist(), step)
-        history.append(found)
-        if best_policy(history).step == step:
-            checkpoint.best_weights = [weight.numpy() for weight in agent.weights]
-        checkpoint.save()
+        return found
 
-    with summaries_to(log_dir):
-        if not history:
-            compare(0)
-        with Progress("tuning the policy", settings.steps, history[-1].step) as progress:
-            for step in range(history[-1].step + 1, settings.steps + 1):
-                random = np.random.default_rng([settings.seed, step])
-                rows = random.integers(len(train), size=settings.batch_size).repeat(settings.episodes)
-                starts = [train[row].context for row in rows]
-                rollout = chat.rollout(starts, functools.partial(agent.sample, random=random))
-                figures = {"reward": rollout.reward.mean(), "entropy": agent.entropy(starts)}
-                log_scalars("policy", {**figures, "loss": agent.update(rollout)}, step)
-                if step % settings.validate_every == 0 or step == settings.steps:
-                    compare(step)
-                progress.advance(note=f"reward {rollout.reward.mean():.3f}")
-
-    for weight, kept in zip(agent.weights, checkpoint.best_weights, strict=True):
-        weight.assign(kept)
+    history = tune_agent(agent, settings, update, validate, best_policy, PolicyScore, log_dir, checkpoint_dir)
     best = best_policy(history)
     model.tuned = agent.part if best.step else None  # type: ignore[assignment]
     return Tuning(history, best, reward.dull)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from tfdialog.intent.word_features import SPARSE_ROWS
+from tfdialog.nn.optimizer import SPARSE_ROWS
 from tfdialog.nn.packing import Packing, concatenated, scan
 
 _VOTE_GAIN = 4.0

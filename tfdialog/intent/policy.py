@@ -18,10 +18,9 @@ from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.noise import Pool, noisy_pool, wrapped_copies
 from tfdialog.intent.rewards import delayed_reward
 from tfdialog.intent.settings import Calibration, WordTuning
-from tfdialog.nn.checkpoints import Checkpoint
-from tfdialog.nn.summaries import log_scalars, summaries_to
-from tfdialog.nn.tuning import Folder, checkpoint_file
-from tfdialog.progress import Progress, say
+from tfdialog.nn.summaries import log_scalars
+from tfdialog.nn.tuning import Folder, tune_agent
+from tfdialog.progress import say
 from tfdialog.settings.parsing import resolve
 
 History = list[dict[str, Any]]
@@ -87,32 +86,13 @@ def reinforce_words(
         model.reset_policy()
     agent, size = WordAgent(model, settings), _bounded(settings.batch_size, model)
     validator = _Validator(model, data, validation, settings)
-    checkpoint = Checkpoint(checkpoint_file(checkpoint_dir), agent.state, History)
-    history = checkpoint.position
 
-    def validate(step: int) -> None:
-        history.append({"step": step, **validator.measure(step)})
-        if _best(history) is history[-1]:
-            checkpoint.best_weights = [weight.numpy() for weight in agent.weights]
-        checkpoint.save()
+    def update(step: int, random: np.random.Generator, history: History) -> dict[str, Any]:
+        # Accuracy comes first: each validation at which the masks cost too much halves their rewards.
+        scale = 0.5 ** sum(found["too_costly"] for found in history)
+        return agent.update(pool.draw(size, settings.noise, random), step, scale)
 
-    with summaries_to(log_dir):
-        if not history:
-            validate(0)
-        done = int(history[-1]["step"])
-        with Progress("tuning the word policy", settings.steps, done) as progress:
-            for step in range(done + 1, settings.steps + 1):
-                batch = pool.draw(size, settings.noise, np.random.default_rng([settings.seed, step]))
-                # Accuracy comes first: each validation at which the masks cost too much halves their rewards.
-                scale = 0.5 ** sum(found["too_costly"] for found in history)
-                figures = agent.update(batch, step, scale)
-                log_scalars("policy", figures, step)
-                if step % settings.validate_every == 0 or step == settings.steps:
-                    validate(step)
-                progress.advance(note=f"reward {figures['reward']:.3f}, kept {figures['kept_fraction']:.0%}")
-    for weight, best in zip(agent.weights, checkpoint.best_weights, strict=True):
-        weight.assign(best)
-    return history
+    return tune_agent(agent, settings, update, validator.measure, _best, dict, log_dir, checkpoint_dir)
 
 
 def _bounded(texts: int, model: IntentClassifier) -> int:
@@ -164,7 +144,7 @@ class _Validator:
         # The loss must exceed the allowed one by a standard error, or a text or two would decide.
         lost, gained = (self._before.right & ~found.right).sum(), (~self._before.right & found.right).sum()
         allowed = self._settings.max_accuracy_loss * len(found.text) + math.sqrt(lost + gained)
-        return figures | {"too_costly": bool(lost - gained > allowed)}
+        return {"step": step, **figures, "too_costly": bool(lost - gained > allowed)}
 
     def _batches(self, texts: Labelled) -> list[tuple[tf.Tensor, tf.Tensor]]:
         labels = np.array(self._evaluator.model.labels, object)[texts.truth]

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tfdialog.intent.abstention import Threshold, choose_threshold
 from tfdialog.intent.measures import Predictions, most_kept_words
 from tfdialog.intent.model import IntentClassifier
-from tfdialog.intent.settings import Abstention
+from tfdialog.nn.abstention import Threshold, choose_threshold
 from tfdialog.reports.blocks import Cell, Chapter, Marked, Plot, Table, Text
 from tfdialog.reports.classification import (
     classes_chapter,
@@ -43,7 +42,7 @@ def threshold_chapter(found: Predictions, answers: Mapping[str, np.ndarray]) -> 
         series["the present one"] = [(float(answered.mean()), float(1 - found.right[answered].mean()))]
     rows: list[list[Cell]] = []
     for coverage in _COVERAGES:
-        threshold = choose_threshold(uncertainty, found.right, Abstention(coverage))
+        threshold = choose_threshold(uncertainty, found.right, coverage)
         command = f"tfdialog export RUN --set answers.coverage={coverage:g} --set answers.precision=0"
         rows.append([f"{threshold.coverage:.1%}", f"{threshold.precision:.1%}", command])
     caption = (

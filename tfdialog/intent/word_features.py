@@ -6,9 +6,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.nn.optimizer import SPARSE_ROWS
 from tfdialog.text.word_keys import hashed, keys_of, plain_spelling
 
-SPARSE_ROWS = "sparse_rows"
 """The name by which the optimizer knows the table."""
 
 _PRETRAINED_RMS = 0.4

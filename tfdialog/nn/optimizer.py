@@ -3,8 +3,7 @@
 import keras
 import tensorflow as tf
 
-from tfdialog.intent.word_features import SPARSE_ROWS
-
+SPARSE_ROWS = "sparse_rows"
 _ADAGRAD_RATE = 20.0  # Adam moves a rarely used row about this many step sizes for its first gradient
 _ADAGRAD_EPSILON = 1e-5
 

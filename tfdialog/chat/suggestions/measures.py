@@ -12,8 +12,7 @@ from tfdialog.chat.suggestions.approved import Evidence
 from tfdialog.chat.suggestions.ranker import ReplyRanker
 from tfdialog.chat.suggestions.ranker_training import text_features
 from tfdialog.chat.suggestions.suggester import Suggester, uncertainty
-from tfdialog.intent.abstention import choose_threshold
-from tfdialog.intent.settings import Abstention
+from tfdialog.nn.abstention import choose_threshold
 from tfdialog.reports.blocks import Chapter, Findings, Table, Text
 from tfdialog.text.outputs import answer_rows
 from tfdialog.text.turns import Exchange, context_turns
@@ -66,9 +65,7 @@ def fit_evidence(model: HRED, contexts: Sequence[str]) -> Evidence:
     offset = typical * slope - _TYPICAL_LOG_EVIDENCE - math.log(shares.shape[1])
     evidence = Evidence(tuple((slope * weights).tolist()), float(offset))
     total = tf.add_n(uncertainty(signs, shares, evidence)).numpy()
-    threshold = choose_threshold(
-        total, np.ones(len(total), bool), Abstention(coverage=model.answers.coverage)
-    )
+    threshold = choose_threshold(total, np.ones(len(total), bool), model.answers.coverage)
     return msgspec.structs.replace(evidence, max_uncertainty=threshold.max_uncertainty)
 
 
