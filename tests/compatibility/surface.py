@@ -14,6 +14,7 @@ import msgspec
 
 from tfdialog.cli.main import cli
 from tfdialog.kinds import KINDS, part_of
+from tfdialog.server import Batching
 from tfdialog.settings.parsing import fields
 
 MODULES = (
@@ -21,8 +22,14 @@ MODULES = (
     *(f"tfdialog.{name}" for name in ("client", "models", "opinions", "rewards", "server")),
 )
 MODELS = {"HRED": "chat", "IntentClassifier": "intent", "Tagger": "tagger"}
-MODEL_MEMBERS = {"attributes", "context_turns", "classify", "explain", "generate", "tag"}
-"""A model's other members serve tfdialog's own training, evaluation and export."""
+_MODEL_MEMBERS = {"attributes", "context_turns", "classify", "explain", "generate", "tag"}
+SHOWN_MEMBERS = {
+    **dict.fromkeys(MODELS, _MODEL_MEMBERS),
+    "KeepMaskCell": set(),
+    "Tokenizer": {"call", "detokenize", "from_texts", "ids", "size", "split", "vocabulary"},
+    "Batching": set(Batching.__annotations__),
+}
+"""The other members of these classes are Keras's, or serve tfdialog's own training and serving."""
 MACHINE_DEFAULTS = {"num_batch_threads"}
 
 
@@ -59,8 +66,7 @@ def _entry(offers, requires=()):
 def _members(prefix, cls):
     names = {name for base in cls.__mro__ if base.__module__.startswith("tfdialog") for name in vars(base)}
     names = {name for name in names if not name.startswith("_") or name in ("__enter__", "__exit__")}
-    if cls.__name__ in MODELS:
-        names &= MODEL_MEMBERS
+    names &= SHOWN_MEMBERS.get(cls.__name__, names)
     return {f"{prefix}.{name}": getattr(cls, name) for name in sorted(names)}
 
 
@@ -78,7 +84,8 @@ def _python_entry(value):
         elif parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             offers.append("**" if parameter.kind is parameter.VAR_KEYWORD else "*")
         elif not name.startswith("_"):
-            offers += [name, *_default(name, parameter.default)]
+            # A model's arguments are settings, whose defaults may improve.
+            offers += [name] if value.__name__ in MODELS else [name, *_default(name, parameter.default)]
             if parameter.kind is not parameter.KEYWORD_ONLY:
                 offers.append(f"{name} at {position}")
             if parameter.default is parameter.empty:

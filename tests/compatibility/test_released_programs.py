@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import runpy
 import tarfile
 
@@ -10,8 +11,21 @@ import pytest
 from tests.compatibility.store_runs import RELEASES
 from tests.compatibility.surface import surface
 
-UPGRADE_STEPS = {"tfdialog.train no longer offers placeholders = False"}
+RETIRED = (
+    *("plateau_factor", "checkpoint_seconds", "classifier_rate", "svm", "distance", "pair_classes"),
+    *("min_length_ratio", "max_fluency_loss", "max_relevance_loss", "max_action_share"),
+)
+UPGRADE_STEPS = [
+    r"tfdialog\.train no longer offers placeholders = False",
+    rf"(settings of \w+|[\w.]+IntentClassifier) no longer offers (\w+\.)?({'|'.join(RETIRED)})(: \w+)?",
+    r"tfdialog\.KeepMaskCell\.\w+ is gone",
+]
 """The breaks that CHANGELOG.md explains."""
+NEVER_PROMISED = [
+    r"[\w.]+\.(HRED|IntentClassifier|Tagger) no longer offers \w+ = .*",
+    r"[\w.]+\.(get_config|compute_output_spec|max_execution_rows) is gone",
+]
+"""What the files of 0.2.0 and 0.3.0 record, but no manual promised: settings' defaults, and plumbing."""
 
 
 def breaks(released, now):
@@ -29,7 +43,14 @@ def breaks(released, now):
 
 @pytest.mark.parametrize("path", sorted(RELEASES.glob("*/surface.json")), ids=lambda path: path.parent.name)
 def test_released_names_arguments_flags_and_settings_are_still_there(path):
-    assert set(breaks(json.loads(path.read_text("utf-8")), surface())) - UPGRADE_STEPS == set()
+    allowed = re.compile("|".join(UPGRADE_STEPS + NEVER_PROMISED))
+    found = breaks(json.loads(path.read_text("utf-8")), surface())
+    assert [fault for fault in found if not allowed.fullmatch(fault)] == []
+
+
+def test_the_changelog_names_each_retired_setting():
+    changelog = (RELEASES.parents[2] / "CHANGELOG.md").read_text("utf-8")
+    assert [name for name in RETIRED if f".{name}`" not in changelog] == []
 
 
 @pytest.mark.parametrize(
