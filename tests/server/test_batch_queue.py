@@ -3,7 +3,7 @@
 import pytest
 
 from tfdialog.server import Batching
-from tfdialog.server.batch_queue import BatchQueue, Task
+from tfdialog.server.batcher import BatchQueue, Task
 
 
 def arrive(queue, count, rows=1):
@@ -16,13 +16,12 @@ def arrive(queue, count, rows=1):
 
 
 def sizes(batches):
-    return [len(batch.tasks) for batch in batches]
+    return [len(batch) for batch in batches]
 
 
 def end(queue, *batches, seconds=0.004):
     for batch in batches:
-        batch.seconds = seconds
-        queue.end(batch)
+        queue.end(batch, seconds)
 
 
 @pytest.fixture

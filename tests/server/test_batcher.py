@@ -6,12 +6,12 @@ import weakref
 
 import numpy as np
 import pytest
+from grpc import StatusCode
 
 from tfdialog.server import Batching
 from tfdialog.server.batcher import Batcher
-from tfdialog.server.errors import RequestError
 from tfdialog.server.metrics import Metrics
-from tfdialog.server.servable import Servable
+from tfdialog.server.servable import RequestError, Servable
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def echo(echoes):
 
 def together(signature, requests, settings=Batching()):  # noqa: B008
     async def run():
-        batcher = Batcher(settings, Metrics())
+        batcher = Batcher(settings, Metrics(list))
         calls = (batcher.run(signature, inputs) for inputs in requests)
         answers = await asyncio.gather(*calls, return_exceptions=True)
         batcher.close()
@@ -74,7 +74,7 @@ def test_a_lone_request_does_not_wait_for_the_batch_timeout(echo):
 
 def test_the_last_of_a_crowd_does_not_wait_for_the_batch_timeout_either(echo):
     async def run():
-        batcher = Batcher(Batching(batch_timeout_micros=3600 * 10**6), Metrics())
+        batcher = Batcher(Batching(batch_timeout_micros=3600 * 10**6), Metrics(list))
         await asyncio.gather(*(batcher.run(echo.signature(""), texts(b"a")) for _ in range(32)))
         answer = await asyncio.wait_for(batcher.run(echo.signature(""), texts(b"late")), 600)
         batcher.close()
@@ -86,7 +86,7 @@ def test_the_last_of_a_crowd_does_not_wait_for_the_batch_timeout_either(echo):
 def test_a_request_that_fails_the_graph_fails_alone(echo):
     first, bad, last = together(echo.signature("parse"), [texts(b"1"), texts(b"one"), texts(b"3", b"4")])
     assert (first["value"].tolist(), last["value"].tolist()) == ([1], [3, 4])
-    assert isinstance(bad, RequestError) and bad.http_status == 400
+    assert isinstance(bad, RequestError) and bad.code is StatusCode.INVALID_ARGUMENT
 
 
 def test_rows_of_other_shapes_are_not_padded(echo):
@@ -107,7 +107,7 @@ def test_a_signature_without_rows_runs_alone(echo):
 
 def test_an_idle_batcher_lets_go_of_the_model(echoes):
     async def run():
-        batcher, signature = Batcher(Batching(), Metrics()), Servable("echo", 1, echoes(1)).signature("")
+        batcher, signature = Batcher(Batching(), Metrics(list)), Servable("echo", 1, echoes(1)).signature("")
         await asyncio.gather(*(batcher.run(signature, texts(b"a")) for _ in range(32)))
         held = weakref.ref(signature)
         del signature

@@ -19,7 +19,7 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 
 from tests.server.toys import call, eventually, metric, predict, publish
 from tfdialog.client import Client
-from tfdialog.server import Batching, Limits, json_tensors
+from tfdialog.server import Batching, Limits, rest
 
 PREDICT = "/v1/models/echo:predict"
 LIMITS = Limits(max_body_bytes=20_000, max_text_bytes=100, max_nesting=6)
@@ -106,8 +106,8 @@ def test_malformed_http_is_a_400_that_logs_nothing(server, caplog):
 @pytest.mark.parametrize("row", [[], {}, "", {"text": ""}])
 @pytest.mark.parametrize("form", [{"instances": None}, {"inputs": None}, {"inputs": "text"}], ids=str)
 def test_too_many_rows_are_refused_before_any_is_looked_at(server, form, row, monkeypatch):
-    for reader in ("check_nesting", "read_inputs"):
-        monkeypatch.delattr(json_tensors, reader)
+    for reader in ("_check_nesting", "_read_inputs"):
+        monkeypatch.delattr(rest, reader)
     ((key, name),) = form.items()
     answer = predict(server.url, **{key: {name: [row] * 1000} if name else [row] * 1000})
     assert answer == (400, {"error": "Task size 1000 is larger than maximum input batch size 128"})
@@ -116,7 +116,7 @@ def test_too_many_rows_are_refused_before_any_is_looked_at(server, form, row, mo
 def test_parsing_many_lists_sets_off_no_garbage_collections():
     body = json.dumps({"instances": [[]] * 100_000}).encode()
     before = gc.get_stats()[0]["collections"]
-    assert len(json_tensors.parse_request(body, 32)["instances"]) == 100_000
+    assert len(rest._parse_request(body, 32)["instances"]) == 100_000
     assert gc.get_stats()[0]["collections"] - before < 10 and gc.isenabled()
 
 

@@ -28,8 +28,8 @@ from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from tests.server.toys import call, eventually, metric, predict, publish, save_echo
+from tfdialog.server.config import configure_models
 from tfdialog.server.deployment import write_deployment
-from tfdialog.server.folders import configure_models
 
 LABELS = {"echo": {"stable": 1}}
 PREDICT = "/v1/models/echo:predict"

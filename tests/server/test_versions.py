@@ -11,9 +11,9 @@ import pytest
 
 from tests.server.toys import call, eventually, predict, publish, write_warmup
 from tfdialog import InputError
-from tfdialog.server.errors import RequestError
-from tfdialog.server.folders import configure_models, read_models
-from tfdialog.server.repository import Repository
+from tfdialog.server.config import configure_models, read_models
+from tfdialog.server.servable import RequestError
+from tfdialog.server.service import Repository
 
 WEIGHTS = "variables/variables.data-00000-of-00001"
 

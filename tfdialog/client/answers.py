@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from tfdialog.client.errors import InvalidRequest
+from tfdialog.client.rest import InvalidRequest
 from tfdialog.pairs import best_suggestion, split_pairs, unpadded_suggestions
 
 T = TypeVar("T")
@@ -110,21 +110,14 @@ def explanation_from_row(row: Mapping[str, Any]) -> Explanation:
     return from_row(Explanation, {**row, "words": words})
 
 
-def suggestions_from_row(row: Mapping[str, Any]) -> Suggestions:
-    if row["error"]:
-        raise InvalidRequest(row["error"])
-    return from_row(Suggestions, unpadded_suggestions(row))
-
-
 def approved_from_row(row: Mapping[str, Any]) -> Reply:
-    found = suggestions_from_row(row)
-    candidates = [] if found.abstain else list(zip(found.suggestions, found.scores, strict=True))
-    return from_row(Reply, best_suggestion(unpadded_suggestions(row)) | {"candidates": candidates})
+    """The best suggestion in a row of `suggest`, as a reply whose candidates are all the suggestions."""
+    row = unpadded_suggestions(row)
+    candidates = [] if row["abstain"] else list(zip(row["suggestions"], row["scores"], strict=True))
+    return from_row(Reply, best_suggestion(row) | {"candidates": candidates})
 
 
 def reply_from_row(row: Mapping[str, Any]) -> Reply:
-    if row["error"]:
-        raise InvalidRequest(row["error"])
     attributes = split_pairs(row["attributes"])
     candidates = [pair for pair in zip(row["candidates"], row["candidate_scores"], strict=True) if pair[0]]
     return from_row(Reply, {"reply_cut": False, **row, "attributes": attributes, "candidates": candidates})

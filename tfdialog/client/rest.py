@@ -1,4 +1,4 @@
-"""TF Serving's REST API, over pooled connections."""
+"""Calls to TF Serving's REST API, and the errors that they raise. The gRPC calls raise the same."""
 
 import base64
 import json
@@ -7,9 +7,26 @@ from urllib.parse import quote
 
 import urllib3
 
-from tfdialog.client.answers import VersionStatus
-from tfdialog.client.errors import InvalidRequest, NotFound, ServingError, Timeout, Unavailable
-from tfdialog.client.transport import Columns, ModelSpec, well_formed
+
+class ServingError(Exception):
+    """A call failed. The message is the server's, or says why there was none."""
+
+
+class InvalidRequest(ServingError):
+    """The server or the model refused the request, and would again."""
+
+
+class NotFound(ServingError):
+    """The server has no such model or version."""
+
+
+class Unavailable(ServingError):
+    """The server cannot be reached or is overloaded. A later try may work."""
+
+
+class Timeout(ServingError, TimeoutError):
+    """No answer came in time."""
+
 
 _ERRORS: dict[int, type[ServingError]] = {
     400: InvalidRequest,
@@ -23,45 +40,37 @@ _ERRORS: dict[int, type[ServingError]] = {
 
 
 class RestTransport:
-    def __init__(self, url: str, timeout: float) -> None:
-        self._url, self._timeout = url.rstrip("/"), timeout
-        self._pool = urllib3.PoolManager(maxsize=32, retries=False, timeout=urllib3.Timeout(total=timeout))
-        self._single_output_names: dict[tuple[ModelSpec, str], str] = {}
+    """Pooled HTTP connections to one server."""
 
-    def predict(self, model: ModelSpec, signature: str, inputs: Columns) -> Columns:
-        body = json.dumps(
-            {"signature_name": signature, "inputs": inputs}, ensure_ascii=False, default=_encode
-        )
-        outputs = self._call(model, ":predict", well_formed(body).encode())["outputs"]
+    def __init__(self, url: str, timeout: float, version: int | None, label: str | None) -> None:
+        self._url, self._timeout = url.rstrip("/"), timeout
+        self._version = "" if version is None else f"/versions/{version}"
+        self._version_or_label = self._version if label is None else f"/labels/{quote(label, safe='')}"
+        self._pool = urllib3.PoolManager(maxsize=32, retries=False, timeout=urllib3.Timeout(total=timeout))
+        self._single_output_names: dict[tuple[str, str], str] = {}
+
+    def predict(self, model: str, signature: str, inputs: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        request = {"signature_name": signature, "inputs": inputs}
+        body = well_formed(json.dumps(request, ensure_ascii=False, default=_encode)).encode()
+        outputs = self._call(model, f"{self._version_or_label}:predict", body)["outputs"]
         if isinstance(outputs, dict):
             return outputs
-        if (model, signature) not in self._single_output_names:  # REST leaves out a single output's name
-            signatures = self._call(model, "/metadata")["metadata"]["signature_def"]["signature_def"]
-            self._single_output_names[model, signature] = next(iter(signatures[signature]["outputs"]))
+        if (model, signature) not in self._single_output_names:  # REST leaves out a single output's name.
+            metadata = self._call(model, f"{self._version_or_label}/metadata")["metadata"]
+            (name,) = metadata["signature_def"]["signature_def"][signature]["outputs"]
+            self._single_output_names[model, signature] = name
         return {self._single_output_names[model, signature]: outputs}
 
-    def status(self, model: ModelSpec) -> list[VersionStatus]:
-        return [
-            VersionStatus(int(entry["version"]), entry["state"], entry["status"]["error_message"])
-            for entry in self._call(model, "")["model_version_status"]
-        ]
+    def status(self, model: str) -> dict[str, Any]:
+        return self._call(model, self._version)
 
     def close(self) -> None:
         self._pool.clear()
 
-    def _call(self, model: ModelSpec, suffix: str, body: bytes | None = None) -> Any:
-        url = f"{self._url}/v1/models/{quote(model.name, safe='')}"
-        if model.version is not None:
-            url += f"/versions/{model.version}"
-        if model.label is not None:
-            url += f"/labels/{quote(model.label, safe='')}"
+    def _call(self, model: str, suffix: str, body: bytes | None = None) -> Any:
+        method, url = "POST" if body else "GET", f"{self._url}/v1/models/{quote(model, safe='')}{suffix}"
         try:
-            response = self._pool.request(
-                "POST" if body else "GET",
-                url + suffix,
-                body=body,
-                headers={"Content-Type": "application/json"},
-            )
+            response = self._pool.request(method, url, body, headers={"Content-Type": "application/json"})
         except urllib3.exceptions.NewConnectionError as error:  # in urllib3, a subclass of TimeoutError
             raise Unavailable(f"cannot reach {self._url}: {error.__cause__ or error}") from None
         except urllib3.exceptions.TimeoutError:
@@ -78,6 +87,11 @@ class RestTransport:
         raise _ERRORS.get(response.status, ServingError)(
             message or f"{self._url} answered HTTP {response.status}, and not as TF Serving would"
         )
+
+
+def well_formed(text: str) -> str:
+    """Replaces lone surrogates, for one of which TF Serving would refuse the whole request."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _encode(value: Any) -> Any:

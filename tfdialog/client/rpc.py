@@ -1,4 +1,4 @@
-"""TF Serving's gRPC API. The official stubs import TensorFlow."""
+"""Calls to TF Serving's gRPC API. The official stubs import TensorFlow."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,15 +6,14 @@ from typing import Any
 import grpc
 import numpy as np
 import tensorflow as tf
+from google.protobuf.json_format import MessageToDict
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRequest, SignatureDefMap
-from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusRequest, ModelVersionStatus
+from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusRequest
 from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceStub
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
-from tfdialog.client.answers import VersionStatus
-from tfdialog.client.errors import InvalidRequest, NotFound, ServingError, Timeout, Unavailable
-from tfdialog.client.transport import Columns, ModelSpec, well_formed
+from tfdialog.client.rest import InvalidRequest, NotFound, ServingError, Timeout, Unavailable, well_formed
 
 _ERRORS = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidRequest,
@@ -28,19 +27,23 @@ _ERRORS = {
 
 
 class GrpcTransport:
-    def __init__(self, address: str, timeout: float) -> None:
-        self._timeout = timeout
-        self._channel = grpc.insecure_channel(address, options=[("grpc.max_receive_message_length", -1)])
-        self._predictions, self._models = (
-            PredictionServiceStub(self._channel),
-            ModelServiceStub(self._channel),
-        )
+    """A gRPC channel to one server. It gives answers in the form that `RestTransport` does."""
 
-    def predict(self, model: ModelSpec, signature: str, inputs: Columns) -> Columns:
-        request = PredictRequest(model_spec={**_spec(model), "signature_name": signature})
+    def __init__(self, url: str, timeout: float, version: int | None, label: str | None) -> None:
+        self._timeout = timeout
+        self._version = {} if version is None else {"version": {"value": version}}
+        self._version_or_label = self._version if label is None else {"version_label": label}
+        address = url.removeprefix("grpc://").rstrip("/")
+        self._channel = grpc.insecure_channel(address, options=[("grpc.max_receive_message_length", -1)])
+        self._predictions = PredictionServiceStub(self._channel)
+        self._models = ModelServiceStub(self._channel)
+
+    def predict(self, model: str, signature: str, inputs: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        spec = {"name": model, "signature_name": signature, **self._version_or_label}
+        request = PredictRequest(model_spec=spec)
         for name, column in inputs.items():
             is_text = all(isinstance(value, str | bytes) for value in column)
-            dtype = tf.string if is_text else self._input_type(model, signature, name)
+            dtype = tf.string if is_text else self._input_type(request.model_spec, name)
             values = [_plain(value) for value in column]
             try:
                 # An object array keeps the trailing NULs that a NumPy string would drop.
@@ -51,24 +54,22 @@ class GrpcTransport:
         outputs = self._call(self._predictions.Predict, request).outputs
         return {name: _column(name, tf.make_ndarray(outputs[name])) for name in sorted(outputs)}
 
-    def status(self, model: ModelSpec) -> list[VersionStatus]:
-        response = self._call(self._models.GetModelStatus, GetModelStatusRequest(model_spec=_spec(model)))
-        return [
-            VersionStatus(
-                entry.version, ModelVersionStatus.State.Name(entry.state), entry.status.error_message
-            )
-            for entry in response.model_version_status
-        ]
+    def status(self, model: str) -> dict[str, Any]:
+        request = GetModelStatusRequest(model_spec={"name": model, **self._version})
+        status = self._call(self._models.GetModelStatus, request)
+        return MessageToDict(
+            status, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+        )
 
     def close(self) -> None:
         self._channel.close()
 
-    def _input_type(self, model: ModelSpec, signature: str, name: str) -> tf.DType | None:
-        request = GetModelMetadataRequest(model_spec=_spec(model), metadata_field=["signature_def"])
+    def _input_type(self, spec: Any, name: str) -> tf.DType | None:
+        request = GetModelMetadataRequest(model_spec=spec, metadata_field=["signature_def"])
         signatures = SignatureDefMap()
         self._call(self._predictions.GetModelMetadata, request).metadata["signature_def"].Unpack(signatures)
-        number = signatures.signature_def[signature].inputs[name].dtype
-        return tf.as_dtype(number) if number else None  # the server will say what is wrong with the name
+        number = signatures.signature_def[spec.signature_name].inputs[name].dtype
+        return tf.as_dtype(number) if number else None  # The server will say what is wrong with the name.
 
     def _call(self, method: Callable[..., Any], request: Any) -> Any:
         try:
@@ -77,11 +78,6 @@ class GrpcTransport:
             too_large = "larger than max" in error.details()  # gRPC gives this the code of an overload
             kind = InvalidRequest if too_large else _ERRORS.get(error.code(), ServingError)
             raise kind(error.details()) from None
-
-
-def _spec(model: ModelSpec) -> dict[str, Any]:
-    version = None if model.version is None else {"value": model.version}
-    return {"name": model.name, "version": version, "version_label": model.label}
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ __all__ = ["Batching", "Limits", "Server"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Server":  # needs TensorFlow, which writing a deployment does not
+    if name == "Server":  # It loads TensorFlow, which writing a deployment does not need.
         from tfdialog.server.server import Server
 
         return Server

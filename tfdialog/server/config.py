@@ -1,13 +1,16 @@
-"""Limits, batching and monitoring settings, and TF Serving's text-format files for them."""
+"""The server's settings and the models that it serves, given directly or in TF Serving's config files."""
 
+import contextlib
 import dataclasses
 import logging
 import os
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, wrappers_pb2
-from google.protobuf.message import Message
+from google.protobuf import message_factory, text_format, wrappers_pb2
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from tensorflow_serving.config.model_server_config_pb2 import ModelConfig, ModelServerConfig
 
 from tfdialog.errors import InputError
 
@@ -15,7 +18,36 @@ METRICS_PATH = "/monitoring/prometheus/metrics"
 
 log = logging.getLogger("tfdialog.server")
 
-M = TypeVar("M", bound=Message)
+Labels = Mapping[str, Mapping[str, int]]
+"""The version that each label names, for each model."""
+
+# TF Serving's batching and monitoring messages, which tensorflow-serving-api does not ship.
+_PROTO = """
+name: "tfdialog/serving.proto" package: "tfdialog" dependency: "google/protobuf/wrappers.proto"
+message_type {
+  name: "BatchingParameters"
+  field { number: 1 name: "max_batch_size" type_name: "google.protobuf.Int64Value" }
+  field { number: 2 name: "batch_timeout_micros" type_name: "google.protobuf.Int64Value" }
+  field { number: 3 name: "max_enqueued_batches" type_name: "google.protobuf.Int64Value" }
+  field { number: 4 name: "num_batch_threads" type_name: "google.protobuf.Int64Value" }
+  field { number: 5 name: "thread_pool_name" type_name: "google.protobuf.StringValue" }
+  field { number: 6 name: "allowed_batch_sizes" type: TYPE_INT64 label: LABEL_REPEATED }
+  field { number: 7 name: "pad_variable_length_inputs" type: TYPE_BOOL }
+  field { number: 8 name: "enable_large_batch_splitting" type_name: "google.protobuf.BoolValue" }
+  field { number: 9 name: "max_execution_batch_size" type_name: "google.protobuf.Int64Value" }
+}
+message_type {
+  name: "PrometheusConfig"
+  field { number: 1 name: "enable" type: TYPE_BOOL }
+  field { number: 2 name: "path" type: TYPE_STRING }
+}
+message_type {
+  name: "MonitoringConfig"
+  field { number: 1 name: "prometheus_config" type_name: "PrometheusConfig" }
+}
+"""
+_WRAPPERS = FileDescriptorProto.FromString(wrappers_pb2.DESCRIPTOR.serialized_pb)
+_MESSAGES = message_factory.GetMessages([_WRAPPERS, text_format.Parse(_PROTO, FileDescriptorProto())])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,75 +128,115 @@ class Batching:
         return self.max_batch_size if self.max_execution_batch_size is None else self.max_execution_batch_size
 
 
-def _declare_messages() -> tuple[Any, Any]:
-    """Declares TF Serving's batching and monitoring messages, which tensorflow-serving-api does not ship."""
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(
-        name="tfdialog/serving.proto", syntax="proto3", dependency=[wrappers_pb2.DESCRIPTOR.name]
-    )
-    batching = file.message_type.add(name="BatchingParameters").field
-    for number, name, wrapper in (
-        (1, "max_batch_size", "Int64"),
-        (2, "batch_timeout_micros", "Int64"),
-        (3, "max_enqueued_batches", "Int64"),
-        (4, "num_batch_threads", "Int64"),
-        (5, "thread_pool_name", "String"),
-        (8, "enable_large_batch_splitting", "Bool"),
-        (9, "max_execution_batch_size", "Int64"),
-    ):
-        batching.add(name=name, number=number, type_name=f".google.protobuf.{wrapper}Value")
-    batching.add(name="pad_variable_length_inputs", number=7, type=field.TYPE_BOOL)
-    batching.add(name="allowed_batch_sizes", number=6, type=field.TYPE_INT64, label=field.LABEL_REPEATED)
-    prometheus = file.message_type.add(name="PrometheusConfig").field
-    prometheus.add(name="enable", number=1, type=field.TYPE_BOOL)
-    prometheus.add(name="path", number=2, type=field.TYPE_STRING)
-    monitoring = file.message_type.add(name="MonitoringConfig").field
-    monitoring.add(name="prometheus_config", number=1, type_name=".PrometheusConfig")
-
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(wrappers_pb2.DESCRIPTOR.serialized_pb)
-    pool.Add(file)
-    return (
-        message_factory.GetMessageClass(pool.FindMessageTypeByName("BatchingParameters")),
-        message_factory.GetMessageClass(pool.FindMessageTypeByName("MonitoringConfig")),
-    )
-
-
-BatchingParameters, MonitoringConfig = _declare_messages()
-
-
-def read_message(path: Path, message: M) -> M:
-    """Fills `message` from a protobuf text file."""
+@contextlib.contextmanager
+def _config_file(path: Path, message_type: Any) -> Iterator[Any]:
+    """Yields the message in a protobuf text file. An `InputError` in the block gets the file's name."""
     try:
-        return text_format.Parse(path.read_text(encoding="utf-8-sig"), message)
-    except (OSError, UnicodeDecodeError, text_format.ParseError) as error:
+        yield text_format.Parse(path.read_text(encoding="utf-8-sig"), message_type())
+    except (OSError, UnicodeDecodeError, text_format.ParseError, InputError) as error:
         raise InputError(f"{path}: {error}") from None
 
 
 def read_batching(path: Path) -> Batching:
     """Reads a `--batching_parameters_file`. Fields left out keep our defaults."""
-    fields = read_message(path, BatchingParameters()).ListFields()
-    values = {field.name: value.value if field.message_type else value for field, value in fields}
-    if sizes := values.get("allowed_batch_sizes"):
-        values = {"max_batch_size": sizes[-1], **values, "allowed_batch_sizes": tuple(sizes)}
-    no_effect = {
-        "thread_pool_name": "the embedded server names its own threads",
-        "pad_variable_length_inputs": "rows of different shapes run in different batches",
-    }
-    if not values.pop("enable_large_batch_splitting", False):
-        no_effect["max_execution_batch_size"] = "enable_large_batch_splitting is off"
-    for name, reason in no_effect.items():
-        if values.pop(name, None):
-            log.warning("%s: %s has no effect, since %s", path, name, reason)
-    try:
+    with _config_file(path, _MESSAGES["tfdialog.BatchingParameters"]) as config:
+        fields = config.ListFields()
+        values = {field.name: value.value if field.message_type else value for field, value in fields}
+        if sizes := values.get("allowed_batch_sizes"):
+            values = {"max_batch_size": sizes[-1], **values, "allowed_batch_sizes": tuple(sizes)}
+        no_effect = {
+            "thread_pool_name": "the embedded server names its own threads",
+            "pad_variable_length_inputs": "rows of different shapes run in different batches",
+        }
+        if not values.pop("enable_large_batch_splitting", False):
+            no_effect["max_execution_batch_size"] = "enable_large_batch_splitting is off"
+        for name, reason in no_effect.items():
+            if values.pop(name, None):
+                log.warning("%s: %s has no effect, since %s", path, name, reason)
         return Batching(**values)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def read_metrics_path(path: Path) -> str | None:
     """Reads a `--monitoring_config_file`: where the metrics are served, or None if they are off."""
-    prometheus = read_message(path, MonitoringConfig()).prometheus_config
-    if prometheus.path and not prometheus.path.startswith("/"):
-        raise InputError(f"{path}: the path must start with /")
-    return (prometheus.path or METRICS_PATH) if prometheus.enable else None
+    with _config_file(path, _MESSAGES["tfdialog.MonitoringConfig"]) as config:
+        metrics_path = config.prometheus_config.path or METRICS_PATH
+        if not metrics_path.startswith("/"):
+            raise InputError("the path must start with /")
+        return metrics_path if config.prometheus_config.enable else None
+
+
+def read_models(path: Path) -> list[ModelConfig]:
+    """Reads a `--model_config_file`. A relative base path starts at the file's folder."""
+    with _config_file(path, ModelServerConfig) as config:
+        for model in config.model_config_list.config:
+            if "://" in model.base_path:
+                raise InputError(f"the embedded server reads only local folders, not {model.base_path}")
+            model.base_path = str(path.absolute().parent / model.base_path)
+        return list(_by_name(config.model_config_list.config).values())
+
+
+def configure_models(paths: Iterable[str | os.PathLike[str]], labels: Labels) -> list[ModelConfig]:
+    """One model for each run or base folder, named after the folder.
+
+    A model with labels serves all its versions, since TF Serving has no policy for "these, and the latest".
+    """
+    models = _by_name(_configure_model(Path(path)) for path in paths)
+    for name, versions in labels.items():
+        if name not in models:
+            raise InputError(f"a label names the model {name!r}, but the models are: {', '.join(models)}")
+        present = version_folders(Path(models[name].base_path))
+        for label, version in versions.items():
+            if version not in present:
+                listed = ", ".join(map(str, sorted(present)))
+                raise InputError(f"label {label!r}: {name} has no version {version}, only {listed}")
+            models[name].version_labels[label] = version
+        models[name].model_version_policy.all.SetInParent()
+    return list(models.values())
+
+
+def _configure_model(path: Path) -> ModelConfig:
+    folder = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its own name
+    if not folder.is_dir():
+        raise InputError(f"{path}: no such folder")
+    if (folder / "saved_model.pb").exists():
+        raise InputError(
+            f"{path} is one SavedModel. Give the run, or the folder that holds numbered versions"
+        )
+    base = folder / "serving" if (folder / "serving").is_dir() else folder
+    if not version_folders(base):
+        raise InputError(f"{path} has no version to serve: expected serving/<number>/ or <number>/ in it")
+    return ModelConfig(name=folder.name, base_path=str(base), model_platform="tensorflow")
+
+
+def _by_name(models: Iterable[ModelConfig]) -> dict[str, ModelConfig]:
+    """Checks that there is a model, and that each has a name of its own."""
+    named: dict[str, ModelConfig] = {}
+    for model in models:
+        if not model.name:
+            raise InputError(f"the model in {model.base_path} has no name")
+        if (other := named.setdefault(model.name, model)) is not model:
+            raise InputError(f"two models are named {model.name!r}: {other.base_path} and {model.base_path}")
+    if not named:
+        raise InputError("no model to serve")
+    return named
+
+
+def version_folders(base: Path) -> dict[int, Path]:
+    """The numeric folders in `base`, highest first."""
+    found = {
+        int(folder.name): folder
+        for folder in base.iterdir()
+        if folder.name.isascii() and folder.name.isdigit() and int(folder.name) < 2**63 and folder.is_dir()
+    }
+    return dict(sorted(found.items(), reverse=True))
+
+
+def wanted_versions(model: ModelConfig) -> tuple[dict[int, Path], int]:
+    """The versions that the model's policy admits, highest first, and how many of them to serve."""
+    folders = version_folders(Path(model.base_path))
+    policy = model.model_version_policy
+    if policy.HasField("specific"):
+        folders = {number: path for number, path in folders.items() if number in policy.specific.versions}
+    if policy.HasField("specific") or policy.HasField("all"):
+        return folders, len(folders)
+    return folders, max(policy.latest.num_versions, 1)

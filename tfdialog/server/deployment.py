@@ -13,12 +13,19 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelConfig, Model
 
 from tfdialog.data.storage.atomic import remove, staged
 from tfdialog.errors import InputError
-from tfdialog.server.config import METRICS_PATH, Batching
-from tfdialog.server.folders import wanted_versions
+from tfdialog.server.config import METRICS_PATH, Batching, wanted_versions
 
 _IMAGE = "tensorflow/serving:2.20.0"
-_STOCK_BATCHING = Batching(batch_timeout_micros=2000)  # stock TF Serving makes even a lone request wait
+_STOCK_BATCHING = Batching(batch_timeout_micros=2000)  # Stock TF Serving makes even a lone request wait.
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tfdialog.server"),
+    undefined=jinja2.StrictUndefined,
+    keep_trailing_newline=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(image=_IMAGE, batching=_STOCK_BATCHING, metrics_path=METRICS_PATH)
 
 
 def write_deployment(
@@ -30,11 +37,8 @@ def write_deployment(
     """
     files = _render(models, out, copy_models)
     copies = {f"models/{model.name}": _files_to_copy(model, out) for model in models if copy_models}
-    changed = [
-        name
-        for name, text in files.items()
-        if (out / name).exists() and (out / name).read_bytes() != text.encode()
-    ]
+    present = [name for name in files if (out / name).exists()]
+    changed = [name for name in present if (out / name).read_bytes() != files[name]]
     changed += [name for name in copies if (out / name).exists() and not _holds(out / name, copies[name])]
     if changed and not force:
         raise InputError(
@@ -47,8 +51,8 @@ def write_deployment(
                 (draft / relative).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, draft / relative)
             remove(out / name)
-    for name, text in files.items():
-        (out / name).write_bytes(text.encode())
+    for name, content in files.items():
+        (out / name).write_bytes(content)
 
 
 def _files_to_copy(model: ModelConfig, out: Path) -> dict[Path, Path]:
@@ -74,7 +78,8 @@ def _holds(folder: Path, sources: dict[Path, Path]) -> bool:
     )
 
 
-def _render(models: list[ModelConfig], out: Path, copy_models: bool) -> dict[str, str]:
+def _render(models: list[ModelConfig], out: Path, copy_models: bool) -> dict[str, bytes]:
+    """The content of each file of the deployment."""
     config, mounts = ModelServerConfig(), {}
     for model in models:
         if not _SAFE_NAME.fullmatch(model.name):
@@ -85,38 +90,20 @@ def _render(models: list[ModelConfig], out: Path, copy_models: bool) -> dict[str
         inside = config.model_config_list.config.add()
         inside.CopyFrom(model)
         inside.base_path = f"/models/{model.name}"
-        mounts[inside.base_path] = Path(
-            os.path.relpath(Path(model.base_path).resolve(), out.resolve())
-        ).as_posix()
+        source = os.path.relpath(Path(model.base_path).resolve(), out.resolve())
+        mounts[inside.base_path] = json.dumps(source.replace("$", "$$"), ensure_ascii=False)
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tfdialog.server"),
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["compose_string"] = lambda text: json.dumps(
-        text.replace("$", "$$"), ensure_ascii=False
-    )
-
-    def fill(template: str, gpu: bool = False) -> str:
-        return environment.get_template(f"{template}.jinja").render(
-            gpu=gpu,
-            copy_models=copy_models,
-            image=_IMAGE,
-            names=[model.name for model in models],
-            mounts=mounts,
-            batching=_STOCK_BATCHING,
-            metrics_path=METRICS_PATH,
-        )
+    def fill(template: str, gpu: bool = False) -> bytes:
+        names = [model.name for model in models]
+        values = {"gpu": gpu, "copy_models": copy_models, "names": names, "mounts": mounts}
+        return _TEMPLATES.get_template(f"{template}.jinja").render(values).encode()
 
     return {
         "Dockerfile": fill("Dockerfile"),
         "compose.yaml": fill("compose.yaml"),
         "compose.gpu.yaml": fill("compose.yaml", gpu=True),
         "prometheus.yaml": fill("prometheus.yaml"),
-        "models.config": text_format.MessageToString(config),
+        "models.config": text_format.MessageToString(config).encode(),
         "batching.config": fill("batching.config"),
         "batching.gpu.config": fill("batching.config", gpu=True),
         "monitoring.config": fill("monitoring.config"),

@@ -49,11 +49,8 @@ def gpu_name() -> str | None:
 
 def text_signatures(servable: Servable) -> dict[str, Signature]:
     """The signatures that answer a text or a context."""
-    return {
-        name: servable.signature(name)
-        for name, definition in sorted(servable.definitions.items())
-        if {"text", "context"} & definition.inputs.keys()
-    }
+    signatures = servable.signatures.items()
+    return {name: signature for name, signature in signatures if {"text", "context"} & set(signature.dtypes)}
 
 
 def sample_inputs(signature: Signature, rows: int = len(_TEXTS)) -> Tensors:

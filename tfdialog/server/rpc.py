@@ -11,19 +11,15 @@ import grpc
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
-from tensorflow_serving.apis import (
-    get_model_metadata_pb2,
-    get_model_status_pb2,
-    model_service_pb2_grpc,
-    predict_pb2,
-    prediction_service_pb2_grpc,
-)
+from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
+from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataResponse, SignatureDefMap
+from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
+from tensorflow_serving.apis.predict_pb2 import PredictResponse
 
-from tfdialog.server.errors import RequestError
-from tfdialog.server.servable import DEFAULT_SIGNATURE, Servable, Signature, Tensors, named_inputs
+from tfdialog.server.servable import DEFAULT_SIGNATURE, RequestError, Servable, Signature, Tensors
 from tfdialog.server.service import Service
 
-MAX_CONCURRENT_CALLS = 512  # each waits for its batch on a thread
+_MAX_CONCURRENT_CALLS = 512  # Each call waits for its batch on a thread.
 
 _VALUE_FIELDS = {
     tf.string: "string_val",
@@ -41,13 +37,13 @@ def grpc_server(service: Service, loop: asyncio.AbstractEventLoop) -> grpc.Serve
     """A server, not yet bound, whose predictions join the batches on `loop`."""
     idle_ms = int(min(service.limits.idle_seconds * 1000, 2**31 - 1))
     server = grpc.server(
-        ThreadPoolExecutor(MAX_CONCURRENT_CALLS, "tfdialog-grpc"),
-        maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS,
+        ThreadPoolExecutor(_MAX_CONCURRENT_CALLS, "tfdialog-grpc"),
+        maximum_concurrent_rpcs=_MAX_CONCURRENT_CALLS,
         options=[
             ("grpc.max_receive_message_length", min(service.limits.max_body_bytes, 2**31 - 1)),
             ("grpc.server_handshake_timeout_ms", idle_ms),
             ("grpc.max_connection_idle_ms", idle_ms),
-            ("grpc.so_reuseport", 0),  # or a second server would silently take half the calls
+            ("grpc.so_reuseport", 0),  # With it, a second server would silently take half the calls.
         ],
     )
     services = _Services(service, loop)
@@ -70,12 +66,12 @@ class _Services(
             wanted = _wanted_outputs(signature, list(request.output_filter))
             inputs = {
                 key: _read_tensor(key, tensor, self._service.limits.max_body_bytes)
-                for key, tensor in named_inputs(signature, request.inputs).items()
+                for key, tensor in signature.named_inputs(request.inputs).items()
             }
             seconds = min(self._service.limits.timeout_seconds, context.time_remaining() or math.inf)
             pending = asyncio.run_coroutine_threadsafe(self._predict(signature, inputs, seconds), self._loop)
             outputs = pending.result()
-            return predict_pb2.PredictResponse(
+            return PredictResponse(
                 model_spec={**_spec(servable), "signature_name": name},
                 outputs={key: _write_tensor(outputs[key]) for key in wanted},
             )
@@ -85,15 +81,16 @@ class _Services(
             if set(request.metadata_field) != {"signature_def"}:
                 raise RequestError("GetModelMetadataRequest must specify the metadata_field signature_def")
             servable = self._find(request.model_spec)
-            response = get_model_metadata_pb2.GetModelMetadataResponse(model_spec=_spec(servable))
-            signatures = get_model_metadata_pb2.SignatureDefMap(signature_def=servable.definitions)
-            response.metadata["signature_def"].Pack(signatures)
+            response = GetModelMetadataResponse(model_spec=_spec(servable))
+            definitions = {name: signature.definition for name, signature in servable.signatures.items()}
+            response.metadata["signature_def"].Pack(SignatureDefMap(signature_def=definitions))
             return response
 
     def GetModelStatus(self, request: Any, context: grpc.ServicerContext) -> Any:
         with self._call(request, context, "GetModelStatus"):
-            statuses = self._service.models.statuses(request.model_spec.name, _version(request.model_spec))
-            return get_model_status_pb2.GetModelStatusResponse(model_version_status=statuses)
+            spec = request.model_spec
+            statuses = self._service.repository.statuses(spec.name, _version(spec))
+            return GetModelStatusResponse(model_version_status=statuses)
 
     async def _predict(self, signature: Signature, inputs: Tensors, seconds: float) -> Tensors:
         async with asyncio.timeout(seconds):
@@ -111,7 +108,7 @@ class _Services(
 
     def _find(self, spec: Any) -> Servable:
         label = spec.version_label if spec.HasField("version_label") else None
-        return self._service.models.find(spec.name, _version(spec), label)
+        return self._service.repository.find(spec.name, _version(spec), label)
 
 
 def _version(spec: Any) -> int | None:

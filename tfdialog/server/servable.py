@@ -1,6 +1,7 @@
 """One version of a model, loaded as TF Serving loads it: a graph in a session of its own, warmed up."""
 
 import contextlib
+import copy
 import functools
 import json
 from collections.abc import Callable, Mapping
@@ -16,14 +17,24 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from tfdialog.errors import InputError
-from tfdialog.server.drift import AnswerCounts
-from tfdialog.server.errors import RequestError
+from tfdialog.server.metrics import AnswerCounts
 
 Tensors = dict[str, np.ndarray]
 
 DEFAULT_SIGNATURE = "serving_default"
 _WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 _MAX_WARMUP_RECORDS = 1000
+_MAX_MESSAGE_CHARACTERS = 1000  # Messages quote the request, and gRPC sends them in a header of limited size.
+_STATUS_CODES = {code.value[0]: code for code in StatusCode}  # TensorFlow numbers its errors as gRPC does.
+
+
+class RequestError(Exception):
+    """The error that a client gets for an answer: a message and a gRPC status code."""
+
+    def __init__(self, message: str, code: StatusCode = StatusCode.INVALID_ARGUMENT) -> None:
+        self.message = message[:_MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+        self.code = code
+        super().__init__(self.message)
 
 
 class Signature:
@@ -39,24 +50,41 @@ class Signature:
             shape is None or shape[:1] == (-1,) for shape in map(_dimensions, definition.outputs.values())
         )
 
-    def check_text_ranks(self, inputs: Tensors) -> None:
-        """As in TF Serving, the graph is left to judge shapes, with one exception.
+    def check_texts(self, inputs: Tensors, max_bytes: int) -> None:
+        """Checks the rank and the length of string inputs. As in TF Serving, the graph judges other shapes.
 
         Texts nested deeper than the signature says would get round the limit on rows, and a lone text where a
         list is declared is no row at all.
         """
         for name, values in inputs.items():
-            shape = self._shapes[name]
-            if shape is None or values.dtype != object:
+            if values.dtype != object:
                 continue
-            if not min(len(shape), 1) <= values.ndim <= len(shape):
+            shape = self._shapes[name]
+            if shape is not None and not min(len(shape), 1) <= values.ndim <= len(shape):
                 raise RequestError(f"Input {name} has shape {list(values.shape)}, but needs {list(shape)}")
+            if (longest := max(map(len, values.flat), default=0)) > max_bytes:
+                raise RequestError(f"Input {name} has a text of {longest} bytes; the limit is {max_bytes}")
+
+    def named_inputs(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A gRPC request's TensorProtos with the signature's defaults, checked for names and types."""
+        tensors = {**self.definition.defaults, **given}
+        if tensors.keys() != self.dtypes.keys():
+            extra = ",".join(sorted(tensors.keys() - self.dtypes.keys()))
+            missing = ",".join(sorted(self.dtypes.keys() - tensors.keys()))
+            raise RequestError(
+                f"inputs do not match signature. Sent extra: {{{extra}}}. "
+                f"Missing but required: {{{missing}}}."
+            )
+        for name, dtype in self.dtypes.items():
+            if tensors[name].dtype != dtype.as_datatype_enum:
+                raise RequestError(f"Input {name} must be of type {dtype.name}")
+        return tensors
 
     def run(self, inputs: Tensors) -> Tensors:
         try:
             results = self._call(*(inputs[name] for name in self.dtypes))
         except tf.errors.OpError as error:
-            raise RequestError.from_tensorflow(error.error_code, error.message) from None
+            raise RequestError(error.message, _STATUS_CODES[error.error_code]) from None
         return {
             name: np.asarray(result, dtype=object if isinstance(result, bytes) else None)
             for name, result in zip(self._fetches, results, strict=True)
@@ -86,29 +114,23 @@ class Servable:
         session = tf.compat.v1.Session(graph=graph, config=config)
         with graph.as_default():
             meta_graph = SavedModelLoader(str(folder)).load(session, [tf.saved_model.SERVING])
-        self.definitions = {  # copies, which do not keep the parsed graph in memory
-            name: meta_graph_pb2.SignatureDef.FromString(definition.SerializeToString())
-            for name, definition in meta_graph.signature_def.items()
-        }
-        self._signatures = {
-            name: Signature(model, definition, session)
-            for name, definition in self.definitions.items()
-            if definition.inputs
+        self.signatures = {  # The definitions are copied, or they would keep the parsed graph in memory.
+            name: Signature(model, copy.deepcopy(definition), session)
+            for name, definition in sorted(meta_graph.signature_def.items())
         }
         if (folder / _WARMUP_FILE).exists():
             self._warm_up(folder / _WARMUP_FILE)
-        self.answer_counts: AnswerCounts | None = None
         if labels := self._class_labels():  # Only this signature counts, so an explained text counts once.
-            self.answer_counts = AnswerCounts(model, version, labels, folder)
-            self.signature(DEFAULT_SIGNATURE).answer_counts = self.answer_counts
+            self.signatures[DEFAULT_SIGNATURE].answer_counts = AnswerCounts(model, version, labels, folder)
 
     def signature(self, name: str, code: StatusCode = StatusCode.INVALID_ARGUMENT) -> Signature:
+        """The signature that a request names. `code` is that of the error if there is none."""
         name = name or DEFAULT_SIGNATURE
-        if name in self._signatures:
-            return self._signatures[name]
-        if name in self.definitions:
+        if name not in self.signatures:
+            raise RequestError(f'Serving signature name: "{name}" not found in signature def', code)
+        if not self.signatures[name].dtypes:
             raise RequestError(f"Failed to get input map for signature: {name}")
-        raise RequestError(f'Serving signature name: "{name}" not found in signature def', code)
+        return self.signatures[name]
 
     def _class_labels(self) -> list[str]:
         """The labels of a classifier that tfdialog exported. Any other SavedModel has none."""
@@ -126,11 +148,13 @@ class Servable:
             if log.HasField("predict_log"):
                 request = log.predict_log.request
                 signature = self.signature(request.model_spec.signature_name)
-                inputs = named_inputs(signature, request.inputs)
+                inputs = signature.named_inputs(request.inputs)
                 signature.run({name: tf.make_ndarray(tensor) for name, tensor in inputs.items()})
 
 
 class LoadError(InputError):
+    """A folder that is no working SavedModel. `cause` is the message without the folder's path."""
+
     def __init__(self, folder: Path, cause: str) -> None:
         super().__init__(f"{folder} cannot be loaded: {cause}")
         self.cause = cause
@@ -143,21 +167,6 @@ def load_servable(model: str, version: int, folder: Path, cpu_only: bool = False
         message = error.message if isinstance(error, tf.errors.OpError) else str(error)
         first_line = message.removeprefix("Graph execution error:").strip().partition("\n")[0]
         raise LoadError(folder, first_line or type(error).__name__) from None
-
-
-def named_inputs(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A gRPC request's TensorProtos with the signature's defaults, checked for names and types."""
-    tensors = {**signature.definition.defaults, **given}
-    if tensors.keys() != signature.dtypes.keys():
-        extra = ",".join(sorted(tensors.keys() - signature.dtypes.keys()))
-        missing = ",".join(sorted(signature.dtypes.keys() - tensors.keys()))
-        raise RequestError(
-            f"inputs do not match signature. Sent extra: {{{extra}}}. Missing but required: {{{missing}}}."
-        )
-    for name, dtype in signature.dtypes.items():
-        if tensors[name].dtype != dtype.as_datatype_enum:
-            raise RequestError(f"Input {name} must be of type {dtype.name}")
-    return tensors
 
 
 def _dimensions(info: meta_graph_pb2.TensorInfo) -> tuple[int, ...] | None:

@@ -1,4 +1,4 @@
-"""The embedded server's life: bind, load, serve, drain."""
+"""The embedded server, which opens the ports, loads the models, and at the end answers what is in flight."""
 
 import asyncio
 import contextlib
@@ -11,17 +11,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import uvloop
-from aiohttp import web
 
 from tfdialog.errors import InputError
-from tfdialog.server.config import METRICS_PATH, Batching, Limits
-from tfdialog.server.folders import Labels, configure_models, read_models
-from tfdialog.server.repository import Repository
-from tfdialog.server.rest import RestApi, http_log
+from tfdialog.server.config import METRICS_PATH, Batching, Labels, Limits, configure_models, read_models
+from tfdialog.server.rest import BACKLOG, RestApi
 from tfdialog.server.rpc import grpc_server
-from tfdialog.server.service import Service
-
-_BACKLOG = 1024
+from tfdialog.server.service import Repository, Service
 
 
 class Server:
@@ -96,11 +91,11 @@ class Server:
             cleanup.callback(lambda: rpc.stop(self._limits.timeout_seconds).wait())
 
             api = RestApi(service, self._metrics_path)
-            runner = self._await(self._start_rest(api, listener))
-            cleanup.callback(lambda: self._await(self._stop_rest(api, runner)))
-            cleanup.callback(rpc.stop, self._limits.timeout_seconds)  # takes no new call while REST drains
+            self._await(api.start(listener))
+            cleanup.callback(lambda: self._await(api.stop()))
+            cleanup.callback(rpc.stop, self._limits.timeout_seconds)  # No gRPC call starts while REST drains.
 
-            watcher = threading.Thread(target=service.models.watch, args=[self._stopping], daemon=True)
+            watcher = threading.Thread(target=service.repository.watch, args=[self._stopping], daemon=True)
             watcher.start()
             cleanup.callback(watcher.join)
 
@@ -120,13 +115,13 @@ class Server:
             if threading.current_thread() is threading.main_thread():
                 previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
                 restore.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
-            while not self._stopping.wait(0.2):  # a signal that lands on another thread wakes no wait
+            while not self._stopping.wait(0.2):  # A signal to another thread would not end an endless wait.
                 pass
 
     def _listen(self) -> socket.socket:
         family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
         try:
-            return socket.create_server((self._host, self._rest_port), family=family, backlog=_BACKLOG)
+            return socket.create_server((self._host, self._rest_port), family=family, backlog=BACKLOG)
         except (OSError, OverflowError) as error:
             raise InputError(
                 f"cannot listen on {self._host} port {self._rest_port} for REST: {error}"
@@ -140,29 +135,8 @@ class Server:
         cleanup.callback(thread.join)
         cleanup.callback(loop.call_soon_threadsafe, loop.stop)
 
-    def _await(self, work: Coroutine[Any, Any, Any]) -> Any:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-    async def _start_rest(self, api: RestApi, listener: socket.socket) -> web.ServerRunner:
-        server = web.Server(
-            api,
-            access_log=None,
-            logger=http_log,
-            handler_cancellation=True,
-            keepalive_timeout=self._limits.idle_seconds,
-            auto_decompress=False,  # `RestApi` does it, within the size limit.
-        )
-        runner = web.ServerRunner(server, shutdown_timeout=5)
-        await runner.setup()
-        await web.SockSite(runner, listener, backlog=_BACKLOG).start()
-        return runner
-
-    @staticmethod
-    async def _stop_rest(api: RestApi, runner: web.ServerRunner) -> None:
-        for site in runner.sites:
-            await site.stop()
-        await api.drain()
-        await runner.cleanup()
+    def _await(self, work: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
 
 def _address(host: str, port: int) -> str:
