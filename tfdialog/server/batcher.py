@@ -7,7 +7,6 @@ import dataclasses
 import math
 import threading
 import time
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -34,6 +33,7 @@ class Task:
 
 
 Batch = list[Task]
+_Results = list[tuple[Task, Tensors | Exception]]
 
 
 class BatchQueue:
@@ -117,8 +117,9 @@ class Batcher:
         self._queued_rows[signature] += cost
         try:
             if not (self._enabled and rows):
-                loop = asyncio.get_running_loop()
-                return await loop.run_in_executor(self._threads, self._run, signature, inputs, cost)
+                task = Task(inputs, cost, asyncio.get_running_loop().create_future())
+                self._threads.submit(self._run_alone, signature, task)  # `run_in_executor` is slower.
+                return await task.result
             if rows > self._settings.max_execution_rows:
                 return await self._split(signature, inputs, rows)
             return await self._enqueue(signature, inputs, rows)
@@ -196,34 +197,31 @@ class Batcher:
         """Computes the batch on a thread of the pool, and hands the results to the event loop."""
         begun.set()
         started = time.perf_counter()
-        waited_for = [task for task in batch if not task.result.done()]  # The others timed out or hung up.
-        results = self._compute(key[0], waited_for)
+        results = self._compute(key[0], batch, stack=True)
         seconds = time.perf_counter() - started
 
-        def deliver() -> None:
-            for task, result in zip(waited_for, results, strict=True):
-                if task.result.done():
-                    continue
-                if isinstance(result, Exception):
-                    task.result.set_exception(result)
-                else:
-                    task.result.set_result(result)
+        def end() -> None:
+            _deliver(results)
             queue.end(batch, seconds)
             self._advance(key)
 
-        batch[0].result.get_loop().call_soon_threadsafe(deliver)
+        batch[0].result.get_loop().call_soon_threadsafe(end)
 
-    def _compute(self, signature: Signature, tasks: Batch) -> Sequence[Tensors | Exception]:
+    def _run_alone(self, signature: Signature, task: Task) -> None:
+        task.result.get_loop().call_soon_threadsafe(_deliver, self._compute(signature, [task], stack=False))
+
+    def _compute(self, signature: Signature, tasks: Batch, stack: bool) -> _Results:
         """Runs the tasks as one batch. If that fails, each runs alone, so that only the bad one fails."""
-        if len(tasks) > 1 or (tasks and self._settings.allowed_batch_sizes):
+        tasks = [task for task in tasks if not task.result.done()]  # The others timed out or hung up.
+        if stack and tasks and (len(tasks) > 1 or self._settings.allowed_batch_sizes):
             with contextlib.suppress(Exception):
-                return self._run_stacked(signature, tasks)
-        results: list[Tensors | Exception] = []
+                return list(zip(tasks, self._run_stacked(signature, tasks), strict=True))
+        results: _Results = []
         for task in tasks:
             try:
-                results.append(self._run(signature, task.inputs, task.rows))
+                results.append((task, self._run(signature, task.inputs, task.rows)))
             except Exception as error:
-                results.append(error)
+                results.append((task, error))
         return results
 
     def _run_stacked(self, signature: Signature, tasks: Batch) -> list[Tensors]:
@@ -251,3 +249,13 @@ class Batcher:
 def _check_output_rows(outputs: Tensors, rows: int) -> None:
     if any(values.shape[:1] != (rows,) for values in outputs.values()):
         raise ValueError("there is not one row of output for each row of input")
+
+
+def _deliver(results: _Results) -> None:
+    for task, result in results:
+        if task.result.done():
+            continue
+        if isinstance(result, Exception):
+            task.result.set_exception(result)
+        else:
+            task.result.set_result(result)
