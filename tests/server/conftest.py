@@ -3,13 +3,13 @@ import functools
 import pytest
 
 from tests.server import toys
-from tfdialog.server import Server
+from tfdialog.server import Server, service
 
 
 @pytest.fixture(scope="session")
-def echoes(tmp_path_factory):
+def echoes(build_once):
     """Number -> a SavedModel of the toy model that answers with that number."""
-    return functools.cache(lambda number: toys.save_echo(tmp_path_factory.mktemp("export"), number))
+    return lambda number: build_once(f"echo-{number}", lambda folder: toys.save_echo(folder, number))
 
 
 @pytest.fixture
@@ -22,6 +22,11 @@ def base(tmp_path, echoes):
 @pytest.fixture(scope="session")
 def serve():
     return functools.partial(Server, rest_api_port=0, port=0)
+
+
+@pytest.fixture
+def quick_polls(monkeypatch):
+    monkeypatch.setattr(service, "_POLL_SECONDS", 0.05)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """The batcher alone. Requests started in one turn of the event loop are sure to meet."""
 
 import asyncio
-import gc
 import weakref
 
 import numpy as np
@@ -113,8 +112,7 @@ def test_an_idle_batcher_lets_go_of_the_model(echoes):
         del signature
         async with asyncio.timeout(60):
             while held():
-                await asyncio.sleep(0.05)
-                gc.collect()
+                await asyncio.sleep(0.01)
         batcher.close()
         return held()
 

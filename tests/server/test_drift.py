@@ -7,23 +7,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.server.toys import TAGS, call, eventually, predict, publish, save_intent
+from tests.server.toys import METRICS, call, eventually, predict, publish, samples, save_intent
 from tfdialog.client import Client
 
 ROOT = Path(__file__).parents[2]
-METRICS = "/monitoring/prometheus/metrics"
 
 
-def samples(server, name, *keys):
-    """The values of a metric's series, by the values of these keys."""
-    families = text_string_to_metric_families(call(server.url, METRICS).body)
-    found = (sample for family in families for sample in family.samples if sample.name == name)
-    return {"/".join(sample.labels[key] for key in keys): sample.value for sample in found}
-
-
-def test_answers_are_counted_for_each_version_and_hold_no_text(tmp_path, serve):
+def test_answers_are_counted_for_each_version_and_hold_no_text(tmp_path, serve, quick_polls):
     export = save_intent(tmp_path / "export")
     publish(export, tmp_path / "tickets", 1)
     with serve([tmp_path / "tickets"]) as server, Client(f"grpc://{server.grpc_address}") as client:
@@ -36,27 +27,14 @@ def test_answers_are_counted_for_each_version_and_hold_no_text(tmp_path, serve):
         assert answers == {"tickets/1/a": 1, "tickets/1/bill": 2, "tickets/1/": 1}
         assert samples(server, "tfdialog_abstentions_total", "version") == {"1": 1}
         buckets = samples(server, "tfdialog_vacuity_bucket", "le")
-        assert [buckets[bound] for bound in ("0.05", "0.1", "0.3", "0.8", "0.9", "+Inf")] == [
-            0,
-            1,
-            3,
-            4,
-            5,
-            5,
-        ]
+        expected = {"0.05": 0, "0.1": 1, "0.3": 3, "0.8": 4, "0.9": 5, "+Inf": 5}
+        assert {bound: buckets[bound] for bound in expected} == expected
         assert samples(server, "tfdialog_vacuity_sum", "version") == {"1": 28 / 16}
         assert "secret" not in call(server.url, METRICS).body
         assert not samples(server, "tfdialog_validation_abstention_rate")
 
         publish(export, tmp_path / "tickets", 2)
         eventually(lambda: samples(server, "tfdialog_vacuity_count", "version") == {"2": 0})
-
-
-def test_a_tagger_is_counted_and_other_models_are_not(models):
-    before = samples(models, "tfdialog_answers_total", "model_name", "label").get(f"tagger/{TAGS[1]}", 0)
-    predict(models.url, "tagger", instances=["a long context"])
-    assert samples(models, "tfdialog_answers_total", "model_name", "label")[f"tagger/{TAGS[1]}"] == before + 1
-    assert samples(models, "tfdialog_abstentions_total", "model_name").keys() == {"intent", "tagger"}
 
 
 def test_the_alert_rule_finds_its_series_for_a_run(tmp_path, serve):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.server.toys import TAGS, call, predict
+from tests.server.toys import TAGS, call, predict, samples
 from tfdialog.client import Client, InvalidRequest
 
 TEXTS = ["hello", "how are you today ?", "one\ntwo\nthree\nfour\nwhat is five ?", "👍", "ça va ?", "", "   "]
@@ -102,6 +102,13 @@ def test_a_conversation_keeps_its_turns_and_forgets_a_failed_one(client):
 
 def test_a_long_conversation_never_outgrows_the_limits(client):
     assert client.conversation("chat", ["👍" * 1000] * 100).say("still there ?").reply
+
+
+def test_a_tagger_is_counted_and_other_models_are_not(models):
+    before = samples(models, "tfdialog_answers_total", "model_name", "label").get(f"tagger/{TAGS[1]}", 0)
+    predict(models.url, "tagger", instances=["a long context"])
+    assert samples(models, "tfdialog_answers_total", "model_name", "label")[f"tagger/{TAGS[1]}"] == before + 1
+    assert samples(models, "tfdialog_abstentions_total", "model_name").keys() == {"intent", "tagger"}
 
 
 def test_tags(client):

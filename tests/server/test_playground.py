@@ -62,7 +62,7 @@ def proxy(models):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
         server.upstream, server.page = urlsplit(models.url).netloc, None
         server.url = f"http://127.0.0.1:{server.server_port}/bots/"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 

@@ -42,7 +42,7 @@ def number(models, **which):
     return models.find("echo", **which).signature("").run({"text": np.array([b"a"], object)})["number"][0]
 
 
-def test_a_push_and_a_rollback_under_load_lose_no_request(base, echoes, serve):
+def test_a_push_and_a_rollback_under_load_lose_no_request(base, echoes, serve, quick_polls):
     stop = threading.Event()
 
     def ask():
@@ -63,6 +63,7 @@ def test_a_push_and_a_rollback_under_load_lose_no_request(base, echoes, serve):
     with serve([base]) as server, ThreadPoolExecutor(4) as pool:
         clients = [pool.submit(ask) for _ in range(4)]
         try:
+            eventually(lambda: 1 in reached)
             publish(export, base, 2)
             eventually(lambda: states() == {"2": "AVAILABLE", "1": "END"} and 2 in reached)
             shutil.rmtree(base / "2")

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import tensorflow as tf
+from prometheus_client.parser import text_string_to_metric_families
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from tfdialog.exporting.saved_model import describe, signature
 
+METRICS = "/monitoring/prometheus/metrics"
 TEXT = tf.TensorSpec([None], tf.string)
 AWKWARD_NAME = '<b>"é" & 100%?#'
 TAGS = ["short", "<img src=x>"]
@@ -160,7 +162,14 @@ def eventually(condition, seconds=30):
         time.sleep(0.02)
 
 
+def samples(server, name, *keys):
+    """The values of a metric's series, by the values of these keys."""
+    families = text_string_to_metric_families(call(server.url, METRICS).body)
+    found = (sample for family in families for sample in family.samples if sample.name == name)
+    return {"/".join(sample.labels[key] for key in keys): sample.value for sample in found}
+
+
 def metric(url, series):
     """The value of the first series on the metrics page that starts with `series`, or 0."""
-    lines = call(url, "/monitoring/prometheus/metrics").body.splitlines()
+    lines = call(url, METRICS).body.splitlines()
     return next((float(line.split()[-1]) for line in lines if line.startswith(series)), 0)
