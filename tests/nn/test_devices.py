@@ -3,9 +3,8 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework.config import is_op_determinism_enabled
 
-from tfdialog.nn.devices import describe_devices, op_determinism
-from tfdialog.nn.packing import pack
-from tfdialog.nn.recurrence import Recurrence
+from tfdialog.nn.fitting import describe_devices, op_determinism
+from tfdialog.nn.recurrence import Recurrence, pack
 
 
 @pytest.fixture

@@ -8,14 +8,20 @@ import numpy as np
 import pytest
 import sentencepiece
 import tensorflow as tf
+from msgspec.structs import replace
 from numpy.testing import assert_allclose
 
 import tfdialog
 from tests.tiny_encoder import write_tiny_encoder
 from tfdialog import InputError
 from tfdialog.cli.demo import reachable_encoder
-from tfdialog.encoders import find_encoder
-from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.nn.encoder.files import find_encoder
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+
+
+@pytest.fixture(scope="module")
+def preset(tiny_encoder):
+    return PretrainedEncoder.from_name(tiny_encoder)
 
 
 def test_the_real_minilm_loads_by_name_and_knows_what_means_the_same():
@@ -24,7 +30,7 @@ def test_the_real_minilm_loads_by_name_and_knows_what_means_the_same():
         "sentence-transformers/all-MiniLM-L6-v2",
         "apache-2.0",
     )
-    assert (len(encoder.source.revision), encoder.max_pieces) == (40, 256)
+    assert (len(encoder.source.revision), encoder.settings.max_pieces) == (40, 256)
     texts = ["I lost my card", "my bank card has gone missing", "play some jazz", "Café", "cafe"]
     lost, missing, jazz, accented, plain = encoder.encode(tf.constant(texts))[0].numpy()
     assert lost @ missing > 0.6 > 0.2 > lost @ jazz
@@ -33,18 +39,17 @@ def test_the_real_minilm_loads_by_name_and_knows_what_means_the_same():
     assert gibberish < 1.5 < 2 <= words
 
 
-def test_a_vector_does_not_depend_on_its_batch(tiny_encoder):
-    encoder = PretrainedEncoder.from_name(tiny_encoder)
+def test_a_vector_does_not_depend_on_its_batch(preset):
     texts = ["hi", "", "play " * 100, "hi", *(f"will it rain {'today ' * n}" for n in range(40))]
-    vectors, truncated, _ = (part.numpy() for part in encoder.encode(tf.constant(texts)))
-    assert_allclose(vectors, [encoder.encode(tf.constant([text]))[0][0] for text in texts], atol=1e-5)
+    vectors, truncated, _ = (part.numpy() for part in preset.encode(tf.constant(texts)))
+    assert_allclose(vectors, [preset.encode(tf.constant([text]))[0][0] for text in texts], atol=1e-5)
     assert_allclose(np.linalg.norm(vectors[:3], axis=1), [1, 0, 1], atol=1e-5)
     assert truncated[:4].tolist() == [False, False, True, False]
-    assert encoder.encode(tf.constant([], tf.string))[0].shape == (0, 32)
+    assert preset.encode(tf.constant([], tf.string))[0].shape == (0, 32)
 
 
 @pytest.mark.parametrize("family", ["BertBackbone", "DistilBertBackbone"])
-def test_each_pooling_gives_what_the_backbone_gives_for_a_text_alone(family):
+def test_each_pooling_gives_what_the_backbone_gives_for_a_text_alone(family, preset):
     backbone = getattr(keras_hub.models, family)(20, 2, 2, 8, 16, max_sequence_length=6)
     rng = np.random.default_rng(0)
     backbone.set_weights([rng.normal(0, 0.5, weight.shape) for weight in backbone.weights])
@@ -56,7 +61,7 @@ def test_each_pooling_gives_what_the_backbone_gives_for_a_text_alone(family):
         output = backbone({name: inputs[name] for name in backbone.input})
         alone.append((output["sequence_output"] if family == "BertBackbone" else output).numpy()[0])
     for pooling, pieces in {"mean": slice(None), "first": [0], "last": [-1]}.items():
-        encoder = PretrainedEncoder(backbone, None, pooling, 6, {"name": "", "revision": "", "licence": ""})
+        encoder = PretrainedEncoder(backbone, None, replace(preset.settings, pooling=[pooling], width=8))
         expected = keras.utils.normalize(np.array([vectors[pieces].mean(0) for vectors in alone]))
         assert_allclose(encoder.pool(tf.constant(ids), tf.constant(lengths)), expected, atol=1e-5)
 

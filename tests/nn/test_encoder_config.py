@@ -7,16 +7,18 @@ import numpy as np
 import pytest
 import scipy.special
 import tensorflow as tf
+from msgspec.structs import replace
 from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
 import tfdialog
 from tests.tiny_encoder import LETTERS, MARKS, WIDTH, write_json, write_transformer
 from tfdialog import InputError
-from tfdialog.encoders import EncoderSource, find_encoder
 from tfdialog.intent.encoder_tuning import _epoch
-from tfdialog.nn.encoder import PretrainedEncoder
-from tfdialog.nn.turn_vectors import TurnVectors
+from tfdialog.nn.encoder.files import EncoderSource, find_encoder
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.turn_vectors import TurnVectors
+from tfdialog.runs.migrate import is_same_revision
 
 TEXTS = ["a b c", "d"]
 
@@ -140,7 +142,7 @@ def test_tuning_drops_no_piece_of_the_prompt():
 def test_encoders_that_differ_only_in_their_settings_share_no_cached_turns(tmp_path):
     write_transformer(tmp_path)
     mean = PretrainedEncoder.from_name(tmp_path)
-    first = PretrainedEncoder(mean.backbone, mean.pieces, **mean.settings() | {"pooling": "first"})
+    first = PretrainedEncoder(mean.backbone, mean.pieces, replace(mean.settings, pooling=["first"]))
     for encoder in (mean, first):
         assert_allclose(TurnVectors(encoder)(tf.constant(TEXTS)), encoder.encode(tf.constant(TEXTS))[0])
 
@@ -179,11 +181,12 @@ def test_a_folders_revision_covers_its_modules_and_continues_one_that_was_stored
     digests = b"".join(hashlib.sha256(path.read_bytes()).digest() for path in sorted(tmp_path.iterdir()))
     stored = EncoderSource(tmp_path.name, hashlib.sha256(digests).hexdigest()[:40], "not stated")
     assert find_encoder(tmp_path)[1] == stored
-    sources = []
+    revisions = []
     for mode in ("mean", "cls"):
         write_json(tmp_path, {"1_Pooling/config.json": {"pooling_mode": mode}})
-        sources.append(find_encoder(tmp_path)[1])
-    mean, first = sources
-    assert mean.continues(stored) and mean.continues(mean) and not first.continues(mean)
+        revisions.append(find_encoder(tmp_path)[1].revision)
+    mean, first = revisions
+    assert is_same_revision(mean, stored.revision) and is_same_revision(mean, mean)
+    assert not is_same_revision(first, mean)
     write_json(tmp_path, {"config.json": {"hidden_act": "relu"}})
-    assert not find_encoder(tmp_path)[1].continues(stored)
+    assert not is_same_revision(find_encoder(tmp_path)[1].revision, stored.revision)

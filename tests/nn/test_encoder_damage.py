@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 
 from tests.tiny_encoder import LETTERS, MARKS, write_json, write_transformer
 from tfdialog import InputError
-from tfdialog.encoders import find_encoder
-from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.nn.encoder.files import find_encoder
+from tfdialog.nn.encoder.layer import PretrainedEncoder
 
 
 def assert_damaged(folder, reason):

@@ -3,6 +3,8 @@
 import base64
 import io
 import json
+import re
+import unicodedata
 from pathlib import Path
 
 import keras
@@ -17,9 +19,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import tfdialog
 from tests.tiny_encoder import write_json, write_transformer
 from tfdialog import InputError
-from tfdialog.encoders import find_encoder
-from tfdialog.encoders.sentencepiece_model import ModelProto
-from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.nn.encoder.files import find_encoder
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.pieces import ModelProto
 
 TEXTS = [
     "my\u00a0card",
@@ -61,8 +63,16 @@ def tokenizer_file(model, normaliser, splitter):
 
 
 def word_piece():
-    """Each kind gives its family, its `tokenizer.json`, and its older files."""
+    """Each kind gives its family, its `tokenizer.json`, and its older files.
+
+    This one has MiniLM's marks and those of its pieces that the texts could use, since all take seconds.
+    """
     file = json.loads((find_encoder("minilm")[0] / "tokenizer.json").read_bytes())
+    text = " ".join(unicodedata.normalize(form, " ".join(TEXTS)).lower() for form in ("NFC", "NFD"))
+    text += " payment " + re.sub("[\u0300-\u036f\u00ad\u200b-\u200d\u2060]", "", text)
+    pieces = list(file["model"]["vocab"])
+    pieces = [*pieces[:104], *(piece for piece in pieces[104:] if piece.removeprefix("##") in text)]
+    file["model"]["vocab"] = {piece: number for number, piece in enumerate(pieces)}
     return "bert", file, {"vocab.txt": "\n".join(file["model"]["vocab"]).encode()}
 
 
@@ -105,7 +115,9 @@ def write_encoder(folder, family, file):
 
 def test_minilm_gives_the_pieces_of_its_own_tokenizer():
     encoder = PretrainedEncoder.from_name("minilm")
-    assert split(encoder) == reference(find_encoder("minilm")[0] / "tokenizer.json", encoder.max_pieces)
+    assert split(encoder) == reference(
+        find_encoder("minilm")[0] / "tokenizer.json", encoder.settings.max_pieces
+    )
 
 
 @pytest.mark.parametrize("kind", [word_piece, byte_pairs, unigram])

@@ -29,13 +29,13 @@ def build(kind):
 
 def weights_after(kind, optimizer, **arguments):
     model, dataset = build(kind)
-    model.compile(optimizer)
-    model.fit(dataset, verbose=0, **arguments)
+    model.compile(optimizer, **arguments)
+    model.fit(dataset, verbose=0)
     return np.concatenate([weight.ravel() for weight in model.get_weights()])
 
 
 def test_a_loss_scale_optimizer_makes_the_step_of_its_inner_one():
-    plain = weights_after("tagger", keras.optimizers.SGD(1.0))
+    plain = weights_after("tagger", keras.optimizers.SGD(1.0), run_eagerly=True)
     scaled = weights_after("tagger", keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(1.0)))
     np.testing.assert_allclose(scaled, plain, atol=1e-6)
 
@@ -43,15 +43,17 @@ def test_a_loss_scale_optimizer_makes_the_step_of_its_inner_one():
 @pytest.mark.parametrize("kind", KINDS)
 def test_compiled_metrics_see_the_targets_and_their_probabilities(kind):
     model, dataset = build(kind)
-    metrics = [keras.metrics.SparseCategoricalCrossentropy("sparse"), "categorical_crossentropy", "accuracy"]
-    model.compile(metrics=metrics, run_eagerly=True)
+    metrics = [keras.metrics.SparseCategoricalCrossentropy("sparse"), "categorical_crossentropy"]
+    model.compile(metrics=[*metrics, "accuracy", "acc"], run_eagerly=True)
     found = model.evaluate(dataset, return_dict=True, verbose=0)
     expected = found["loss"]
     if kind == "intent":  # its validation loss is taken at the best temperature
         truth = [model.labels.index(label) for label in LABELS]
         expected = -np.log(model(TEXTS).numpy()[range(len(truth)), truth]).mean()
     assert [found["sparse"], found["categorical_crossentropy"]] == pytest.approx([expected] * 2, rel=1e-4)
-    assert 0 <= found["accuracy"] <= 1
+    targets, probabilities = model.targets_and_probabilities(next(iter(dataset)))
+    accuracy = np.mean(np.argmax(probabilities, 1) == targets.numpy())
+    assert accuracy > 0 and [found["accuracy"], found["acc"]] == pytest.approx([accuracy] * 2)
 
 
 def test_compiled_metrics_are_reported_by_fit_and_survive_saving(tmp_path):

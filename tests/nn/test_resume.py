@@ -31,31 +31,33 @@ def intent():
 def test_a_real_model_resumes_bit_for_bit(build, tmp_path, monkeypatch):
     monkeypatch.setattr("tfdialog.nn.fitting.CHECKPOINT_SECONDS", 0)
 
+    def start():
+        keras.utils.set_random_seed(0)
+        model, batches = build()
+        model.compile()
+        model.optimizer.build(model.trainable_weights)
+        return model, batches, [*model.variables, *model.optimizer.variables]
+
     def train(name, last_step=None):
         def interrupt(batch, logs):
             steps.append(int(model.optimizer.iterations))
             if steps[-1] == last_step:
                 raise KeyboardInterrupt
 
-        keras.utils.set_random_seed(0)
-        (model, batches), steps = build(), []
-        model.compile()
-        model.optimizer.build(model.trainable_weights)
+        steps, validation = [], batches().take(1).cache()
         callbacks = [keras.callbacks.LambdaCallback(on_train_batch_end=interrupt)]
-        fit(
-            model,
-            tmp_path / f"{name}.npz",
-            batches,
-            batches().take(1).cache(),
-            SETTINGS,
-            callbacks,
-            tmp_path / name,
-        )
-        return steps, [variable.numpy() for variable in (*model.variables, *model.optimizer.variables)]
+        fit(model, tmp_path / f"{name}.npz", batches, validation, SETTINGS, callbacks, tmp_path / name)
+        return steps, [variable.numpy() for variable in variables]
 
-    steps, whole = train("whole")
+    model, batches, variables = start()
+    initial = [variable.numpy() for variable in variables]
     with pytest.raises(KeyboardInterrupt):
         train("broken", last_step=4)
+    for variable, value in zip(variables, initial, strict=True):  # a new model would be traced again
+        variable.assign(value)
+    steps, whole = train("whole")
+
+    model, batches, variables = start()
     later_steps, resumed = train("broken")
     assert later_steps == steps[4:] == [5, 6, 7, 8, 9]
     np.testing.assert_equal(resumed, whole)

@@ -12,9 +12,9 @@ from tests.nn.test_export import ALLOWED_OPS, meta_graph
 from tests.tiny_encoder import write_tiny_encoder
 from tfdialog import HRED, InputError, Tagger, Tokenizer, dialog_dataset
 from tfdialog.data.records import Dialog, Turn
-from tfdialog.nn import turn_vectors
-from tfdialog.nn.encoder import PretrainedEncoder
-from tfdialog.nn.turn_vectors import TurnVectors
+from tfdialog.nn.encoder import turn_vectors
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.pipeline.kind import Data, Training, load_steps
 from tfdialog.pipeline.trainer import starting_encoder
 from tfdialog.pipeline.training import configure

@@ -1,8 +1,7 @@
 import base64
 import re
 
-from tfdialog.reports.blocks import Chapter, Marked, Plot, Table, Text
-from tfdialog.reports.page import write_page
+from tfdialog.reports.page import Chapter, Marked, Plot, Table, Text, write_page
 
 TEXT = '<script>alert("$x^$")</script>'
 

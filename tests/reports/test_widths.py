@@ -6,8 +6,7 @@ import re
 import pytest
 
 from tests.server.test_playground import browser, pytestmark  # noqa: F401
-from tfdialog.reports.blocks import Chapter, Marked, Plot, Table
-from tfdialog.reports.page import write_page
+from tfdialog.reports.page import Chapter, Marked, Plot, Table, write_page
 
 LABELS = [f"card_payment_wrong_exchange_rate_{number}" for number in range(20)]
 SCORES = [

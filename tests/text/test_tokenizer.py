@@ -49,10 +49,14 @@ def test_broken_bytes_and_long_texts_are_read_and_flagged():
     assert word_lists(["a \ud800 b"]) == [["a", "?", "b"]]
 
 
+split = tf.function(lambda text: split_words(text, 64), input_signature=[tf.TensorSpec([None], tf.string)])
+"""Traced once, since an eager call compiles each pattern anew."""
+
+
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(st.text(max_size=40), min_size=1, max_size=8))
 def test_offsets_point_at_each_word_in_the_original_text(texts):
-    words = split_words(as_tensor(texts), 64)
+    words = split(as_tensor(texts))
     for text, written, begins, ends in zip(texts, *(part.to_list() for part in words[1:4]), strict=True):
         spans = zip(begins, ends, strict=True)
         assert [text[begin:end].replace("\0", " ") for begin, end in spans] == [w.decode() for w in written]

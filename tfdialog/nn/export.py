@@ -12,8 +12,8 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 from tfdialog.data.storage.atomic import staged
 from tfdialog.errors import InputError
 from tfdialog.kinds import part_of
+from tfdialog.nn.encoder.turn_vectors import uncached
 from tfdialog.nn.model import TextModel
-from tfdialog.nn.turn_vectors import uncached
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 

@@ -1,26 +1,70 @@
-"""`model.fit`, made to survive a kill at any step."""
+"""Training that can be killed at any step, and then resumes bit for bit."""
 
 import contextlib
+import io
 import math
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
 
 import keras
 import msgspec
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import config  # only this module can turn determinism off again
 
+from tfdialog.data.storage.atomic import staged
 from tfdialog.errors import RunFailure
-from tfdialog.nn.checkpoints import Checkpoint
-from tfdialog.nn.devices import describe_devices
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
-from tfdialog.nn.summaries import summaries_to
 from tfdialog.progress import Progress, say
 from tfdialog.settings.base import FitSettings
+
+P = TypeVar("P")
 
 CHECKPOINT_SECONDS = 60.0
 """The time between checkpoints. One is also written after each epoch."""
 _STEPS_BETWEEN_SUMMARIES = 50
+
+
+class Checkpoint(Generic[P]):
+    """One file that holds variables, how far the work has come, and the best weights so far.
+
+    Making one restores all three if the file exists. Keras's own formats will not do, since they leave out
+    the state of dropout's random numbers.
+
+    Args:
+        path: The file. With None, nothing is restored or saved.
+        variables: All that a step changes: weights, the optimizer's slots and the seed generators.
+        position_type: A type that msgspec can decode, and that gives the starting position when called.
+
+    Attributes:
+        position: How far the work has come. The caller changes it in place.
+        best_weights: The caller's copy of the best weights so far, if it keeps one.
+    """
+
+    def __init__(self, path: Path | None, variables: Sequence[Any], position_type: type[P]) -> None:
+        self._path, self._variables = path, variables
+        self.position = position_type()
+        self.best_weights: list[np.ndarray] = []
+        if path and path.exists():
+            with np.load(path) as arrays:
+                self.position = msgspec.json.decode(arrays["position"].tobytes(), type=position_type)
+                self.best_weights = [arrays[name] for name in arrays.files if name.startswith("best_")]
+                for i, variable in enumerate(variables):
+                    variable.assign(arrays[f"variable_{i}"])
+
+    def save(self) -> None:
+        """Replaces the file in one step, so that a kill leaves the old state or the new one."""
+        if not self._path:
+            return
+        arrays = {f"variable_{i}": variable.numpy() for i, variable in enumerate(self._variables)}
+        arrays |= {f"best_{i}": weight for i, weight in enumerate(self.best_weights)}
+        archive = io.BytesIO()  # a zip file that meets a full disk prints a traceback when it is collected
+        np.savez(archive, position=np.frombuffer(msgspec.json.encode(self.position), np.uint8), **arrays)
+        with staged(self._path) as draft:
+            draft.write_bytes(archive.getvalue())
 
 
 class Position(msgspec.Struct):
@@ -70,9 +114,7 @@ def fit(
         epoch_steps = len(dataset)
         epoch, done = divmod(position.step, epoch_steps)
         control = _TrainingControl(checkpoint, settings, epoch_steps, is_chief=log_dir is not None)
-        logging = (
-            [keras.callbacks.TensorBoard(str(log_dir), write_graph=False), *callbacks] if log_dir else []
-        )
+        logs = [keras.callbacks.TensorBoard(str(log_dir), write_graph=False), *callbacks] if log_dir else []
         with contextlib.closing(control), summaries_to(log_dir and log_dir / "steps"):
             # `fit` cannot start within an epoch, so the rest of a broken one gets a call of its own.
             model.fit(
@@ -82,7 +124,7 @@ def fit(
                 epochs=epoch + 1 if done else settings.epochs,
                 steps_per_epoch=epoch_steps - done,
                 shuffle=False,
-                callbacks=[control, *logging],
+                callbacks=[control, *logs],
                 verbose=0,
             )
     model.set_weights(checkpoint.best_weights)
@@ -106,8 +148,8 @@ def _planned_steps(settings: FitSettings, epoch_steps: int) -> int:
 class _TrainingControl(keras.callbacks.Callback):
     """Decides when to stop, keeps the best epoch and writes checkpoints.
 
-    Keras's EarlyStopping and BackupAndRestore forget their counts and the best weights
-    when the process dies, so a resumed run would end elsewhere. Here all of that is in the checkpoint.
+    Keras's EarlyStopping and BackupAndRestore forget their counts and the best weights when the process dies,
+    so a resumed run would end elsewhere. Here all of that is in the checkpoint.
     """
 
     def __init__(
@@ -137,7 +179,10 @@ class _TrainingControl(keras.callbacks.Callback):
         if position.step % _STEPS_BETWEEN_SUMMARIES == 0:
             tf.summary.scalar("running_loss", loss, position.step)
         position.seconds = time.monotonic() - self._started
-        position.stopped_by = self._spent_budget()
+        if 0 < self._settings.max_steps <= position.step:
+            position.stopped_by = "fit.max_steps"
+        elif 0 < self._settings.max_minutes * 60 <= position.seconds:
+            position.stopped_by = "fit.max_minutes"
         self.model.stop_training = bool(position.stopped_by)
         validation_follows = position.stopped_by or position.step % self._epoch_steps == 0
         if not validation_follows and time.monotonic() - self._saved >= CHECKPOINT_SECONDS:
@@ -163,11 +208,6 @@ class _TrainingControl(keras.callbacks.Callback):
         if self._progress:
             self._progress.close()
 
-    def _spent_budget(self) -> str:
-        if 0 < self._settings.max_steps <= self._position.step:
-            return "fit.max_steps"
-        return "fit.max_minutes" if 0 < self._settings.max_minutes * 60 <= self._position.seconds else ""
-
     def _save(self) -> None:
         if self._chief:
             self._position.seconds = time.monotonic() - self._started
@@ -180,3 +220,37 @@ class _TrainingControl(keras.callbacks.Callback):
                 f"The {name} became {value} at step {self._position.step}, so training stopped. "
                 f"Try a lower fit.learning_rate than {self._settings.learning_rate}."
             )
+
+
+@contextlib.contextmanager
+def op_determinism(setting: bool | Literal["auto"]) -> Iterator[None]:
+    """Applies the setting `deterministic`, and then gives the process back as it was.
+
+    `auto` turns determinism on only without a GPU, where it costs nothing, and never turns it off.
+    """
+    switch = {True: config.enable_op_determinism, False: config.disable_op_determinism}
+    before = config.is_op_determinism_enabled()
+    switch[(before or not tf.config.get_visible_devices("GPU")) if setting == "auto" else setting]()
+    try:
+        yield
+    finally:
+        switch[before]()
+
+
+def describe_devices(replicas: int) -> str:
+    """Words such as `2 GPUs (Tesla T4)`, for a user to see whether TensorFlow has found theirs."""
+    gpus = tf.config.get_visible_devices("GPU")
+    names = {tf.config.experimental.get_device_details(gpu).get("device_name", "unnamed") for gpu in gpus}
+    if gpus:
+        here = f"{len(gpus)} GPU{'s' * (len(gpus) > 1)} ({', '.join(sorted(names))})"
+    else:
+        here = "the CPU (TensorFlow sees no GPU)"
+    return f"{here}, with {replicas} replicas in all" if replicas > max(len(gpus), 1) else here
+
+
+@contextlib.contextmanager
+def summaries_to(folder: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Sends the `tf.summary` calls within it to `folder`, or with None nowhere."""
+    writer = tf.summary.create_file_writer(os.fspath(folder)) if folder else tf.summary.create_noop_writer()
+    with contextlib.closing(writer), writer.as_default():
+        yield

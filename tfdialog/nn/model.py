@@ -1,8 +1,10 @@
-"""What the models share: raw strings in, Keras's training calls, and the interface that the rest uses."""
+"""The base class of the models: Keras's training calls on raw strings, and starting from a trained model."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from operator import attrgetter
+from typing import Any, ClassVar, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -10,18 +12,69 @@ import tensorflow as tf
 import tensorflow_text as tf_text
 
 from tfdialog.errors import InputError
-from tfdialog.nn import metrics as replicas
-from tfdialog.nn.encoder import PretrainedEncoder
-from tfdialog.nn.metrics import CompiledMetrics, Perplexity, Tally
-from tfdialog.nn.optimizer import AdamWithSparseAdagrad
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.optimizer import AdamWithSparseAdagrad, whole_gradients
 from tfdialog.runs import migrate
 from tfdialog.text.outputs import text_list
-from tfdialog.text.screening import screen_by_dialog
-from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.tokenizer import Tokenizer, screen_by_dialog
 from tfdialog.text.words import as_tensor
 
 NamedAxis = tuple[keras.Variable, int, Sequence[Hashable]]
 """A weight, one of its axes, and what each entry along that axis stands for, such as a label."""
+
+
+class Tally(NamedTuple):
+    """A sum, and how many things were summed. Tallies of batches and replicas add up to an exact mean."""
+
+    total: tf.Tensor
+    count: tf.Tensor
+
+
+class Perplexity(keras.metrics.Mean):
+    """The exponential of a mean log-loss."""
+
+    def result(self) -> tf.Tensor:
+        return tf.exp(super().result())
+
+
+class _CompiledMetrics:
+    """The metrics and weighted metrics given to `compile`, other than those whose names are `taken`.
+
+    This is no Keras object, so that a saved model does not depend on it.
+    """
+
+    def __init__(self, metrics: Any = None, weighted_metrics: Any = None, taken: Sequence[str] = ()) -> None:
+        self.metrics: list[keras.metrics.Metric] = []
+        self._forms: list[tuple[bool, bool]] = []  # whether each takes class numbers, and class weights
+        for weighted, identifiers in ((False, metrics), (True, weighted_metrics)):
+            for identifier in filter(None, keras.tree.flatten(identifiers)):
+                metric, sparse = self._resolve(identifier)
+                names = [*taken, *(earlier.name for earlier in self.metrics)]
+                if weighted and metric.name in names:
+                    metric.name = f"weighted_{metric.name}"
+                if metric.name not in names:
+                    self.metrics.append(metric)
+                    self._forms.append((sparse, weighted))
+
+    def update(self, targets: tf.Tensor, probabilities: tf.Tensor, class_weights: Any) -> None:
+        """Adds class numbers [N], of which -1 is left out, and their probabilities [N, K]."""
+        targets, probabilities = (tf.boolean_mask(part, targets >= 0) for part in (targets, probabilities))
+        one_hot = tf.one_hot(targets, probabilities.shape[1])
+        weights = tf.reduce_sum(one_hot * class_weights, 1)
+        for metric, (sparse, weighted) in zip(self.metrics, self._forms, strict=True):
+            truth = targets if sparse else one_hot
+            metric.update_state(truth, probabilities, sample_weight=weights if weighted else None)
+
+    @staticmethod
+    def _resolve(identifier: Any) -> tuple[keras.metrics.Metric, bool]:
+        """The metric, and whether it takes class numbers."""
+        if identifier in ("accuracy", "acc"):
+            return keras.metrics.SparseCategoricalAccuracy(identifier), True
+        found = keras.metrics.get(identifier)
+        if isinstance(found, keras.metrics.Metric):
+            return found, "sparse" in type(found).__name__.lower()
+        name = getattr(found, "__name__", None) or found.name
+        return keras.metrics.MeanMetricWrapper(found, name=name), "sparse" in name.lower()
 
 
 class TextModel(keras.Model):
@@ -59,7 +112,7 @@ class TextModel(keras.Model):
         self._means = [
             (Perplexity if name == "perplexity" else keras.metrics.Mean)(name=name) for name in measures
         ]
-        self._given_metrics = CompiledMetrics()
+        self._given_metrics = _CompiledMetrics()
         # Else Keras would turn the strings that a call is given into tensors of floats.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
@@ -87,16 +140,10 @@ class TextModel(keras.Model):
 
     def lookup_tables(self) -> list[Any]:
         """The tables of all layers and of an encoder's tokenizer, which an export must hold."""
-        layers = (
-            layer for layer in self._flatten_layers() if layer is not self.tokenizer or self.stores_words
-        )
+        layers = [each for each in self._flatten_layers() if each is not self.tokenizer or self.stores_words]
         attributes = (value for layer in layers for value in vars(layer).values())
-        return [
-            value
-            for value in attributes
-            if isinstance(value, tf.lookup.StaticHashTable | tf.Module)
-            and not isinstance(value, tf_text.Tokenizer)
-        ]
+        tables = (value for value in attributes if isinstance(value, tf.lookup.StaticHashTable | tf.Module))
+        return [table for table in tables if not isinstance(table, tf_text.Tokenizer)]
 
     def mark_built(self) -> None:
         """Ends a subclass's `__init__`. The layers are held to float32, which their gradients assume."""
@@ -135,9 +182,8 @@ class TextModel(keras.Model):
             if optimizer is None:
                 optimizer = AdamWithSparseAdagrad(2e-3, global_clipnorm=5.0)
             super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
-            self._given_metrics = CompiledMetrics(
-                kwargs.get("metrics"), kwargs.get("weighted_metrics"), (mean.name for mean in self._means)
-            )
+            own = [mean.name for mean in self._means]
+            self._given_metrics = _CompiledMetrics(kwargs.get("metrics"), kwargs.get("weighted_metrics"), own)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """Compiles a loaded model, which Keras leaves to a class that has its own `compile`."""
@@ -159,7 +205,18 @@ class TextModel(keras.Model):
         return super().fit(*args, **{"shuffle": False, **kwargs})
 
     def set_class_weights(self, class_weight: Mapping[Any, float] | None) -> None:
-        weights = self._weights_by_class(class_weight) if class_weight else 1.0
+        """Sets `class_weights` from `fit`'s `class_weight`."""
+        if class_weight and not self.labels:
+            raise InputError(f"`class_weight` needs a classifier, and {type(self).__name__} has no classes.")
+        numbers = {key: number for number, label in enumerate(self.labels) for key in (label, number)}
+        weights: Any = np.ones(len(self.labels), np.float32) if class_weight else 1.0
+        for key, weight in (class_weight or {}).items():
+            if key not in numbers:
+                raise InputError(
+                    f"`class_weight` names {key!r}, which is neither a label nor a label's position in "
+                    f"{list(self.labels)!r:.200}."
+                )
+            weights[numbers[key]] = weight
         if not np.array_equal(weights, self.class_weights):
             self.class_weights, self.train_function = weights, None  # the traced step holds the old ones
 
@@ -177,14 +234,17 @@ class TextModel(keras.Model):
     def train_step(self, batch: Any) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             tallies = self.measure(batch, training=True)
-            loss = replicas.share_of_mean(tallies["loss"])
+            # This replica's part of the mean over the global batch. The parts, and their gradients, add up.
+            total, count = tallies["loss"]
+            count = tf.distribute.get_replica_context().all_reduce("sum", tf.cast(count, tf.float32))
+            loss = tf.math.divide_no_nan(total, tf.stop_gradient(count))
             if self.losses:
                 loss += tf.nn.scale_regularization_loss(tf.add_n(self.losses))
             loss = self.optimizer.scale_loss(loss)
         logs = self._record(batch, tallies, self.class_weights)
         weights = self.trainable_weights
         gradients = tape.gradient(loss, [w.value for w in weights], unconnected_gradients="zero")
-        self.optimizer.apply_gradients(zip(replicas.whole_gradients(gradients), weights, strict=True))
+        self.optimizer.apply_gradients(zip(whole_gradients(gradients), weights, strict=True))
         return logs
 
     def test_step(self, batch: Any) -> dict[str, tf.Tensor]:
@@ -211,24 +271,71 @@ class TextModel(keras.Model):
             self._given_metrics.update(*self.targets_and_probabilities(batch), class_weights)
         return self.get_metrics_result()
 
-    def _weights_by_class(self, class_weight: Mapping[Any, float]) -> np.ndarray:
-        if not self.labels:
-            raise InputError(f"`class_weight` needs a classifier, and {type(self).__name__} has no classes.")
-        numbers = {key: number for number, label in enumerate(self.labels) for key in (label, number)}
-        weights = np.ones(len(self.labels), np.float32)
-        for key, weight in class_weight.items():
-            if key not in numbers:
-                raise InputError(
-                    f"`class_weight` names {key!r}, which is neither a label nor a label's position in "
-                    f"{list(self.labels)!r:.200}."
-                )
-            weights[numbers[key]] = weight
-        return weights
-
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         """The weights exist already. Keras would call the model on a batch, which fails across workers."""
 
     def _make_function(self, step_function: Callable[[Any], Any]) -> Callable[[Iterator[Any]], Any]:
+        """A function that runs a step on the next `steps_per_execution` batches, and returns the metrics.
+
+        Keras's own would report one replica's means, and cannot reduce them across workers at all.
+        """
         if self.distribute_strategy.num_replicas_in_sync == 1:
             return super()._make_function(step_function)
-        return replicas.on_all_replicas(self, step_function)
+
+        @tf.function(autograph=False)
+        def one_step(iterator: Iterator[Any]) -> dict[str, tf.Tensor]:
+            self.distribute_strategy.run(step_function, args=(next(iterator),))
+            return self.get_metrics_result()
+
+        def steps(iterator: Iterator[Any]) -> dict[str, tf.Tensor]:
+            logs = one_step(iterator)
+            with contextlib.suppress(tf.errors.OutOfRangeError):  # an epoch's last execution may be short
+                for _ in range(self.steps_per_execution - 1):
+                    logs = one_step(iterator)
+            return logs
+
+        return steps
+
+
+def warm_start(model: TextModel, previous: TextModel) -> None:
+    """Copies what `previous` has learned into `model`. What only `model` has keeps its initial value.
+
+    The model's class says what is copied and what must agree: see `warm_start_parts`, `named_axes` and
+    `shape_settings`.
+    """
+    for name in model.shape_settings:
+        if (was := getattr(previous.settings, name)) != getattr(model.settings, name):
+            raise InputError(f"model.{name} must stay {was}, as in the model that training starts from.")
+    names = {
+        (id(weight), axis % weight.ndim): entries
+        for each in (model, previous)
+        for weight, axis, entries in each.named_axes()
+    }
+
+    def entries(weight: keras.Variable, axis: int) -> Sequence[Hashable]:
+        return names.get((id(weight), axis), range(weight.shape[axis]))
+
+    for part in model.warm_start_parts:
+        # Not strict: a word table gains weights, at the end, with its first cluster of rare words.
+        for new, old in zip(_weights(model, part), _weights(previous, part), strict=False):
+            matches = [_matches(entries(new, axis), entries(old, axis)) for axis in range(new.ndim)]
+            targets, sources = zip(*matches, strict=True)
+            values = new.numpy().copy()
+            values[np.ix_(*targets)] = old.numpy()[np.ix_(*sources)]
+            new.assign(values)
+
+
+def _weights(model: TextModel, part: str) -> list[keras.Variable]:
+    """The weights of the layer or weight at this attribute path. A model without it has none."""
+    try:
+        found = attrgetter(part)(model)
+    except AttributeError:
+        return []
+    return [found] if isinstance(found, keras.Variable) else getattr(found, "weights", [])
+
+
+def _matches(new: Sequence[Hashable], old: Sequence[Hashable]) -> tuple[list[int], list[int]]:
+    """Where the entries that both have stand among the new ones, and among the old ones."""
+    position = {entry: index for index, entry in enumerate(new)}
+    shared = [index for index, entry in enumerate(old) if entry in position]
+    return [position[old[index]] for index in shared], shared

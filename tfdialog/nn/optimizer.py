@@ -1,4 +1,7 @@
-"""The default optimizer."""
+"""The default optimizer, and the gradients that an optimizer is given."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -29,14 +32,14 @@ class AdamWithSparseAdagrad(keras.optimizers.Adam):
             return
         index = self._get_variable_index(variable)
         if isinstance(gradient, tf.IndexedSlices) and self._trainable_variables[index].name == SPARSE_ROWS:
-            rows, positions = tf.unique(gradient.indices)  # replicas may have used the same row
+            gradient = _with_distinct_rows(gradient)  # replicas may have used the same row
             tf.raw_ops.ResourceSparseApplyAdagradV2(
                 var=variable.handle,
                 accum=self._velocities[index].value.handle,
                 lr=_ADAGRAD_RATE * tf.cast(learning_rate, variable.dtype),
                 epsilon=_ADAGRAD_EPSILON,
-                grad=tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows)),
-                indices=rows,
+                grad=gradient.values,
+                indices=gradient.indices,
             )
             return
         step = tf.cast(self.iterations + 1, variable.dtype)
@@ -52,3 +55,26 @@ class AdamWithSparseAdagrad(keras.optimizers.Adam):
             epsilon=self.epsilon,
             grad=tf.convert_to_tensor(gradient),
         )
+
+
+def whole_gradients(gradients: Sequence[Any]) -> list[Any]:
+    """The gradients of the global batch on the first replica, and zeros on the others.
+
+    A Keras optimizer clips each replica's gradients, and only then sums them. Given these, it clips the sum.
+    Multiplying by zero keeps an overflow, which a `LossScaleOptimizer` must see on every replica.
+    """
+    replica = tf.distribute.get_replica_context()
+    if replica.num_replicas_in_sync == 1:
+        return list(map(_with_distinct_rows, gradients))
+    is_first = tf.cast(tf.equal(replica.replica_id_in_sync_group, 0), tf.float32)
+    summed = replica.all_reduce("sum", list(gradients))
+    return [tf.scalar_mul(is_first, _with_distinct_rows(gradient)) for gradient in summed]
+
+
+def _with_distinct_rows(gradient: Any) -> Any:
+    """Adds up the rows that a sparse gradient lists more than once, without which its norm is wrong."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    rows, positions = tf.unique(gradient.indices)
+    values = tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
+    return tf.IndexedSlices(values, rows, gradient.dense_shape)

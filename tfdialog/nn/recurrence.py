@@ -1,12 +1,122 @@
-"""A stack of GRUs that runs the way that suits the device."""
+"""Recurrence over sequences of unequal length, which are packed step by step with no padding."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tfdialog.nn.packing import Packing, concatenated, pad_rows, scan
+Step = Callable[[tf.Tensor, slice, list[tf.Tensor]], tuple[Sequence[tf.Tensor], Sequence[tf.Tensor]]]
+"""`(time, rows, states) -> (states, outputs)`. `packed[rows]` are the elements of this time step, and each
+state and output has one row for each of them."""
+
+
+class Packing(NamedTuple):
+    """The layout of N sequences with P elements in all.
+
+    All first elements come first, then all second ones, and so on, the longest sequence leading. So the
+    sequences still running at a step are a prefix of those that ran at the step before.
+    """
+
+    lengths: tf.Tensor
+    """[N]"""
+    order: tf.Tensor
+    """[N]: the sequences, longest first."""
+    sizes: tf.Tensor
+    """[steps]: how many sequences reach each step."""
+    row: tf.Tensor
+    """[P]: each element's sequence."""
+    step: tf.Tensor
+    """[P]: each element's place in its sequence."""
+
+    @property
+    def places(self) -> tf.Tensor:
+        """[P]: where each element stands when the sequences are laid end to end."""
+        return tf.gather(tf.cumsum(self.lengths, exclusive=True), self.row) + self.step
+
+    def take(self, ragged: tf.RaggedTensor) -> tf.Tensor:
+        """The values of [N, length, ...] in packed order, [P, ...]."""
+        return tf.gather(ragged.values, self.places)
+
+    def sum(self, packed: tf.Tensor) -> tf.Tensor:
+        """Each sequence's sum: [P, ...] to [N, ...]."""
+        return tf.math.unsorted_segment_sum(packed, self.row, tf.size(self.lengths))
+
+    def pool(self, packed: tf.Tensor, with_mean: bool = False) -> tf.Tensor:
+        """Each sequence's last element, plus its mean if asked: [P, D] to [N, D]. Zero for an empty one."""
+        length = tf.gather(self.lengths, self.row)
+        weight = tf.cast(self.step == length - 1, tf.float32)
+        if with_mean:
+            weight += 1 / tf.cast(length, tf.float32)
+        return self.sum(packed * weight[:, None])
+
+
+def pack(lengths: tf.Tensor) -> Packing:
+    """The packing of sequences of these lengths [N]. It has at least one step, though that may be empty."""
+    lengths = tf.cast(lengths, tf.int32)
+    longest_first, order = tf.math.top_k(lengths, tf.size(lengths))
+    running = tf.range(tf.maximum(tf.reduce_max(lengths), 1))[:, None] < longest_first  # [steps, N]
+    step, rank = tf.unstack(tf.cast(tf.where(running), tf.int32), 2, axis=1)
+    return Packing(lengths, order, tf.reduce_sum(tf.cast(running, tf.int32), 1), tf.gather(order, rank), step)
+
+
+def scan(
+    step: Step,
+    sizes: tf.Tensor,
+    states: Sequence[tf.Tensor],
+    widths: Sequence[int],
+    reverse: bool = False,
+    parents: tf.Tensor | None = None,
+) -> tuple[list[tf.Tensor], list[tf.TensorArray]]:
+    """Calls `step` for each time step, on only the sequences that reach it.
+
+    Args:
+        step: Computes one time step.
+        sizes: `Packing.sizes`.
+        states: The first states [N, width], longest sequence first. In reverse, give states of no rows:
+            each sequence joins at its last element, with zeros.
+        widths: The width of each of `step`'s outputs.
+        reverse: Whether to run from the last time step to the first, as a gradient does.
+        parents: For a tree in place of sequences: which row of the step before each element continues, [P].
+
+    Returns:
+        The states after the last call, and each output by time step, which `concatenated` packs.
+    """
+    steps, ends = tf.size(sizes), tf.cumsum(sizes)
+
+    def body(done: tf.Tensor, states: list[tf.Tensor], arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
+        time = steps - 1 - done if reverse else done
+        size, end = sizes[time], ends[time]
+        rows = slice(end - size, end)
+        if parents is None:
+            states = [pad_rows(state, size) if reverse else state[:size] for state in states]
+        else:
+            states = [tf.gather(state, parents[rows]) for state in states]
+        advanced, outputs = step(time, rows, states)
+        return done + 1, list(advanced), [a.write(time, v) for a, v in zip(arrays, outputs, strict=True)]
+
+    arrays = [
+        tf.TensorArray(tf.float32, steps, infer_shape=False, element_shape=[None, w], clear_after_read=False)
+        for w in widths
+    ]
+    shapes = [tf.TensorShape([None, state.shape[1]]) for state in states]
+    return tf.while_loop(
+        lambda done, *_: done < steps,
+        body,
+        (0, list(states), arrays),
+        (tf.TensorShape([]), shapes, [tf.TensorShape(None)] * len(arrays)),
+        parallel_iterations=1,
+    )[1:]
+
+
+def concatenated(output: tf.TensorArray, width: int) -> tf.Tensor:
+    """One of `scan`'s outputs in packed order, [P, width]."""
+    return tf.ensure_shape(output.concat(), [None, width])
+
+
+def pad_rows(state: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """`state` with zeros below it, [rows, width]."""
+    return tf.concat([state, tf.zeros([rows - tf.shape(state)[0], state.shape[1]])], 0)
 
 
 def mixed_matmul(
@@ -16,7 +126,7 @@ def mixed_matmul(
     return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transpose), tf.float32)
 
 
-def gru_step(projected: tf.Tensor, recurrent: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, ...]:
+def _gru_step(projected: tf.Tensor, recurrent: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, ...]:
     """One step, in the form that Keras and cuDNN use, from `x = input W + b` and `r = state U + b'`.
 
         update = sigmoid(x_z + r_z);  reset = sigmoid(x_r + r_r);  candidate = tanh(x_h + reset * r_h)
@@ -31,14 +141,14 @@ def gru_step(projected: tf.Tensor, recurrent: tf.Tensor, state: tf.Tensor) -> tu
     return candidate + update * (state - candidate), update, reset, candidate, r_h
 
 
-def packed_gru(
+def _packed_gru(
     projected: tf.Tensor,
     initial: tf.Tensor,
     kernel: tf.Tensor,
     bias: tf.Tensor,
     sizes: tf.Tensor,
-    precision: str = "float32",
-    training: bool = False,
+    precision: str,
+    training: bool,
 ) -> tf.Tensor:
     """The states [P, H] of a GRU over packed, already projected inputs [P, 3H].
 
@@ -54,7 +164,7 @@ def packed_gru(
         def forward(time: tf.Tensor, rows: slice, states: list[tf.Tensor]) -> Any:
             (state,) = states
             recurrent = tf.nn.bias_add(mixed_matmul(state, kernel, precision), bias)
-            new_state, *gates = gru_step(projected[rows], recurrent, state)
+            new_state, *gates = _gru_step(projected[rows], recurrent, state)
             return [new_state], [new_state, state, *gates] if training else [new_state]
 
         _, (outputs, *saved) = scan(forward, sizes, [initial], [units] * (6 if training else 1))
@@ -77,9 +187,8 @@ def packed_gru(
                 d_previous = d_kept + mixed_matmul(d_recurrent, transposed, precision)
                 return [d_previous], [tf.concat([d_z, d_r, d_h], 1), d_recurrent]
 
-            (d_initial,), arrays = scan(
-                backward, sizes, [tf.zeros([0, units])], [3 * units] * 2, reverse=True
-            )
+            no_rows = tf.zeros([0, units])
+            (d_initial,), arrays = scan(backward, sizes, [no_rows], [3 * units] * 2, reverse=True)
             d_projected, d_recurrent = (concatenated(array, 3 * units) for array in arrays)
             d_kernel = mixed_matmul(concatenated(saved[0], units), d_recurrent, precision, transpose_a=True)
             d_bias = tf.reduce_sum(d_recurrent, 0)
@@ -151,7 +260,7 @@ class Recurrence(keras.layers.Layer):
                 projected = mixed_matmul(inputs, gru.cell.kernel[: self.input_dim], precision)
                 projected += tf.gather(self.project(condition), packing.row)
             start = tf.gather(start, packing.order)
-            inputs = packed_gru(projected, start, kernel, bias, packing.sizes, precision, training)
+            inputs = _packed_gru(projected, start, kernel, bias, packing.sizes, precision, training)
         return inputs
 
     def project(self, condition: tf.Tensor) -> tf.Tensor:
@@ -174,7 +283,7 @@ class Recurrence(keras.layers.Layer):
             for depth, state in enumerate(states):
                 gates = tf.matmul(inputs, kernels[depth]) + (biases[depth][0] if depth else projected)
                 recurrent = tf.nn.bias_add(tf.matmul(state, recurrent_kernels[depth]), biases[depth][1])
-                inputs = gru_step(gates, recurrent, state)[0]
+                inputs = _gru_step(gates, recurrent, state)[0]
                 advanced.append(inputs)
             return advanced
 

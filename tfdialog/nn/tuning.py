@@ -8,10 +8,10 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 import numpy as np
+import tensorflow as tf
 
 from tfdialog.errors import InputError
-from tfdialog.nn.checkpoints import Checkpoint
-from tfdialog.nn.summaries import log_scalars, summaries_to
+from tfdialog.nn.fitting import Checkpoint, summaries_to
 from tfdialog.progress import Progress
 
 V = TypeVar("V")
@@ -76,6 +76,12 @@ def tune_agent(
     for weight, kept in zip(agent.weights, checkpoint.best_weights, strict=True):
         weight.assign(kept)
     return history
+
+
+def log_scalars(group: str, values: Mapping[str, Any], step: int) -> None:
+    """Writes each value under the tag `group/name`."""
+    for name, value in values.items():
+        tf.summary.scalar(f"{group}/{name}", value, step)
 
 
 def require_agents() -> None:

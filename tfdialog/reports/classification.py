@@ -7,13 +7,14 @@ error, and `probabilities` is [N, K].
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special, stats
 from sklearn import metrics
 
-from tfdialog.reports.blocks import Cell, Chapter, Marked, Plot, Table
+from tfdialog.reports.page import Cell, Chapter, Marked, Plot, Table
+
+SUMMARY_METRICS = ("accuracy", "accuracy_low", "accuracy_high", "macro_f1", "calibration_error")
 
 _CALIBRATION_BINS = 15
 _TEMPERATURES = (0.2, 10.0)
@@ -23,15 +24,6 @@ _CURVE_POINTS = 200
 _UNKNOWN = "(not in training)"
 
 
-class ClassFigures(NamedTuple):
-    """One figure for each class, [K]. 0/0 counts as 0."""
-
-    precision: np.ndarray
-    recall: np.ndarray
-    f1: np.ndarray
-    support: np.ndarray
-
-
 def class_numbers(values: Iterable[str], labels: Sequence[str]) -> np.ndarray:
     """Each value's place in `labels`, or -1."""
     places = {label: place for place, label in enumerate(labels)}
@@ -39,17 +31,13 @@ def class_numbers(values: Iterable[str], labels: Sequence[str]) -> np.ndarray:
 
 
 def summary(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """`accuracy`, its 95% interval `accuracy_low` and `accuracy_high`, `macro_f1` and `calibration_error`."""
+    """The `SUMMARY_METRICS`. `accuracy_low` and `accuracy_high` are the ends of a 95% interval."""
     guess = probabilities.argmax(1)
     right = guess == truth
-    low, high = wilson_interval(int(right.sum()), len(right))
-    return {
-        "accuracy": float(right.mean()),
-        "accuracy_low": low,
-        "accuracy_high": high,
-        "macro_f1": macro_f1(truth, guess),
-        "calibration_error": calibration_error(probabilities.max(1), right),
-    }
+    interval = wilson_interval(int(right.sum()), len(right))
+    error = calibration_error(probabilities.max(1), right)
+    figures = (float(right.mean()), *interval, macro_f1(truth, guess), error)
+    return dict(zip(SUMMARY_METRICS, figures, strict=True))
 
 
 def wilson_interval(right: int, count: int) -> tuple[float, float]:
@@ -58,12 +46,9 @@ def wilson_interval(right: int, count: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def class_figures(truth: np.ndarray, guess: np.ndarray, classes: int) -> ClassFigures:
-    return ClassFigures(
-        *metrics.precision_recall_fscore_support(
-            truth, guess, labels=range(classes), average=None, zero_division=0
-        )
-    )
+def class_figures(truth: np.ndarray, guess: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:
+    """The precision, recall, F1 and support of each class, each [K]. 0/0 counts as 0."""
+    return metrics.precision_recall_fscore_support(truth, guess, labels=range(classes), zero_division=0)
 
 
 def macro_f1(truth: np.ndarray, guess: np.ndarray) -> float:
@@ -132,11 +117,8 @@ def classes_chapter(truth: np.ndarray, guess: np.ndarray, labels: Sequence[str])
         [[names[true], *(cell(true, guessed) for guessed in columns)] for true in shown],
         f"Confusion matrix: a row is the true label, a column the model's.{part}",
     )
-    commonest = Table(
-        ["true label", "taken for", "times"],
-        [[names[true], names[guessed], pairs[true, guessed]] for true, guessed in confused[:_LISTED]],
-        "The commonest confusions.",
-    )
+    confusions = [[names[true], names[guessed], pairs[true, guessed]] for true, guessed in confused[:_LISTED]]
+    commonest = Table(["true label", "taken for", "times"], confusions, "The commonest confusions.")
     by_class = Table(["label", "precision", "recall", "F1", "examples"], rows)
     return Chapter("Classes", [by_class, matrix, *([commonest] if part else [])])
 
@@ -155,9 +137,8 @@ def reliability_plot(truth: np.ndarray, probabilities: np.ndarray) -> Plot:
         "model": [(claimed, found) for claimed, found, _ in bins],
         "perfectly calibrated": [(0.0, 0.0), (1.0, 1.0)],
     }
-    return Plot(
-        series, "confidence", "accuracy", "Reliability: how often answers of each confidence are right."
-    )
+    caption = "Reliability: how often answers of each confidence are right."
+    return Plot(series, "confidence", "accuracy", caption)
 
 
 def risk_curve(score: np.ndarray, right: np.ndarray) -> list[tuple[float, float]]:

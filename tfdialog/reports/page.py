@@ -1,18 +1,22 @@
-"""report.html: one page that needs no other file, and in which all text is escaped."""
+"""The blocks of a report, and the page that shows them.
+
+Blocks hold plain text and numbers. The page needs no other file, and escapes all text.
+"""
 
 import base64
 import io
+import itertools
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
+import msgspec
 
 from tfdialog.data.storage.atomic import staged
-from tfdialog.reports.blocks import Cell, Chapter, Marked, Plot, Table
 
 _LONG_CELL = 16  # characters. A longer cell may break anywhere, so that an address cannot widen its column
 _LONG_CELL_WIDTHS = (13, 22)
@@ -20,15 +24,70 @@ _PADDING = 1.5
 _MOST_LEVEL_HEADINGS = 12
 _WIDTH_STEP = 2
 _MARKERS = "os^Dv<>P"
-# A plot is drawn at about a phone's width, so that its text is legible there, and is enlarged elsewhere.
+_MOST_MARKED_POINTS = 39
+# A plot is drawn at about a phone's width, so that its text can be read there, and is enlarged elsewhere.
 _PLOT_INCHES = (4.2, 3.0)
 _FONT_POINTS = 11
 _LEGEND_LINE_INCHES = 0.24
 _LABEL_CHARACTERS = 32
 
 
+class Text(msgspec.Struct, frozen=True, tag="text"):
+    """A paragraph."""
+
+    text: str
+    warning: bool = False
+
+
+class Marked(msgspec.Struct, frozen=True):
+    """A table cell of text pieces, each highlighted with a weight from 0 to 1."""
+
+    pieces: Sequence[tuple[str, float]]
+
+
+Cell = str | bool | int | float | Marked | None
+
+
+class Table(msgspec.Struct, frozen=True, tag="table"):
+    """Rows under column names. The page rounds floats."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+
+
+class Plot(msgspec.Struct, frozen=True, tag="plot"):
+    """Named series of (x, y) points on one pair of axes."""
+
+    series: Mapping[str, Sequence[tuple[float, float]]]
+    x_label: str
+    y_label: str
+    caption: str = ""
+    show_zero: bool = False
+    """Whether the y axis reaches zero, so that a small change looks small."""
+
+
+class Chapter(msgspec.Struct, frozen=True):
+    """Blocks under a heading."""
+
+    title: str
+    blocks: Sequence[Text | Table | Plot]
+
+
+class Findings(msgspec.Struct, frozen=True):
+    """What a step measured: flat metrics for report.json, and chapters for report.html."""
+
+    metrics: Mapping[str, float | int | bool | str | None] = {}
+    chapters: Sequence[Chapter] = ()
+
+
+def distinct_parts(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """The held-out parts to show, by their headings. Those that cross-validation stood in for show once."""
+    return {"out of fold" if found.get("out_of_fold") else part: part for part, found in metrics.items()}
+
+
 class Layout(NamedTuple):
-    """`width` is in characters. `turned` headings run upwards, as those of a confusion matrix must."""
+    """The width that a table needs in characters, and whether its headings are `turned` to run upwards."""
 
     width: int
     turned: bool
@@ -52,14 +111,13 @@ def is_long(value: Cell) -> bool:
 
 
 def layout(table: Table) -> Layout:
-    """Widths are rounded up, since the page has a set of rules for each one."""
+    """The layout of a table. Its width is rounded up, since the page has a set of rules for each width."""
     turned = len(table.columns) > _MOST_LEVEL_HEADINGS
     width = 0.0
     for place, heading in enumerate(table.columns):
         cells = [cell for row in table.rows for cell in row[place : place + 1]]
-        width += _PADDING + max(
-            [3 if turned else _longest_word(heading.replace("_", "_ ")), *map(_width, cells)]
-        )
+        heading_width = 3 if turned else _longest_word(heading.replace("_", "_ "))
+        width += _PADDING + max([heading_width, *map(_width, cells)])
     return Layout(_WIDTH_STEP * math.ceil(width / _WIDTH_STEP), turned)
 
 
@@ -105,16 +163,10 @@ def _image(plot: Plot) -> str:
         warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
         figure = Figure(figsize=(width, height), layout="constrained")
         axes = figure.subplots()
-        lines = [
-            axes.plot(
-                [x for x, _ in points],
-                [y for _, y in points],
-                marker=_MARKERS[index % len(_MARKERS)] if len(points) < 40 or plot.style != "line" else "",
-                markersize=4,
-                linestyle="-" if plot.style == "line" else "",
-            )[0]
-            for index, points in enumerate(plot.series.values())
-        ]
+        for points, marker in zip(plot.series.values(), itertools.cycle(_MARKERS)):
+            x, y = [x for x, _ in points], [y for _, y in points]
+            axes.plot(x, y, marker=marker if len(points) <= _MOST_MARKED_POINTS else "", markersize=4)
+        lines = list(axes.lines)
         axes.set(xlabel=_wrapped(plot.x_label), ylabel=_wrapped(plot.y_label))
         if plot.show_zero:
             axes.axhline(0, color="grey", linewidth=0.5)

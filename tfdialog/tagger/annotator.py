@@ -1,4 +1,4 @@
-"""Annotator: labels the turns of a corpus with taggers, and marks those labels as a model's."""
+"""Labelling the turns of a corpus with taggers, and marking those labels as a model's."""
 
 import functools
 from collections import Counter
@@ -23,6 +23,7 @@ _RESERVED = ("text", "speaker", "id", "dialog_id", "order", "split", MODEL_LABEL
 
 
 def annotator(store: Store, step: AnnotateStep) -> Annotations:
+    """A recipe's annotated corpus, which is made again only when its data or a tagger has changed."""
     corpus, taggers = _open_inputs(step)
     made_from = {
         "files": corpus.fingerprint(),
@@ -43,9 +44,9 @@ def annotate(step: AnnotateStep, out: Path, engine: Engine, force: bool = False)
     for note in corpus.notes:
         say(f"warning: {note}")
     start_tensorflow()
+    split = ["split"] if list(parts) != ["train"] else []  # a corpus of several parts gets this column
     dialogs = (
-        dialog_json(merge_speakers(dialog) if step.merge_speakers else dialog)
-        | ({"split": name} if list(parts) != ["train"] else {})
+        dialog_json(merge_speakers(dialog) if step.merge_speakers else dialog) | dict.fromkeys(split, name)
         for name, part in parts.items()
         for dialog in part
     )
@@ -57,15 +58,12 @@ def annotate(step: AnnotateStep, out: Path, engine: Engine, force: bool = False)
             kept.update(name for turn in dialog["turns"] for name in models if _has_given_label(turn, name))
             yield dialog
 
-    split = ["split"] if list(parts) != ["train"] else []
     if out.suffix.lower() == ".jsonl":
         write_output(out, ["id", *split, "turns"], labelled(), force)
     else:
         own = (name for part in parts.values() for d in part for turn in d.turns for name in turn.labels)
-        columns = dict.fromkeys(
-            ["dialog_id", *split, "speaker", "text", *sorted(set(own)), *models, MODEL_LABELLED]
-        )
-        write_output(out, list(columns), _rows(labelled()), force)
+        columns = ["dialog_id", *split, "speaker", "text", *sorted(set(own)), *models, MODEL_LABELLED]
+        write_output(out, list(dict.fromkeys(columns)), _rows(labelled()), force)
     for name, count in kept.items():
         say(f"warning: {count:,} turns kept the {name} that they had. To tag them too, choose another name.")
     return total
@@ -97,7 +95,7 @@ def _check_names(step: AnnotateStep) -> None:
 
 
 def _label(models: Mapping[str, str], dialogs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each tagger reads a turn with those before it, as it would when served."""
+    """The dialogs with each tagger's labels. A turn is read with those before it, as when it is served."""
     for name, path in models.items():
         tagger = cached_predictor(path)
         context_turns = tagger.description["limits"]["context_turns"]
@@ -121,7 +119,7 @@ def _has_given_label(turn: Mapping[str, Any], name: str) -> bool:
 
 
 def _rows(dialogs: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Dialogs are numbered anew, since those of different files may share an id."""
+    """A sheet's row for each turn. Dialogs are numbered anew, since different files may repeat an id."""
     for number, dialog in enumerate(dialogs, 1):
         name = f"{number}:{dialog['id']}" if dialog.get("id") else str(number)
         for turn in dialog["turns"]:

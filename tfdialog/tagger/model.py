@@ -1,8 +1,9 @@
-"""The dialog-attribute classifiers of Sankar and Ravi (2019)."""
+"""The dialog-attribute classifiers of Sankar and Ravi (2019), and their signatures."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import keras
 import msgspec
@@ -10,25 +11,38 @@ import tensorflow as tf
 
 from tfdialog.data.records import LABEL
 from tfdialog.errors import InputError
-from tfdialog.nn.encoder import PretrainedEncoder
-from tfdialog.nn.metrics import Tally
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.turn_vectors import TurnVectors, VectorProjection
+from tfdialog.nn.export import describe, signature
+from tfdialog.nn.model import Tally, TextModel
+from tfdialog.nn.recurrence import Recurrence, pack, prefers_padding
 from tfdialog.progress import say
 from tfdialog.settings.parsing import from_arguments
-from tfdialog.tagger.network import TaggerNetwork
 from tfdialog.tagger.settings import TaggerModelSettings
 from tfdialog.text.outputs import answer_rows, context_list
-from tfdialog.text.screening import screened
-from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.tokenizer import RESERVED, UNKNOWN, Tokenizer, screened
+from tfdialog.text.turns import CONTEXT_BYTES, any_in_window, batch_labels, context_turns
 from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import as_tensor
 
 _DEFAULT = TaggerModelSettings()
-_PRETRAINED_SCALE = 0.3
-"""The root mean square to which pretrained vectors are scaled, whatever file they come from."""
+_PRETRAINED_SCALE = 0.3  # the root mean square of pretrained word vectors, whatever file they come from
+_REVISIONS = 2  # how often all turns are tagged again, from the latest guesses at the labels before them
+
+
+class TurnLogits(NamedTuple):
+    """Logits [M, labels] for the target turns of a batch."""
+
+    rounds: list[tf.Tensor]
+    """Each round's. They use no true label, and the last is the model's answer."""
+    true_history: tf.Tensor
+    """Given the true labels of the earlier turns, where those are known."""
+    targets: tf.Tensor
+    """[M]: the true label's position, or -1."""
 
 
 @keras.saving.register_keras_serializable("tfdialog")
-class Tagger(TaggerNetwork):
+class Tagger(TextModel):
     """Labels each turn of a dialog from its text, from the labels of the turns before it, or from both.
 
     The earlier labels are not known in new data. So every turn is first tagged from its text, and then
@@ -61,14 +75,21 @@ class Tagger(TaggerNetwork):
     Example:
         >>> from tfdialog import Tagger, Tokenizer, dialog_dataset
         >>> dialog = [{"text": "Tea?", "act": "question"}, {"text": "Yes.", "act": "answer"}]
-        >>> model = Tagger(Tokenizer.from_texts(["Tea?", "Yes."]), ["answer", "question"], attribute="act")
+        >>> model = Tagger(Tokenizer(["tea", "yes", "?", "."]), ["answer", "question"], attribute="act")
         >>> model.compile(run_eagerly=True)  # for so few steps, quicker than tracing
-        >>> dataset = dialog_dataset([dialog], context_turns=model.context_turns - 1)
-        >>> sorted(model.fit(dataset, verbose=0).history)
-        ['accuracy', 'loss', 'true_history_accuracy']
+        >>> dataset = dialog_dataset([dialog] * 320, context_turns=model.context_turns - 1)
+        >>> model.fit(dataset, verbose=0).history["loss"][0] < 0.6  # guessing would give 0.69
+        True
+        >>> [answer["label"] for answer in model.classify(["Tea?", ["Tea?", "Yes."]])]
+        ['question', 'answer']
     """
 
     kind = "tagger"
+    warm_start_parts = (
+        *("vectors", "over_words", "from_text", "from_pretrained"),
+        *("over_labels", "from_history", "to_labels"),
+    )
+    shape_settings = ("form", "units", "layers", "embedding_dim", "history_units")
 
     def __init__(
         self,
@@ -93,18 +114,41 @@ class Tagger(TaggerNetwork):
         values = tuple(dict.fromkeys(map(str, labels)))
         if isinstance(labels, str) or len(values) < 2 or "" in values:
             raise InputError(f"A tagger needs a list of two labels or more, none blank, not {labels!r:.80}.")
-        if encoder and settings.form == "history":
-            raise InputError("A tagger of the form `history` reads no words, so it takes no encoder.")
+        if settings.form == "history" and (encoder or vectors):
+            given = "encoder" if encoder else "vectors"
+            raise InputError(f"A tagger of the form `history` reads no words, so it takes no {given}.")
         if isinstance(encoder, str | os.PathLike):
             encoder = PretrainedEncoder.from_name(encoder)
-        tokenizer = screened(tokenizer)
-        super().__init__(tokenizer, values, attribute, settings, encoder, name)
+        super().__init__(screened(tokenizer), ("loss", "accuracy", "true_history_accuracy"), name=name)
+        self.labels, self.attribute, self.settings = values, attribute, settings
+        self.padded = prefers_padding()
+        self.pretrained, self.turn_vectors = encoder, TurnVectors(encoder)
+
+        self.seeds = keras.random.SeedGenerator()
+        if settings.form != "history":
+            shape = (self.tokenizer.size, settings.embedding_dim)
+            self.vectors = self.add_weight(shape, keras.initializers.RandomNormal(stddev=0.1), name="vectors")
+            self.over_words = Recurrence(settings.embedding_dim, settings.units, settings.layers)
+            self.from_text = keras.layers.Dense(settings.units)
+            self.from_text.build((None, 2 * settings.units))
+        if encoder:
+            self.from_pretrained = VectorProjection(encoder.width, settings.units)
+        if settings.form != "text":
+            self.over_labels = keras.layers.GRUCell(settings.history_units)
+            self.over_labels.build((None, len(values)))
+            self.from_history = keras.layers.Dense(settings.units)
+            self.from_history.build((None, settings.history_units))
+        self.to_labels = keras.layers.Dense(len(values))
+        self.to_labels.build((None, settings.units))
         if vectors:
-            if settings.form == "history":
-                raise InputError("A tagger of the form `history` reads no words, so it takes no vectors.")
-            found = WordVectors.read(vectors).initialize(self.vectors, tokenizer, _PRETRAINED_SCALE)
-            say(f"{found:,} of {len(tokenizer.vocabulary):,} words have a pretrained vector")
+            found = WordVectors.read(vectors).initialize(self.vectors, self.tokenizer, _PRETRAINED_SCALE)
+            say(f"{found:,} of {len(self.tokenizer.vocabulary):,} words have a pretrained vector")
         self.mark_built()
+
+    @property
+    def context_turns(self) -> int:
+        """How many turns decide a label, the labelled turn included."""
+        return 1 if self.settings.form == "text" else 1 + _REVISIONS * self.settings.history_turns
 
     def classify(self, contexts: Iterable[str | Sequence[str]]) -> list[dict[str, Any]]:
         """Tags the last turn of each context, as the export would, with no export.
@@ -167,3 +211,116 @@ class Tagger(TaggerNetwork):
             "attribute": self.attribute,
             "encoder": self.pretrained and keras.saving.serialize_keras_object(self.pretrained),
         }
+
+    def answer(self, context: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The outputs of the `serving_default` signature, which tags the last turn of each context [B]."""
+        (text, windows), cut = context_turns(context, self.context_turns)  # each distinct turn once
+        turns, too_long = self._encode(text, training=False, padded=False)
+        row = windows.value_rowids()
+        position = tf.range(tf.size(row, tf.int64)) - tf.gather(windows.row_starts(), row)
+        logits = self._round_logits(tf.gather(turns, windows.values), position)[-1]
+
+        # A row of zeros comes first, for the contexts that have no turn.
+        empty = windows.row_lengths() == 0
+        last = tf.where(empty, tf.constant(0, tf.int64), windows.row_limits())
+        probabilities = tf.gather(tf.pad(tf.nn.softmax(logits), [[1, 0], [0, 0]]), last)
+        return {
+            "label": tf.where(empty, "", tf.gather(list(self.labels), tf.argmax(probabilities, axis=1))),
+            "confidence": tf.reduce_max(probabilities, axis=1),
+            "probabilities": probabilities,
+            "error": tf.where(empty, "The context has no turn to tag.", ""),
+            "truncated": cut | any_in_window(too_long, windows),
+        }
+
+    def batch_logits(self, batch: Mapping[str, Any], training: bool = False) -> TurnLogits:
+        """The logits of the target turns of a `dialog_dataset` batch."""
+        real = batch["real"]
+        position = tf.where(real)[:, 1]
+        turns, _ = self._encode(tf.boolean_mask(batch["text"], real), training, self.padded)
+        rounds = self._round_logits(turns, position)
+        labels = batch_labels(batch, self.attribute, self.labels)
+        true_history = own = rounds[-1]
+        if self.settings.form != "text":
+            known = tf.where(labels[:, None] >= 0, tf.one_hot(labels, len(self.labels)), tf.nn.softmax(own))
+            true_history = self._logits(turns + self._encode_history(known, position))
+        rows = tf.where(tf.boolean_mask(batch["target"], real))[:, 0]
+        chosen = TurnLogits(rounds, true_history, labels)
+        return tf.nest.map_structure(lambda values: tf.gather(values, rows), chosen)
+
+    def _encode(self, text: tf.Tensor, training: bool, padded: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        """What each text [N] adds to the hidden layer, [N, units], and whether it was cut."""
+        count = tf.size(text)
+        if self.settings.form == "history":
+            return tf.zeros([count, self.settings.units]), tf.zeros([count], tf.bool)
+        words = self.tokenizer.split(text)
+        ids = self.tokenizer.ids(words.tokens)
+        if training:
+            ids = self._with_noise(ids)
+        packing = pack(ids.row_lengths())
+        vectors = self._dropout(tf.gather(self.vectors, packing.take(ids)), training)
+        states = self.over_words.run(vectors, packing, training=training, padded=padded)
+        # No GRU state is below -1, so that is a neutral maximum for a turn without words.
+        peaks = tf.maximum(tf.math.unsorted_segment_max(states, packing.row, count), -1.0)
+        turns = tf.concat([packing.pool(states), peaks], axis=1)
+        hidden = self.from_text(self._dropout(turns, training))
+        if self.pretrained:
+            hidden += self.from_pretrained(self._dropout(self.turn_vectors(text), training))
+        return hidden, words.truncated
+
+    def _round_logits(self, turns: tf.Tensor, position: tf.Tensor) -> list[tf.Tensor]:
+        """Each round's logits [N, labels]. Turns stand in order, each at its `position` [N] in a dialog."""
+        rounds = [self._logits(turns)]
+        for _ in range(0 if self.settings.form == "text" else _REVISIONS):
+            rounds.append(self._logits(turns + self._encode_history(tf.nn.softmax(rounds[-1]), position)))
+        return rounds
+
+    def _encode_history(self, probabilities: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        """What the labels [N, labels] before each turn add to the hidden layer. Zeros precede a dialog."""
+        probabilities, count = tf.stop_gradient(probabilities), tf.size(position)
+        state = tf.zeros([count, self.settings.history_units])
+        for back in range(self.settings.history_turns, 0, -1):
+            earlier = tf.pad(probabilities, [[back, 0], [0, 0]])[:count]
+            state, _ = self.over_labels(tf.where(position[:, None] >= back, earlier, 0.0), [state])
+        return self.from_history(state)
+
+    def _logits(self, hidden: tf.Tensor) -> tf.Tensor:
+        return self.to_labels(tf.nn.relu(hidden))
+
+    def _with_noise(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
+        """Makes some words of the ids [N, words] unknown, and takes the punctuation out of some turns."""
+        settings, row = self.settings, ids.value_rowids()
+        marks = [False] * RESERVED + [_is_punctuation(word) for word in self.tokenizer.vocabulary]
+        is_mark = tf.gather(marks, ids.values)
+        bare = keras.random.uniform((ids.nrows(),), seed=self.seeds) < settings.punctuation_dropout
+        unknown = keras.random.uniform((tf.size(row),), seed=self.seeds) < settings.word_dropout
+        kept = ~(is_mark & tf.gather(bare, row))
+        values = tf.boolean_mask(tf.where(unknown, UNKNOWN, ids.values), kept)
+        lengths = tf.math.unsorted_segment_sum(tf.cast(kept, tf.int64), row, ids.nrows())
+        return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+
+    def _dropout(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
+        return keras.random.dropout(vectors, self.settings.dropout if training else 0.0, seed=self.seeds)
+
+
+def _is_punctuation(word: str) -> bool:
+    return all(unicodedata.category(character) == "Po" for character in word)
+
+
+def signatures(model: Tagger) -> dict[str, Any]:
+    description: dict[str, Any] = {
+        "kind": model.kind,
+        "attribute": model.attribute,
+        "labels": list(model.labels),
+        "defaults": {},
+        "limits": {
+            "context_turns": model.context_turns,
+            "context_bytes": CONTEXT_BYTES,
+            "max_tokens": model.tokenizer.max_tokens,
+        },
+    }
+    if model.pretrained:
+        description["encoder"] = msgspec.to_builtins(model.pretrained.source)
+    return {
+        "serving_default": signature("context")(lambda context: model.answer(context)),
+        "describe": describe(description),
+    }

@@ -8,19 +8,13 @@ import tensorflow as tf
 
 from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
-from tfdialog.nn.warm_start import warm_start
+from tfdialog.nn.model import warm_start
 from tfdialog.pipeline.blessing import no_worse
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.pipeline.vocabulary import dialog_vocabulary
 from tfdialog.progress import say, track
-from tfdialog.reports.blocks import Chapter, Findings, Table, Text
-from tfdialog.reports.classification import (
-    class_numbers,
-    classes_chapter,
-    confidence_chapter,
-    summary,
-    worst_errors,
-)
+from tfdialog.reports import classification
+from tfdialog.reports.page import Chapter, Findings, Table, Text
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import Version
 from tfdialog.tagger.kind import TaggerKind
@@ -33,36 +27,22 @@ _DIALOGS_AT_ONCE = 128
 
 
 class TaggerSteps(Steps[TaggerKind]):
-    metric_names = (
-        "accuracy",
-        "accuracy_low",
-        "accuracy_high",
-        "macro_f1",
-        "calibration_error",
-        "true_history_accuracy",
-        "majority_accuracy",
-        "turns",
-    )
-
-    def __init__(self, kind: TaggerKind) -> None:
-        super().__init__(kind)
-        self.settings = kind.settings
+    metric_names = (*classification.SUMMARY_METRICS, "true_history_accuracy", "majority_accuracy", "turns")
 
     def train(self, data: Data, training: Training) -> tuple[Tagger, Findings]:
-        if self.settings.model.form == "history" and not _has_history(data.train):
+        if self.kind.settings.model.form == "history" and not _has_history(data.train):
             raise InputError("model.form=history needs dialogs, and this data has single texts only.")
-        model = training.fit(
-            lambda: self.build(data, training),
-            lambda model, shuffled: self.dataset(
-                model, data.train if shuffled else data.validation, shuffled
-            ),
-        )
-        return model, Findings()
+
+        def batches(model: Tagger, shuffled: bool) -> tf.data.Dataset:
+            return self._dataset(model, data.train if shuffled else data.validation, shuffled)
+
+        return training.fit(lambda: self.build(data, training), batches), Findings()
 
     def build(self, data: Data, training: Training) -> Tagger:
+        """The untrained tagger for this data, with what the previous one has learned."""
         previous = training.previous
         ((attribute, labels),) = data.labels.items()
-        network, text = self.settings.model, self.settings.text
+        network, text = self.kind.settings.model, self.kind.settings.text
         if network.form == "both" and previous:
             form = "text" if previous.settings.form == "text" else "both"
             network = msgspec.structs.replace(network, form=form)
@@ -78,26 +58,21 @@ class TaggerSteps(Steps[TaggerKind]):
             # Pretrained words fill the vocabulary up, since a tagger is used on other text than its own.
             vectors = WordVectors.read(data.vectors)
             words = merged_vocabulary(words, _single_words(vectors.words))[: text.size]
-        sizes = msgspec.structs.asdict(network)
+        tokenizer, sizes = Tokenizer(words, text.max_tokens), msgspec.structs.asdict(network)
         model = Tagger(
-            Tokenizer(words, text.max_tokens),
-            labels,
-            attribute=attribute,
-            encoder=training.encoder,
-            vectors=vectors,
-            **sizes,
+            tokenizer, labels, attribute=attribute, encoder=training.encoder, vectors=vectors, **sizes
         )
         if previous:
             warm_start(model, previous)
         return model
 
-    def dataset(self, model: Tagger, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
+    def _dataset(self, model: Tagger, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
         model.turn_vectors.prepare(turn.text for dialog in dialogs for turn in dialog.turns)
         return dialog_dataset(
             dialogs,
-            batch_size=self.settings.fit.batch_size if training else _DIALOGS_AT_ONCE,
+            batch_size=self.kind.settings.fit.batch_size if training else _DIALOGS_AT_ONCE,
             shuffle=training,
-            seed=self.settings.seed,
+            seed=self.kind.settings.seed,
             context_turns=model.context_turns - 1,
         )
 
@@ -106,22 +81,19 @@ class TaggerSteps(Steps[TaggerKind]):
         guess = probabilities.argmax(1)
         values = [turn.labels[model.attribute] for turn in turns]
         metrics = {
-            **summary(truth, probabilities),
+            **classification.summary(truth, probabilities),
             "true_history_accuracy": float((true_history == truth).mean()),
             "majority_accuracy": float(np.unique(values, return_counts=True)[1].max() / len(values)),
             "turns": len(turns),
         }
-        mistakes = Table(
-            ["text", "label", "tagged as", "confidence"],
-            [
-                [turns[row].text, values[row], model.labels[guess[row]], float(probabilities[row].max())]
-                for row in worst_errors(truth, probabilities)
-            ],
-        )
+        mistakes = [
+            [turns[row].text, values[row], model.labels[guess[row]], float(probabilities[row].max())]
+            for row in classification.worst_errors(truth, probabilities)
+        ]
         chapters = [
-            classes_chapter(truth, guess, model.labels),
-            confidence_chapter(truth, probabilities),
-            Chapter("Most confident errors", [mistakes]),
+            classification.classes_chapter(truth, guess, model.labels),
+            classification.confidence_chapter(truth, probabilities),
+            Chapter("Most confident errors", [Table(["text", "label", "tagged as", "confidence"], mistakes)]),
         ]
         if model.settings.form != "text":
             history = Text(
@@ -147,13 +119,13 @@ class TaggerSteps(Steps[TaggerKind]):
         rows = [row for row, turn in enumerate(turns) if turn.labels.get(model.attribute)]
         if not rows:
             raise InputError(f"No turn has the label {model.attribute!r}, so there is nothing to measure.")
-        batches = self.dataset(model, dialogs, training=False)
+        batches = self._dataset(model, dialogs, training=False)
         guess = tf.function(model.batch_logits, input_signature=[batches.element_spec], autograph=False)
         guesses = [guess(batch) for batch in track(batches, "tagging", len(batches))]
         probabilities = tf.nn.softmax(tf.concat([part.rounds[-1] for part in guesses], 0)).numpy()
         true_history = np.concatenate([part.true_history for part in guesses]).argmax(1)
         labelled = [turns[row] for row in rows]
-        truth = class_numbers((turn.labels[model.attribute] for turn in labelled), model.labels)
+        truth = classification.class_numbers((t.labels[model.attribute] for t in labelled), model.labels)
         return labelled, truth, probabilities[rows], true_history[rows]
 
 

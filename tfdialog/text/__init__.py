@@ -1,0 +1,1 @@
+"""From raw text to what the models read: words, their ids and vectors, turns, and batches."""

@@ -61,13 +61,10 @@ def text_dataset(
 
     def pair(index: int) -> tuple[bytes, bytes]:
         row = rows[index]
-        turn = (
-            row.turns[-1]
-            if isinstance(row, Dialog)
-            else _as_turn(row)
-            if isinstance(row, Mapping)
-            else Turn(row)
-        )
+        if isinstance(row, Dialog):
+            turn = row.turns[-1]
+        else:
+            turn = _as_turn(row) if isinstance(row, Mapping) else Turn(row)
         return _encoded(turn.text), _encoded(turn.labels.get(LABEL) if given is None else given[index])
 
     def batch(indices: np.ndarray) -> list[np.ndarray]:
@@ -123,13 +120,10 @@ def dialog_dataset(
     pieces = np.array(found)
 
     def batch(indices: np.ndarray) -> list[np.ndarray]:
-        chosen = [
-            (
-                as_turns(rows[index])[max(start - context_turns, 0) : start + PIECE_TURNS],
-                min(start, context_turns),
-            )
-            for index, start in pieces[indices].tolist()
-        ]
+        chosen = []
+        for index, start in pieces[indices].tolist():
+            lead = min(start, context_turns)
+            chosen.append((as_turns(rows[index])[start - lead : start + PIECE_TURNS], lead))
         return tf.nest.flatten(_dialog_batch(chosen, names, reply_as))
 
     strings, flags = tf.TensorSpec([None, None], tf.string), tf.TensorSpec([None, None], tf.bool)
@@ -203,15 +197,15 @@ def _batches(
     shuffle: bool,
     seed: int,
 ) -> tf.data.Dataset:
+    """Batches of `count` rows. `fetch` gives the flattened arrays of `spec` for the rows' numbers."""
     if not count:
         raise InputError("There are no rows to make a dataset of.")
     flat = tf.nest.flatten(spec)
 
     def load(indices: tf.Tensor) -> Any:
         values = tf.numpy_function(fetch, [indices], [part.dtype for part in flat], stateful=False)
-        return tf.nest.pack_sequence_as(
-            spec, [tf.ensure_shape(v, p.shape) for v, p in zip(values, flat, strict=True)]
-        )
+        shaped = [tf.ensure_shape(value, part.shape) for value, part in zip(values, flat, strict=True)]
+        return tf.nest.pack_sequence_as(spec, shaped)
 
     indices = tf.data.Dataset.range(count)
     if shuffle:

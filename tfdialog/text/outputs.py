@@ -12,6 +12,7 @@ from tfdialog.text.words import as_tensor
 
 _BATCH_ROWS = 256
 _BY_LABEL = ("probabilities", "belief")
+_decode = np.frompyfunc(bytes.decode, 1, 1)
 
 
 def answer_rows(
@@ -67,15 +68,11 @@ def cell_text(value: Any) -> str:
 
 
 def _as_lists(tensor: tf.Tensor) -> list[Any]:
-    values = tensor.numpy().tolist()
-    if tensor.dtype != tf.string:
-        return values
-    if tensor.shape.rank == 1:
-        return [value.decode() for value in values]
-    return [[value.decode() for value in row] for row in values]
+    return (_decode(tensor.numpy()) if tensor.dtype == tf.string else tensor.numpy()).tolist()
 
 
 def _named(row: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
+    """One row of a signature's outputs without its padding, and with labels and attributes by name."""
     if "length" in row:
         return {key: v[: row["length"]] if isinstance(v, list) else v for key, v in row.items()}
     for key in row.keys() & _BY_LABEL:

@@ -1,19 +1,29 @@
-"""The one tokenizer, for training and serving."""
+"""The one tokenizer, for training and serving, and the choice of the words that a model may store in it."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+import itertools
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
-from tfdialog.text.vocabulary import SENTENCE_ENDS, WordCounts, count_words
-from tfdialog.text.words import UNSPACED, Words, as_tensor, fold, split_words
+from tfdialog.data.preparation.details import MAIL_HANDLE_OR_LINK, Recurrence, is_plain, turns_by_origin
+from tfdialog.progress import track
+from tfdialog.text.datasets import source_dialogs
+from tfdialog.text.words import UNSPACED, Words, as_tensor, fold, respell, split_words
 
 PAD, UNKNOWN, END = 0, 1, 2
 RESERVED = 3
 """Ids below this are no words. `END` closes a turn, and is the decoder's first input."""
 
+_SENTENCE_ENDS = (".", "!", "?")
+_TEXTS_AT_ONCE = 4096
+# No space stands beside these characters.
 _TIGHT = rf"[{UNSPACED}ー，。！？、；：（）「」『』]"
+# These rewrites turn words with a space between each two into text as people write it.
 _SPACING = (
     (r" ('(?:s|m|d|re|ve|ll))\b", r"\1"),
     (r"(?i)(^| )([a-z]|ma|qu|jusqu|aujourd) ' ", r"\1\2'"),  # o'clock, l'été
@@ -112,7 +122,7 @@ class Tokenizer(keras.layers.Layer):
         """Ids [B, words] as people write them [B]. Reserved ids leave no trace."""
         plain = [""] * RESERVED + list(self.vocabulary)
         capital = [w.capitalize() if w.islower() and w.replace("'", "").isalpha() else w for w in plain]
-        opens = [True] + [False] * (RESERVED - 1) + [word in SENTENCE_ENDS for word in self.vocabulary]
+        opens = [True] + [False] * (RESERVED - 1) + [word in _SENTENCE_ENDS for word in self.vocabulary]
         before = tf.pad(ids, [[0, 0], [1, 0]])[:, :-1]
         words = tf.where(tf.gather(opens, before), tf.gather(capital, ids), tf.gather(plain, ids))
         text = tf.strings.reduce_join(words, axis=1, separator=" ")
@@ -125,3 +135,104 @@ class Tokenizer(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "vocabulary": list(self.vocabulary), "max_tokens": self.max_tokens}
+
+
+@dataclasses.dataclass
+class WordCounts:
+    """What was counted of a corpus, by each word's lookup key. It holds rare words, and is never saved.
+
+    Attributes:
+        counts: How often each word occurs.
+        spellings: Each word as the corpus most often writes it.
+        recurring: The words that stand in more than one dialog or text.
+        outside_links: The words that occur outside addresses and links, which may be split into words.
+    """
+
+    counts: Counter[bytes]
+    spellings: dict[bytes, str]
+    recurring: set[Hashable]
+    outside_links: set[bytes]
+
+    def ranked(self, min_count: int) -> list[str]:
+        """The words that occur at least `min_count` times, the most frequent first."""
+        keys = (key for key, count in self.counts.items() if key and count >= min_count)
+        return [self.spellings[key] for key in sorted(keys, key=lambda key: (-self.counts[key], key))]
+
+    def storable(self, words: Iterable[str], allow_private: bool = False) -> list[str]:
+        """Those `words` that recur and, unless `allow_private`, are not shaped like a customer's details."""
+        words = list(words)
+        pairs = zip(words, fold(as_tensor(words)).numpy(), strict=True)
+        return [
+            word
+            for word, key in pairs
+            if key in self.recurring and (allow_private or (key in self.outside_links and is_plain(word)))
+        ]
+
+
+def count_words(texts: Iterable[tuple[Hashable, str]], max_tokens: int) -> WordCounts:
+    """Counts the words of (origin, text) pairs. An origin stands for the dialog or the row that holds a text.
+
+    The first word of a sentence says nothing about its case, so a word seen only there is lower-cased.
+    """
+    everywhere: Counter[bytes] = Counter()
+    inside: Counter[bytes] = Counter()
+    outside_links: set[bytes] = set()
+    recurrence, ends = Recurrence(), {end.encode() for end in _SENTENCE_ENDS}
+    remaining = iter(track(texts, "Counting words"))
+    while batch := list(itertools.islice(remaining, _TEXTS_AT_ONCE)):
+        origins, strings = zip(*batch, strict=True)
+        text = as_tensor(strings)
+        split = split_words(text, max_tokens)
+        unlinked = tf.strings.regex_replace(text, rf"\S*{MAIL_HANDLE_OR_LINK}\S*", " ")
+        outside_links.update(tf.unique(split_words(unlinked, max_tokens).tokens.values)[0].numpy())
+        for origin, words, keys in zip(origins, split.written.to_list(), split.tokens.to_list(), strict=True):
+            everywhere.update(words)
+            inside.update(word for before, word in itertools.pairwise(words) if before not in ends)
+            recurrence.add(origin, keys)
+
+    written = as_tensor(list(everywhere))
+    counts: Counter[bytes] = Counter()
+    spellings: dict[bytes, Counter[str]] = defaultdict(Counter)
+    for word, key, respelled in zip(everywhere, fold(written).numpy(), respell(written).numpy(), strict=True):
+        spelling = unicodedata.normalize("NFC", respelled.decode())
+        counts[key] += everywhere[word]
+        if inside[word]:
+            spellings[key][spelling] += inside[word]
+        else:
+            spellings[key][spelling.lower() if spelling.istitle() else spelling] += 0
+    if b"'m" in counts and b"i" in counts:  # English, even if the corpus is lower-cased
+        spellings[b"i"] = Counter("I")
+
+    usual = {key: min(found, key=lambda s: (-found[s], s.swapcase())) for key, found in spellings.items()}
+    return WordCounts(counts, usual, recurrence.recurring, outside_links)
+
+
+def screened(tokenizer: Tokenizer, allow_private: bool = False) -> Tokenizer:
+    """A `from_texts` tokenizer's copy without private words and those of only one text. Any other stays."""
+    if tokenizer.counted is None:
+        return tokenizer
+    copy = Tokenizer(tokenizer.counted.storable(tokenizer.vocabulary, allow_private), tokenizer.max_tokens)
+    copy.counted = tokenizer.counted
+    return copy
+
+
+def screen_by_dialog(tokenizer: Tokenizer, datasets: Iterable[Any]) -> bool:
+    """Blanks the words that were counted only in one dialog of `datasets`, and says whether there were any.
+
+    `from_texts` knows only texts, and which of them form a dialog becomes known in `fit`. A word that was
+    counted more often than it occurs here also stands elsewhere, so it stays.
+    """
+    if (counted := tokenizer.counted) is None:
+        return False
+    given = (dataset for dataset in datasets if isinstance(dataset, tf.data.Dataset))
+    turns = turns_by_origin(dialog for dataset in given for dialog in source_dialogs(dataset))
+    found = count_words(((origin, turn.text) for origin, turn in turns), tokenizer.max_tokens)
+    keys = fold(as_tensor(tokenizer.vocabulary)).numpy()
+    doubtful = {key for key in keys if key and key not in found.recurring}
+    rare = {key for key in doubtful if found.counts[key] >= counted.counts[key]}
+    if rare:
+        words = zip(tokenizer.vocabulary, keys, strict=True)
+        tokenizer.vocabulary = tuple("" if key in rare else word for word, key in words)
+    if rare == doubtful:  # nothing is left for a later `fit` to decide
+        tokenizer.counted = None
+    return bool(rare)

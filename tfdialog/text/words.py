@@ -5,7 +5,7 @@ Text is split before it is normalised, so that offsets point into what the user 
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 import tensorflow_text as tf_text
@@ -19,12 +19,12 @@ _APOSTROPHE = r"(?:['’‘ʼ´`]|&apos;|&#0?39;|&#x27;)"
 _LETTER = rf"(?:[^\P{{L}}ʼ{UNSPACED}]|[\pN\pM_])"
 _WORD = rf"{_LETTER}(?:{_LETTER}|[\x{{200C}}\x{{200D}}\x{{AD}}])*"
 _EMOJI_PART = r"[\pM\x{1F3FB}-\x{1F3FF}\x{E0020}-\x{E007F}]"
-URL = r"(?i:https?://|www\.)[!#-&*-;=?-~]*[A-Za-z0-9/=_#%+~-]"
-EMAIL = r"[A-Za-z0-9][A-Za-z0-9._%+-]*@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+"
+_URL = r"(?i:https?://|www\.)[!#-&*-;=?-~]*[A-Za-z0-9/=_#%+~-]"
+_EMAIL = r"[A-Za-z0-9][A-Za-z0-9._%+-]*@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+"
 _TOKEN = "|".join(
     [
-        URL,
-        EMAIL,
+        _URL,
+        _EMAIL,
         rf"(?i:[a-z]+ ?n ?{_APOSTROPHE} ?t)\b",  # don't, do n't, don ’ t
         rf"{_APOSTROPHE} ?(?i:s|m|d|re|ve|ll)\b",
         r"[0-9]+(?:[.,:][0-9]+)+",
@@ -46,6 +46,7 @@ _RESPELLINGS = (
     (r"^\.{2,}$", "..."),
 )
 
+_MOST_LISTED_WORDS = 1024
 BYTES_PER_WORD = 32
 """A text is cut at this many bytes for each word allowed, which bounds the work of splitting."""
 
@@ -106,26 +107,23 @@ def split_words(text: tf.Tensor, limit: int) -> Words:
     count = tf.math.unsorted_segment_sum(tf.cast(word_length > 0, tf.int64), row, rows)
     kept = tf.where((word_length > 0) & (place < limit))[:, 0]
     which, end, word_length = (tf.gather(values, kept) for values in (which, end, word_length))
-    written = tf.RaggedTensor.from_row_lengths(
-        tf.gather(words, which), tf.minimum(count, limit), validate=False
-    )
+    lengths = tf.minimum(count, limit)
+    written = tf.RaggedTensor.from_row_lengths(tf.gather(words, which), lengths, validate=False)
     tokens = written.with_values(tf.gather(tf.ensure_shape(fold(words), [None]), which))
     begin = written.with_values(end - word_length)
     return Words(tokens, written, begin, written.with_values(end), too_long | (count > limit))
 
 
-def word_lists(texts: Sequence[str], limit: int = 1024) -> list[list[str]]:
+def word_lists(texts: Sequence[str]) -> list[list[str]]:
     """The lookup keys of each text's words, for metrics and rewards that are written in Python."""
-    tokens = split_words(as_tensor(texts), limit).tokens
+    tokens = split_words(as_tensor(texts), _MOST_LISTED_WORDS).tokens
     flat = [token.decode() for token in tokens.values.numpy()]
     return [flat[start:end] for start, end in itertools.pairwise(tokens.row_splits.numpy())]
 
 
-def as_tensor(texts: object) -> tf.Tensor:
+def as_tensor(texts: Any) -> tf.Tensor:
     """Python strings as a tensor. A lone surrogate, which TensorFlow refuses, becomes `?`."""
     if tf.is_tensor(texts):
         return texts
-    return tf.constant(
-        [text.encode(errors="replace") if isinstance(text, str) else text for text in texts],  # type: ignore[attr-defined]
-        tf.string,
-    )
+    encoded = [text.encode(errors="replace") if isinstance(text, str) else text for text in texts]
+    return tf.constant(encoded, tf.string)

@@ -1,16 +1,15 @@
-"""Finding a pretrained sentence encoder's files on the model hub or in a folder, without TensorFlow."""
+"""A pretrained encoder's files: finding them, reading them, and refusing them. This loads no TensorFlow."""
 
 import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from tfdialog.encoders.files import Damaged, Unsupported
-from tfdialog.encoders.modules import list_modules
 from tfdialog.errors import InputError
 
 ALIASES = {
@@ -22,6 +21,14 @@ ALIASES = {
 _NEEDED = ["*.json", "*.txt", "*.model", "model*.safetensors", "*.weights.h5", "assets/*", "README.md"]
 _DENSE_WEIGHTS = "*Dense*/model.safetensors"
 _NOT_NEEDED = ["onnx/*", "openvino/*"]
+
+
+class Damaged(Exception):
+    """A file is missing or does not hold what was written. The message is a clause about the encoder."""
+
+
+class Unsupported(Exception):
+    """The files ask for vectors that tfdialog cannot compute. The message is a clause about the encoder."""
 
 
 class EncoderSource(msgspec.Struct, frozen=True):
@@ -37,10 +44,6 @@ class EncoderSource(msgspec.Struct, frozen=True):
     revision: str
     licence: str
 
-    def continues(self, stored: "EncoderSource") -> bool:
-        """Whether these are the files of a stored encoder, whose revision may lack the modules' checksum."""
-        return stored.revision in (self.revision, self.revision.partition("-")[0])
-
 
 def find_encoder(name: str | os.PathLike[str]) -> tuple[Path, EncoderSource]:
     """The folder of an encoder's files, downloaded unless the hub's cache holds them, and their source."""
@@ -48,7 +51,8 @@ def find_encoder(name: str | os.PathLike[str]) -> tuple[Path, EncoderSource]:
     if (folder := Path(name)).is_dir():
         name = folder.resolve().name
         with refusing(name, folder):
-            revision = _revision(folder)
+            modules = [folder / path for _, path in list_modules(folder) if path.parts]
+            revision = "-".join(filter(None, [_checksum([folder])[:40], _checksum(modules)[:12]]))
     else:
         folder = _download(name)
         revision = folder.name
@@ -59,6 +63,32 @@ def find_encoder(name: str | os.PathLike[str]) -> tuple[Path, EncoderSource]:
     return folder, EncoderSource(name, revision, licence[1] if licence else "not stated")
 
 
+def list_modules(folder: Path) -> list[tuple[str, Path]]:
+    """The class and the subfolder of each module. Without a list, there is a transformer and its pooling."""
+    listed = []
+    for module in read_json(folder, "modules.json", list):
+        kind, path = module["type"], Path(module["path"])
+        listed.append((kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind, path))
+    return listed or [("Transformer", Path()), ("Pooling", Path("1_Pooling"))]
+
+
+def read_json(folder: Path, name: str | Path, shape: type = dict) -> Any:
+    """What a file holds, which is empty if there is no such file."""
+    try:
+        return msgspec.json.decode((folder / name).read_bytes(), type=shape)
+    except FileNotFoundError:
+        return shape()
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Damaged(f"its {name} cannot be read ({error})") from None
+
+
+def require(settings: Mapping[str, Any], file: str | Path, **allowed: Any) -> None:
+    """Refuses a setting that is neither empty nor allowed. A list allows each of its values."""
+    for key, values in allowed.items():
+        if (value := settings.get(key)) and value not in (values if isinstance(values, list) else [values]):
+            raise Unsupported(f"its {file} sets {key} to {msgspec.json.encode(value).decode()[:80]}")
+
+
 @contextlib.contextmanager
 def refusing(name: str, folder: Path) -> Iterator[None]:
     """Turns whatever goes wrong while an encoder's files are read into an `InputError` that names it."""
@@ -67,7 +97,7 @@ def refusing(name: str, folder: Path) -> Iterator[None]:
     except Damaged as error:
         remedy = f"Copy or save the files in {folder} again."
         if folder.parent.name == "snapshots":
-            # Its files link into the folder two above, and from there perhaps to files that models share.
+            # In the hub's cache, a file is a link into the folder two above, which may link to a shared file.
             cached = folder.parents[1].resolve()
             files = sorted(path.resolve() for path in folder.rglob("*"))
             shared = "".join(f" and the file {path}" for path in files if not path.is_relative_to(cached))
@@ -127,13 +157,8 @@ def _download(name: str) -> Path:
     return Path(folder)
 
 
-def _revision(folder: Path) -> str:
-    modules = [folder / path for _, path in list_modules(folder) if path.parts]
-    return "-".join(filter(None, [_checksum([folder])[:40], _checksum(modules)[:12]]))
-
-
 def _checksum(folders: Iterable[Path]) -> str:
-    """Of the files that are read from these folders. It is empty if there are none."""
+    """The checksum of the files that are read from these folders. It is empty if there are none."""
     paths = {path for folder in folders for pattern in _NEEDED for path in folder.glob(pattern)}
     digests = b"".join(_digest(path) for path in sorted(paths) if path.is_file())
     return hashlib.sha256(digests).hexdigest() if digests else ""

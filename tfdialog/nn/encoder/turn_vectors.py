@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.progress import track
 
 VectorsOf = Callable[[tf.Tensor], tf.Tensor]
@@ -52,7 +52,7 @@ class TurnVectors:
         encode, none = self.encoder.encode, tf.zeros([0, self.width])
         new = tf.ensure_shape(tf.numpy_function(self._missing, [text], tf.string), [None])
         encoded = tf.cond(tf.size(new) > 0, lambda: encode(new)[0], lambda: none)
-        vectors = tf.numpy_function(self._rows, [text, new, tf.stop_gradient(encoded)], tf.float32)
+        vectors = tf.numpy_function(self._look_up, [text, new, tf.stop_gradient(encoded)], tf.float32)
         return tf.ensure_shape(vectors, [None, self.width])
 
     def among(self, known: tf.Tensor) -> VectorsOf:
@@ -72,7 +72,7 @@ class TurnVectors:
     def _missing(self, texts: np.ndarray) -> np.ndarray:
         return np.array([text for text in dict.fromkeys(texts) if text not in self._cache], object)
 
-    def _rows(self, texts: np.ndarray, new: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    def _look_up(self, texts: np.ndarray, new: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """The vectors of `texts`, from the cache or from those of the `new` ones, which it takes in."""
         found = dict(zip(new, vectors.copy(), strict=True))
         self._cache.update(list(found.items())[: self._room()])
@@ -80,14 +80,15 @@ class TurnVectors:
         return np.array(rows, np.float32).reshape(-1, self.width)
 
     def _room(self) -> int:
+        """How many more vectors the cache takes."""
         return max(_MOST_CACHED_BYTES // (4 * self.width) - len(self._cache), 0)
 
     @functools.cached_property
     def _cache(self) -> dict[bytes, np.ndarray]:
-        """Found at first use, by when a loaded model has its weights."""
+        """The cache for this encoder's weights. It is found at first use, once a loaded model has them."""
         assert self.encoder
         checksums = tuple(zlib.crc32(weight.numpy().tobytes()) for weight in self.encoder.weights)
-        return _cache_of(repr(self.encoder.settings()), checksums)
+        return _cache_of(repr(self.encoder.settings), checksums)
 
 
 @functools.lru_cache(1)

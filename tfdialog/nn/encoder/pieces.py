@@ -8,8 +8,7 @@ import keras
 import msgspec
 import tensorflow as tf
 import tensorflow_text as tf_text
-
-from tfdialog.encoders.sentencepiece_model import ModelProto
+from google.protobuf import descriptor_pb2, message_factory, text_format
 
 _LONGEST_WORD = 100  # characters; a longer word is one unknown piece
 _SPACE = r"\t-\r\x{85}\pZ"
@@ -26,17 +25,48 @@ _REWRITES = {
     "no marks": (r"\pM", ""),
     "first space": ("^[^ ]", r" \0"),
 }
-# GPT-2's words. Its pattern looks ahead, which RE2 cannot, to leave a run of spaces' last to the next word.
+# GPT-2's pattern for words looks ahead, to leave the last of several spaces to the next word. RE2 cannot look
+# ahead, so a text is split in two steps.
 _SPACED_RUN = rf"[{_SPACE}]?[^{_SPACE}]+"
 _BYTE_PAIR_WORD = rf"'(?:[stmd]|re|ve|ll)| ?\pL+| ?\pN+| ?[^{_SPACE}\pL\pN]+"
 
+# An encoder needs these fields of `sentencepiece_model.proto`. The classes that the sentencepiece package
+# ships need a newer protobuf than the one beside TensorFlow.
+_SCHEMA = """
+name: "model.proto"
+message_type {
+  name: "Piece"
+  field { name: "piece" number: 1 type: TYPE_STRING }
+  field { name: "score" number: 2 type: TYPE_FLOAT }
+  field { name: "type" number: 3 type: TYPE_INT32 }
+}
+message_type {
+  name: "TrainerSpec"
+  field { name: "model_type" number: 3 type: TYPE_INT32 default_value: "1" }
+}
+message_type {
+  name: "NormalizerSpec"
+  field { name: "precompiled_charsmap" number: 2 type: TYPE_BYTES }
+  field { name: "add_dummy_prefix" number: 3 type: TYPE_BOOL default_value: "true" }
+}
+message_type {
+  name: "ModelProto"
+  field { name: "pieces" number: 1 type: TYPE_MESSAGE type_name: "Piece" label: LABEL_REPEATED }
+  field { name: "trainer_spec" number: 2 type: TYPE_MESSAGE type_name: "TrainerSpec" }
+  field { name: "normalizer_spec" number: 3 type: TYPE_MESSAGE type_name: "NormalizerSpec" }
+}
+"""
+_FILE = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
+ModelProto: Any = message_factory.GetMessages([_FILE])["ModelProto"]
 
-def respell(text: tf.Tensor, steps: Iterable[str]) -> tf.Tensor:
+
+def normalize(text: tf.Tensor, steps: Iterable[str]) -> tf.Tensor:
     """Texts after each step, which is `lower`, a Unicode normal form, or the name of a rewrite."""
     for step in steps:
-        if step == "lower":  # letter by letter, so that a sigma at the end of a word is like any other
+        if step == "lower":
+            # `lower` would give a sigma at the end of a word a form of its own, and would stop at a NUL.
             text = tf.strings.regex_replace(tf.strings.regex_replace(text, "Σ", "σ"), r"\x00", "\x01")
-            text = tf.strings.lower(text, "utf-8")  # which would stop at a NUL
+            text = tf.strings.lower(text, "utf-8")
         elif step in _REWRITES:
             text = tf.strings.regex_replace(text, *_REWRITES[step])
         else:
@@ -51,7 +81,7 @@ class Pieces(msgspec.Struct, frozen=True):
     Attributes:
         kind: The algorithm. A `BPE` works on bytes.
         model: WordPiece's pieces, one to a line, or else a SentencePiece model in base 64.
-        spelling: The steps of `respell` that come first.
+        spelling: The steps of `normalize` that come first.
         start_token_id: The mark before a text.
         end_token_id: The mark after it.
         unknown: WordPiece's piece for a word that it cannot spell.
@@ -66,7 +96,7 @@ class Pieces(msgspec.Struct, frozen=True):
 
     def tokenize(self, text: tf.Tensor) -> tf.RaggedTensor:
         """The ids [N, pieces] of texts [N]."""
-        text = respell(text, self.spelling)
+        text = normalize(text, self.spelling)
         if self.kind != "Unigram":  # `regex_split` would stop at a NUL, so a noncharacter stands in for it
             text = tf.strings.regex_replace(text, r"\x00", "\uffff")
         if self.kind == "WordPiece":
@@ -101,6 +131,16 @@ class Pieces(msgspec.Struct, frozen=True):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**config)
+
+
+def tokenize(pieces: Any, text: tf.Tensor, lowercase: bool) -> tf.RaggedTensor:
+    """The ids [N, pieces] of texts [N], from `Pieces` or from a keras-hub tokenizer. Call it in a graph."""
+    steps = ["lower"] if lowercase else []
+    if hasattr(pieces, "suffix_indicator"):  # keras-hub's WordPiece leaves out BERT's cleaning
+        steps += ["clean", "spaces"]
+    if proto := getattr(pieces, "proto", None):  # keras-hub made its SentencePiece model eagerly
+        pieces = type(pieces).from_config(pieces.get_config() | {"proto": proto})
+    return pieces.tokenize(normalize(text, steps))
 
 
 def _by_text(words: tf.RaggedTensor, parts: tf.RaggedTensor) -> tf.RaggedTensor:

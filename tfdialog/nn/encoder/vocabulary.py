@@ -1,4 +1,4 @@
-"""Reading a Hugging Face tokenizer's files into the arguments of `layers.pieces.Pieces`.
+"""Reading a Hugging Face tokenizer's files into `Pieces`.
 
 The older files, such as `vocab.txt`, are first put into the form of `tokenizer.json`.
 """
@@ -11,12 +11,14 @@ from typing import Any
 import sentencepiece
 from google.protobuf.message import DecodeError
 
-from tfdialog.encoders.files import Damaged, Unsupported, read_json, require
-from tfdialog.encoders.sentencepiece_model import BPE, CONTROL, NORMAL, UNIGRAM, UNKNOWN, ModelProto
+from tfdialog.nn.encoder.files import Damaged, Unsupported, read_json, require
+from tfdialog.nn.encoder.pieces import ModelProto, Pieces
 
 Json = dict[str, Any]
 
 _FILE = "tokenizer.json"
+_NORMAL, _UNKNOWN, _CONTROL = 1, 2, 3  # SentencePiece's types of piece
+_UNIGRAM, _BPE = 1, 2  # and its types of model
 _MOST_SPARE_ROWS = 127
 _MOST_FILLERS = 10  # pieces that no merge makes, such as RoBERTa's madeupword0000
 _SPLITTERS = {
@@ -24,7 +26,9 @@ _SPLITTERS = {
     "BPE": [["ByteLevel"]],
     "Unigram": [["Metaspace"], ["WhitespaceSplit", "Metaspace"]],
 }
-_NORMALISERS = {"Lowercase": "lower", **{form: form for form in ("NFC", "NFD", "NFKC", "NFKD")}}
+_FAMILIES = ("Bert", "DistilBert", "Electra", "Roberta", "XLMRoberta")
+_CLASSES = [f"{family}Tokenizer{speed}" for family in _FAMILIES for speed in ("", "Fast")]
+_NORMALIZERS = {"Lowercase": "lower", **{form: form for form in ("NFC", "NFD", "NFKC", "NFKD")}}
 # The names of BertNormalizer's settings in tokenizer_config.json.
 _BERT_SETTINGS = {
     "lowercase": "do_lower_case",
@@ -33,7 +37,7 @@ _BERT_SETTINGS = {
 }
 
 
-def read_vocabulary(folder: Path, rows: int, complete: bool) -> tuple[int, Json]:
+def read_vocabulary(folder: Path, rows: int, complete: bool) -> tuple[int, Pieces]:
     """The number of pieces and the tokenizer of an encoder whose table of pieces has so many `rows`.
 
     Files that are known to be `complete` may leave any number of rows unused.
@@ -49,64 +53,62 @@ def read_vocabulary(folder: Path, rows: int, complete: bool) -> tuple[int, Json]
         file = _FILE
     elif not (whole := older):
         raise Unsupported(f"it has no {_FILE}, vocab.txt, vocab.json or sentencepiece.bpe.model")
-    model = whole["model"]
-    kind = model.get("type") or (
-        "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
-    )
-    require({"model": kind}, file, model=list(_SPLITTERS))
-    splitters = _steps(whole.get("pre_tokenizer"), "pretokenizers")
-    kinds = [step["type"] for step in splitters]
-    require({"pre_tokenizer": kinds or "none"}, file, pre_tokenizer=_SPLITTERS[kind])
-    vocabulary = _vocabulary(model)
-
-    special = {token["content"]: token["id"] for token in whole.get("added_tokens") or () if token["special"]}
-    added = [token["content"] for token in whole.get("added_tokens") or () if not token["special"]]
-    beyond = [token for token, number in special.items() if number >= len(vocabulary)]
-    if added := [*added, *(token for token in beyond if token != "<mask>")]:
-        raise Unsupported(f"its tokenizer has added tokens, such as {added[0]!r}")
-    if not complete or len(vocabulary) > rows:
-        check_size(len(vocabulary), rows, file, plain=file == "vocab.txt")
-        check_size(len(model["vocab"]), rows, file, plain=False)  # which leaves out numbers without a piece
 
     # Transformers applies tokenizer_config.json over tokenizer.json, unless it names no family's tokenizer.
     if stated.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend") and file == _FILE:
         stated = {}
-    elif stated.get("tokenizer_class"):
-        families = ("Bert", "DistilBert", "Electra", "Roberta", "XLMRoberta")
-        names = [f"{family}Tokenizer{speed}" for family in families for speed in ("", "Fast")]
-        require(stated, "tokenizer_config.json", tokenizer_class=names)
-    spelling, characters = _spelling(whole.get("normalizer"), stated, kind)
-    splitter = splitters[-1]
-    spaced = splitter.get("add_prefix_space", splitter.get("prepend_scheme") != "never")
-    spaced = spaced if stated.get("add_prefix_space") is None else stated["add_prefix_space"]
+    require(stated, "tokenizer_config.json", tokenizer_class=_CLASSES)
+
+    vocabulary = _vocabulary(whole["model"])
+    for token in whole.get("added_tokens") or ():
+        if not token["special"] or (token["id"] >= len(vocabulary) and token["content"] != "<mask>"):
+            raise Unsupported(f"its tokenizer has added tokens, such as {token['content']!r}")
+    if not complete or len(vocabulary) > rows:
+        check_size(len(vocabulary), rows, file, plain=file == "vocab.txt")
+        check_size(len(whole["model"]["vocab"]), rows, file, plain=False)  # without the numbers that none has
+    return len(vocabulary), _pieces(whole, vocabulary, stated, file)
+
+
+def _pieces(whole: Json, vocabulary: list[str], stated: Json, file: str) -> Pieces:
+    """The tokenizer that `whole` describes, with the settings that are `stated` in tokenizer_config.json."""
+    model, splitters = whole["model"], _steps(whole.get("pre_tokenizer"), "pretokenizers")
+    evident_kind = "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
+    kind: Any = model.get("type") or evident_kind
+    splits = [step["type"] for step in splitters]
+    require({"model": kind}, file, model=list(_SPLITTERS))
+    require({"pre_tokenizer": splits or "none"}, file, pre_tokenizer=_SPLITTERS[kind])
     require(model, file, dropout=None, byte_fallback=False, end_of_word_suffix=None, ignore_merges=False)
     require(model, file, continuing_subword_prefix="##" if kind == "WordPiece" else None)
-    require(splitter, file, replacement="▁")
-    pieces: Json = {"kind": kind, "spelling": spelling, **_marks(whole.get("post_processor"))}
+    require(splitter := splitters[-1], file, replacement="▁")
+    spelling, characters = _spelling(whole.get("normalizer"), stated, kind)
+    marks = _marks(whole.get("post_processor"))
     if kind == "WordPiece":
         require(model, file, max_input_chars_per_word=100)
         if model["unk_token"] not in model["vocab"]:
             raise Damaged(f"its {file} lacks the piece {model['unk_token']}")
-        return len(vocabulary), pieces | {"model": "\n".join(vocabulary), "unknown": model["unk_token"]}
+        return Pieces(kind, "\n".join(vocabulary), spelling, *marks, model["unk_token"])
+
+    special = {token["content"] for token in whole.get("added_tokens") or ()}
+    if (spaced := stated.get("add_prefix_space")) is None:
+        spaced = splitter.get("add_prefix_space", splitter.get("prepend_scheme") != "never")
     if kind == "BPE":
         if splitter.get("use_regex") is False:
             raise Unsupported(f"its {file} sets use_regex to false")
         spelling += ["first space"] * spaced
-        proto = _byte_pair_model(vocabulary, _merges(model), special)
+        proto = _byte_pair_model(vocabulary, _merges(model), len(special))
     else:
-        spelling += ["spaces"] * ("WhitespaceSplit" in kinds)
+        spelling += ["spaces"] * ("WhitespaceSplit" in splits)
         proto = _sentencepiece_model(model["vocab"], model["unk_id"], special)
-        proto.normalizer_spec.add_dummy_prefix, proto.normalizer_spec.precompiled_charsmap = (
-            spaced,
-            characters,
-        )
-    return len(vocabulary), pieces | {"model": base64.b64encode(proto.SerializeToString()).decode()}
+        proto.normalizer_spec.add_dummy_prefix = spaced
+        proto.normalizer_spec.precompiled_charsmap = characters
+    return Pieces(kind, base64.b64encode(proto.SerializeToString()).decode(), spelling, *marks)
 
 
 def check_size(pieces: int, rows: int, file: str, plain: bool) -> None:
     """Refuses a vocabulary that does not fit its table, which may have a few rows to spare.
 
-    A `plain` list shows no sign of being cut, so its table may only have been padded to a multiple of 8.
+    A `plain` list of pieces, unlike JSON, can still be read when it was cut short. So it may leave rows
+    unused only if the table was padded to a multiple of 8.
     """
     spare = 0 if plain and rows % 8 else min(_MOST_SPARE_ROWS, rows // 10)
     if not rows - spare <= pieces <= rows:
@@ -116,6 +118,7 @@ def check_size(pieces: int, rows: int, file: str, plain: bool) -> None:
 def _older_files(folder: Path) -> tuple[str, Json]:
     """The names of a tokenizer's older files, and what they hold in the form of `tokenizer.json`."""
     marks = ["<s>", "</s>"]
+    whole: Json = {}
     if (folder / (file := "sentencepiece.bpe.model")).is_file():
         try:
             proto = ModelProto.FromString((folder / file).read_bytes())
@@ -123,47 +126,35 @@ def _older_files(folder: Path) -> tuple[str, Json]:
             proto = ModelProto()
         if not proto.HasField("normalizer_spec"):  # which comes after the pieces
             raise Damaged(f"its {file} cannot be read")
-        if proto.trainer_spec.model_type != UNIGRAM:
+        if proto.trainer_spec.model_type != _UNIGRAM:
             raise Unsupported(f"its {file} is not a unigram model")
         # XLM-RoBERTa numbers the pieces in an order of its own.
         numbers = {"<s>": 0, "<pad>": 1, "</s>": 2, "<unk>": 3}
         scored = [(piece, 0.0) for piece in numbers]
         scored += [(piece.piece, piece.score) for piece in proto.pieces[3:]]
-        model: Json = {"type": "Unigram", "unk_id": 3, "vocab": scored}
         characters = base64.b64encode(proto.normalizer_spec.precompiled_charsmap)
-        normaliser: Json | None = {"type": "Precompiled", "precompiled_charsmap": characters}
-        splitter: Json = {
-            "type": "Sequence",
-            "pretokenizers": [{"type": t} for t in _SPLITTERS["Unigram"][1]],
-        }
+        whole["model"] = {"type": "Unigram", "unk_id": 3, "vocab": scored}
+        whole["normalizer"] = {"type": "Precompiled", "precompiled_charsmap": characters}
+        whole["pre_tokenizer"] = {"pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace"}]}
     elif (folder / (file := "vocab.txt")).is_file():
-        numbers = {piece: number for number, piece in enumerate(_lines(folder, file))}
-        model = {"type": "WordPiece", "unk_token": "[UNK]", "vocab": numbers}
-        normaliser, splitter = {"type": "BertNormalizer"}, {"type": "BertPreTokenizer"}
         marks = ["[CLS]", "[SEP]"]
+        numbers = {piece: number for number, piece in enumerate(_lines(folder, file))}
+        whole["model"] = {"type": "WordPiece", "unk_token": "[UNK]", "vocab": numbers}
+        whole["normalizer"], whole["pre_tokenizer"] = {"type": "BertNormalizer"}, {"type": "BertPreTokenizer"}
     elif (folder / "vocab.json").is_file():
-        file = "vocab.json with merges.txt"
+        file, numbers = "vocab.json with merges.txt", read_json(folder, "vocab.json")
         merges = [line for line in _lines(folder, "merges.txt") if not line.startswith("#version")]
-        numbers = read_json(folder, "vocab.json")
-        model = {"type": "BPE", "vocab": numbers, "merges": merges}
-        normaliser, splitter = None, {"type": "ByteLevel", "add_prefix_space": False}
+        whole["model"] = {"type": "BPE", "vocab": numbers, "merges": merges}
+        whole["pre_tokenizer"] = {"type": "ByteLevel", "add_prefix_space": False}
     else:
-        return "", {}
+        return "", whole
     if missing := [mark for mark in marks if mark not in numbers]:
         raise Damaged(f"its {file} lacks the piece {missing[0]}")
-    special = [*marks, "<pad>"] if "<pad>" in numbers else marks
-    added = [{"id": numbers[piece], "content": piece, "special": True} for piece in special]
-    added += [
-        {"id": number, "content": piece, "special": True}
-        for piece, number in read_json(folder, "added_tokens.json").items()
-    ]
+    special = {piece: numbers[piece] for piece in (*marks, "<pad>") if piece in numbers}
+    special |= read_json(folder, "added_tokens.json")
+    whole["added_tokens"] = [{"id": id_, "content": piece, "special": True} for piece, id_ in special.items()]
     start, end = ((mark, numbers[mark]) for mark in marks)
-    parts = {
-        "normalizer": normaliser,
-        "pre_tokenizer": splitter,
-        "post_processor": {"cls": start, "sep": end},
-    }
-    return file, {"model": model, "added_tokens": added, **parts}
+    return file, whole | {"post_processor": {"cls": start, "sep": end}}
 
 
 def _lines(folder: Path, file: str) -> list[str]:
@@ -190,6 +181,7 @@ def _merges(model: Json) -> list[str]:
 
 
 def _sizes(model: Json) -> tuple[int, int]:
+    """The numbers of pieces and of merges, without the mask, which the older files may leave out."""
     return sum(piece != "<mask>" for piece in _vocabulary(model)), len(model.get("merges", ()))
 
 
@@ -200,10 +192,10 @@ def _steps(step: Json | None, key: str) -> list[Json]:
     return [step] if step else []
 
 
-def _spelling(normaliser: Json | None, stated: Json, kind: str) -> tuple[list[str], bytes]:
-    """A normaliser's steps as `layers.pieces.respell` names them, and SentencePiece's map of characters."""
+def _spelling(normalizer: Json | None, stated: Json, kind: str) -> tuple[list[str], bytes]:
+    """A normalizer's steps as `pieces.normalize` names them, and SentencePiece's map of characters."""
     spelling, characters = [], b""
-    for step in _steps(normaliser, "normalizers"):
+    for step in _steps(normalizer, "normalizers"):
         name = step["type"]
         if kind == "Unigram" and (name == "Strip" or step.get("pattern") == {"Regex": " {2,}"}):
             continue  # SentencePiece drops spare spaces itself
@@ -212,28 +204,26 @@ def _spelling(normaliser: Json | None, stated: Json, kind: str) -> tuple[list[st
         if name == "Precompiled" and kind == "Unigram":
             characters = base64.b64decode(step["precompiled_charsmap"] or "")
         elif name == "BertNormalizer":
-            step = step | {
-                ours: stated[theirs] for ours, theirs in _BERT_SETTINGS.items() if theirs in stated
-            }
+            step = step | {own: stated[key] for own, key in _BERT_SETTINGS.items() if key in stated}
             lower, plain = step.get("lowercase", True), step.get("strip_accents")
             spelling += ["clean", "spaces"] * step.get("clean_text", True)
             spelling += ["chinese"] * step.get("handle_chinese_chars", True)
             spelling += ["NFD", "no accents"] * (lower if plain is None else plain) + ["lower"] * lower
         else:
-            require({"normalizer": name}, _FILE, normalizer=[*_NORMALISERS, "StripAccents"])
-            spelling.append(_NORMALISERS.get(name, "no marks"))
+            require({"normalizer": name}, _FILE, normalizer=[*_NORMALIZERS, "StripAccents"])
+            spelling.append(_NORMALIZERS.get(name, "no marks"))
     return spelling, characters
 
 
-def _marks(processor: Json | None) -> Json:
+def _marks(processor: Json | None) -> tuple[int, int]:
     """The numbers of the pieces before and after a text."""
     for step in _steps(processor, "processors"):
         if "cls" in step:
-            return {"start_token_id": step["cls"][1], "end_token_id": step["sep"][1]}
+            return step["cls"][1], step["sep"][1]
         match step.get("single"):
             case [{"SpecialToken": start}, {"Sequence": {"type_id": 0}}, {"SpecialToken": end}]:
                 (first,), (last,) = (step["special_tokens"][mark["id"]]["ids"] for mark in (start, end))
-                return {"start_token_id": first, "end_token_id": last}
+                return first, last
     raise Unsupported(f"the post_processor of its {_FILE} does not put one mark at each end of a text")
 
 
@@ -241,12 +231,12 @@ def _sentencepiece_model(scored: list[tuple[str, float]], unknown: int, unused: 
     """A model of pieces with their scores, which never finds those that are `unused` in a text."""
     proto = ModelProto()
     for piece, score in scored:
-        proto.pieces.add(piece=piece, score=score, type=CONTROL if piece in unused else NORMAL)
-    proto.pieces[unknown].type = UNKNOWN
+        proto.pieces.add(piece=piece, score=score, type=_CONTROL if piece in unused else _NORMAL)
+    proto.pieces[unknown].type = _UNKNOWN
     return proto
 
 
-def _byte_pair_model(vocabulary: list[str], merged: list[str], special: Json) -> Any:
+def _byte_pair_model(vocabulary: list[str], merged: list[str], special_tokens: int) -> Any:
     """A SentencePiece model that merges as a byte-level BPE does, since a merge's score is minus its rank.
 
     It reads each byte as its Latin-1 character. SentencePiece reserves the space and NUL, so they keep
@@ -254,7 +244,7 @@ def _byte_pair_model(vocabulary: list[str], merged: list[str], special: Json) ->
     """
     ranks = {piece: rank for rank, piece in reversed(list(enumerate(merged)))}
     unmerged = [piece for piece in vocabulary if len(piece) > 1 and piece not in ranks]
-    if ranks.keys() - set(vocabulary) or len(unmerged) > len(special) + _MOST_FILLERS:
+    if ranks.keys() - set(vocabulary) or len(unmerged) > special_tokens + _MOST_FILLERS:
         raise Damaged("its merges do not make the pieces of its vocabulary")
     # GPT-2 writes the bytes that cannot be printed as the characters from U+0100 on.
     unprintable = [*range(33), *range(127, 161), 173]
@@ -262,11 +252,10 @@ def _byte_pair_model(vocabulary: list[str], merged: list[str], special: Json) ->
     scored = [(piece.translate(latin), -float(ranks.get(piece, 0))) for piece in vocabulary]
     unused = {piece.translate(latin) for piece in unmerged}
     # Every byte has a piece, so no text needs the unknown one that SentencePiece asks for.
-    proto = _sentencepiece_model(
-        scored, vocabulary.index("<unk>" if "<unk>" in unused else unmerged[0]), unused
-    )
+    unknown = vocabulary.index("<unk>" if "<unk>" in unused else unmerged[0])
+    proto = _sentencepiece_model(scored, unknown, unused)
     sentencepiece.set_min_log_level(1)
     mapping = sentencepiece.SentencePieceNormalizer(norm_map=[(" ", "Ġ"), ("\xef\xbf\xbf", "Ā")])
     proto.MergeFromString(mapping.serialized_model_proto())
-    proto.trainer_spec.model_type, proto.normalizer_spec.add_dummy_prefix = BPE, False
+    proto.trainer_spec.model_type, proto.normalizer_spec.add_dummy_prefix = _BPE, False
     return proto
