@@ -24,21 +24,6 @@ def preset(tiny_encoder):
     return PretrainedEncoder.from_name(tiny_encoder)
 
 
-def test_the_real_minilm_loads_by_name_and_knows_what_means_the_same():
-    encoder = PretrainedEncoder.from_name("minilm")
-    assert (encoder.source.name, encoder.source.licence) == (
-        "sentence-transformers/all-MiniLM-L6-v2",
-        "apache-2.0",
-    )
-    assert (len(encoder.source.revision), encoder.settings.max_pieces) == (40, 256)
-    texts = ["I lost my card", "my bank card has gone missing", "play some jazz", "Café", "cafe"]
-    lost, missing, jazz, accented, plain = encoder.encode(tf.constant(texts))[0].numpy()
-    assert lost @ missing > 0.6 > 0.2 > lost @ jazz
-    assert_allclose(accented, plain, atol=1e-5)
-    words, gibberish = encoder.encode(tf.constant(["ok no", "qwvzx plomtr"]))[2].numpy()
-    assert gibberish < 1.5 < 2 <= words
-
-
 def test_a_vector_does_not_depend_on_its_batch(preset):
     texts = ["hi", "", "play " * 100, "hi", *(f"will it rain {'today ' * n}" for n in range(40))]
     vectors, truncated, _ = (part.numpy() for part in preset.encode(tf.constant(texts)))

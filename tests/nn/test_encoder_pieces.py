@@ -113,11 +113,28 @@ def write_encoder(folder, family, file):
     write_json(folder, {"tokenizer.json": file})
 
 
-def test_minilm_gives_the_pieces_of_its_own_tokenizer():
-    encoder = PretrainedEncoder.from_name("minilm")
-    assert split(encoder) == reference(
-        find_encoder("minilm")[0] / "tokenizer.json", encoder.settings.max_pieces
+@pytest.fixture(scope="module")
+def minilm():
+    return PretrainedEncoder.from_name("minilm")
+
+
+def test_the_real_minilm_loads_by_name_and_knows_what_means_the_same(minilm):
+    assert (minilm.source.name, minilm.source.licence) == (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "apache-2.0",
     )
+    assert (len(minilm.source.revision), minilm.settings.max_pieces) == (40, 256)
+    texts = ["I lost my card", "my bank card has gone missing", "play some jazz", "Café", "cafe"]
+    lost, missing, jazz, accented, plain = minilm.encode(tf.constant(texts))[0].numpy()
+    assert lost @ missing > 0.6 > 0.2 > lost @ jazz
+    assert_allclose(accented, plain, atol=1e-5)
+    words, gibberish = minilm.encode(tf.constant(["ok no", "qwvzx plomtr"]))[2].numpy()
+    assert gibberish < 1.5 < 2 <= words
+
+
+def test_minilm_gives_the_pieces_of_its_own_tokenizer(minilm):
+    file = find_encoder("minilm")[0] / "tokenizer.json"
+    assert split(minilm) == reference(file, minilm.settings.max_pieces)
 
 
 @pytest.mark.parametrize("kind", [word_piece, byte_pairs, unigram])

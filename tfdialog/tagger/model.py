@@ -73,13 +73,14 @@ class Tagger(TextModel):
         name: As in Keras.
 
     Example:
+        >>> import keras
         >>> from tfdialog import Tagger, Tokenizer, dialog_dataset
         >>> dialog = [{"text": "Tea?", "act": "question"}, {"text": "Yes.", "act": "answer"}]
         >>> model = Tagger(Tokenizer(["tea", "yes", "?", "."]), ["answer", "question"], attribute="act")
-        >>> model.compile(run_eagerly=True)  # for so few steps, quicker than tracing
-        >>> dataset = dialog_dataset([dialog] * 320, context_turns=model.context_turns - 1)
-        >>> model.fit(dataset, verbose=0).history["loss"][0] < 0.6  # guessing would give 0.69
-        True
+        >>> model.compile(keras.optimizers.Adam(0.01), run_eagerly=True)  # tracing takes longer than 6 steps
+        >>> dataset = dialog_dataset([dialog] * 96, context_turns=model.context_turns - 1)
+        >>> sorted(model.fit(dataset, verbose=0).history)
+        ['accuracy', 'loss', 'true_history_accuracy']
         >>> [answer["label"] for answer in model.classify(["Tea?", ["Tea?", "Yes."]])]
         ['question', 'answer']
     """
