@@ -3,6 +3,8 @@
 import base64
 import io
 import json
+import re
+import unicodedata
 from pathlib import Path
 
 import keras
@@ -17,9 +19,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import tfdialog
 from tests.tiny_encoder import write_json, write_transformer
 from tfdialog import InputError
-from tfdialog.encoders import find_encoder
-from tfdialog.encoders.sentencepiece_model import ModelProto
-from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.nn.encoder.files import find_encoder
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.pieces import ModelProto
 
 TEXTS = [
     "my\u00a0card",
@@ -61,8 +63,16 @@ def tokenizer_file(model, normaliser, splitter):
 
 
 def word_piece():
-    """Each kind gives its family, its `tokenizer.json`, and its older files."""
+    """Each kind gives its family, its `tokenizer.json`, and its older files.
+
+    This one has MiniLM's marks and those of its pieces that the texts could use, since all take seconds.
+    """
     file = json.loads((find_encoder("minilm")[0] / "tokenizer.json").read_bytes())
+    text = " ".join(unicodedata.normalize(form, " ".join(TEXTS)).lower() for form in ("NFC", "NFD"))
+    text += " payment " + re.sub("[\u0300-\u036f\u00ad\u200b-\u200d\u2060]", "", text)
+    pieces = list(file["model"]["vocab"])
+    pieces = [*pieces[:104], *(piece for piece in pieces[104:] if piece.removeprefix("##") in text)]
+    file["model"]["vocab"] = {piece: number for number, piece in enumerate(pieces)}
     return "bert", file, {"vocab.txt": "\n".join(file["model"]["vocab"]).encode()}
 
 
@@ -103,9 +113,28 @@ def write_encoder(folder, family, file):
     write_json(folder, {"tokenizer.json": file})
 
 
-def test_minilm_gives_the_pieces_of_its_own_tokenizer():
-    encoder = PretrainedEncoder.from_name("minilm")
-    assert split(encoder) == reference(find_encoder("minilm")[0] / "tokenizer.json", encoder.max_pieces)
+@pytest.fixture(scope="module")
+def minilm():
+    return PretrainedEncoder.from_name("minilm")
+
+
+def test_the_real_minilm_loads_by_name_and_knows_what_means_the_same(minilm):
+    assert (minilm.source.name, minilm.source.licence) == (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "apache-2.0",
+    )
+    assert (len(minilm.source.revision), minilm.settings.max_pieces) == (40, 256)
+    texts = ["I lost my card", "my bank card has gone missing", "play some jazz", "Café", "cafe"]
+    lost, missing, jazz, accented, plain = minilm.encode(tf.constant(texts))[0].numpy()
+    assert lost @ missing > 0.6 > 0.2 > lost @ jazz
+    assert_allclose(accented, plain, atol=1e-5)
+    words, gibberish = minilm.encode(tf.constant(["ok no", "qwvzx plomtr"]))[2].numpy()
+    assert gibberish < 1.5 < 2 <= words
+
+
+def test_minilm_gives_the_pieces_of_its_own_tokenizer(minilm):
+    file = find_encoder("minilm")[0] / "tokenizer.json"
+    assert split(minilm) == reference(file, minilm.settings.max_pieces)
 
 
 @pytest.mark.parametrize("kind", [word_piece, byte_pairs, unigram])
