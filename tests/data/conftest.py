@@ -1,6 +1,8 @@
 import pytest
 
-from tfdialog.data import LABEL, ReadOptions, open_corpus
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.records import LABEL
 
 
 @pytest.fixture

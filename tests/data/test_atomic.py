@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from tfdialog.data.storage.atomic import staged
+from tfdialog.data.atomic import staged
 
 
 def write_folder_where_folders_fail_to_sync(monkeypatch, path, code):

@@ -8,8 +8,9 @@ from collections import Counter
 
 import pytest
 
-from tfdialog.data import open_corpus, profile
-from tfdialog.data.sources import catalog
+from tfdialog.data import sources
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.profiling import profile
 from tfdialog.errors import InputError
 
 CONTENT = b"text,label\nhi,a\n"
@@ -26,10 +27,10 @@ def offer(save, tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
 
         def register(files):
-            entry = catalog.Entry(
+            entry = sources.Entry(
                 "us", "none", "A toy.", files, url=f"http://127.0.0.1:{server.server_port}", obtain="Ask."
             )
-            monkeypatch.setattr(catalog, "catalog", lambda: {"toy": entry})
+            monkeypatch.setattr(sources, "catalog", lambda: {"toy": entry})
 
         yield register
         server.shutdown()
@@ -67,7 +68,7 @@ def real(corpora):
     """Opens a named set only if its files are here, so that no test downloads."""
 
     def opened(name):
-        entry = catalog.catalog()[name]
+        entry = sources.catalog()[name]
         if not all((corpora / (entry.folder or name) / file).is_file() for file in entry.files):
             pytest.skip(f"TFDIALOG_DATA lacks {name}")
         return open_corpus(name)

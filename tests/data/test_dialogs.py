@@ -4,7 +4,10 @@ import json
 
 import pytest
 
-from tfdialog.data import Dialog, DialogFile, Turn, dialog_json, open_corpus, write_dialogs, write_sheet
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.dialog_files import DialogFile, write_dialogs
+from tfdialog.data.records import Dialog, Turn, dialog_json
+from tfdialog.data.sheets import write_sheet
 from tfdialog.errors import InputError
 
 TURNS = [{"text": "Hi?", "act": "question"}, {"text": "Hello"}]

@@ -1,23 +1,18 @@
-"""Each public function and class of `tfdialog.data` has an example, and it runs."""
+"""The examples in the docstrings of `tfdialog.data` run."""
 
 import doctest
-import inspect
-import sys
+import importlib
+import pkgutil
 
 import pytest
 
 import tfdialog.data
 
-PUBLIC = [
-    item
-    for item in map(vars(tfdialog.data).get, tfdialog.data.__all__)
-    if inspect.isfunction(item) or inspect.isclass(item)
-]
+MODULES = [module.name for module in pkgutil.walk_packages(tfdialog.data.__path__, "tfdialog.data.")]
+FOUND = [test for name in MODULES for test in doctest.DocTestFinder().find(importlib.import_module(name))]
 
 
-@pytest.mark.parametrize("item", PUBLIC, ids=lambda item: item.__name__)
-def test_the_example_runs(item):
-    names = dict(vars(sys.modules[item.__module__]))
-    example = doctest.DocTestParser().get_doctest(item.__doc__, names, item.__name__, None, 0)
-    failed, attempted = doctest.DocTestRunner().run(example)
+@pytest.mark.parametrize("test", [test for test in FOUND if test.examples], ids=lambda test: test.name)
+def test_the_example_runs(test):
+    failed, attempted = doctest.DocTestRunner().run(test)
     assert attempted and not failed

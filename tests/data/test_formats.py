@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tfdialog.data import open_corpus
-from tfdialog.data.formats.switchboard import act_of
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.formats.corpora import act_of
 from tfdialog.errors import InputError
 
 

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tfdialog.data import as_json_lines, open_corpus, read_rows
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.rows import read_rows
+from tfdialog.data.sources import as_json_lines
 from tfdialog.errors import InputError
 
 ROWS = [("hi", "1"), ("007", None), ("bye", "20")]

@@ -4,7 +4,10 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from tfdialog.data import ReadOptions, open_corpus, read_rows, write_sheet
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.rows import read_rows
+from tfdialog.data.sheets import write_sheet
 from tfdialog.errors import InputError
 
 ASKED, NOTE, REPLY = "My lamp flickers.", "Third claim this year.", "We will send another."

@@ -9,7 +9,7 @@ import pytest
 
 SCRIPT = """
 import resource, sys
-from tfdialog.data import open_corpus
+from tfdialog.data.corpus import open_corpus
 from tfdialog.errors import InputError
 resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
 for path in sys.argv[1:]:

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tfdialog.data import open_corpus, read_rows
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.rows import read_rows
 from tfdialog.errors import InputError
 
 ROWS = [("Open on Sunday?", "hours"), ("Are you shut", "hours"), ("My money, please", "refund")]

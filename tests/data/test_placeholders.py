@@ -1,8 +1,8 @@
 import pytest
 
-from tfdialog.data import Dialog, Turn
-from tfdialog.data.preparation.mining import mine_replies
-from tfdialog.data.preparation.placeholders import Placeholders
+from tfdialog.data.mining import mine_replies
+from tfdialog.data.placeholders import Placeholders
+from tfdialog.data.records import Dialog, Turn
 
 
 @pytest.mark.parametrize(

@@ -5,20 +5,11 @@ from collections import Counter
 import msgspec
 import pytest
 
-from tfdialog.data import (
-    COMPUTED,
-    LABEL,
-    Computed,
-    Dialog,
-    Turn,
-    fit_computed,
-    fold_rare,
-    merge_speakers,
-    pair_key,
-    profile,
-    relabel,
-    split,
-)
+from tfdialog.data.computed import COMPUTED, Computed, fit_computed
+from tfdialog.data.keys import pair_key
+from tfdialog.data.profiling import profile
+from tfdialog.data.records import LABEL, Dialog, Turn, fold_rare, merge_speakers, relabel
+from tfdialog.data.splits import split
 from tfdialog.errors import InputError
 
 

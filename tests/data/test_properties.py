@@ -10,7 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfdialog.data import LABEL, Dialog, Turn, open_corpus, read_rows, read_table, split, write_sheet
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.records import LABEL, Dialog, Turn
+from tfdialog.data.rows import read_rows, read_table
+from tfdialog.data.sheets import write_sheet
+from tfdialog.data.splits import split
 from tfdialog.errors import InputError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -6,7 +6,9 @@ import json
 
 import pytest
 
-from tfdialog.data import ReadOptions, open_corpus, read_rows
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.rows import read_rows
 from tfdialog.errors import InputError
 
 

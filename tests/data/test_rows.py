@@ -8,7 +8,10 @@ import types
 import openpyxl
 import pytest
 
-from tfdialog.data import ReadOptions, fresh_names, open_corpus, read_rows, read_table, write_sheet
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.rows import read_rows, read_table
+from tfdialog.data.sheets import fresh_names, write_sheet
 from tfdialog.errors import InputError
 
 

@@ -7,13 +7,14 @@ import sys
 
 import pytest
 
-from tfdialog.data import write_sheet
+from tfdialog.data.sheets import write_sheet
 
 PROGRAM = """
 import os, signal, sys
 from pathlib import Path
-from tfdialog.data import read_rows, write_sheet
-from tfdialog.data.storage.atomic import staged
+from tfdialog.data.rows import read_rows
+from tfdialog.data.sheets import write_sheet
+from tfdialog.data.atomic import staged
 
 def rows():
     yield from (row.cells for row in read_rows("-"))

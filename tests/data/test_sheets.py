@@ -8,9 +8,9 @@ import re
 
 import pytest
 
-from tfdialog.data import read_table, write_sheet
-from tfdialog.data.sheets import writing
-from tfdialog.data.sheets.edits import write_output
+from tfdialog.data import sheets
+from tfdialog.data.rows import read_table
+from tfdialog.data.sheets import write_output, write_sheet
 from tfdialog.errors import InputError
 
 FORMULAS = [
@@ -63,7 +63,7 @@ def test_a_long_cell_is_cut_with_a_warning(tmp_path, capsys, text, kept):
 
 
 def test_a_full_sheet_goes_on_in_the_next(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(writing, "MAX_ROWS", 3)
+    monkeypatch.setattr(sheets, "MAX_ROWS", 3)
     write_sheet(path := tmp_path / "a.xlsx", ["text"], [{"text": text} for text in "abcde"])
     assert column_of(path) == list("abcde") and "several sheets" in capsys.readouterr().err
 

@@ -8,7 +8,8 @@ import zipfile
 import openpyxl
 import pytest
 
-from tfdialog.data import ReadOptions, open_corpus
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.options import ReadOptions
 from tfdialog.errors import InputError
 
 CLEAN = 'text,label\n"Café, s’il vous plaît",order\n"He said ""no""",NA\nnull,007\nx,1.0\n'

@@ -4,7 +4,10 @@ import json
 
 import pytest
 
-from tfdialog.data import ReadOptions, open_corpus, read_rows, write_sheet
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.rows import read_rows
+from tfdialog.data.sheets import write_sheet
 
 BINARY = [
     {"text": text, "label": "LATE", "_task_hash": number, "_session_id": "first", "answer": answer}

@@ -3,26 +3,22 @@
 import hashlib
 import itertools
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from tfdialog.data.formats import read_tables
-from tfdialog.data.formats.plain import read_sst_phrases
-from tfdialog.data.notes import Notes, format_names
+from tfdialog.data.dialog_files import Spool
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
-from tfdialog.data.records import Dialog, Shape, with_labels
-from tfdialog.data.sources.catalog import Source, locate
-from tfdialog.data.sources.in_memory import Data
-from tfdialog.data.storage.dialog_files import Spool
+from tfdialog.data.records import Dialog, Shape
+from tfdialog.data.sources import Data, Source, locate
+from tfdialog.data.splits import SplitCollector
 from tfdialog.data.tables.assembly import Assembler
-from tfdialog.data.tables.attributes import loose_spelling
-from tfdialog.data.tables.splits import SplitCollector
-from tfdialog.data.tables.table import NumberedRows, ReadContext, Table
+from tfdialog.data.tables.attributes import alike_spellings, loose_spelling
+from tfdialog.data.tables.table import Notes, NumberedRows, ReadContext, format_names
 from tfdialog.errors import InputError
 from tfdialog.progress import Progress
 
@@ -36,9 +32,6 @@ def open_corpus(source: Data, options: ReadOptions = NO_OPTIONS, shape: Shape | 
         shape: "texts" for labelled texts, each a dialog of one turn; "dialogs" for conversations;
             None for whichever the data holds.
 
-    Returns:
-        The corpus.
-
     Raises:
         InputError: There is no such file or data set.
 
@@ -48,13 +41,6 @@ def open_corpus(source: Data, options: ReadOptions = NO_OPTIONS, shape: Shape | 
     """
     found = locate(source)
     return Corpus(str(source if found.content is None else found.root), found, options, shape)
-
-
-def tables_of(source: Source, context: ReadContext) -> Iterator[Table]:
-    files = source.files(context.options.encoding)
-    if source.entry and source.entry.phrases:
-        return iter(read_sst_phrases(files, context))
-    return read_tables(files, context)
 
 
 class _Content(NamedTuple):
@@ -78,7 +64,7 @@ class Corpus:
     def __init__(self, name: str, source: Source, options: ReadOptions, shape: Shape | None) -> None:
         self.name, self.source = name, source
         self._given, self._shape = options, shape
-        self._options = options.over(source.entry.reading) if source.entry else options
+        self._options = source.reading(options)
 
     @property
     def splits(self) -> dict[str, Sequence[Dialog]]:
@@ -106,10 +92,8 @@ class Corpus:
         if self.source.content is not None:  # the same as for a file that holds these lines
             digest.update(b".jsonl" + hashlib.sha256(self.source.content).digest())
         for path in self.source.paths:
-            name = (
-                Path(path.name.lower().removesuffix(".gz")).suffix if path == root else path.relative_to(root)
-            )
-            digest.update(os.fsencode(name))
+            suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+            digest.update(os.fsencode(suffix if path == root else path.relative_to(root)))
             try:
                 with path.open("rb") as stream:
                     digest.update(hashlib.file_digest(stream, "sha256").digest())
@@ -120,7 +104,7 @@ class Corpus:
     @cached_property
     def _content(self) -> _Content:
         context = ReadContext(self._options, self._shape)
-        tables = tables_of(self.source, context)
+        tables = self.source.tables(context)
         first_two = list(itertools.islice(tables, 2))
         assembler, collector = Assembler(context, single_table=len(first_two) == 1), SplitCollector()
         with Progress(f"rows read from {self.name}") as progress:
@@ -130,13 +114,11 @@ class Corpus:
         assembler.check(self.name, self._given)
         if not (splits := collector.splits(self.name, context.notes)):
             raise InputError(" ".join([f"{self.name} has no rows with text.", *context.notes.lines()]))
-        rejected = assembler.attributes.rejected(assembler.internal.columns)
+        rejected = assembler.attributes.rejected(assembler.records.internal.columns)
         spellings = _speaker_spellings(assembler.speakers, context.notes)
         if rejected or spellings:
-            splits = {
-                name: Spool(_corrected(dialog, rejected, spellings) for dialog in dialogs)
-                for name, dialogs in splits.items()
-            }
+            for name, dialogs in splits.items():
+                splits[name] = Spool(_corrected(dialog, rejected, spellings) for dialog in dialogs)
         return _Content(splits, context.notes.lines(), assembler.shape)
 
 
@@ -149,15 +131,10 @@ def _with_progress(rows: NumberedRows, progress: Progress) -> NumberedRows:
 
 def _speaker_spellings(speakers: Counter[str], notes: Notes) -> dict[str, str]:
     """One spelling for speakers that differ only in case: the lower-case one, or else the commonest."""
-    variants = defaultdict(list)
-    for speaker, _ in speakers.most_common():
-        variants[loose_spelling(speaker)].append(speaker)
-    spellings = {
-        speaker: lower if lower in group else group[0]
-        for lower, group in variants.items()
-        if len(group) > 1
-        for speaker in group
-    }
+    spellings: dict[str, str] = {}
+    for group in alike_spellings(speaker for speaker, _ in speakers.most_common()):
+        lower = loose_spelling(group[0])
+        spellings |= dict.fromkeys(group, lower if lower in group else group[0])
     if spellings:
         names = format_names(sorted(set(spellings.values())), 5)
         notes.add(f"Speakers whose names differ only in case, width or a final dot are read as one: {names}.")
@@ -168,6 +145,6 @@ def _corrected(dialog: Dialog, rejected: set[str], spellings: dict[str, str]) ->
     """`dialog` without the `rejected` attributes, and with its speakers' names in their one spelling."""
     turns = []
     for turn in dialog.turns:
-        kept = with_labels(turn, {name: value for name, value in turn.labels.items() if name not in rejected})
+        kept = turn.with_labels({name: value for name, value in turn.labels.items() if name not in rejected})
         turns.append(msgspec.structs.replace(kept, speaker=spellings.get(turn.speaker, turn.speaker)))
     return Dialog(tuple(turns), dialog.id)

@@ -74,10 +74,8 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 
     def named_columns(self) -> set[str]:
         """Every column that a flag names, in lower case."""
-        recalled = [name for names in self.recalled().values() for name in names]
-        return {
-            name.lower() for name in (*(name for _, name in self.named_roles()), *recalled, *self.filters())
-        }
+        named = [name for names in self.all_roles().values() for name in names if name]
+        return {name.lower() for name in (*named, *self.filters())}
 
     def filters(self) -> dict[str, list[str]]:
         """The values accepted in each column."""
@@ -86,6 +84,10 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     def recalled(self) -> dict[str, list[str]]:
         """The names that each role had in training. They count only where such a column is there."""
         return {}
+
+    def all_roles(self) -> dict[str, list[str]]:
+        """The names of each role, whether they are given now or recalled from training."""
+        return self.recalled() | self.roles()
 
     def recalling(self, training: "ReadOptions") -> "ReadOptions":
         """These options, with the columns that `training` names for the roles that they leave open."""

@@ -1,5 +1,6 @@
-"""The one record type behind every command."""
+"""Dialogs and their turns, the records behind every command, and the changes made to their labels."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -13,6 +14,9 @@ RATING = "rating"
 
 MODEL_LABELLED = "model_labelled"
 """The key or column that holds `Turn.model_labelled` in a file."""
+
+OTHER = "other"
+"""The value that stands for all the rare values of a label."""
 
 MAX_TURNS = 20
 """A conversation that runs on without an end, such as a film or a chat, is cut into dialogs this long."""
@@ -38,6 +42,11 @@ class Turn(msgspec.Struct, frozen=True, omit_defaults=True):
     speaker: str = ""
     model_labelled: Mapping[str, float] = {}
 
+    def with_labels(self, labels: Mapping[str, str]) -> "Turn":
+        """This turn with other labels. Those that stay keep the confidence that a model gave them."""
+        confidences = {name: value for name, value in self.model_labelled.items() if name in labels}
+        return Turn(self.text, labels, self.speaker, confidences)
+
 
 class Dialog(msgspec.Struct, frozen=True, omit_defaults=True):
     """Turns in order. A classification row is a dialog of one turn.
@@ -54,20 +63,8 @@ class Dialog(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str = ""
 
 
-def with_labels(turn: Turn, labels: Mapping[str, str]) -> Turn:
-    """`turn` with other labels. Those that stay keep the confidence that a model gave them."""
-    confidences = {name: value for name, value in turn.model_labelled.items() if name in labels}
-    return Turn(turn.text, labels, turn.speaker, confidences)
-
-
 def dialog_json(dialog: Dialog) -> dict[str, Any]:
-    """Spells a dialog as users write it.
-
-    Args:
-        dialog: The dialog.
-
-    Returns:
-        Its id and turns, with each turn's attributes beside its text.
+    """A dialog as users write it: its id and its turns, with each turn's attributes beside its text.
 
     >>> dialog_json(Dialog((Turn("Tea?", {"act": "question"}),), "7"))
     {'id': '7', 'turns': [{'text': 'Tea?', 'act': 'question'}]}
@@ -78,3 +75,55 @@ def dialog_json(dialog: Dialog) -> dict[str, Any]:
         for turn in dialog.turns
     ]
     return {"id": dialog.id, "turns": turns}
+
+
+def ranked(counts: Mapping[str, int]) -> Counter[str]:
+    """The most common first, and equals by name, so that the order of rows has no effect."""
+    return Counter(dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))))
+
+
+def fold_rare(counts: Mapping[str, int], *, min_count: int = 1, max_values: int = 0) -> dict[str, str]:
+    """What each value of a label becomes: itself, or `other` if it is rare.
+
+    Args:
+        counts: How often each value occurs.
+        min_count: A value that occurs less often is folded.
+        max_values: Only this many of the commonest are kept; 0 is all.
+
+    >>> fold_rare({"joy": 9, "awe": 1}, min_count=2)
+    {'joy': 'joy', 'awe': 'other'}
+    """
+    common = [value for value, count in ranked(counts).items() if count >= min_count and value != OTHER]
+    kept = set(common[: max_values or None])
+    return {value: value if value in kept else OTHER for value in ranked(counts)}
+
+
+def relabel(dialog: Dialog, mappings: Mapping[str, Mapping[str, str]]) -> Dialog:
+    """`dialog` with its labels' values renamed. A label or a value that `mappings` lacks is left out.
+
+    >>> dialog = Dialog((Turn("Wow", {"emotion": "awe", "act": "inform"}),))
+    >>> relabel(dialog, {"emotion": {"awe": "other"}}).turns[0].labels
+    {'emotion': 'other'}
+    """
+    turns = []
+    for turn in dialog.turns:
+        kept = [(name, value) for name, value in turn.labels.items() if value in mappings.get(name, ())]
+        turns.append(turn.with_labels({name: mappings[name][value] for name, value in kept}))
+    return Dialog(tuple(turns), dialog.id)
+
+
+def merge_speakers(dialog: Dialog) -> Dialog:
+    """Joins a named speaker's consecutive turns. Each label comes from the last of them that has it.
+
+    >>> merge_speakers(Dialog((Turn("Hi.", speaker="A"), Turn("Tea?", speaker="A")))).turns[0].text
+    'Hi. Tea?'
+    """
+    turns: list[Turn] = []
+    for turn in dialog.turns:
+        if turns and turn.speaker and turn.speaker == turns[-1].speaker:
+            earlier = turns.pop()
+            kept = {name: value for name, value in earlier.model_labelled.items() if name not in turn.labels}
+            labels, confidences = {**earlier.labels, **turn.labels}, {**kept, **turn.model_labelled}
+            turn = Turn(f"{earlier.text} {turn.text}", labels, turn.speaker, confidences)
+        turns.append(turn)
+    return Dialog(tuple(turns), dialog.id)

@@ -6,9 +6,8 @@ from typing import Any
 
 import msgspec
 
-from tfdialog.data.sources.files import File, check_expansion
-from tfdialog.data.sources.in_memory import as_cell
-from tfdialog.data.tables.table import Cells, ReadContext, Table
+from tfdialog.data.files import File, check_expansion
+from tfdialog.data.tables.table import NumberedRows, ReadContext, Table, as_cell
 from tfdialog.errors import InputError
 
 _BATCH_ROWS = 1_000
@@ -20,7 +19,7 @@ def read_parquet(file: File, context: ReadContext) -> list[Table]:
         check_expansion(file.name, sum(group.total_byte_size for group in groups), file.stored_size)
         schema = parquet.schema_arrow
     columns = [name for name in schema.names if not name.startswith("__index_level_")]  # pandas' row numbers
-    return [Table(file.name, columns, _rows(file, columns, _class_names(schema)), file.split, "row")]
+    return [file.table(columns, _rows(file, columns, _class_names(schema)), "row")]
 
 
 @contextmanager
@@ -46,9 +45,7 @@ def _class_names(schema: Any) -> dict[str, dict[str, str]]:
     return {}
 
 
-def _rows(
-    file: File, columns: list[str], class_names: dict[str, dict[str, str]]
-) -> Iterator[tuple[int, Cells]]:
+def _rows(file: File, columns: list[str], class_names: dict[str, dict[str, str]]) -> NumberedRows:
     with _opened(file) as parquet:
         batches = parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
         for number, cells in enumerate((as_cell(row) for batch in batches for row in batch.to_pylist()), 1):

@@ -1,167 +1,39 @@
-"""Text with one example a line: plain, fastText's, TREC's, SST's trees, and `__eou__` dialogs."""
+"""Text without markup: a text or a turn on each line, transcripts, and pairs with a tab between them."""
 
+import itertools
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections import Counter
+from collections.abc import Sequence
 
+from tfdialog.data.files import File
 from tfdialog.data.records import MAX_TURNS
-from tfdialog.data.sources.files import File
-from tfdialog.data.tables.attributes import ONE_LABEL_ADVICE
-from tfdialog.data.tables.table import Cells, ReadContext, Table
+from tfdialog.data.tables.table import Cells, Notes, NumberedRows, ReadContext, Table
 from tfdialog.errors import InputError
 
-END_OF_TURN = "__eou__"
-
-Markup = tuple[list[str], Callable[[str], list[Cells]]]
-"""Columns, and how to make rows of a line."""
-
-_HEAD_LINES = 200
-_GRADED = ["text", "label", "fine"]
-_FASTTEXT = re.compile(r"(?:^|(?<=\s))__label__(\S+)")
-_FASTTEXT_CELL = re.compile(r'(?:^|(?<=[\t ]))"?__label__((?:(?!__label__)[^\t"])+)"?')
-_FASTTEXT_IN_CSV = re.compile(r'(?:^|(?<=[\s,;]))"?__label__([^\s,;"]+)"?')
-_TREC = re.compile(r"\s*(ABBR|DESC|ENTY|HUM|LOC|NUM):([a-z]+)\s(.*)")
-_TREE = re.compile(r"\s*\([0-4] \([0-4] ")
-_SENTIMENTS = ("negative", "negative", "neutral", "positive", "positive")
-_TREE_SPELLINGS = {"-LRB-": "(", "-RRB-": ")", "\\/": "/", "\\*": "*"}
-
-
-def numbered_lines(file: File) -> Iterator[tuple[int, str]]:
-    return enumerate((line.rstrip("\r\n") for line in file.lines()), 1)
-
-
-def head_lines(file: File) -> list[str]:
-    """The first lines that are not blank."""
-    return [line for line in re.split(r"[\r\n]+", file.head, maxsplit=2 * _HEAD_LINES) if line.strip()][
-        :_HEAD_LINES
-    ]
-
-
-def markup_of(first: str) -> Markup | None:
-    """The markup that a file's first line shows."""
-    if _FASTTEXT.search(first):
-        return FASTTEXT
-    if _TREC.match(first):
-        return _GRADED, _trec
-    if _TREE.match(first):
-        return _GRADED, _sentence
-    if END_OF_TURN in first:
-        return ["turns"], lambda line: [{"turns": split_turns(line)}]
-    return None
-
-
-def fasttext_markup(file: File) -> Markup:
-    """fastText's lines are also saved as tables. A label in a cell of its own can have spaces in it."""
-    lines = head_lines(file)
-    if 2 * sum("\t" in line for line in lines) >= len(lines):
-        return FASTTEXT[0], lambda line: _fasttext(
-            _FASTTEXT_CELL if "\t" in line.strip() else _FASTTEXT, line
-        )
-    return (FASTTEXT[0], _fasttext_in_csv) if file.suffix == ".csv" else FASTTEXT
+_TIME = r"(?:[\[(][\d/.:, -]{4,24}(?:[AaPp][Mm])?[\])]|\d\d?:\d\d(?::\d\d)?)"
+_NAME = r"[^\W\d_][\w.'’#@-]{0,24}(?: [\w.'’#()-]{1,24}){0,3}?"
+# A time can stand before or after the name, and Markdown or brackets around it.
+_TURN = re.compile(
+    rf"\s*(?:{_TIME}[ -]*)?(?:- )?[*#\[<]{{0,2}}(?P<speaker>{_NAME})[*#\]>]{{0,2}}(?: ?{_TIME})?\s?"
+    r"(?::(?!//|(?<=\d:)\d)|：)(?:\*\*)?(?P<text>.*)"
+)
+_DIVIDER = re.compile(
+    r"\s*([-=*_#~])\1{2,}.*|\W*(conversation|dialog|dialogue|chat|call) ?#?\d+\W*", re.IGNORECASE
+)
 
 
 def read_lines(file: File, context: ReadContext) -> list[Table]:
     """Each line is a text or, for dialogs, a turn; a blank line then ends the dialog."""
     if context.shape == "dialogs":
-        return [Table(file.name, ["turns"], _paragraphs(file), file.split)]
-    return [
-        Table(
-            file.name,
-            ["text"],
-            ((number, {"text": line}) for number, line in numbered_lines(file)),
-            file.split,
-        )
-    ]
+        return [file.table(["turns"], _paragraphs(file))]
+    return [file.table(["text"], ((number, {"text": line}) for number, line in file.numbered_lines()))]
 
 
-def read_sst_phrases(files: list[File], context: ReadContext) -> list[Table]:
-    """SST with each distinct phrase of its training trees as a row. The other splits keep whole sentences."""
-    seen: set[str] = set()
-
-    def new_phrases(line: str) -> list[Cells]:
-        phrases = {phrase["text"]: phrase for phrase in _phrases(line) if phrase["text"] not in seen}
-        seen.update(phrases)
-        return list(phrases.values())
-
-    markups = ((file, (_GRADED, new_phrases if file.split == "train" else _sentence)) for file in files)
-    return [table for file, markup in markups for table in read_marked_lines(file, markup)]
-
-
-def split_turns(line: str) -> list[str]:
-    return line.strip().removesuffix(END_OF_TURN).split(END_OF_TURN)
-
-
-def read_marked_lines(file: File, markup: Markup) -> list[Table]:
-    columns, parse = markup
-
-    def rows() -> Iterator[tuple[int, Cells]]:
-        for number, line in numbered_lines(file):
-            try:
-                parsed = parse(line) if line.strip() else [dict.fromkeys(columns, "")]
-            except ValueError as error:
-                raise InputError(f"{file.name}, line {number}: {error}.") from None
-            yield from ((number, cells) for cells in parsed)
-
-    return [Table(file.name, columns, rows(), file.split)]
-
-
-def _fasttext(label: re.Pattern[str], line: str) -> list[Cells]:
-    labels = sorted({name.strip() for name in label.findall(line)})
-    if len(labels) > 1:
-        raise ValueError(f"it has the labels {', '.join(labels[:5])}. {ONE_LABEL_ADVICE.rstrip('.')}")
-    return [{"text": label.sub("", line).strip(), "label": "".join(labels)}]
-
-
-def _fasttext_in_csv(line: str) -> list[Cells]:
-    (cells,) = _fasttext(_FASTTEXT_IN_CSV, line)
-    return [cells | {"text": unquoted(cells["text"].strip(",; "))}]
-
-
-def unquoted(cell: str) -> str:
-    """A cell without the double quotes that a spreadsheet put round it."""
-    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
-
-
-FASTTEXT: Markup = ["text", "label"], partial(_fasttext, _FASTTEXT)
-
-
-def _trec(line: str) -> list[Cells]:
-    if not (match := _TREC.match(line)):
-        raise ValueError("expected `COARSE:fine question`, as on the first line")
-    return [{"text": match[3], "label": match[1], "fine": f"{match[1]}:{match[2]}"}]
-
-
-def _sentence(line: str) -> list[Cells]:
-    return _phrases(line)[-1:]
-
-
-def _phrases(line: str) -> list[Cells]:
-    """Every node of a sentiment tree, the root last."""
-    words: list[str] = []
-    opened: list[tuple[int, int]] = []
-    phrases: list[Cells] = []
-    if line.count("(") > 2_000:
-        raise ValueError("the tree is over the limit of 2,000 nodes")
-    for score, word, closing in re.findall(r"\(([0-4]) |([^ ()]+)|(\))", line.strip()):
-        if score:
-            opened.append((int(score), len(words)))
-        elif word:
-            for written, meant in _TREE_SPELLINGS.items():
-                word = word.replace(written, meant)
-            words.append(word)
-        elif closing and opened:
-            grade, start = opened.pop()
-            phrases.append({"text": " ".join(words[start:]), "label": _SENTIMENTS[grade], "fine": str(grade)})
-    if opened or not phrases or len(phrases) != line.count(")"):
-        raise ValueError("expected a sentiment tree with matching brackets, as on the first line")
-    return phrases
-
-
-def _paragraphs(file: File) -> Iterator[tuple[int, Cells]]:
+def _paragraphs(file: File) -> NumberedRows:
     has_no_blank_line = not re.search(r"\S\s*?(\n[ \t\r]*\n|\r[ \t]*\r)\s*\S", file.head)
     turns: list[str] = []
     start = 1
-    for number, line in numbered_lines(file):
+    for number, line in file.numbered_lines():
         if line.strip():
             start = start if turns else number
             turns.append(line)
@@ -170,3 +42,107 @@ def _paragraphs(file: File) -> Iterator[tuple[int, Cells]]:
             turns = []
     if turns:
         yield start, {"turns": turns}
+
+
+def read_transcript(file: File, context: ReadContext) -> list[Table]:
+    """Turns that each begin with their speaker, as in `Agent: How can I help?`"""
+    if context.row_by_row or not _is_transcript(file):
+        return []
+    return [file.table(["dialog_id", "speaker", "text"], _transcript_rows(file, context.notes))]
+
+
+def _is_transcript(file: File) -> bool:
+    """Whether many of the first lines begin with one of a few names."""
+    lines = [line for line in file.head_lines() if not _DIVIDER.fullmatch(line)]
+    turns = list(filter(None, map(_TURN.match, lines)))
+    speakers = Counter(turn["speaker"].lower() for turn in turns)
+    if len(turns) == len(lines) and len(speakers) == 2:
+        return True
+    # A name on a line of its own, as in a play, stands for the lines below it too.
+    covered = sum(1 if turn["text"].strip() else 3 for turn in turns if speakers[turn["speaker"].lower()] > 1)
+    return len(speakers) > 1 and covered >= 0.4 * len(lines)
+
+
+def _transcript_rows(file: File, notes: Notes) -> NumberedRows:
+    """A blank line ends a dialog, unless one follows nearly every turn. So does a divider such as `---`."""
+    paragraphs = itertools.groupby(file.head.splitlines(), lambda line: bool(line.strip()))
+    sizes = [size for _, lines in paragraphs if (size := sum(bool(_TURN.match(line)) for line in lines))]
+    blank_ends_dialog = len(sizes) > 1 and sizes.count(1) < 0.8 * len(sizes)
+    has_ends = blank_ends_dialog or any(map(_DIVIDER.fullmatch, file.head.strip().splitlines()[3:]))
+    not_speakers = _rare_prefixes(file)
+    dialog, length = 1, 0
+    pending: tuple[int, Cells] | None = None
+    for number, line in file.numbered_lines():
+        ends = _DIVIDER.fullmatch(line) if line.strip() else blank_ends_dialog
+        turn = None if ends else _TURN.match(line)
+        if pending and turn and turn["speaker"].lower() in not_speakers:
+            turn = None
+        if pending and (ends or turn):
+            yield pending
+            pending = None
+        if length and (ends or (turn and length == MAX_TURNS and not has_ends)):
+            dialog, length = dialog + 1, 0
+        if turn:
+            pending, length = (number, {"dialog_id": str(dialog), **turn.groupdict()}), length + 1
+        elif pending:  # a turn of several lines
+            pending[1]["text"] += f" {line}"
+        elif line.strip() and not ends:
+            notes.count("Lines above a dialog's first speaker, skipped", file.place(number))
+    if pending:
+        yield pending
+
+
+def _rare_prefixes(file: File) -> set[str]:
+    """Where turns run over several lines, a prefix that stands only once, such as `Note:`, is no speaker."""
+    prefixes: Counter[str] = Counter()
+    has_long_turns = in_turn = False
+    for _, line in file.numbered_lines():
+        if turn := _TURN.match(line):
+            prefixes[turn["speaker"].lower()] += 1
+        is_text = bool(line.strip()) and not _DIVIDER.fullmatch(line)
+        has_long_turns |= in_turn and is_text and not turn
+        in_turn = is_text and (in_turn or bool(turn))
+    rare = {prefix for prefix, count in prefixes.items() if count == 1}
+    return rare if has_long_turns and len(rare) < prefixes.total() / 4 else set()
+
+
+def read_tab_pairs(file: File, context: ReadContext) -> list[Table]:
+    """Lines that are each a message, a tab and its answer. They are not read where labels are wanted."""
+    rows = [line.strip().split("\t") for line in file.head_lines()]
+    if sum(len(row) > 1 for row in rows) < 0.8 * len(rows):
+        return []
+    pairs = [row for row in rows if len(row) == 2]
+    if context.shape != "texts" and len(pairs) >= 0.8 * len(rows):
+        columns = list(zip(*pairs, strict=True))
+        # Where no model says what it needs, a column of single words is likelier to hold labels.
+        has_sentences = all(any(" " in cell or not cell.isascii() for cell in column) for column in columns)
+        if not any(map(_holds_categories, columns)) and (context.shape or has_sentences):
+            return [file.table(["text", "reply"], _pairs(file))]
+    if context.shape == "dialogs":
+        raise InputError(
+            f"{file.name} has columns separated by tabs, but no header that names them. "
+            "Add --no-header, and give columns by number, such as --column text=1 --column reply=2."
+        )
+    event = "Files with tabs but no known header, read as one text a line (see --column and --no-header)"
+    context.notes.count(event, file.name)
+    return []
+
+
+def _holds_categories(cells: Sequence[str]) -> bool:
+    """Whether a column holds numbers, or a few short values such as labels or speakers."""
+    repeats = len(set(cells)) <= len(cells) / 2 and all(len(cell.split()) <= 2 for cell in cells)
+    return repeats or all(cell.strip().isdecimal() for cell in cells)
+
+
+def _pairs(file: File) -> NumberedRows:
+    for number, line in file.numbered_lines():
+        text, _, reply = line.rstrip().partition("\t")
+        if "\t" in reply.lstrip():
+            raise InputError(f"{file.place(number)}: more than one tab, between a message and its answer.")
+        if line.strip():
+            yield number, {"text": unquoted(text.strip()), "reply": unquoted(reply.strip())}
+
+
+def unquoted(cell: str) -> str:
+    """A cell without the double quotes that a spreadsheet put round it."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell

@@ -9,23 +9,23 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.escape import unescape
+from openpyxl.worksheet.cell_range import CellRange
 
-from tfdialog.data.formats.grid import HEAD_ROWS, find_header, grid_table
-from tfdialog.data.formats.merged_cells import fill_merged, merged_ranges
-from tfdialog.data.notes import Notes
-from tfdialog.data.sources.files import MAX_DOCUMENT, File, check_expansion
-from tfdialog.data.sources.split_names import split_in_name
-from tfdialog.data.tables.table import ReadContext, Table
+from tfdialog.data.files import MAX_DOCUMENT, MIB, File, check_expansion
+from tfdialog.data.formats.delimited import HEAD_ROWS, find_header, grid_table
+from tfdialog.data.splits import split_in_name
+from tfdialog.data.tables.table import Notes, ReadContext, Table
 from tfdialog.errors import InputError
 
 MAX_ROWS = 1_048_576
+_MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 
 
 def read_workbook(file: File, context: ReadContext) -> list[Table]:
@@ -38,9 +38,10 @@ def read_workbook(file: File, context: ReadContext) -> list[Table]:
         check_expansion(file.name, unpacked, file.stored_size)
         reader = _load(content, data_only=False)
     results = cache(lambda: _load(content, data_only=True).wb)
+    sheets = reader.wb.worksheets
     heads = {
         sheet: list(itertools.islice(_grid(file.name, sheet, results, Notes()), HEAD_ROWS))
-        for sheet in reader.wb.worksheets
+        for sheet in sheets
     }
     filled = [sheet for sheet, head in heads.items() if any(map(any, head))]
     visible = [sheet for sheet in filled if sheet.sheet_state == "visible"]
@@ -50,22 +51,17 @@ def read_workbook(file: File, context: ReadContext) -> list[Table]:
     tables = []
     for sheet in filled:
         name = file.name if len(filled) == 1 else f"{file.name}, sheet {sheet.title}"
-        if sheet in chosen:
-            split = split_in_name(sheet.title) if len(chosen) > 1 else ""
-            # Unlike in CSV, a cell to the right of the header is no sign of a row gone wrong.
-            width = max(map(len, heads[sheet]))
-            grid = map(partial(_padded, width), _grid(name, sheet, results, context.notes))
-            header = 0 if context.options.no_header else find_header(heads[sheet], context.options)[0] + 1
-            with _as_input_error(name):
-                merged = [cells for cells in merged_ranges(reader, sheet.title) if cells.min_row > header]
-            tables.append(grid_table(name, fill_merged(grid, merged), split or file.split, context))
-        else:
+        if sheet not in chosen:
             context.notes.count("Sheets that are hidden or have no text column, skipped", name)
+            continue
+        split = split_in_name(sheet.title) if len(chosen) > 1 else ""
+        # Unlike in CSV, a cell to the right of the header is no sign of a row gone wrong.
+        grid = _grid(name, sheet, results, context.notes, width=max(map(len, heads[sheet])))
+        header = 0 if context.options.no_header else find_header(heads[sheet], context.options)[0] + 1
+        with _as_input_error(name):
+            merged = [cells for cells in _merged_ranges(reader, sheet.title) if cells.min_row > header]
+        tables.append(grid_table(name, _fill_merged(grid, merged), split or file.split, context))
     return tables
-
-
-def _padded(width: int, row: list[str]) -> list[str]:
-    return row + [""] * (width - len(row))
 
 
 @contextmanager
@@ -75,9 +71,8 @@ def _as_input_error(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise InputError(
-            f"{name} cannot be read as an xlsx workbook ({error}). Save it again, without a password."
-        ) from None
+        cause = f"{name} cannot be read as an xlsx workbook ({error})"
+        raise InputError(f"{cause}. Save it again, without a password.") from None
 
 
 def _load(content: bytes, data_only: bool) -> ExcelReader:
@@ -89,8 +84,10 @@ def _load(content: bytes, data_only: bool) -> ExcelReader:
     return reader
 
 
-def _grid(name: str, sheet: Any, results: Callable[[], Any], notes: Notes) -> Iterator[list[str]]:
-    """openpyxl gives either formulas or their results, so a sheet with formulas is read both ways."""
+def _grid(
+    name: str, sheet: Any, results: Callable[[], Any], notes: Notes, width: int = 0
+) -> Iterator[list[str]]:
+    """A sheet's rows, padded to `width`. openpyxl gives formulas or their results, so both may be read."""
     computed = None
     with _as_input_error(name):
         for number, row in enumerate(sheet.iter_rows(), 1):
@@ -104,7 +101,7 @@ def _grid(name: str, sheet: Any, results: Callable[[], Any], notes: Notes) -> It
                 if cell.data_type == "f" and cells[index].value is None and cells[index].data_type == "n":
                     notes.count("Formulas without a saved result, read as text", f"{name}, row {number}")
                     cells[index] = cell
-            yield list(map(_displayed, cells))
+            yield [*map(_displayed, cells), *[""] * (width - len(cells))]
 
 
 def _displayed(cell: Any) -> str:
@@ -123,3 +120,30 @@ def _displayed(cell: Any) -> str:
             return f"{value:0{len(digits[0])}.{len(digits[2] or '')}f}"
         return str(value).removesuffix(".0")
     return str(value)
+
+
+def _merged_ranges(reader: ExcelReader, title: str) -> list[CellRange]:
+    """A sheet's merged cells. openpyxl omits them when it streams, so they are looked for in the XML."""
+    path = next(link.target for sheet, link in reader.parser.find_sheets() if sheet.name == title)
+    references: set[bytes] = set()
+    with reader.archive.open(path) as stream:
+        window = b""
+        while block := stream.read(MIB):
+            window = window[-100:] + block  # a tag can straddle two blocks
+            references.update(found[1] for found in _MERGE.finditer(window) if found.end() < len(window))
+    return [CellRange(reference.decode()) for reference in references]
+
+
+def _fill_merged(grid: Iterable[list[str]], ranges: list[CellRange]) -> Iterator[list[str]]:
+    """Repeats each merged cell's value on the rows that it spans, unless they are empty."""
+    waiting = sorted(ranges, key=lambda cells: cells.min_row, reverse=True)
+    spanning: dict[int, tuple[int, str]] = {}  # by column: the last row, and the value
+    for number, row in enumerate(grid, 1):
+        while waiting and waiting[-1].min_row == number:
+            cells = waiting.pop()
+            if cells.min_col <= len(row):
+                spanning[cells.min_col - 1] = cells.max_row, row[cells.min_col - 1]
+        for column, (last, value) in spanning.items() if any(row) else ():
+            if number <= last and column < len(row):
+                row[column] = value
+        yield row

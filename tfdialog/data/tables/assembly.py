@@ -1,21 +1,19 @@
-"""From tables to dialogs."""
+"""From tables to dialogs or labelled texts, whichever way their rows hold them."""
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache, partial
 
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import LABEL, Dialog, Shape, Turn
+from tfdialog.data.splits import split_of
 from tfdialog.data.tables.attributes import Attributes, is_formula_error
-from tfdialog.data.tables.columns import Columns
-from tfdialog.data.tables.grouping import group_rows
-from tfdialog.data.tables.internal_notes import InternalNotes
+from tfdialog.data.tables.columns import Columns, name_key
+from tfdialog.data.tables.internal_notes import NoteMarks
 from tfdialog.data.tables.layout import Layout
-from tfdialog.data.tables.nested import nested_dialogs
-from tfdialog.data.tables.note_marks import NoteMarks
-from tfdialog.data.tables.ordering import Ordering
+from tfdialog.data.tables.ordering import Ordering, TurnRecord
 from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, text_of
-from tfdialog.data.tables.turn_lists import TurnLists
-from tfdialog.data.tables.turns import TurnReader, TurnRecord, split_of
+from tfdialog.data.tables.turns import RecordReader, TurnReader
 from tfdialog.errors import InputError
 
 SplitDialogs = Iterator[tuple[str, Dialog]]
@@ -34,21 +32,20 @@ class Assembler:
     Attributes:
         shape: What the tables turned out to hold.
         attributes: Has seen every label.
-        internal: Has seen every internal note.
+        records: Has seen every record of a turn.
         speakers: How often each spelling of each speaker occurred.
     """
 
     def __init__(self, context: ReadContext, single_table: bool) -> None:
         self._context, self._notes, self._options = context, context.notes, context.options
         self._single_table = single_table
-        self._turn_lists = TurnLists(context)
         self._column_names: dict[str, None] = {}
         self._used_roles = {"text", "label", "private"}
         self._no_label_error: InputError | None = None
         self._found_label = False
         self.shape: Shape = context.shape or "texts"
         self.attributes = Attributes(context)
-        self.internal = InternalNotes(context)
+        self.records = RecordReader(context)
         self.speakers: Counter[str] = Counter()
 
     def read(self, table: Table) -> SplitDialogs:
@@ -60,8 +57,8 @@ class Assembler:
         self._column_names.update(dict.fromkeys(table.columns))
         if layout.turns:
             self.shape = wanted or "dialogs"
-            read = self._turns_as_texts if wanted == "texts" else self._nested_dialogs
-            return read(layout, layout.turns)
+            self._used_roles.add("turns")
+            return self._turns_as_texts(layout) if wanted == "texts" else self._nested_dialogs(layout)
         text = columns.required("text")
         if wanted == "texts":
             return self._texts(layout, text)
@@ -83,23 +80,20 @@ class Assembler:
 
     def check(self, name: str, given: ReadOptions) -> None:
         """Raises if the tables had no labels, or no use for a flag in `given`. Call it after the last row."""
-        seen = Columns([*self._column_names, *self._turn_lists.keys], self._options, name)
+        seen = Columns([*self._column_names, *self.records.keys], self._options, name)
         if not seen.names:
             return
         seen.row_filter()
-        self.internal.check()
-        used = self._used_roles | (
-            self._turn_lists.roles | {"attribute"} if self.shape == "dialogs" else set()
-        )
+        self.records.internal.check()
+        used = self._used_roles | (self.records.roles | {"attribute"} if self.shape == "dialogs" else set())
         for role, column in given.named_roles():
+            flag = f"--column {role}={column}"
             if seen.named(column) is None:
-                raise seen.absent(column, f"--column {role}={column}")
+                raise seen.absent(column, flag)
             if role not in used and self.shape == "dialogs":
-                raise InputError(
-                    f"{name}: --column {role}={column} cannot be honoured, since {self._why_unused(role)}."
-                )
+                raise InputError(f"{name}: {flag} cannot be honoured, since {self._why_unused(role)}.")
             if role not in used:
-                self._notes.add(f"--column {role}={column} has no effect on texts that are read one by one.")
+                self._notes.add(f"{flag} has no effect on texts that are read one by one.")
         if self._no_label_error and not self._found_label:
             if self._context.shape == "texts":
                 raise self._no_label_error
@@ -158,75 +152,83 @@ class Assembler:
     def _unmarked_rows(self, layout: Layout, are_messages: bool) -> Iterator[tuple[Cells, str]]:
         """The rows that are no internal notes, with their places. A ticket that is private is no note."""
         marks = NoteMarks(layout.columns, self._context, strict=are_messages)
-        for number, cells in layout.rows:
-            found = marks.of(cells, place := layout.table.place(number))
-            if are_messages and self.internal.leaves_out(found, place):
+        for _, place, cells in layout.rows:
+            found = marks.of(cells, place)
+            if are_messages and self.records.internal.leaves_out(found, place):
                 continue
             if found:
-                self._notes.count(
-                    f"Texts marked as private by {found[0]!r}, kept "
-                    f"(--column private={found[0]} leaves them out)",
-                    place,
-                )
+                event = f"Texts marked as private by {found[0]!r}, kept"
+                self._notes.count(f"{event} (--column private={found[0]} leaves them out)", place)
             yield cells, place
 
     def _flat_dialogs(self, layout: Layout) -> SplitDialogs:
         """A row is a turn of a longer dialog, or two."""
-        reader = TurnReader(layout.columns, self._context, Ordering(), nested=False)
+        reader = TurnReader(layout.columns, self._context, Ordering(self._notes), nested=False)
         used = {*reader.roles.values(), layout.columns.optional("dialog_id")}
         names = self.attributes.among(layout.columns, used, flat=True)
         self._used_roles |= {"dialog_id", *reader.roles}
 
-        def labels_of(cells: Cells, place: str) -> dict[str, str]:
+        def label(cells: Cells, _: TurnReader, place: str) -> dict[str, str]:
             return self.attributes.read(cells, names, place)
 
-        for name, records in group_rows(layout, reader, labels_of, self._notes, self.internal):
-            yield self._dialog(name, records, layout.table)
+        for name, records in self.records.grouped(layout, reader, label):
+            yield self._dialog(name, records)
 
-    def _nested_dialogs(self, layout: Layout, listed: str) -> SplitDialogs:
-        """A row holds a list of turns."""
-        outer = self._outer_columns(layout)
-        self._used_roles |= {
-            role for role in ("split", "reply", "dialog_id") if outer.is_given(role) and outer.find(role)
-        }
-        for name, records in nested_dialogs(
-            layout, outer, self._turn_lists, self.attributes, self._context, self.internal
-        ):
-            yield self._dialog(name, records, layout.table)
+    def _nested_dialogs(self, layout: Layout) -> SplitDialogs:
+        """A row holds a list of turns, and perhaps the response to them."""
+        columns, attributes = layout.columns, self.attributes
+        self._used_roles.update(
+            filter(columns.find, filter(columns.is_given, ("split", "reply", "dialog_id")))
+        )
+        split, closing_columns = columns.find("split") or "", _closing_columns(columns)
+        own_id = None if columns.is_given("dialog_id") else columns.named("id")
+        dialog_id = own_id or columns.find("dialog_id") or ""
+        # A whole dialog's value goes to each of its turns only if the user asks for it.
+        shared = attributes.among(columns, (), flat=False) if attributes.chosen else {}
+        names_of = cache(lambda reader: attributes.among(reader.columns, reader.roles.values(), flat=False))
+        # A mark beside the list is about the response, if there is one, and else about the whole dialog.
+        has_marks = closing_columns or columns.is_given("private")
+        marks = NoteMarks(columns, self._context)
 
-    def _turns_as_texts(self, layout: Layout, listed: str) -> SplitDialogs:
+        def label(common: dict[str, str], item: Cells, reader: TurnReader, place: str) -> dict[str, str]:
+            return common | attributes.read(item, names_of(reader), place)
+
+        for number, place, cells in layout.rows:
+            if has_marks and self.records.internal.leaves_out(marks.of(cells, place), place):
+                continue
+            common = attributes.read(cells, shared, place)
+            records = self.records.listed(cells.get(layout.turns), number, place, partial(label, common))
+            beside = [clean_text(cell) for cell in map(cells.get, closing_columns) if isinstance(cell, str)]
+            for path in self.records.ordering.arrange(records) or [[]]:
+                last_texts = {"", *(turn.text for record in path[-2:] for turn in record.turns)}
+                closing = tuple(Turn(text, common) for text in beside if text not in last_texts)
+                if path or closing:
+                    last = TurnRecord(number, place, closing, split_of(cells.get(split), place))
+                    yield self._dialog(clean_text(cells.get(dialog_id)), [*path, last])
+                else:
+                    self._notes.count("Dialogs without turns, skipped", place)
+
+    def _turns_as_texts(self, layout: Layout) -> SplitDialogs:
         """Each item of a row's list is a labelled text. Bare strings take the row's label."""
-        outer = self._outer_columns(layout)
-        split = outer.find("split") or ""
+        split = layout.columns.find("split") or ""
         self._used_roles.add("split")
-        names: dict[Columns, dict[str, str]] = {}
-        for number, cells in layout.rows:
-            place, records = layout.table.place(number), []
-            for item, reader in self._turn_lists.items(cells.get(listed), place):
-                inherits = len(item) == 1 and outer.candidates("label")
-                if (columns := outer if inherits else reader.columns) not in names:
-                    names[columns] = self._label_column(columns)
-                labels = self.attributes.read(cells if inherits else item, names[columns], place)
-                records.append(reader.read(item, labels, number, place))
-                self._notes.count("Turns without text, skipped", place, not records[-1].turns)
-            self.internal.blank_out(records, layout.table)
-            for record in records:
+        names_of = cache(self._label_column)
+
+        def label(cells: Cells, item: Cells, reader: TurnReader, place: str) -> dict[str, str]:
+            if len(item) == 1 and layout.columns.candidates("label"):
+                return self.attributes.read(cells, names_of(layout.columns), place)
+            return self.attributes.read(item, names_of(reader.columns), place)
+
+        for number, place, cells in layout.rows:
+            for record in self.records.listed(cells.get(layout.turns), number, place, partial(label, cells)):
                 for turn in record.turns[:1]:
                     yield record.split or split_of(cells.get(split), place), Dialog((turn,))
 
-    def _outer_columns(self, layout: Layout) -> Columns:
-        """The columns of a table of dialogs, other than the list of turns."""
-        self._used_roles.add("turns")
-        names = [name for name in layout.columns.names if name != layout.turns]
-        return Columns(names, self._options, layout.table.name, layout.columns.samples)
-
-    def _dialog(self, name: str, records: list[TurnRecord], table: Table) -> tuple[str, Dialog]:
+    def _dialog(self, name: str, records: list[TurnRecord]) -> tuple[str, Dialog]:
         split = next((record.split for record in records if record.split), "")
         if other := next((record for record in records if record.split not in ("", split)), None):
-            raise InputError(
-                f"{table.place(other.number)}: dialog {name!r} is in {other.split} here, "
-                f"but began in {split}."
-            )
+            cause = f"dialog {name!r} is in {other.split} here, but began in {split}"
+            raise InputError(f"{other.place}: {cause}.")
         turns = tuple(turn for record in records for turn in record.turns)
         self.speakers.update(turn.speaker for turn in turns)
         return split, Dialog(turns, name)
@@ -234,9 +236,17 @@ class Assembler:
 
 def _holds_messages(columns: Columns) -> bool:
     """Whether texts are the messages of conversations rather than whole tickets, or the user names a mark."""
-    ids = [
-        clean_text(cells.get(name))
-        for name in columns.candidates("dialog_id")[:1]
-        for cells in columns.samples
-    ]
+    dialog_id = columns.first("dialog_id")
+    ids = [clean_text(cells.get(dialog_id)) for cells in columns.samples] if dialog_id else []
     return columns.is_given("private") or len(set(ids)) < len(ids)
+
+
+def _closing_columns(columns: Columns) -> list[str]:
+    """The columns beside a list of turns that hold the response, and the message that it answers.
+
+    An `answer` or an `output` is as often about the dialog as in it, so it counts only if the user names it.
+    """
+    replies = columns.candidates("reply")
+    if not columns.is_given("reply"):
+        replies = [name for name in replies if name_key(name) in ("reply", "response")]
+    return [*columns.candidates("text")[:1], *replies] if replies else []

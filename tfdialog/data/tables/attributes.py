@@ -3,15 +3,14 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from tfdialog.data.notes import format_names
-from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import LABEL, MODEL_LABELLED, RATING
 from tfdialog.data.tables.columns import Columns, attribute_name, name_key
-from tfdialog.data.tables.note_marks import NoteMarks, is_note_flag
+from tfdialog.data.tables.internal_notes import NoteMarks, is_note_flag
 from tfdialog.data.tables.ordering import is_time
-from tfdialog.data.tables.table import Cells, ReadContext, clean_text
+from tfdialog.data.tables.table import Cells, ReadContext, clean_text, format_names, is_flat
 from tfdialog.errors import InputError
 
 _USUAL_ATTRIBUTES = {
@@ -53,6 +52,14 @@ def loose_spelling(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
+def alike_spellings(names: Iterable[str]) -> list[list[str]]:
+    """The groups of several names that have the same `loose_spelling`."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[loose_spelling(name)].append(name)
+    return [group for group in groups.values() if len(group) > 1]
+
+
 def label_of(cell: Any) -> str:
     """A label cell as text. A list of one label is that label, and a failed formula is no label."""
     if isinstance(cell, list) and len(cell) < 2:
@@ -60,30 +67,27 @@ def label_of(cell: Any) -> str:
     return "" if is_formula_error(text := clean_text(cell)) else text
 
 
-def chosen_attributes(options: ReadOptions) -> list[str] | None:
-    """The columns that the user named as attributes; None leaves the choice to the reader."""
-    roles = options.roles()
-    names = [*roles.get("attribute", ()), *roles.get("label", ())]
-    return list(filter(None, names)) if names else None
-
-
 class Attributes:
-    """Reads every column that may be an attribute, and says afterwards which ones turned out not to be."""
+    """The labels of one corpus. It reads each column that may be one, and says at the end which were not.
+
+    Attributes:
+        chosen: The columns that the user named as attributes. None leaves the choice to this class.
+    """
 
     def __init__(self, context: ReadContext) -> None:
-        self._context = context
-        self._chosen = chosen_attributes(context.options)
-        recalled = context.options.recalled()
-        self._recalled = [*recalled.get("attribute", ()), *recalled.get("label", ())]
+        self._context, self._notes = context, context.notes
+        given, recalled = _label_columns(context.options.roles()), _label_columns(context.options.recalled())
+        self.chosen = list(filter(None, given)) if given else None
+        self._recalled = recalled
         self._values: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._in_flat_tables: set[str] = set()
         self._known_attributes = set(_USUAL_ATTRIBUTES)
 
-    def among(self, columns: Columns, used: set[str | None], flat: bool) -> dict[str, str]:
+    def among(self, columns: Columns, used: Collection[str | None], flat: bool) -> dict[str, str]:
         """The attribute that each column would give. `used` columns have other roles."""
         flags = set(filter(is_note_flag, NoteMarks(columns, self._context).names))
-        if self._chosen is not None:
-            found = list(filter(None, map(columns.named, self._chosen)))
+        if self.chosen is not None:
+            found = list(filter(None, map(columns.named, self.chosen)))
             if flag := next(filter(flags.__contains__, found), None):
                 raise InputError(
                     f"{flag!r} marks internal notes, so it cannot be an attribute. "
@@ -91,13 +95,12 @@ class Attributes:
                 )
             return {column: attribute_name(column) for column in found}
         filtered = set(map(name_key, self._context.options.filters()))
-        names = {column: attribute_name(column) for column in columns.names if column not in used | flags}
-        names = {
-            column: name
-            for column, name in names.items()
-            if name in _USUAL_ATTRIBUTES or name_key(name) not in filtered
-        }
-        names = {column: name for column, name in names.items() if not _BOOKKEEPING.fullmatch(name)}
+        names = {}
+        for column in columns.names:
+            name = attribute_name(column)
+            is_filter = name_key(name) in filtered and name not in _USUAL_ATTRIBUTES
+            if not (column in used or column in flags or is_filter or _BOOKKEEPING.fullmatch(name)):
+                names[column] = name
         for column in filter(None, map(columns.named, self._recalled)):
             names[column] = attribute_name(column)
             self._known_attributes.add(names[column])
@@ -113,31 +116,26 @@ class Attributes:
         for column, name in names.items():
             cell = cells.get(column)
             if isinstance(cell, list | dict) and not _is_one_value(cell):
-                if name == LABEL or self._chosen:
+                if name == LABEL or self.chosen:
                     raise InputError(f"{place}: {column} holds {clean_text(cell)[:60]}. {ONE_LABEL_ADVICE}")
             elif value := label_of(cell):
                 labels[name] = value
                 if len(values := self._values[name]) <= _MAX_VALUES:
                     values[value[: _MAX_LENGTH + 1]] += 1
             elif isinstance(cell, str) and is_formula_error(cell.strip()):
-                self._context.notes.count(
-                    "Labels that are a formula's error such as #N/A, read as blank", place
-                )
+                self._notes.count("Labels that are a formula's error such as #N/A, read as blank", place)
         return labels
 
     def rejected(self, note_columns: set[str]) -> set[str]:
         """Attributes that marked notes, or hold free text or measurements. Call it after the last row."""
         marking = {name for name in map(attribute_name, note_columns) if self._values.pop(name, None)}
-        names = [name for name in self._values if self._chosen is None and not self._categorical(name)]
+        names = [name for name in self._values if self.chosen is None and not self._categorical(name)]
         if names:
-            self._context.notes.add(
-                f"Not taken as attributes: {format_names(names)}. "
-                "Choose attributes with --column attribute=NAME."
-            )
+            advice = "Choose attributes with --column attribute=NAME."
+            self._notes.add(f"Not taken as attributes: {format_names(names)}. {advice}")
         for name, values in self._values.items():
             if name not in names:
-                self._warn_of_case(name, values)
-                self._warn_of_several_labels(name, values)
+                self._warn_of_values(name, values)
         return marking.union(names)
 
     def _categorical(self, name: str) -> bool:
@@ -153,31 +151,29 @@ class Attributes:
             return has_letters and len(values) <= max(3, values.total() / 2)
         return len(values) <= max(50, values.total() / 2)
 
-    def _warn_of_several_labels(self, name: str, values: Counter[str]) -> None:
+    def _warn_of_values(self, name: str, values: Counter[str]) -> None:
+        """Notes values that are probably one class in two spellings, or several classes in one cell."""
+
         def is_several(value: str) -> bool:
             parts = [part for part in _LABEL_JOINER.split(value) if part]
-            return bool(_WRITTEN_LIST.fullmatch(value)) or (
-                len(parts) > 1 and any(part in values for part in parts)
-            )
+            joins_known_labels = len(parts) > 1 and any(part in values for part in parts)
+            return joins_known_labels or bool(_WRITTEN_LIST.fullmatch(value))
 
+        if alike := [format_names(sorted(group)) for group in alike_spellings(values)]:
+            self._notes.add(
+                f"Values of {name} that differ only in case, width or a final dot are kept apart: "
+                f"{'; '.join(alike[:10])}."
+            )
         if name != "speaker" and (several := list(filter(is_several, values))):
-            self._context.notes.add(
+            self._notes.add(
                 f"Values of {name} that look like several labels, each read as a class of its own: "
                 f"{format_names(several, 5)}. {ONE_LABEL_ADVICE}"
             )
 
-    def _warn_of_case(self, name: str, values: Counter[str]) -> None:
-        spellings = defaultdict(list)
-        for value in values:
-            spellings[loose_spelling(value)].append(value)
-        if alike := [format_names(sorted(group)) for group in spellings.values() if len(group) > 1]:
-            self._context.notes.add(
-                f"Values of {name} that differ only in case, width or a final dot are kept apart: "
-                f"{'; '.join(alike[:10])}."
-            )
+
+def _label_columns(roles: dict[str, list[str]]) -> list[str]:
+    return [*roles.get("attribute", ()), *roles.get("label", ())]
 
 
 def _is_one_value(cell: list[Any] | Cells) -> bool:
-    return (
-        isinstance(cell, list) and len(cell) < 2 and not any(isinstance(item, list | dict) for item in cell)
-    )
+    return isinstance(cell, list) and len(cell) < 2 and is_flat(cell)

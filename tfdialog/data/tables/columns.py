@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
-from tfdialog.data.notes import format_names
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.sources.split_names import SPLIT_OF_CELL
-from tfdialog.data.tables.table import Cells, clean_text
+from tfdialog.data.splits import SPLIT_OF_CELL
+from tfdialog.data.tables.table import Cells, clean_text, format_names
 from tfdialog.errors import InputError
 
 # A role's names in ranks, best first. Two columns of the best rank that is present are ambiguous.
@@ -72,36 +72,41 @@ _ALL_NAMES = {name for ranks in _RANKS.values() for rank in ranks for name in ra
 
 
 def header_score(cells: Sequence[str], options: ReadOptions) -> int:
-    """How many of `cells` name a column that is looked for; 0 unless one names the text."""
-    given, recalled = options.roles(), options.recalled()
+    """How many of `cells` name a column that is looked for. It is 0 unless one names the text."""
     keys = {name_key(cell) for cell in cells if len(cell) < 200} - {""}
-    texts = given.get("text") or set(recalled.get("text", ())).union(*_RANKS["text"])
+    texts = options.roles().get("text") or set(options.recalled().get("text", ())).union(*_RANKS["text"])
     if keys.isdisjoint(map(name_key, texts)):
         return 0
-    return len(
-        keys & _ALL_NAMES.union(name_key(name) for names in (given | recalled).values() for name in names)
-    )
+    named = (name_key(name) for names in options.all_roles().values() for name in names)
+    return len(keys & _ALL_NAMES.union(named))
 
 
+def has_text(cells: Cells, options: ReadOptions) -> bool:
+    """Whether a row has a string under a name for the text."""
+    return header_score([name for name, cell in cells.items() if isinstance(cell, str)], options) > 0
+
+
+@dataclass(eq=False)
 class Columns:
     """The columns of one table, or the keys of one turn.
 
-    `samples` are its first rows, where a name alone is not proof of a role. `has_header` is whether the
-    names were read from a row, which may have been data.
+    Attributes:
+        names: Their names.
+        options: The user's flags, which give roles to columns.
+        place: What messages call the table or the turn.
+        samples: The first rows, for where a name alone is no proof of a role.
+        has_header: Whether the names were read from a row, which may have been data.
     """
 
-    def __init__(
-        self,
-        names: Sequence[str],
-        options: ReadOptions,
-        place: str,
-        samples: Sequence[Cells] = (),
-        has_header: bool = False,
-    ) -> None:
-        self.names, self.samples = list(names), samples
-        self._options, self._place, self._has_header = options, place, has_header
-        recalled = {role: names for role, names in options.recalled().items() if self.named(names[0])}
-        self._given = recalled | options.roles()
+    names: Sequence[str]
+    options: ReadOptions
+    place: str
+    samples: Sequence[Cells] = ()
+    has_header: bool = False
+
+    def __post_init__(self) -> None:
+        recalled = {role: names for role, names in self.options.recalled().items() if self.named(names[0])}
+        self._given = recalled | self.options.roles()
 
     def named(self, name: str) -> str | None:
         """The column of this name, in any case and spacing."""
@@ -138,13 +143,15 @@ class Columns:
             return len({clean_text(cells.get(name)) for cells in self.samples}) > 1
         return True
 
+    def first(self, role: str) -> str | None:
+        """The first of the columns that fit `role` best."""
+        return next(iter(self.candidates(role)), None)
+
     def find(self, role: str) -> str | None:
         """The column that has `role`, if there is one. Two that fit equally well are an error."""
         if len(found := self.candidates(role)) > 1:
-            raise InputError(
-                f"{self._place}: {format_names(found)} could each be the {role} column. "
-                f"Choose with --column {role}=NAME."
-            )
+            cause = f"{format_names(found)} could each be the {role} column"
+            raise InputError(f"{self.place}: {cause}. Choose with --column {role}=NAME.")
         return found[0] if found else None
 
     def optional(self, role: str) -> str | None:
@@ -160,34 +167,33 @@ class Columns:
         """The error for a role that no column has, with only such advice as can work on this table."""
         if self.is_given(role):
             return self.absent(self._given[role][0], f"--column {role}={self._given[role][0]}")
-        found = f"{self._place}: found no {role} column among {format_names(self.names)}."
+        found = f"{self.place}: found no {role} column among {format_names(self.names)}."
         return InputError(f"{found} {self._advice(role)}")
 
     def _advice(self, role: str) -> str:
         first = self.samples[0] if self.samples else {}
         scalars = {name for name in self.names if not isinstance(first.get(name), list | dict)}
-        if role == "label" and not scalars.difference(
-            *map(self.candidates, ("text", "dialog_id", "speaker", "order"))
-        ):
+        other_roles = map(self.candidates, ("text", "dialog_id", "speaker", "order"))
+        if role == "label" and not scalars.difference(*other_roles):
             if any("\t" in cell for cell in first.values() if isinstance(cell, str)):
                 return "Its lines have tabs: add --no-header --column text=NUMBER --column label=NUMBER."
             return "It has no labels. Give each text one, in a table with the columns text and label."
         if role == "text" and not scalars:
             return "They hold lists or objects. Convert it to a table that has one text in each row."
-        advice = f"Name it with --column {role}={'NUMBER' if self._options.no_header else 'NAME'}."
-        if role == "text" and self._has_header:
+        advice = f"Name it with --column {role}={'NUMBER' if self.options.no_header else 'NAME'}."
+        if role == "text" and self.has_header:
             advice += " If the first row is data, add --no-header and give columns by number."
-            if len(self.names) == 1 and not self._options.separator:
+            if len(self.names) == 1 and not self.options.separator:
                 advice += " If it has several columns, give --separator."
         return advice
 
     def absent(self, name: str, flag: str) -> InputError:
-        return InputError(f"{self._place}: {flag} finds no column {name!r} among {format_names(self.names)}.")
+        return InputError(f"{self.place}: {flag} finds no column {name!r} among {format_names(self.names)}.")
 
     def row_filter(self, strict: bool = True) -> Callable[[Cells], bool]:
         """Whether a row passes --where. Unless `strict`, filters on columns that are absent pass."""
         tests = []
-        for name, values in self._options.filters().items():
+        for name, values in self.options.filters().items():
             if (column := self.named(name)) is not None:
                 tests.append((column, set(map(clean_text, values))))
             elif strict:

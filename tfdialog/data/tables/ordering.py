@@ -1,22 +1,20 @@
-"""Putting turns in order by numbers or by times, in the spellings that people's programs write.
+"""Putting the turns of a dialog in order: by numbers, by times, or by who answers whom."""
 
-It is an error if a dialog's order depends on whether 01/02 is in January, and no other date settles that.
-"""
-
+import itertools
 import math
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import dateutil.parser
+import msgspec
 
-from tfdialog.data.tables.table import clean_text
+from tfdialog.data.records import Turn
+from tfdialog.data.tables.table import Notes, clean_text
 from tfdialog.errors import InputError
-
-T = TypeVar("T")
 
 Position = tuple[float, float]
 """A turn's place if dates put the day first, and its place if they put the month first."""
@@ -25,6 +23,24 @@ DATE = r"\d{1,4}[-/.] ?\d{1,2}[-/.] ?\d{1,4}|\d{1,2}[ -]\w{3,9}\.?[ -]\d{2,4}|[^
 _TIME = re.compile(rf"{DATE}|\d:\d\d|^\d{{9,}}([.,]\d+)?$")  # the last is Unix time
 _YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d")
 _DAY_FIRST, _MONTH_FIRST = 0, 1
+_THREAD_ADVICE = "To ignore who answers whom, add --column parent_id="
+
+
+class TurnRecord(msgspec.Struct, array_like=True):
+    """One turn, or a message and its reply, with what places it among the others."""
+
+    number: int
+    """Of the row that holds it."""
+    place: str
+    turns: tuple[Turn, ...]
+    split: str = ""
+    position: Position | None = None
+    time: float | None = None
+    """Only to warn by, where no column gives the order."""
+    id: str = ""
+    parent_id: str = ""
+    marks: list[str] = []
+    """The columns that mark it as an internal note."""
 
 
 def is_time(text: str) -> bool:
@@ -43,9 +59,14 @@ def number_or_iso_time(cell: Any) -> float | None:
 
 
 class Ordering:
-    """Reads the order cells of one table. A date such as 13/02/2024 settles how all the others are read."""
+    """The order of one table's turns, from cells in the spellings that people's programs write.
 
-    def __init__(self) -> None:
+    A date such as 13/02/2024 settles how all the others are read. It is an error if a dialog's order depends
+    on whether 01/02 is in January, and no other date settles that.
+    """
+
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
         self._conventions = {_DAY_FIRST, _MONTH_FIRST}
 
     def position(self, cell: Any) -> Position | None:
@@ -65,15 +86,66 @@ class Ordering:
         except (ValueError, OverflowError):
             return None
 
-    def sort(self, items: Sequence[T], position: Callable[[T], Position], place: str) -> list[T]:
-        """`items` in order. Equal ones keep the order that they came in."""
+    def arrange(self, records: list[TurnRecord]) -> list[list[TurnRecord]]:
+        """One dialog's records in order: one list, or one for each branch if they form a thread."""
+        if _is_threaded(records):
+            return list(reply_paths(records))
+        if not (records := [record for record in records if record.turns]):
+            return []
+        if all(record.position for record in records):
+            records = self._sorted(records)
+        elif any(record.position for record in records):
+            self._notes.count("Dialogs in which some turns have no order, kept as listed", records[0].place)
+        for above, record in itertools.pairwise(records):
+            if record.position and record.position == above.position and record.number != above.number:
+                self._notes.count("Turns with the same order as another, kept in row order", record.place)
+            if record.time is not None and above.time is not None and record.time < above.time:
+                event = "Turns dated before the turn above them (--column order=NAME sorts by time)"
+                self._notes.count(event, record.place)
+        return [records]
+
+    def _sorted(self, records: list[TurnRecord]) -> list[TurnRecord]:
+        """Records by their positions. Equal ones keep the order that they came in."""
         orders = [
-            sorted(range(len(items)), key=[position(item)[convention] for item in items].__getitem__)
+            sorted(records, key=lambda record: (record.position or (0, 0))[convention])
             for convention in self._conventions or (_DAY_FIRST, _MONTH_FIRST)
         ]
         if orders[0] != orders[-1]:
             raise InputError(
-                f"{place}: the order of this dialog's turns depends on whether its dates give the day or the "
-                "month first. Write them as 2024-05-31 14:30, or add --column order= to keep the rows' order."
+                f"{records[0].place}: the order of this dialog's turns depends on whether its dates give the "
+                "day or the month first. Write them as 2024-05-31 14:30, or add --column order= to keep the "
+                "rows' order."
             )
-        return [items[index] for index in orders[0]]
+        return orders[0]
+
+
+def _is_threaded(records: Sequence[TurnRecord]) -> bool:
+    """Whether most turns of a dialog name a parent. In a chat, only the few that quote another do."""
+    parents = [record.parent_id for record in records if record.parent_id]
+    return 2 * len(parents) >= len(records) and not {record.id for record in records}.isdisjoint(parents)
+
+
+def reply_paths(records: Sequence[TurnRecord]) -> Iterator[list[TurnRecord]]:
+    """Each path from a turn that answers none to a turn that none answers. Blank turns can lie on it."""
+    index_of: dict[str, int] = {}
+    for index, record in enumerate(records):
+        if record.id and index_of.setdefault(record.id, index) != index:
+            raise InputError(f"{record.place}: an earlier turn has the id {record.id!r}. {_THREAD_ADVICE}")
+    parents = [None if item.parent_id == item.id else index_of.get(item.parent_id) for item in records]
+    answered: set[int] = set()
+    for record, parent in zip(records, parents, strict=True):
+        while record.turns and parent is not None and parent not in answered:
+            answered.add(parent)
+            parent = parents[parent]
+    unreached = {index for index, record in enumerate(records) if record.turns}
+    for leaf in sorted(unreached - answered):
+        path = [leaf]
+        while (parent := parents[path[-1]]) is not None and len(path) <= len(records):
+            path.append(parent)
+        if parent is not None:
+            break
+        unreached.difference_update(path)
+        yield [records[index] for index in reversed(path)]
+    if unreached:
+        place = records[min(unreached)].place
+        raise InputError(f"{place}: the chain of replies runs in a circle. {_THREAD_ADVICE}")

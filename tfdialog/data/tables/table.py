@@ -1,14 +1,17 @@
-"""What every format is read into: named columns, and rows that may hold a list of turns."""
+"""What every format is read into: named columns, rows of cells, and notes of what was left out.
+
+A cell is a text, None, or a list or a dict of cells. Numbers stay as they are spelled.
+"""
 
 import json
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from tfdialog.data.notes import Notes
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import Shape
 from tfdialog.errors import InputError
@@ -16,8 +19,13 @@ from tfdialog.errors import InputError
 Cells = dict[str, Any]
 NumberedRows = Iterable[tuple[int, Cells]]
 
+MAX_DEPTH = 100
+MAX_VALUES = 10_000_000
+"""In one document, counted by its brackets and commas. Each can cost a hundred times its length in memory."""
+
 _ENCODER = msgspec.json.Encoder(enc_hook=lambda number: number.tolist())  # for NumPy's numbers and arrays
 _INVISIBLE = " \0\u200b\u200e\u200f\u2060\ufeff"
+_TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 @dataclass
@@ -37,6 +45,36 @@ class Table:
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
+
+
+class Notes:
+    """Collects remarks, and counts events of one kind into one sentence."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._first: dict[str, str] = {}
+        self._remarks: dict[str, None] = {}
+
+    def count(self, event: str, place: str, times: int = 1) -> None:
+        if times:
+            self._counts[event] += times
+            self._first.setdefault(event, place)
+
+    def add(self, remark: str) -> None:
+        self._remarks[remark] = None
+
+    def lines(self) -> list[str]:
+        counted = [
+            f"{event}: {count:,} ({'first: ' if count > 1 else ''}{self._first[event]})."
+            for event, count in self._counts.items()
+        ]
+        return [*counted, *self._remarks]
+
+
+def format_names(names: Sequence[str], most: int = 20) -> str:
+    """Names for a message, cut short where a whole row of data stands in their place."""
+    shown = [repr(name if len(name) <= 40 else f"{name[:37]}...") for name in names[:most]]
+    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 @dataclass(frozen=True)
@@ -87,3 +125,80 @@ def text_of(cell: Any, place: str) -> str:
     if isinstance(cell, dict):
         raise InputError(f"{place}: the text must be a string, not an object.")
     return clean_text(cell)
+
+
+def is_flat(cells: Iterable[Any]) -> bool:
+    """Whether none of the cells is a list or an object."""
+    return not any(isinstance(cell, list | dict) for cell in cells)
+
+
+def first_value(cells: Cells, *names: str) -> Any:
+    """The first cell that is not blank among those of these names, or None."""
+    return next(filter(None, map(cells.get, names)), None)
+
+
+def as_cell(value: Any) -> Any:
+    """A Python, NumPy or pandas value as the readers give cells: text, None, or lists and dicts of those."""
+    if value is None or isinstance(value, str):
+        return value if value is None else str(value)
+    if hasattr(value, "_asdict"):  # a named tuple, whose public methods begin with an underscore
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {str(name): as_cell(item) for name, item in value.items()}
+    if hasattr(value, "tolist"):
+        return as_cell(value.tolist())
+    if isinstance(value, list | tuple):
+        return [as_cell(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if (text := str(value)) in ("nan", "NaT", "<NA>"):
+        return None
+    # pandas turns whole numbers into floats in a column that has a missing cell.
+    return text.removesuffix(".0") if isinstance(value, float) else text
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> Cells:
+    cells = dict(pairs)
+    if len(cells) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the key {name!r} stands twice in one object")
+    return cells
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=str,
+    parse_float=str,
+    parse_constant=lambda _: None,
+    object_pairs_hook=_without_repeated_keys,
+    strict=False,
+)
+
+
+def parse_json(text: str, name: str, line: int = 0) -> Any:
+    place = f"{name}, line {line}" if line else name
+    containers = text.count("[") + text.count("{")
+    if containers + text.count(",") > MAX_VALUES:
+        raise InputError(f"{place}: over the limit of {MAX_VALUES:,} values in one document. Use JSON Lines.")
+    try:
+        value = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}, line {line or error.lineno}: not valid JSON at column {error.colno} "
+            f"({error.msg}; found {text[error.pos : error.pos + 20]!r})."
+        ) from None
+    except ValueError as error:
+        raise InputError(f"{place}: {error}.") from None
+    except RecursionError:
+        raise InputError(f"{place}: {_TOO_DEEP}.") from None
+    if containers > MAX_DEPTH and nesting_depth(value) > MAX_DEPTH:
+        raise InputError(f"{place}: {_TOO_DEEP}.")
+    return value
+
+
+def nesting_depth(value: Any) -> int:
+    """How many levels of lists and objects a decoded JSON value has."""
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, list | dict)]:
+        depth += 1
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    return depth

@@ -1,38 +1,38 @@
-"""The turns that one record holds. A record is a table's row, or an item in a list of turns."""
+"""Reading turns from records, and gathering them into dialogs.
 
+A record is a table's row, or an item in a list of turns.
+"""
+
+import itertools
 import re
+import sqlite3
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from typing import Any
 
 import msgspec
 
-from tfdialog.data.records import MODEL_LABELLED, Turn, with_labels
-from tfdialog.data.sources.split_names import SPLIT_OF_CELL
+from tfdialog.data.records import MAX_TURNS, MODEL_LABELLED, Turn
+from tfdialog.data.splits import split_of
 from tfdialog.data.tables.columns import Columns, attribute_name
-from tfdialog.data.tables.note_marks import NoteMarks
-from tfdialog.data.tables.ordering import Ordering, Position, number_or_iso_time
-from tfdialog.data.tables.table import Cells, ReadContext, as_text, clean_text, text_of
+from tfdialog.data.tables.internal_notes import InternalNotes, NoteMarks
+from tfdialog.data.tables.layout import Layout
+from tfdialog.data.tables.ordering import Ordering, Position, TurnRecord, number_or_iso_time, reply_paths
+from tfdialog.data.tables.table import Cells, ReadContext, as_text, clean_text, is_flat, text_of
 from tfdialog.errors import InputError
 
 _TIME_COLUMNS = ("timestamp", "timestamp_ms", "time", "created_at", "sent_at", "datetime", "date")
 _DELETED = ("[deleted]", "[removed]")
 _ID_DECORATION = re.compile(r"^t[13]_|\.0$")  # Reddit's prefixes, and what pandas adds in a column with gaps
+_MESSAGE_KEYS = (("role", "content"), ("from", "value"))  # OpenAI's and ShareGPT's
+_UNSPOKEN = ("system", "developer", "tool", "function")
+_MAX_READERS = 1_000
+_DECODER = msgspec.json.Decoder(TurnRecord)
 
-
-class TurnRecord(msgspec.Struct, array_like=True):
-    """One turn, or a message and its reply, with what places it among the others."""
-
-    number: int
-    """Of the row that holds it."""
-    turns: tuple[Turn, ...]
-    split: str = ""
-    position: Position | None = None
-    time: float | None = None
-    """Only to warn by, where no column gives the order."""
-    id: str = ""
-    parent_id: str = ""
-    marks: list[str] = []
-    """The columns that mark it as an internal note."""
+_NamedRecords = Iterator[tuple[str, list[TurnRecord]]]
+Labeller = Callable[[Cells, "TurnReader", str], dict[str, str]]
+"""Gives the labels of a record, from its cells, its reader and its place."""
 
 
 class TurnReader:
@@ -46,21 +46,21 @@ class TurnReader:
 
     Attributes:
         roles: The column of each role that the records have.
+        passes: Whether an item of a list passes --where.
     """
 
     def __init__(self, columns: Columns, context: ReadContext, ordering: Ordering, nested: bool) -> None:
         self.columns, self._context, self.ordering = columns, context, ordering
+        self.passes = columns.row_filter(strict=False)
         self._order_is_optional = nested and not columns.is_given("order")
         find = columns.find if nested else columns.optional
         roles = {role: find(role) for role in ("text", "speaker", "reply", "split")}
-        roles["order"] = _first(columns, "order") if self._order_is_optional else columns.optional("order")
+        roles["order"] = columns.first("order") if self._order_is_optional else columns.optional("order")
         if columns.is_given("parent_id"):
             roles |= {"parent_id": find("parent_id"), "id": find("id") if nested else columns.required("id")}
-        elif _first(columns, "parent_id") and _first(columns, "id"):
-            roles |= {role: _first(columns, role) for role in ("parent_id", "id")}
-        holds_text = all(
-            not isinstance(cells.get(roles["reply"] or ""), list | dict) for cells in columns.samples
-        )
+        elif columns.first("parent_id") and columns.first("id"):
+            roles |= {role: columns.first(role) for role in ("parent_id", "id")}
+        holds_text = is_flat(cells.get(roles["reply"] or "") for cells in columns.samples)
         if not (holds_text or columns.is_given("reply")):  # an `output` can be a tool's result
             roles["reply"] = None
         if roles["reply"] and roles["speaker"]:
@@ -69,18 +69,16 @@ class TurnReader:
             roles["reply" if is_turn and not columns.is_given("reply") else "speaker"] = None
         self.roles = {role: column for role, column in roles.items() if column}
         self._marks = NoteMarks(columns, context)
-        self._time = (
-            None if "order" in self.roles else next(filter(None, map(columns.named, _TIME_COLUMNS)), None)
-        )
+        times = () if "order" in self.roles else _TIME_COLUMNS
+        self._time = next(filter(None, map(columns.named, times)), None)
 
     def read(self, cells: Cells, labels: dict[str, str], number: int, place: str) -> TurnRecord:
         """The record's `turns` are empty if it has no text."""
         found = {role: cells.get(column) for role, column in self.roles.items()}
-        record = TurnRecord(number, self._turns(found, cells, labels, place))
+        record = TurnRecord(number, place, self._turns(found, cells, labels, place))
         if "parent_id" in found:
-            record.id, record.parent_id = (
-                _ID_DECORATION.sub("", clean_text(found.get(role))) for role in ("id", "parent_id")
-            )
+            record.id = _ID_DECORATION.sub("", clean_text(found.get("id")))
+            record.parent_id = _ID_DECORATION.sub("", clean_text(found["parent_id"]))
         if record.turns:
             record.marks = self._marks.of(cells, place)
             record.split = split_of(found.get("split"), place)
@@ -111,25 +109,122 @@ class TurnReader:
         return position
 
 
-def split_of(cell: Any, place: str) -> str:
-    """The split that a cell names, or "" for a blank cell."""
-    if not cell or not (name := clean_text(cell).lower()):
-        return ""
-    if name not in SPLIT_OF_CELL:
-        raise InputError(
-            f"{place}: the split {name[:40]!r} is none of train, validation and test. "
-            "To ignore that column, add --column split="
-        )
-    return SPLIT_OF_CELL[name]
+class RecordReader:
+    """Gathers the records of each dialog, from a list or from a flat table, less the internal notes.
+
+    Attributes:
+        internal: Has seen every internal note.
+        ordering: That of the lists' items.
+        keys: Every key that an item of a list had.
+        roles: Every role that one of those keys played.
+    """
+
+    def __init__(self, context: ReadContext) -> None:
+        self._context, self._notes = context, context.notes
+        self._readers: dict[tuple[str, ...], TurnReader] = {}
+        self._first_columns: Columns | None = None
+        self._text_key = context.options.roles().get("text", ["text"])[0]
+        self.internal, self.ordering = InternalNotes(context), Ordering(context.notes)
+        self.keys: dict[str, None] = {}
+        self.roles: set[str] = set()
+
+    def listed(self, items: Any, number: int, place: str, label: Labeller | None = None) -> list[TurnRecord]:
+        """The records of the list of turns in row `number`, as they are listed."""
+        if not isinstance(items, list):
+            if clean_text(items):
+                raise InputError(f"{place}: the turns must be a list.")
+            return []
+        records = []
+        for item in items:
+            if isinstance(item, list):
+                raise InputError(
+                    f"{place}: a turn must be a string or an object, not a list. "
+                    'Write each dialog as {"turns": ["Hello", "Hi"]}.'
+                )
+            cells = item if isinstance(item, dict) else {self._text_key: item}
+            if isinstance(cells.get("labels"), dict):
+                cells = {**cells["labels"], **cells}
+            if any(body in cells and cells.get(role) in _UNSPOKEN for role, body in _MESSAGE_KEYS):
+                self._notes.count("System and tool messages, skipped", place)
+            elif not (reader := self._reader(cells, place)).passes(cells):
+                self._notes.count("Turns left out by --where", place)
+            else:
+                records.append(
+                    reader.read(cells, label(cells, reader, place) if label else {}, number, place)
+                )
+                if not (records[-1].turns or self._context.row_by_row):
+                    self._notes.count("Turns without text, skipped", place)
+        if self._first_columns and "text" not in self.roles:
+            raise self._first_columns.missing("text")
+        self.internal.blank_out(records)
+        return records
+
+    def _reader(self, cells: Cells, place: str) -> TurnReader:
+        """Items that have the same keys share one reader."""
+        keys = tuple(cells)
+        if keys not in self._readers:
+            if len(self._readers) > _MAX_READERS:
+                self._readers.clear()
+            columns = Columns(keys, self._context.options, place, [cells])
+            self._readers[keys] = TurnReader(columns, self._context, self.ordering, nested=True)
+            self._first_columns = self._first_columns or columns
+            self.keys.update(dict.fromkeys(keys))
+            self.roles.update(self._readers[keys].roles)
+        return self._readers[keys]
+
+    def grouped(self, layout: Layout, reader: TurnReader, label: Labeller | None = None) -> _NamedRecords:
+        """The id and the ordered records of each dialog in a flat table, wherever its rows lie.
+
+        Without a dialog_id column, the rows form threads if they name their parents. If not, they are one
+        long conversation, which is cut into pieces.
+        """
+        dialog_id, has_parents = layout.columns.optional("dialog_id"), "parent_id" in reader.roles
+
+        def records() -> Iterator[tuple[str, TurnRecord]]:
+            for number, place, cells in layout.rows:
+                record = reader.read(cells, label(cells, reader, place) if label else {}, number, place)
+                name = clean_text(cells.get(dialog_id)) if dialog_id else ""
+                if not record.turns:
+                    self._notes.count("Rows without text, skipped", place)
+                elif dialog_id and not name:
+                    cause = f"{dialog_id} is blank, so the row belongs to no dialog"
+                    raise InputError(f"{place}: {cause}. Fill it in on every row.")
+                if record.turns or has_parents:  # a deleted turn still links its parent with its answers
+                    yield name, record
+
+        for name, group in _group_on_disk(records(), layout.table.name):
+            self.internal.blank_out(group)
+            if dialog_id:
+                yield from ((name, path) for path in reader.ordering.arrange(group))
+            elif has_parents and not layout.columns.is_turned_off("dialog_id"):
+                for path in reply_paths(group):
+                    if len(path) == 1:
+                        self._notes.count("Turns that answer none and have no answer", path[0].place)
+                    yield path[0].id, path
+            else:
+                for path in reader.ordering.arrange(group):
+                    for piece, start in enumerate(range(0, len(path), MAX_TURNS)):
+                        yield str(piece), path[start : start + MAX_TURNS]
 
 
-def _first(columns: Columns, role: str) -> str | None:
-    return next(iter(columns.candidates(role)), None)
+def _group_on_disk(named: Iterable[tuple[str, TurnRecord]], source: str) -> _NamedRecords:
+    """The records of each name, in the order of the names' first rows. One group is in memory at a time."""
+    indices: dict[str, int] = {}
+    rows = ((indices.setdefault(name, len(indices)), msgspec.json.encode(record)) for name, record in named)
+    with closing(sqlite3.connect("")) as database:
+        try:
+            database.execute("create table records (dialog, record)")
+            database.executemany("insert into records values (?, ?)", rows)
+            ordered = database.execute("select dialog, record from records order by dialog, rowid")
+        except sqlite3.OperationalError as error:
+            raise OSError(f"{source} could not be sorted in the temporary folder: {error}.") from None
+        for name, (_, group) in zip(indices, itertools.groupby(ordered, lambda row: row[0]), strict=True):
+            yield name, [_DECODER.decode(record) for _, record in group]
 
 
 def _speakers_change(columns: Columns, speaker: str) -> bool:
     """Whether a dialog among the first rows has several speakers, rather than one who asks."""
-    dialog_id = _first(columns, "dialog_id") or ""
+    dialog_id = columns.first("dialog_id") or ""
     speakers = defaultdict(set)
     for cells in columns.samples:
         speakers[clean_text(cells.get(dialog_id))].add(clean_text(cells.get(speaker)))
@@ -143,7 +238,6 @@ def _with_confidences(turn: Turn, cells: Cells, place: str) -> Turn:
     try:
         confidences = msgspec.json.decode(as_text(cell), type=dict[str, float], strict=False)
     except msgspec.DecodeError:
-        raise InputError(
-            f'{place}: {MODEL_LABELLED} must be blank, or confidences such as {{"act": 0.9}}.'
-        ) from None
-    return with_labels(msgspec.structs.replace(turn, model_labelled=confidences), turn.labels)
+        advice = 'must be blank, or confidences such as {"act": 0.9}'
+        raise InputError(f"{place}: {MODEL_LABELLED} {advice}.") from None
+    return msgspec.structs.replace(turn, model_labelled=confidences).with_labels(turn.labels)

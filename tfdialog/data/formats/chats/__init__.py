@@ -1,1 +1,0 @@
-"""The exports of messaging apps."""

@@ -1,1 +1,0 @@
-"""The training data of bot frameworks and labelling tools."""

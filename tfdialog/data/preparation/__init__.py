@@ -1,1 +1,0 @@
-"""Checking and splitting a corpus, and preparing its labels."""

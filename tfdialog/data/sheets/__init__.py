@@ -1,1 +1,0 @@
-"""Writing rows for people to read in a spreadsheet."""

@@ -1,1 +1,0 @@
-"""Where data comes from: files, standard input and the named data sets."""

@@ -1,1 +1,0 @@
-"""Atomic writes, unfinished files, and dialogs on disk."""
