@@ -1,4 +1,4 @@
-"""The examples in the docstrings of `tfdialog.data` run."""
+"""Each entry point of `tfdialog.data` has an example in its docstring, and every example runs."""
 
 import doctest
 import importlib
@@ -8,11 +8,20 @@ import pytest
 
 import tfdialog.data
 
+ENTRY_POINTS = {
+    *("open_corpus", "Corpus", "ReadOptions", "as_json_lines", "read_rows", "read_table", "Rows", "Row"),
+    *("Dialog", "Turn", "dialog_json", "fold_rare", "relabel", "merge_speakers", "pair_key", "split"),
+    *("fit_computed", "Computed", "profile", "Profile", "SplitProfile"),
+    *("write_dialogs", "DialogFile", "write_sheet", "check_sheet_path", "fresh_names"),
+}
 MODULES = [module.name for module in pkgutil.walk_packages(tfdialog.data.__path__, "tfdialog.data.")]
-FOUND = [test for name in MODULES for test in doctest.DocTestFinder().find(importlib.import_module(name))]
+DOCSTRINGS = [
+    test for name in MODULES for test in doctest.DocTestFinder().find(importlib.import_module(name))
+]
+EXAMPLES = {test.name.rpartition(".")[2]: test for test in DOCSTRINGS if test.examples}
 
 
-@pytest.mark.parametrize("test", [test for test in FOUND if test.examples], ids=lambda test: test.name)
-def test_the_example_runs(test):
-    failed, attempted = doctest.DocTestRunner().run(test)
+@pytest.mark.parametrize("name", sorted(ENTRY_POINTS.union(EXAMPLES)))
+def test_the_example_runs(name):
+    failed, attempted = doctest.DocTestRunner().run(EXAMPLES[name])
     assert attempted and not failed

@@ -9,6 +9,7 @@ import pytest
 from tfdialog.data.corpus import open_corpus
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.rows import read_rows
+from tfdialog.errors import InputError
 
 TEXTS = {
     "cp1251": "Когда вы открываетесь утром",
@@ -17,6 +18,7 @@ TEXTS = {
     "cp1254": "Mağaza bugün açık mı yoksa yarın mı açılıyor",
     "cp874": "วันนี้ร้านเปิดกี่โมง",
     "gbk": "请问你们今天几点开门",
+    "big5": "請問你們今天幾點開門",
     "cp932": "今日は何時に開きますか",
     "cp949": "오늘 몇 시에 문을 여나요",
 }
@@ -30,9 +32,17 @@ def test_a_code_page_is_told_even_among_english_rows(save, texts_of, encoding):
     assert open_corpus(path).notes[0].startswith("Text that is not UTF-8, read as ")
 
 
-@pytest.mark.parametrize("text", ["è tardi", "à bientôt", "costs £5", "it’s late", "½ price ©", "Größe"])
+@pytest.mark.parametrize(
+    "text", ["è tardi", "à bientôt", "costs £5", "it’s late", "½ price ©", "Größe", "naïve"]
+)
 def test_a_few_western_accents_are_windows_1252(save, texts_of, text):
     assert texts_of(save("t.csv", f"text,label\n{text},a\n".encode("cp1252"))) == [(text, "a")]
+
+
+def test_one_bad_byte_in_a_long_line_of_utf_8_is_reported(save, texts_of):
+    content = f'["{TEXTS["cp1251"]}", "it?s late"]'.encode().replace(b"?", b"\x92")
+    with pytest.raises(InputError, match="line 1: this is not valid utf-8"):
+        texts_of(save("t.json", content))
 
 
 def test_a_given_encoding_wins_and_needs_no_note(save, texts_of):

@@ -86,7 +86,7 @@ class Corpus:
         return splits.get("test") or splits.get("validation") or next(iter(splits.values()))
 
     def fingerprint(self) -> str:
-        """Changes with the files' bytes, their names within the source and the options. Parses nothing."""
+        """A hash of the files' bytes, their names within the source and the options. It parses nothing."""
         entry, root = self.source.entry, self.source.root
         digest = hashlib.sha256(msgspec.json.encode([self._options, self._shape, entry and entry.phrases]))
         if self.source.content is not None:  # the same as for a file that holds these lines

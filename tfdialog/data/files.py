@@ -40,6 +40,7 @@ _ENCODINGS = (
     *(f"cp{number}" for number in (*range(1250, 1259), 874, 932, 949)),
     *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r"),
 )
+_WESTERN_PRIOR = 0.15  # chosen on tables of 1 to 300 rows in 21 languages
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _CELL_END = re.compile(rb'[\0-\x1f,;"]')  # none of these encodings has such a byte inside a longer character
 ENCODING_SAMPLE = 100_000
@@ -63,6 +64,12 @@ class File:
         """The file that the user named."""
         size = path.stat().st_size if path.is_file() else 0
         return cls(str(path), PurePosixPath(path.name), partial(path.open, "rb"), size, True, encoding)
+
+    @classmethod
+    def in_memory(cls, name: str, content: bytes) -> "File":
+        """JSON Lines in UTF-8 that a program holds."""
+        path = PurePosixPath("records.jsonl")
+        return cls(name, path, lambda: io.BufferedReader(io.BytesIO(content)), len(content), True, "utf-8")
 
     @property
     def suffix(self) -> str:
@@ -112,8 +119,8 @@ class File:
 
     @cached_property
     def encoding(self) -> str:
-        """The encoding that was given, or else the likeliest. A file that unpacks to too much stops here."""
-        guess = guess_encoding(self.blocks())
+        """The encoding that was given, or else the likeliest."""
+        guess = guess_encoding(self.blocks())  # even if one is given, since `blocks` checks the unpacked size
         return self.given_encoding or guess
 
     @property
@@ -197,9 +204,13 @@ def guess_encoding(blocks: Iterable[bytes]) -> str:
     not_utf8 = len(sample) - len(sample.decode("utf-8", "ignore").encode())
     if not is_wide and 5 * not_utf8 <= non_ascii:
         return "utf-8"  # a few bad bytes are damage to report, and a code page would garble all the rest
-    if not is_wide and non_ascii <= 2:
-        return "cp1252"  # an accent or two fit any code page, and this is the commonest
-    return chardet.detect(sample, compat_names=False, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, compat_names=False, include_encodings=_ENCODINGS
+    )
+    # A few accents fit any code page, so the commonest has a head start, which shrinks as there are more.
+    prior = {"cp1252": _WESTERN_PRIOR / max(non_ascii, 1)}
+    best = max(guesses, key=lambda guess: guess["confidence"] + prior.get(guess["encoding"] or "", 0))
+    return best["encoding"] or "utf-8"
 
 
 def note_guess(encoding: str, name: str, notes: Notes) -> None:

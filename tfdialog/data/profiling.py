@@ -30,7 +30,7 @@ class SplitProfile(msgspec.Struct, frozen=True):
     dialogs: int
     turns: int
     words: dict[str, float]
-    """Of a turn, counted at spaces: mean, median, p95 and max."""
+    """The mean, median, p95 and max of a turn's length in words, counted at spaces."""
     labels: dict[str, dict[str, int]]
     unlabelled: dict[str, int]
     duplicates: int

@@ -27,7 +27,7 @@ from tfdialog.data.tables.table import Cells, ReadContext, Table, as_text, clean
 from tfdialog.data.tables.turns import RecordReader, TurnReader
 from tfdialog.errors import InputError
 
-CONTEXT_TURNS = 64
+_CONTEXT_TURNS = 64
 """A row of a dialog table is given at most this many turns, its own included."""
 _STDIN = "standard input"
 
@@ -109,7 +109,7 @@ class Rows:
             history: tuple[str, ...] = ()
             if number in histories and words.strip():
                 turns, index = histories[number]
-                history = tuple(turns[max(0, index + 1 - CONTEXT_TURNS) : index + 1])
+                history = tuple(turns[max(0, index + 1 - _CONTEXT_TURNS) : index + 1])
             elif self._shape == "dialogs":
                 history = tuple(filter(None, map(clean_text, words.splitlines())))
             accepted = layout.verdicts.with_choice(cells) if layout.verdicts.accepts(cells) else {}
@@ -185,7 +185,7 @@ def _row_by_row(options: ReadOptions) -> ReadContext:
 
 
 def _text_and_label(columns: Columns) -> tuple[str, str | None]:
-    """Several columns could be the label. That only matters to those who name one."""
+    """The text column and the label column. Where several could be the label, none is taken."""
     text = columns.required("text")
     labels = [columns.required("label")] if columns.is_given("label") else columns.candidates("label")
     return text, labels[0] if len(labels) == 1 else None
@@ -232,7 +232,7 @@ class _Stdin:
         return iter([Table(_STDIN, list(first[1]), itertools.chain([first], rows), live=True)])
 
     def _arriving_rows(self, context: ReadContext) -> Iterator[tuple[int, Cells]]:
-        """Each line is decoded by what the lines so far show."""
+        """The rows as they arrive. The encoding of each line is guessed from the lines so far."""
         sample, guess = b"", "utf-8"
         later_lines = iter(lambda: self._stream.readline(MAX_LINE + 1), b"")
         for number, raw in enumerate(itertools.chain([self._first_line], later_lines), 1):

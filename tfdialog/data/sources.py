@@ -2,14 +2,13 @@
 
 import difflib
 import importlib.util
-import io
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -36,9 +35,9 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     files: dict[str, str]
     """The SHA-256 of each file; blank for one that has no download."""
     folder: str = ""
-    """Where it differs from the set's name."""
+    """The name of its folder, where that differs from the set's."""
     url: str = ""
-    """Of the folder that holds the files."""
+    """The address of the folder that holds the files."""
     renamed: dict[str, str] = {}
     """Files whose names differ at that address."""
     obtain: str = ""
@@ -66,9 +65,7 @@ class Source:
 
     def tables(self, context: ReadContext) -> Iterator[Table]:
         if self.content is not None:
-            content, path = self.content, PurePosixPath("records.jsonl")
-            file = File(str(self.root), path, lambda: io.BufferedReader(io.BytesIO(content)), len(content))
-            return read_tables([replace(file, alone=True, given_encoding="utf-8")], context)
+            return read_tables([File.in_memory(str(self.root), self.content)], context)
         files = open_files(self.root, self.paths, context.options.encoding)
         return read_sst_phrases(files) if self.entry and self.entry.phrases else read_tables(files, context)
 
@@ -80,7 +77,7 @@ def catalog() -> dict[str, Entry]:
 
 
 def locate(source: Data) -> Source:
-    """A path that exists wins over a name in the catalog, unless it is a folder that holds a run."""
+    """The source behind a DATA argument. An existing path wins over a set's name, unless it holds a run."""
     if not isinstance(source, str | os.PathLike):
         return Source(Path(f"The {type(source).__name__}"), [], content=as_json_lines(source))
     path, name = Path(source).expanduser(), str(source).lower()

@@ -218,7 +218,7 @@ def _stamp(line: str) -> re.Match[str] | None:
 
 
 def _whatsapp_messages(file: File) -> Iterator[_Message]:
-    """Times only serve to find pauses. So any new date counts as the next day, and 03/02 is not ambiguous."""
+    """A chat's messages. Times only serve to find pauses, so any new date counts as the next day."""
     day, date = 0, None
     for number, stamp, lines in _whatsapp_entries(file):
         if not stamp or not (speaker := _SPEAKER.match(lines[0])):

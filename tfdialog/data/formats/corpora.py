@@ -183,7 +183,7 @@ def read_convokit(files: list[File], context: ReadContext) -> list[Table]:
 
 
 def _utterances(file: File, context: ReadContext) -> Iterator[tuple[int, Cells]]:
-    """`meta` holds much that is no attribute, so its keys count only if the user names a column."""
+    """A row for each utterance. `meta` holds much that is no attribute, so its keys count only if named."""
     named = context.options.named_columns()
     for number, item in json_lines(file):
         if not isinstance(item, dict) or "id" not in item:
@@ -266,7 +266,7 @@ def _chitchat_turns(conversation: _Conversation) -> Iterator[Cells]:
 
 
 def _decoded(file: File, form: Any, corpus: str) -> Any:
-    """A large JSON file as the type `form`. Keys that it lacks are skipped, and so take no memory."""
+    """A large JSON file as the type `form`. Keys that the type lacks take no memory."""
     try:
         return msgspec.json.decode(file.document(), type=form, strict=False)
     except msgspec.DecodeError as error:

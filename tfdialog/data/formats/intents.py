@@ -48,8 +48,12 @@ class _Phrase(msgspec.Struct):
         return "".join(chunk.text for chunk in self.data or self.parts)
 
 
+class _SnipsPhrase(_Phrase, kw_only=True):
+    data: list[_Chunk]  # Snips always writes it
+
+
 class _SnipsIntent(msgspec.Struct):
-    utterances: list[_Phrase]
+    utterances: list[_SnipsPhrase]
 
 
 class _DialogflowIntent(msgspec.Struct, rename="camel"):
@@ -79,9 +83,7 @@ def read_intents(document: Any, file: File, context: ReadContext) -> list[Table]
         case {"rasa_nlu_data": data}:
             rasa = convert(data, _RasaData, file, "Rasa's NLU data")
             pairs = [(item.text, item.intent or "") for item in rasa.common_examples + rasa.intent_examples]
-        case {"intents": [dict() as first, *_] as items} if any(
-            isinstance(first.get(key), list) for key in _EXAMPLE_KEYS
-        ):
+        case {"intents": [dict() as first, *_] as items} if list in map(type, map(first.get, _EXAMPLE_KEYS)):
             return [_patterns(items, file, context)]
         case ([{"patterns": list()}, *_] as items) | {"data": [{"patterns": list()}, *_] as items}:
             return [_patterns(items, file, context)]
@@ -89,15 +91,15 @@ def read_intents(document: Any, file: File, context: ReadContext) -> list[Table]
             snips = convert(items, dict[str, _SnipsIntent], file, "a Snips dataset")
             pairs = [(phrase.text, name) for name, intent in snips.items() for phrase in intent.utterances]
         case dict() if _is_snips_benchmark(next(iter(document.values()), None)):
-            lists = convert(document, dict[str, list[_Phrase]], file, "the Snips benchmark")
+            lists = convert(document, dict[str, list[_SnipsPhrase]], file, "the Snips benchmark")
             pairs = [(phrase.text, name) for name, phrases in lists.items() for phrase in phrases]
         case _:
             return []
     return [_examples(file, pairs)]
 
 
-def _is_snips_benchmark(first_value: Any) -> bool:
-    match first_value:
+def _is_snips_benchmark(first_intent: Any) -> bool:
+    match first_intent:
         case [{"data": [{"text": _}, *_], **others}, *_]:
             return not others
     return False
@@ -115,11 +117,9 @@ def _patterns(items: list[Any], file: File, context: ReadContext) -> Table:
         if not (name := first_value(intent, *_NAME_KEYS)):
             raise InputError(f'{file.name}, intent {number}: it needs a name, under "tag".')
         texts, replies = _texts(intent, _EXAMPLE_KEYS), _texts(intent, _RESPONSE_KEYS) or [""]
-        pairs = zip(itertools.cycle(texts), itertools.cycle(replies))
         count = max(len(texts), len(replies)) if context.shape == "dialogs" else len(texts)
-        rows += [
-            {"text": text, "reply": reply, "label": name} for text, reply in itertools.islice(pairs, count)
-        ]
+        pairs = itertools.islice(zip(itertools.cycle(texts), itertools.cycle(replies)), count)
+        rows += [{"text": text, "reply": reply, "label": name} for text, reply in pairs]
     if context.shape == "dialogs":
         return file.table(["text", "reply", "label"], enumerate(rows, 1), "pair")
     return _examples(file, ((row["text"], row["label"]) for row in rows))
@@ -182,7 +182,7 @@ class _Value(msgspec.Struct):
     choices: list[str] = []
     taxonomy: list[list[str]] = []
     start: Any = None
-    """Only a span has one, and its choices are not about the whole text."""
+    """Where a span begins. A span's choices are not about the whole text."""
 
 
 class _Result(msgspec.Struct):
@@ -240,14 +240,14 @@ def _answers(task: _Task, place: str, notes: Notes) -> dict[str, list[str]]:
     made = (*task.annotations, *task.completions)
     annotations = [item for item in made if item.stands]
     notes.count("Annotations that were cancelled or rejected, left out", place, len(made) - len(annotations))
-    votes: dict[str, Counter[tuple[str, ...]]] = {}
+    tallies: dict[str, Counter[tuple[str, ...]]] = {}
     for annotation in [item for item in annotations if item.ground_truth] or annotations:
         for result in annotation.result or ():
             choices = (*result.value.choices, *("/".join(path) for path in result.value.taxonomy))
             if choices and result.value.start is None:
-                votes.setdefault(result.from_name, Counter())[choices] += 1
+                tallies.setdefault(result.from_name, Counter())[choices] += 1
     answers = {}
-    for question, counts in votes.items():
+    for question, counts in tallies.items():
         (choices, most), *others = counts.most_common(2)
         tied = any(count == most for _, count in others)
         notes.count("Texts whose annotators are evenly divided, read as unlabelled", place, tied)

@@ -71,7 +71,7 @@ def tables_by_split(parts: dict[str, list[Any]], file: File) -> list[Table]:
 
 
 def items_table(name: str, items: Callable[[], Iterable[Any]], split: str, unit: str = "item") -> Table:
-    """Goes through the numbered items twice, since any of them may bring a new column."""
+    """A table of numbered items. It goes through them twice, since any of them may bring a new column."""
     columns: Cells = {}
     for _, item in items():
         columns.update(cells_of(item))

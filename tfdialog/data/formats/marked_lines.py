@@ -70,7 +70,7 @@ def _table(file: File, columns: list[str], parse: Callable[[str], list[Cells]]) 
 
 
 def _fasttext_parser(file: File) -> Callable[[str], list[Cells]]:
-    """fastText's lines are also saved as tables. A label in a cell of its own can have spaces in it."""
+    """The parser for fastText's lines, which are also saved as tables. A label in a cell can have spaces."""
     lines = file.head_lines()
     if 2 * sum("\t" in line for line in lines) >= len(lines):
         return lambda line: _fasttext(_FASTTEXT_CELL if "\t" in line.strip() else _FASTTEXT, line)
@@ -132,7 +132,7 @@ def read_parlai(file: File, context: ReadContext) -> list[Table]:
 
 
 def _exchanges(file: File) -> NumberedRows:
-    """Of several right replies, which bars separate, the first is taken."""
+    """Each message with its reply. Of several right replies, which bars separate, the first is taken."""
     episode = 1
     for number, line in file.numbered_lines():
         if not line.strip():

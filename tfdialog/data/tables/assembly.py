@@ -31,8 +31,8 @@ class Assembler:
 
     Attributes:
         shape: What the tables turned out to hold.
-        attributes: Has seen every label.
-        records: Has seen every record of a turn.
+        attributes: The reader of the labels, which counts their values.
+        records: The reader of the turns.
         speakers: How often each spelling of each speaker occurred.
     """
 

@@ -30,13 +30,13 @@ class TurnRecord(msgspec.Struct, array_like=True):
     """One turn, or a message and its reply, with what places it among the others."""
 
     number: int
-    """Of the row that holds it."""
+    """The number of the row that holds it."""
     place: str
     turns: tuple[Turn, ...]
     split: str = ""
     position: Position | None = None
     time: float | None = None
-    """Only to warn by, where no column gives the order."""
+    """When it was said. Where no column gives the order, a time that runs backwards gets a note."""
     id: str = ""
     parent_id: str = ""
     marks: list[str] = []

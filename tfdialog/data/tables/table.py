@@ -30,14 +30,14 @@ _TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_DEPTH} levels"
 
 @dataclass
 class Table:
-    """`rows` can be read once, and gives each row's number with its cells."""
+    """Named columns and their rows. `rows` can be read once, and gives each row's number with its cells."""
 
     name: str
     columns: list[str]
     rows: NumberedRows
     split: str = ""
     unit: str = "line"
-    """What the numbers count."""
+    """What the rows' numbers count, for messages."""
     has_header: bool = False
     """Whether the columns were named by a row, which could also have been data."""
     live: bool = False
@@ -175,6 +175,7 @@ _DECODER = json.JSONDecoder(
 
 
 def parse_json(text: str, name: str, line: int = 0) -> Any:
+    """JSON as cells, within the limits. `name` and `line` say where the text stands, for messages."""
     place = f"{name}, line {line}" if line else name
     containers = text.count("[") + text.count("{")
     if containers + text.count(",") > MAX_VALUES:

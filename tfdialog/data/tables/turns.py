@@ -39,7 +39,7 @@ class TurnReader:
     """Reads the records that have the given columns, so that each role means the same in every format.
 
     Args:
-        columns: Those of the table, or the keys of the item.
+        columns: The columns of the table, or the keys of the item.
         context: Where notes go.
         ordering: Shared by all the records of one table.
         nested: Whether the records are items of a list, which is in order unless it says otherwise.
@@ -73,7 +73,7 @@ class TurnReader:
         self._time = next(filter(None, map(columns.named, times)), None)
 
     def read(self, cells: Cells, labels: dict[str, str], number: int, place: str) -> TurnRecord:
-        """The record's `turns` are empty if it has no text."""
+        """One record. Its `turns` are empty if it has no text."""
         found = {role: cells.get(column) for role, column in self.roles.items()}
         record = TurnRecord(number, place, self._turns(found, cells, labels, place))
         if "parent_id" in found:
@@ -113,8 +113,8 @@ class RecordReader:
     """Gathers the records of each dialog, from a list or from a flat table, less the internal notes.
 
     Attributes:
-        internal: Has seen every internal note.
-        ordering: That of the lists' items.
+        internal: The internal notes that were left out.
+        ordering: The order of the items in lists.
         keys: Every key that an item of a list had.
         roles: Every role that one of those keys played.
     """
