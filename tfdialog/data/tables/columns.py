@@ -198,6 +198,8 @@ class Columns:
                 tests.append((column, set(map(clean_text, values))))
             elif strict:
                 raise self.absent(name, "--where")
+        if not tests:
+            return lambda _: True
         return lambda cells: all(clean_text(cells.get(column)) in values for column, values in tests)
 
 
