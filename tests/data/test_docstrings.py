@@ -1,23 +1,27 @@
-"""Each public function and class of `tfdialog.data` has an example, and it runs."""
+"""Each entry point of `tfdialog.data` has an example in its docstring, and every example runs."""
 
 import doctest
-import inspect
-import sys
+import importlib
+import pkgutil
 
 import pytest
 
 import tfdialog.data
 
-PUBLIC = [
-    item
-    for item in map(vars(tfdialog.data).get, tfdialog.data.__all__)
-    if inspect.isfunction(item) or inspect.isclass(item)
+ENTRY_POINTS = {
+    *("open_corpus", "Corpus", "ReadOptions", "as_json_lines", "read_rows", "read_table", "Rows", "Row"),
+    *("Dialog", "Turn", "dialog_json", "fold_rare", "relabel", "merge_speakers", "pair_key", "split"),
+    *("fit_computed", "Computed", "profile", "Profile", "SplitProfile"),
+    *("write_dialogs", "DialogFile", "write_sheet", "check_sheet_path", "fresh_names"),
+}
+MODULES = [module.name for module in pkgutil.walk_packages(tfdialog.data.__path__, "tfdialog.data.")]
+DOCSTRINGS = [
+    test for name in MODULES for test in doctest.DocTestFinder().find(importlib.import_module(name))
 ]
+EXAMPLES = {test.name.rpartition(".")[2]: test for test in DOCSTRINGS if test.examples}
 
 
-@pytest.mark.parametrize("item", PUBLIC, ids=lambda item: item.__name__)
-def test_the_example_runs(item):
-    names = dict(vars(sys.modules[item.__module__]))
-    example = doctest.DocTestParser().get_doctest(item.__doc__, names, item.__name__, None, 0)
-    failed, attempted = doctest.DocTestRunner().run(example)
+@pytest.mark.parametrize("name", sorted(ENTRY_POINTS.union(EXAMPLES)))
+def test_the_example_runs(name):
+    failed, attempted = doctest.DocTestRunner().run(EXAMPLES[name])
     assert attempted and not failed
