@@ -22,7 +22,7 @@ from scipy.special import log_softmax
 from sklearn.cluster import MiniBatchKMeans
 
 from tfdialog import HRED, rewards
-from tfdialog.chat.decoding.generator import FIXED_SEED, ReplyGenerator
+from tfdialog.chat.decoding.generator import FIXED_SEED
 from tfdialog.chat.measures import distinct
 from tfdialog.chat.policy import tune_attribute_policy
 from tfdialog.data import open_corpus
@@ -84,12 +84,12 @@ def best_choices(replies: np.ndarray, bonus: np.ndarray) -> list[str]:
 
 
 def bound(model: HRED, judge: Judge, held_out: Sequence[Exchange]) -> None:
-    contexts, generator = [e.context for e in held_out], ReplyGenerator(model, None)
+    contexts, generator = [e.context for e in held_out], model.generator(None)
     combinations = list(model.combinations or itertools.product(*model.attribute_values))
     actions = [join_pairs(dict(zip(model.attribute_names, own, strict=True))) for own in combinations]
     rows, shape = np.repeat(contexts, len(actions)).tolist(), (len(contexts), len(actions))
     written = generator.replies(rows, actions * len(contexts), f"{FIXED_SEED};steer=0;emphasis=0")[0]
-    policy = model.policy_logits(model.encode_contexts(as_tensor(contexts)), None)
+    policy = model.policy_logits(model.reader.encode_contexts(as_tensor(contexts)))
     bonuses = {
         "relevance": np.reshape(rewards.relevance(model)(rows, written), shape),
         "log p(action)": sum(
@@ -130,7 +130,7 @@ def main() -> None:
 
     held_out = sample(arguments.split, arguments.contexts)
     contexts = [e.context for e in held_out]
-    judge.show("supervised", ReplyGenerator(model, None).replies(contexts)[0], held_out)
+    judge.show("supervised", model.generator(None).replies(contexts)[0], held_out)
     if arguments.command == "bound":
         return bound(model, judge, held_out)
     for seed in range(arguments.seeds):
@@ -140,8 +140,8 @@ def main() -> None:
             sample("validation", settings.validation_contexts),
         )
         tuning = tune_attribute_policy(model, train, validation, settings)
-        replies = ReplyGenerator(model, model.tuned).replies(contexts)[0]
-        judge.show(f"seed {seed}, update {tuning.kept.step}", replies, held_out)
+        replies = model.generator(model.tuned).replies(contexts)[0]
+        judge.show(f"seed {seed}, update {tuning.metrics['step']}", replies, held_out)
 
 
 if __name__ == "__main__":

@@ -15,9 +15,8 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import tfdialog
-from tfdialog.chat.suggestions.measures import first_among_candidates
+from tfdialog.chat.measures import first_among_candidates
 from tfdialog.chat.suggestions.ranker import ReplyRanker
-from tfdialog.chat.suggestions.ranker_training import text_features
 from tfdialog.data import open_corpus
 from tfdialog.data.preparation.placeholders import Placeholders
 from tfdialog.runs.folder import RunFolder
@@ -34,7 +33,7 @@ def ranking(ranker: ReplyRanker, held_out: Sequence[Exchange], train: Sequence[s
     contexts = ranker.context_vectors(heard, turns.windows).numpy()
     written = [e.reply for e in held_out]
     templates = list(map(Placeholders.from_texts(train).apply, written))
-    replies = text_features(ranker, written)
+    replies = ranker.text_features(written)
     tf_idf = TfidfVectorizer(sublinear_tf=True, dtype=np.float32).fit(train)
     last_three = [" ".join(e.context.splitlines()[-3:]) for e in held_out]
     vectors = {
@@ -42,7 +41,7 @@ def ranking(ranker: ReplyRanker, held_out: Sequence[Exchange], train: Sequence[s
         "ranker": (contexts, ranker.reply_vectors(replies).numpy(), written),
         "ranker, with placeholders": (
             contexts,
-            ranker.reply_vectors(text_features(ranker, templates)).numpy(),
+            ranker.reply_vectors(ranker.text_features(templates)).numpy(),
             templates,
         ),
     }

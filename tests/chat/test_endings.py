@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from tfdialog import HRED, Tokenizer, dialog_dataset
-from tfdialog.chat.building import without_cut_questions
-from tfdialog.chat.decoding.endings import whole_sentences
+from tfdialog.chat.decoding.generator import whole_sentences
+from tfdialog.chat.steps import without_cut_questions
 from tfdialog.text.tokenizer import END, PAD
 
 WORDS = ["a", ".", "?!"]

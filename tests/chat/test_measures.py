@@ -1,15 +1,21 @@
 import math
 
+import keras
 import numpy as np
 import pytest
 
 from tfdialog import dialog_dataset
-from tfdialog.chat.likelihood import likelihood_metrics, nats_per_character
+from tfdialog.chat.likelihood import Scorer
 from tfdialog.chat.measures import distinct, embedding_metrics, openings
 from tfdialog.data import Dialog
 from tfdialog.text.datasets import as_turns
 from tfdialog.text.turns import Exchange, exchanges
 from tfdialog.text.word_vectors import WordVectors
+
+
+@pytest.fixture(scope="module")
+def scorer(chat_file):
+    return Scorer(keras.saving.load_model(chat_file, compile=False))
 
 
 def test_distinct_n_is_over_the_words_written():
@@ -31,10 +37,10 @@ def test_embedding_metrics():
     assert list(found.values()) == pytest.approx([value / 2 for value in first])
 
 
-def test_perplexity_is_that_of_the_training_loss(chat_model, dialogs):
+def test_perplexity_is_that_of_the_training_loss(scorer, chat_model, dialogs):
     held_out = [*dialogs[:3], [{"text": "Tell me about zebras.", "act": "never seen"}]]
     found = list(exchanges((Dialog(tuple(as_turns(dialog))) for dialog in held_out), 2))
-    metrics = likelihood_metrics(chat_model, found, 6, is_new=lambda exchange: "zebras" in exchange.reply)
+    metrics = scorer.metrics(found, 6, is_new=lambda exchange: "zebras" in exchange.reply)
     tally = chat_model.measure(next(iter(dialog_dataset(held_out))), training=False)["perplexity"]
     assert metrics["perplexity"] == pytest.approx(math.exp(tally.total / int(tally.count)), 1e-4)
     assert metrics["perplexity"] < metrics["perplexity_summed"] < metrics["perplexity_unseen"]
@@ -42,6 +48,6 @@ def test_perplexity_is_that_of_the_training_loss(chat_model, dialogs):
     assert metrics["unknown_rate"] == pytest.approx(1 / (int(tally.count) - 10))
 
 
-def test_a_small_vocabulary_earns_no_better_score(chat_model):
-    short, long = (nats_per_character(chat_model, [Exchange("", "q" * n)]) * (n + 2) for n in (3, 13))
+def test_a_small_vocabulary_earns_no_better_score(scorer):
+    short, long = (scorer.nats_per_character([Exchange("", "q" * n)]) * (n + 2) for n in (3, 13))
     assert long - short == pytest.approx(10 * math.log(28), 1e-4)

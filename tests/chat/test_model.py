@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tfdialog import HRED, InputError, Tokenizer, dialog_dataset
-from tfdialog.chat.decoding.scorer import Scorer
+from tfdialog.chat.likelihood import Scorer
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
 from tfdialog.nn.warm_start import warm_start
 
@@ -85,8 +85,8 @@ def test_a_turn_is_predicted_from_earlier_turns_alone():
 
 def test_the_training_loss_equals_decoding_word_by_word():
     model = untrained(layers=2)
-    encoded = model.encode_contexts(tf.constant(["Tell me about tea.\nWhy tea?"]))
-    step, states = model.decoder.start(model.condition(encoded.context, tf.constant([[1, 0]])))
+    encoded = model.reader.encode_contexts(tf.constant(["Tell me about tea.\nWhy tea?"]))
+    step, states = model.decoder.start(model.language.condition(encoded.context, tf.constant([[1, 0]])))
     total, last = 0.0, 2
     for word in model.reply_ids(tf.constant([DIALOG[2]["text"]])).values.numpy():
         features, states = step([0], model.words.embed([last]), states)
@@ -126,7 +126,7 @@ def test_a_grown_model_keeps_what_it_knew(chat_model):
     grown = HRED(Tokenizer([*chat_model.tokenizer.vocabulary, "biscuits"]), **config)
     warm_start(grown, chat_model)
     contexts = ["Tell me about tea.", "Why rain?"]
-    before, after = (model.encode_contexts(tf.constant(contexts)) for model in (chat_model, grown))
+    before, after = (model.reader.encode_contexts(tf.constant(contexts)) for model in (chat_model, grown))
     for old, new in zip(before.tag_logits, after.tag_logits, strict=True):
         np.testing.assert_allclose(old, new[:, :-1], atol=1e-5)
     np.testing.assert_allclose(chat_model(batch_of(DIALOG[:1])), grown(batch_of(DIALOG[:1])), atol=0.3)
@@ -166,6 +166,12 @@ def test_the_optimizer_is_keras_adam_on_dense_weights():
 def test_attributes_that_a_request_could_not_spell_are_refused(attributes):
     with pytest.raises(InputError):
         HRED(Tokenizer(["a"]), attributes)
+
+
+@pytest.mark.parametrize("combination", [("x",), ("x", "x"), ("x", "y", "y")])
+def test_a_combination_must_have_one_value_of_each_attribute(combination):
+    with pytest.raises(InputError, match="not one value of each"):
+        HRED(Tokenizer(["a"]), {"a": ["x"], "b": ["y"]}, combinations=[combination])
 
 
 def test_vectors_give_known_words_their_directions_at_the_scale_of_the_others(tmp_path):

@@ -5,11 +5,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tfdialog import InputError, dialog_dataset, tune_policy
-from tfdialog.chat.agent import AttributeAgent
-from tfdialog.chat.decoding.generator import ReplyGenerator
-from tfdialog.chat.policy_checks import PolicyScore, best_policy, failed_checks
-from tfdialog.chat.reward_mix import commonest, import_reward
-from tfdialog.chat.self_chat import Rollout, SelfChat
+from tfdialog.chat.agent import AttributeAgent, Rollout, SelfChat
+from tfdialog.chat.measures import PolicyScore, best_policy
+from tfdialog.chat.rewards import commonest, import_reward
 from tfdialog.chat.settings import AttributeTuning
 
 PLANTED = {"steps": 40, "batch_size": 16, "learning_rate": 0.01, "anchor": 0}
@@ -20,7 +18,20 @@ def unchecked(monkeypatch):
     """Lets a tuned policy win by its reward alone."""
     limits = {"MIN_LENGTH_RATIO": 0, "MAX_FLUENCY_LOSS": 99, "MAX_RELEVANCE_LOSS": 2, "MAX_ACTION_SHARE": 1}
     for name, value in limits.items():
-        monkeypatch.setattr(f"tfdialog.chat.policy_checks._{name}", value)
+        monkeypatch.setattr(f"tfdialog.chat.measures._{name}", value)
+
+
+@pytest.fixture(scope="module")
+def generator(chat_file):
+    """The supervised model's, which is slow to trace."""
+    return keras.saving.load_model(chat_file, compile=False).generator(None)
+
+
+@pytest.fixture
+def traced_model(chat_model, generator, monkeypatch):
+    """A copy of the model, whose episodes are written by that generator."""
+    monkeypatch.setattr(type(chat_model), "generator", lambda self, tuned: generator)
+    return chat_model
 
 
 def planted(contexts, replies):
@@ -33,7 +44,7 @@ def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(
     unchecked, chat_model, dialogs, tmp_path
 ):
     model, contexts = chat_model, ["Tell me about tea.", "Tell me about coffee."]
-    assert ReplyGenerator(model, None).replies(contexts)[0] == ["That is tea.", "That is coffee."]
+    assert [row["reply"] for row in model.generate(contexts)] == ["That is tea.", "That is coffee."]
     frozen = [weight.numpy() for weight in model.trainable_weights]
     dataset = dialog_dataset([dialog[:2] for dialog in dialogs[:12]])
 
@@ -44,21 +55,21 @@ def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(
         np.testing.assert_array_equal(weight, before)
     model.save(tmp_path / "tuned.keras")
     loaded = keras.saving.load_model(tmp_path / "tuned.keras")
-    assert ReplyGenerator(loaded, loaded.tuned).replies(contexts)[0] == ["Why tea?", "I love coffee so much!"]
+    assert [row["reply"] for row in loaded.generate(contexts)] == ["Why tea?", "I love coffee so much!"]
     logged = EventAccumulator(str(tmp_path)).Reload().Tags()["tensors"]
     assert {"policy/reward", "policy/entropy", "policy/loss", "replies"} <= set(logged)
 
 
-def test_an_episode_gets_the_reply_that_serving_gives_for_the_same_pick(chat_model):
+def test_an_episode_gets_the_reply_that_serving_gives_for_the_same_pick(chat_model, generator):
     contexts = ["Tell me about tea.", "Tell me about rain.\nWhy rain?", "music"]
-    chat = SelfChat(chat_model, planted, turns=1)
+    chat = SelfChat(generator, planted, turns=1)
     rollout = chat.rollout(contexts, AttributeAgent(chat_model, AttributeTuning()).pick)
-    replies, _, log_prob = ReplyGenerator(chat_model, None).replies(contexts)
+    replies, _, log_prob = generator.replies(contexts)
     assert rollout.reply[:, 0].tolist() == replies
     np.testing.assert_allclose(rollout.log_prob[:, 0], log_prob, atol=1e-5)
 
 
-def test_an_interrupted_tuning_goes_on_to_the_same_weights(unchecked, chat_model, dialogs, tmp_path):
+def test_an_interrupted_tuning_goes_on_to_the_same_weights(unchecked, traced_model, dialogs, tmp_path):
     calls = []
 
     def failing(contexts, replies):
@@ -70,8 +81,8 @@ def test_an_interrupted_tuning_goes_on_to_the_same_weights(unchecked, chat_model
     def tune(folder):
         dataset = dialog_dataset(dialogs, shuffle=False)
         settings = {"steps": 4, "validate_every": 2, "baseline": "running", "learning_rate": 0.05}
-        found = tune_policy(chat_model, dataset, rewards={failing: 1}, checkpoint_dir=folder, **settings)
-        return found, chat_model.tuned_policy.get_weights()
+        found = tune_policy(traced_model, dataset, rewards={failing: 1}, checkpoint_dir=folder, **settings)
+        return found, traced_model.tuned_policy.get_weights()
 
     whole = tune(tmp_path / "whole")
     assert len(calls) == 7 and whole[0]["tuned"]
@@ -100,8 +111,8 @@ def test_the_agents_loss_is_the_formula(chat_model, encoders):
     assert np.array_equal(before, chat_model.tuned_encoder.get_weights()[0]) != encoders
 
 
-def test_self_chat_answers_its_own_replies(chat_model):
-    chat = SelfChat(chat_model, lambda contexts, replies: [len(reply) for reply in replies], turns=2)
+def test_self_chat_answers_its_own_replies(generator):
+    chat = SelfChat(generator, lambda contexts, replies: [len(reply) for reply in replies], turns=2)
     rollout = chat.rollout(["Tell me about rain."] * 2, lambda contexts: np.ones((2, 2), int))
     assert rollout.reply.tolist() == [["That is rain.", "I see."]] * 2
     assert rollout.context[0, 1] == "Tell me about rain.\nThat is rain."
@@ -122,7 +133,7 @@ def test_self_chat_answers_its_own_replies(chat_model):
 def test_a_better_reward_is_not_enough(change, check):
     old = PolicyScore(0, 1.0, 10, -1, 0.8, 0.5, 0.6, 0.1, 0.2)
     new = msgspec.structs.replace(old, **{"step": 20, "reward": 2.0, **change})
-    assert failed_checks(new, old) == check
+    assert new.failed_checks(old) == check
     assert best_policy([old, new]) == (old if check else new)
 
 
@@ -142,6 +153,6 @@ def test_a_reward_is_found_in_the_working_folder(tmp_path, monkeypatch):
             import_reward(name)
 
 
-def test_a_reward_must_give_a_number_for_each_reply(chat_model, dialogs):
+def test_a_reward_must_give_a_number_for_each_reply(traced_model, dialogs):
     with pytest.raises(InputError, match="one finite number for each reply"):
-        tune_policy(chat_model, dialog_dataset(dialogs), rewards={lambda contexts, replies: 1.0: 1})
+        tune_policy(traced_model, dialog_dataset(dialogs), rewards={lambda contexts, replies: 1.0: 1})

@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 from tfdialog import HRED, Tokenizer
-from tfdialog.chat.decoding.prior import prior_log_prob
 from tfdialog.text.tokenizer import END, RESERVED
 
 A, B, C, D = RESERVED + np.array([0, 1, 4, 7])
@@ -29,5 +28,5 @@ def test_scores_equal_those_of_training(layers):
     for weight in model.trainable_weights:
         weight.assign(tf.random.normal(weight.shape))
     replies = tf.ragged.constant(REPLIES, tf.int32)
-    expected = model.reply_log_prob(tf.zeros([len(REPLIES), 1]) + model.decoder.no_condition, replies)
-    np.testing.assert_allclose(prior_log_prob(model, replies), expected, rtol=1e-5)
+    expected = model.language.log_prob(tf.zeros([len(REPLIES), 1]) + model.decoder.no_condition, replies)
+    np.testing.assert_allclose(model.language.prior_log_prob(replies), expected, rtol=1e-5)

@@ -18,7 +18,7 @@ def test_coherence_prefers_the_reply_that_belongs_to_the_context(chat_model):
     assert fitting > 0 > other
 
 
-def test_specificity_is_mean_rarity():
+def test_specificity_is_mean_idf():
     reward = rewards.specificity(["a b", "a", "A c"])
     half = 1 - math.log(2) / math.log(4)
     assert reward([""] * 4, ["a", "b", "a new", ""]).tolist() == pytest.approx([0, half, 0.5, 0])

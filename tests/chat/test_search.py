@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfdialog.chat.decoding.attributes import pick_values
-from tfdialog.chat.decoding.noise import uniforms
+from tfdialog.chat.attributes import AttributeSpace
+from tfdialog.chat.decoding.requests import uniforms
 from tfdialog.chat.decoding.search import Searches, search
 from tfdialog.chat.word_table import NEVER, WordTable
 from tfdialog.data.preparation.details import is_private
@@ -68,10 +68,10 @@ def test_samples_follow_the_distribution(options, shares):
 
 def test_only_seen_combinations_are_picked_unless_one_is_forced():
     logits = [tf.constant([[2.0, 1.0, 0.0]] * 3), tf.constant([[0.0, 3.0]] * 3)]
-    forced, cold, keys = tf.constant([[-1, -1], [0, -1], [2, -1]]), tf.zeros(3), tf.fill([3], "")
-    assert pick_values(logits, forced, [], cold, keys).numpy().tolist() == [[0, 1], [0, 1], [2, 1]]
-    seen = [[0, 0], [1, 1]]
-    assert pick_values(logits, forced, seen, cold, keys).numpy().tolist() == [[1, 1], [0, 0], [2, 1]]
+    forced, values = tf.constant([[-1, -1], [0, -1], [2, -1]]), {"act": ["a", "b", "c"], "mood": ["x", "y"]}
+    assert AttributeSpace(values, values).pick(logits, forced).numpy().tolist() == [[0, 1], [0, 1], [2, 1]]
+    seen = AttributeSpace(values, values, [("a", "x"), ("b", "y")])
+    assert seen.pick(logits, forced).numpy().tolist() == [[1, 1], [0, 0], [2, 1]]
 
 
 def test_private_words():

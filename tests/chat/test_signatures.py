@@ -4,7 +4,6 @@ import tensorflow as tf
 
 import tfdialog
 from tfdialog import HRED, InputError, Tokenizer
-from tfdialog.chat.decoding.generator import ReplyGenerator
 from tfdialog.text.words import word_lists
 
 TEA = "Tell me about tea."
@@ -12,8 +11,19 @@ CONTEXTS = [TEA, "", "a\nb\nc\nTell me about rain.\nWhy rain?", "👍", "   ", "
 
 
 @pytest.fixture(scope="module")
-def served(chat_export):
-    return tfdialog.load(chat_export)
+def started(chat_export):
+    """A loaded export, and the first replies that it sampled."""
+    return load_and_sample(chat_export)
+
+
+@pytest.fixture(scope="module")
+def served(started):
+    return started[0]
+
+
+def load_and_sample(export):
+    loaded = tfdialog.load(export)
+    return loaded, loaded.predict([TEA] * 30, "generate", options="temperature=2")
 
 
 def test_attributes_steer_the_reply_and_those_left_out_are_predicted(served):
@@ -33,7 +43,8 @@ def test_attributes_steer_the_reply_and_those_left_out_are_predicted(served):
 
 
 def test_the_export_equals_the_keras_model(served, chat_model):
-    replies, _, log_prob = ReplyGenerator(chat_model, None).replies(CONTEXTS)
+    found = chat_model.generate(CONTEXTS)
+    replies, log_prob = ([row[key] for row in found] for key in ("reply", "log_prob"))
     rows = served.predict(CONTEXTS)
     assert [row["reply"] for row in rows] == replies and all(replies)
     assert [row["log_prob"] for row in rows] == pytest.approx(log_prob, abs=1e-4)
@@ -54,10 +65,8 @@ def test_generate_in_memory_equals_the_export(served, chat_model):
             chat_model.generate(*arguments)
 
 
-def test_two_servers_of_one_export_sample_different_replies(chat_export):
-    first, second = (
-        tfdialog.load(chat_export).predict([TEA] * 30, "generate", options="temperature=2") for _ in range(2)
-    )
+def test_two_servers_of_one_export_sample_different_replies(chat_export, started):
+    first, second = started[1], load_and_sample(chat_export)[1]
     assert first != second and len({row["reply"] for row in first}) > 3
 
 
@@ -108,9 +117,8 @@ def test_emphasis_overstates_the_forced_value_alone(served, chat_model):
     vectors = chat_model.attribute_vectors.vectors
     no_act, question = vectors[0], vectors[3]
     vectors.assign(tf.tensor_scatter_nd_add(vectors, [[3]], [2 * (question - no_act)]))
-    (reply,), _, (log_prob,) = ReplyGenerator(chat_model, None).replies(
-        [TEA], ["act=question"], "emphasis=0;beam=1"
-    )
+    (moved,) = chat_model.generate([TEA], {"act": "question"}, emphasis=0, beam=1)
+    reply, log_prob = moved["reply"], moved["log_prob"]
     assert (stressed["reply"], stressed["log_prob"]) == (reply, pytest.approx(log_prob, abs=1e-5))
     assert plain["log_prob"] != pytest.approx(log_prob, abs=1e-4)
 
@@ -155,10 +163,8 @@ def test_cut_contexts_say_so(served):
 def test_no_reply_is_empty_or_holds_an_unknown_private_or_blocked_word():
     words = ["ok", "darn", "me@a.example", "@ana", "5550123", "https://a.example"]
     model = HRED(Tokenizer(words), units=4, embedding_dim=4, answers={"block": ["DARN"], "no_repeat": 0})
-    replies, _, _ = ReplyGenerator(model, None).replies(
-        list(map(str, range(200))), options="temperature=9;seed=0"
-    )
+    replies = [row["reply"] for row in model.generate(map(str, range(200)), temperature=9, seed=0)]
     assert {word for reply in word_lists(replies) for word in reply} == {"ok"} and all(replies)
     model.answers = msgspec.structs.replace(model.answers, block=("darn it",))
     with pytest.raises(InputError, match="single words"):
-        ReplyGenerator(model, None)
+        model.generate([TEA])

@@ -1,19 +1,64 @@
-"""A `ReinforceAgent` whose state is a context and whose action is the next turn's attributes."""
+"""REINFORCE over attributes. The state is a context, and the environment is the frozen model's self-chat."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.chat.decoding.attributes import allowed_combinations, pick_values
+from tfdialog.chat.decoding.generator import FIXED_SEED, ReplyGenerator
 from tfdialog.chat.model import HRED
-from tfdialog.chat.self_chat import Rollout
+from tfdialog.chat.rewards import Reward
 from tfdialog.chat.settings import AttributeTuning
 from tfdialog.nn.reinforce import choice_spec, episodes, reinforce_agent
 from tfdialog.text.words import as_tensor
 
 _BASELINE_DECAY = 0.9
+
+
+class Rollout(NamedTuple):
+    """B episodes of T turns. Each field is [B, T], and `values` [B, T, K]."""
+
+    context: np.ndarray
+    values: np.ndarray
+    reply: np.ndarray
+    log_prob: np.ndarray
+    reward: np.ndarray
+
+
+class SelfChat(NamedTuple):
+    """Episodes in which a model answers itself with its own decoding, so tuning sees what will be served."""
+
+    generator: ReplyGenerator
+    reward: Reward
+    turns: int
+
+    def rollout(self, contexts: Sequence[str], choose: Callable[[Sequence[str]], np.ndarray]) -> Rollout:
+        """One episode from each context. `choose` gives the attribute values [B, K] for B contexts."""
+        steps = []
+        for _ in range(self.turns):
+            values = choose(contexts)
+            reply, log_prob, reward = self._step(contexts, values)
+            steps.append((np.array(contexts, object), values, reply, log_prob, reward))
+            contexts = [f"{context}\n{text}" for context, text in zip(contexts, reply, strict=True)]
+        return Rollout(*(np.stack(field, axis=1) for field in zip(*steps, strict=True)))
+
+    def spell(self, values: np.ndarray) -> list[str]:
+        """Each row of values [B, K] as `act=question;emotion=joy`."""
+        return [text.decode() for text in self.generator.space.spell(values).numpy()]
+
+    def _step(self, contexts: Sequence[str], values: np.ndarray) -> tuple[np.ndarray, ...]:
+        """One turn's replies, log-probabilities and rewards. Equal requests are computed once."""
+        requests = list(zip(contexts, self.spell(values), strict=True))
+        distinct = {request: index for index, request in enumerate(dict.fromkeys(requests))}
+        context, forced = zip(*distinct, strict=True)
+        # The picks are passed as forced values. Serving steers and emphasizes only what a caller forces,
+        # so both are off here, and the reply is the one that would be served.
+        replies, _, log_prob = self.generator.replies(context, forced, f"{FIXED_SEED};steer=0;emphasis=0")
+        reward = np.asarray(self.reward(context, replies), np.float32)
+        rows = [distinct[request] for request in requests]
+        return np.array(replies, object)[rows], log_prob[rows], reward[rows]
 
 
 class AttributeAgent:
@@ -31,7 +76,7 @@ class AttributeAgent:
 
     def __init__(self, model: HRED, settings: AttributeTuning) -> None:
         self._model, self._settings = model, settings
-        self.part = "encoders" if settings.encoders else "heads"
+        self.part: Literal["heads", "encoders"] = "encoders" if settings.encoders else "heads"
         self.weights, supervised = list(model.tuned_policy.weights), list(model.policy.weights)
         if settings.encoders:
             self.weights += model.tuned_encoder.weights
@@ -53,15 +98,11 @@ class AttributeAgent:
             advantage=self._advantage,
             gamma=settings.discount,
         )
-        self.state = [
-            *(v.value for v in (*self.weights, *optimizer.variables)),
-            self._mean,
-            self._mean_weight,
-        ]
-        strings = [tf.TensorSpec([None], tf.string)]
+        self.state = [v.value for v in (*self.weights, *optimizer.variables)]
+        self.state += [self._mean, self._mean_weight]
         self._log_probs = tf.function(
             lambda context: [tf.nn.log_softmax(part) for part in self._logits(context)],
-            input_signature=strings,
+            input_signature=[tf.TensorSpec([None], tf.string)],
             autograph=False,
         )
         self._train = tf.function(lambda experience: self._agent.train(experience).loss, autograph=False)
@@ -73,12 +114,11 @@ class AttributeAgent:
 
     def pick(self, contexts: Sequence[str]) -> np.ndarray:
         """Values [B, K] as the export would pick them."""
-        logits, rows = self._log_probs(as_tensor(contexts)), len(contexts)
-        free, keys = tf.fill([rows, len(logits)], -1), tf.fill([rows], "")
-        return pick_values(logits, free, allowed_combinations(self._model), tf.zeros(rows), keys).numpy()
+        logits = self._log_probs(as_tensor(contexts))
+        return self._model.space.pick(logits, tf.fill([len(contexts), len(logits)], -1)).numpy()
 
     def entropy(self, contexts: Sequence[str]) -> float:
-        """Of the policy, in nats a context."""
+        """The policy's entropy, in nats a context."""
         parts = self._log_probs(as_tensor(contexts))
         return float(sum(-tf.reduce_sum(tf.exp(part) * part) for part in parts)) / len(contexts)
 
@@ -87,13 +127,12 @@ class AttributeAgent:
         rows, turns = rollout.reward.shape
         context = tf.reshape(as_tensor(rollout.context.ravel()), [rows, turns])
         actions = tuple(tf.unstack(tf.constant(rollout.values, tf.int32), axis=2))
-        return float(
-            self._train(episodes(context, actions, tf.constant(rollout.reward), tf.fill([rows], turns)))
-        )
+        experience = episodes(context, actions, tf.constant(rollout.reward), tf.fill([rows], turns))
+        return float(self._train(experience))
 
     def _logits(self, context: tf.Tensor) -> tuple[tf.Tensor, ...]:
         distinct, which = tf.unique(tf.reshape(context, [-1]))
-        logits = self._model.action_logits(self._model.encode_contexts(distinct), self.part)
+        logits = self._model.action_logits(self._model.reader.encode_contexts(distinct), self.part)
         return tuple(tf.gather(part, tf.reshape(which, tf.shape(context))) for part in logits)
 
     def _advantage(self, returns: tf.Tensor) -> tf.Tensor:

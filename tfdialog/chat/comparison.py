@@ -23,6 +23,7 @@ from tfdialog.startup import start_tensorflow
 CRITERIA = ("relevance", "diversity")
 
 _TURNS_SHOWN = 4
+_OUTCOMES = ("wins", "losses", "ties")
 _VERDICTS = {"a": "A", "b": "B", "tie": "tie", "t": "tie"}
 
 
@@ -39,13 +40,7 @@ def key_path(sheet: Path) -> Path:
 
 
 def write_comparison(
-    runs: tuple[Path, Path],
-    source: str,
-    reading: ReadOptions,
-    out: Path,
-    items: int,
-    seed: int,
-    force: bool,
+    runs: tuple[Path, Path], source: str, reading: ReadOptions, out: Path, items: int, seed: int, force: bool
 ) -> int:
     """Writes the sheet and its key, and returns the number of items. Each run is `A` in half of them."""
     if not force and (taken := next((path for path in (out, key_path(out)) if path.exists()), None)):
@@ -71,21 +66,15 @@ def write_comparison(
 
     # Item names tell this sheet from any other, and begin with a letter so that no spreadsheet retypes them.
     name = "s" + hashlib.sha256(as_json([contexts, first, second, sides])).hexdigest()[:6]
-    rows = [
-        {"item": f"{name}-{number}", "context": context, "A": first_reply, "B": second_reply}
-        | ({"A": second_reply, "B": first_reply} if side == "B" else {})
-        | dict.fromkeys(CRITERIA, "")
-        for number, (context, first_reply, second_reply, side) in enumerate(
-            zip(contexts, first, second, sides, strict=True), 1
-        )
-    ]
+    first_side = {f"{name}-{number}": side for number, side in enumerate(sides, 1)}
+    rows = []
+    for item, context, *replies in zip(first_side, contexts, first, second, strict=True):
+        a, b = replies if first_side[item] == "A" else reversed(replies)
+        rows.append({"item": item, "context": context, "A": a, "B": b} | dict.fromkeys(CRITERIA, ""))
     if same := sum(row["A"] == row["B"] for row in rows):
         say(f"warning: both runs gave the same reply to {same} of the {len(rows)} contexts")
     count = write_sheet(out, list(rows[0]), rows)
-    write_json(
-        key_path(out),
-        Key(str(runs[0]), str(runs[1]), {r["item"]: s for r, s in zip(rows, sides, strict=True)}),
-    )
+    write_json(key_path(out), Key(str(runs[0]), str(runs[1]), first_side))
     return count
 
 
@@ -112,12 +101,9 @@ def tally(key_file: Path, sheets: Sequence[Path], reading: ReadOptions) -> dict[
         won, decided = sum(margin > 0 for margin in margins), sum(margin != 0 for margin in margins)
         judged = counts.total() - counts[None]
         result[criterion] = {
-            **{name: counts[name] for name in ("wins", "losses", "ties")},
+            **{name: counts[name] for name in _OUTCOMES},
             "unjudged": counts[None],
-            **{
-                f"{name}_share": counts[name] / judged if judged else None
-                for name in ("wins", "losses", "ties")
-            },
+            **{f"{name}_share": counts[name] / judged if judged else None for name in _OUTCOMES},
             "p_value": float(binomtest(won, decided).pvalue) if decided else None,
         }
     return result

@@ -88,11 +88,9 @@ class ChatKind(Kind[ChatSettings]):
         if artifact is Tuned:
             return list(map(digest, self._reward_files()))
         if artifact is Evaluated:
-            taggers = {
-                name: RunFolder.open(run, "tagger").published() for name, run in answers.taggers.items()
-            }
+            taggers = {name: RunFolder.open(run, "tagger") for name, run in answers.taggers.items()}
             return {
-                "taggers": {name: tagger.digest for name, tagger in taggers.items()},
+                "taggers": {name: run.published().digest for name, run in taggers.items()},
                 "replies": hashlib.sha256(msgspec.json.encode(self.replies, order="sorted")).hexdigest(),
             }
         return None
@@ -119,10 +117,8 @@ class ChatKind(Kind[ChatSettings]):
 
     def _set_replies(self, source: str, replies: Sequence[CommonReply]) -> None:
         check_replies(replies, self.settings)
-        self.step, self.replies = (
-            msgspec.structs.replace(self.step, replies=source if replies else ""),
-            replies,
-        )
+        self.step = msgspec.structs.replace(self.step, replies=source if replies else "")
+        self.replies = replies
 
     def _drop_lost_taggers(self) -> None:
         """Drops the taggers that are no longer at their paths, as when the run has moved."""
@@ -135,7 +131,7 @@ class ChatKind(Kind[ChatSettings]):
 
     def _reward_files(self) -> list[Path]:
         """The ratings and the source files of the user's own rewards. TensorFlow is loaded by now."""
-        from tfdialog.chat.reward_mix import BUILT_IN, import_reward
+        from tfdialog.chat.rewards import BUILT_IN, import_reward
 
         rl = self.settings.rl
         own = [import_reward(name) for name in rl.rewards if name not in BUILT_IN] if rl.steps else []

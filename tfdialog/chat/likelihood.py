@@ -1,116 +1,171 @@
-"""How well an HRED predicts real replies and their attributes."""
+"""How likely the supervised model finds given replies and their attributes."""
 
-import itertools
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 from scipy import stats
 
-from tfdialog.chat.decoding.scorer import Scorer
 from tfdialog.chat.model import HRED
 from tfdialog.data.preparation.placeholders import as_words
+from tfdialog.inference.batches import batched
 from tfdialog.progress import track
-from tfdialog.text.tokenizer import END, RESERVED, UNKNOWN
+from tfdialog.text.tokenizer import END, UNKNOWN
 from tfdialog.text.turns import Exchange
-from tfdialog.text.words import word_lists
+from tfdialog.text.words import as_tensor, word_lists
 
 _BATCH_ROWS = 256
+_STRINGS = tf.TensorSpec([None], tf.string)
 _NATS_A_LETTER = math.log(28)
 """The cost of spelling at random, where each character is one of 26 letters, an apostrophe or a space."""
 
 
-class _Scored(NamedTuple):
-    """What was measured of each of N exchanges."""
+class Contexts(NamedTuple):
+    """What the supervised model makes of B contexts."""
 
-    log_prob: np.ndarray
-    """Given the true attributes."""
-    marginal: np.ndarray
-    """With the attributes summed out."""
-    length: np.ndarray
-    new: np.ndarray
-    values: np.ndarray
-    """[N, K]: the true attributes, or -1."""
-    predicted: np.ndarray
-    """[N, K]"""
-    ids: np.ndarray
-    """All the replies' ids, end to end."""
+    vector: np.ndarray
+    tags: np.ndarray
+    """[B, K]: the last turn's attributes; -1 for an empty context."""
+    policy: list[np.ndarray]
+    """For each attribute, the next turn's log-probabilities [B, values]."""
 
 
-def likelihood_metrics(
-    model: HRED,
-    exchanges: Iterable[Exchange],
-    combinations: int,
-    is_new: Callable[[Exchange], bool] | None = None,
-) -> dict[str, float | bool]:
-    """Perplexities, which count each reply's end as a word, and the supervised policy's accuracy.
+class Scorer:
+    """Scores replies. It never reads the tuned policy, so tuning cannot change a score."""
 
-    Args:
-        model: The model.
-        exchanges: What is measured. A value that the model lacks counts as unlabelled.
-        combinations: How many are summed over, as in `Scorer.marginal`; 0 leaves that perplexity out.
-        is_new: Picks the exchanges of `perplexity_unseen`.
-    """
-    scorer = Scorer(model)
-    parts = [_score_batch(model, scorer, batch, combinations, is_new) for batch in _batches(exchanges)]
-    scored = _Scored(*map(np.concatenate, zip(*parts, strict=True)))
-    counts = np.bincount(scored.ids, minlength=RESERVED)
-    low, high = _perplexity_interval(scored.log_prob, scored.length)
-    metrics: dict[str, float | bool] = {
-        "perplexity": _perplexity(scored.log_prob, scored.length),
-        "perplexity_low": low,
-        "perplexity_high": high,
-        "perplexity_unigram": math.exp(stats.entropy(counts)),
-        "vocabulary": len(model.tokenizer.vocabulary),
-        "unknown_rate": float(counts[UNKNOWN] / max(counts.sum() - counts[END], 1)),
-    }
-    if combinations:
-        metrics["perplexity_summed"] = _perplexity(scored.marginal, scored.length)
-        metrics["summed_is_exact"] = math.prod(map(len, model.attribute_values)) <= combinations
-    if scored.new.any():
-        metrics["perplexity_unseen"] = _perplexity(scored.log_prob[scored.new], scored.length[scored.new])
-        metrics["unseen_fraction"] = float(scored.new.mean())
-    return metrics | _attribute_metrics(model.attribute_names, scored.values, scored.predicted)
-
-
-def nats_per_character(model: HRED, exchanges: Iterable[Exchange]) -> float:
-    """A loss that compares models of any vocabulary and attributes.
-
-    Attributes are summed out, and a word that the model does not know or read is spelled at random.
-    """
-    scorer, nats, characters = Scorer(model), 0.0, 0
-    for batch in _batches(exchanges):
-        replies = [as_words(e.reply) if model.speaker.placeholders else e.reply for e in batch]
-        nats -= float(
-            scorer.marginal(scorer.encode([exchange.context for exchange in batch]), replies, 2).sum()
+    def __init__(self, model: HRED) -> None:
+        self._model, language = model, model.language
+        conditions = tf.TensorSpec([None, *model.decoder.no_condition.shape])
+        graph = functools.partial(tf.function, autograph=False)
+        self._encode = graph(self._encode_graph, [_STRINGS])
+        self._prior = graph(lambda reply: language.prior_log_prob(model.reply_ids(reply)), [_STRINGS])
+        self._score = graph(
+            lambda condition, reply: language.log_prob(condition, model.reply_ids(reply)),
+            [conditions, _STRINGS],
         )
-        for words, ids in zip(word_lists(replies), model.tokenizer(replies).numpy(), strict=True):
-            spelled = [word for index, word in enumerate(words) if index >= len(ids) or ids[index] == UNKNOWN]
-            nats += _NATS_A_LETTER * sum(len(word) + 1 for word in spelled)
-            characters += sum(len(word) + 1 for word in words) + 1
-    return nats / characters
+
+    def encode(self, contexts: Sequence[str]) -> Contexts:
+        return tf.nest.map_structure(np.asarray, self._encode(as_tensor(contexts)))
+
+    def tags(self, turns: Sequence[str]) -> np.ndarray:
+        """The attributes that the model finds in each turn, [B, K]."""
+        return self.encode([" ".join(turn.splitlines()) for turn in turns]).tags
+
+    def lengths(self, replies: Sequence[str]) -> np.ndarray:
+        """How many words of each reply are scored, its end included unless it was cut."""
+        return self._model.reply_ids(as_tensor(replies)).row_lengths().numpy()
+
+    def conditional(self, contexts: Contexts, values: np.ndarray, replies: Sequence[str]) -> np.ndarray:
+        """`log p(reply | context, values)`."""
+        condition = self._model.language.condition(
+            tf.constant(contexts.vector), tf.constant(values, tf.int32)
+        )
+        return self._score(condition, as_tensor(replies)).numpy()
+
+    def prior(self, replies: Sequence[str]) -> np.ndarray:
+        """`log p(reply)`, with no context and no attributes."""
+        return self._prior(as_tensor(replies)).numpy()
+
+    def marginal(self, contexts: Contexts, replies: Sequence[str], count: int) -> np.ndarray:
+        """`log sum_a p(a | context) p(reply | context, a)`.
+
+        The sum runs over the `count` likeliest combinations `a` and the one read in the reply.
+        That is exact if there are no more than `count`, and otherwise a lower bound.
+        """
+        if not contexts.policy:
+            return self.conditional(contexts, contexts.tags, replies)
+        likeliest, own = _likeliest_combinations(contexts.policy, count), np.maximum(self.tags(replies), 0)
+
+        def joint(values: np.ndarray) -> np.ndarray:
+            prior = sum(part[np.arange(len(part)), values[:, k]] for k, part in enumerate(contexts.policy))
+            return prior + self.conditional(contexts, values, replies)
+
+        terms = [joint(values) for values in likeliest.transpose(1, 0, 2)]
+        counted = (likeliest == own[:, None]).all(2).any(1)
+        if not counted.all():
+            terms.append(np.where(counted, -np.inf, joint(own)))
+        return functools.reduce(np.logaddexp, terms)
+
+    def metrics(
+        self, exchanges: Iterable[Exchange], combinations: int, is_new: Callable[[Exchange], bool]
+    ) -> dict[str, float | bool]:
+        """Perplexities, which count each reply's end as a word, and the supervised policy's accuracy.
+
+        Args:
+            exchanges: What is measured. A value that the model lacks counts as unlabelled.
+            combinations: How many are summed over, as in `marginal`; 0 leaves that perplexity out.
+            is_new: Picks the exchanges of `perplexity_unseen`.
+        """
+        model, space, parts = self._model, self._model.space, []
+        counts = np.zeros(model.tokenizer.size, int)
+        for batch in batched(track(exchanges, "scoring replies"), _BATCH_ROWS):
+            contexts, replies = self.encode([e.context for e in batch]), [e.reply for e in batch]
+            values = np.array([space.positions(e.labels) for e in batch], np.int32)
+            predicted = np.stack([part.argmax(1) for part in contexts.policy], 1) if space.values else values
+            log_prob, ids = self.conditional(contexts, values, replies), model.reply_ids(replies)
+            summed = (
+                self.marginal(contexts, replies, combinations) if combinations and space.values else log_prob
+            )
+            counts += np.bincount(ids.values, minlength=len(counts))
+            parts.append((log_prob, summed, ids.row_lengths(), list(map(is_new, batch)), values, predicted))
+        log_prob, summed, length, new, values, predicted = map(np.concatenate, zip(*parts, strict=True))
+
+        low, high = _perplexity_interval(log_prob, length)
+        metrics: dict[str, float | bool] = {
+            "perplexity": _perplexity(log_prob, length),
+            "perplexity_low": low,
+            "perplexity_high": high,
+            "perplexity_unigram": math.exp(stats.entropy(counts)),
+            "vocabulary": len(model.tokenizer.vocabulary),
+            "unknown_rate": float(counts[UNKNOWN] / max(counts.sum() - counts[END], 1)),
+        }
+        if combinations:
+            metrics["perplexity_summed"] = _perplexity(summed, length)
+            metrics["summed_is_exact"] = math.prod(map(len, model.attribute_values)) <= combinations
+        if new.any():
+            metrics["perplexity_unseen"] = _perplexity(log_prob[new], length[new])
+            metrics["unseen_fraction"] = float(new.mean())
+        return metrics | _attribute_metrics(model.attribute_names, values, predicted)
+
+    def nats_per_character(self, exchanges: Iterable[Exchange]) -> float:
+        """A loss that compares models of any vocabulary and attributes.
+
+        Attributes are summed out, and a word that the model does not know or read is spelled at random.
+        """
+        model, nats, characters = self._model, 0.0, 0
+        for batch in batched(track(exchanges, "scoring replies"), _BATCH_ROWS):
+            replies = [as_words(e.reply) if model.speaker.placeholders else e.reply for e in batch]
+            nats -= float(self.marginal(self.encode([e.context for e in batch]), replies, 2).sum())
+            for words, ids in zip(word_lists(replies), model.tokenizer(replies).numpy(), strict=True):
+                spelled = [word for i, word in enumerate(words) if i >= len(ids) or ids[i] == UNKNOWN]
+                nats += _NATS_A_LETTER * sum(len(word) + 1 for word in spelled)
+                characters += sum(len(word) + 1 for word in words) + 1
+        return nats / characters
+
+    def _encode_graph(self, context: tf.Tensor) -> Contexts:
+        encoded = self._model.reader.encode_contexts(context)
+        windows = encoded.windows
+        last = tf.where(windows.row_lengths() > 0, windows.row_limits(), 0)
+        turn = tf.gather(tf.pad(windows.values + 1, [[1, 0]]), last)
+        tags = tf.gather(tf.pad(encoded.tags, [[1, 0], [0, 0]], constant_values=-1), turn)
+        policy = [tf.nn.log_softmax(part) for part in self._model.policy_logits(encoded)]
+        return Contexts(encoded.context, tags, policy)
 
 
-def _score_batch(
-    model: HRED,
-    scorer: Scorer,
-    batch: list[Exchange],
-    combinations: int,
-    is_new: Callable[[Exchange], bool] | None,
-) -> _Scored:
-    replies = [exchange.reply for exchange in batch]
-    contexts, values = scorer.encode([exchange.context for exchange in batch]), _values(model, batch)
-    log_prob, ids = scorer.conditional(contexts, values, replies), model.reply_ids(replies)
-    return _Scored(
-        log_prob,
-        scorer.marginal(contexts, replies, combinations) if combinations and contexts.policy else log_prob,
-        ids.row_lengths().numpy(),
-        np.array([bool(is_new and is_new(exchange)) for exchange in batch]),
-        values,
-        np.stack([part.argmax(1) for part in contexts.policy], 1) if contexts.policy else values,
-        ids.values.numpy(),
-    )
+def _likeliest_combinations(policy: Sequence[np.ndarray], count: int) -> np.ndarray:
+    """The best values [B, at most count, K]. Attributes are independent, so a beam search is exact."""
+    rows = len(policy[0])
+    scores, values = np.zeros((rows, 1)), np.zeros((rows, 1, 0), int)
+    for part in policy:
+        joined = (scores[:, :, None] + part[:, None]).reshape(rows, -1)
+        best = np.argsort(-joined, axis=1, kind="stable")[:, :count]
+        prefix, value = np.divmod(best, part.shape[1])
+        scores = np.take_along_axis(joined, best, 1)
+        values = np.concatenate([np.take_along_axis(values, prefix[:, :, None], 1), value[:, :, None]], 2)
+    return values
 
 
 def _perplexity(log_prob: np.ndarray, length: np.ndarray) -> float:
@@ -136,17 +191,3 @@ def _attribute_metrics(names: Sequence[str], values: np.ndarray, predicted: np.n
             metrics[f"attribute_majority_{name}"] = float(np.bincount(truth[truth >= 0]).max() / turns)
             metrics[f"attribute_turns_{name}"] = turns
     return {"attribute_accuracy": float(np.mean(accuracies)), **metrics} if accuracies else {}
-
-
-def _batches(exchanges: Iterable[Exchange]) -> Iterator[list[Exchange]]:
-    remaining = track(exchanges, "scoring replies")
-    while batch := list(itertools.islice(remaining, _BATCH_ROWS)):
-        yield batch
-
-
-def _values(model: HRED, batch: list[Exchange]) -> np.ndarray:
-    positions = {
-        name: {value: i for i, value in enumerate(values)} for name, values in model.attributes.items()
-    }
-    rows = [[own.get(e.labels.get(name, ""), -1) for name, own in positions.items()] for e in batch]
-    return np.array(rows, np.int32)

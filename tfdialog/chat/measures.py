@@ -1,22 +1,25 @@
-"""How varied a set of replies is. Each reply is a list of words."""
+"""Measures of replies, each given as a list of words, and the checks that a tuned policy must pass."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Self
 
+import msgspec
 import numpy as np
 
-from tfdialog.chat.decoding.generator import ReplyGenerator
-from tfdialog.chat.decoding.scorer import Scorer
-from tfdialog.chat.model import HRED
-from tfdialog.progress import track
 from tfdialog.text.word_vectors import WordVectors, unit_length
 
 Replies = Sequence[Sequence[str]]
 
+EMBEDDING_METRICS = ("embedding_average", "embedding_greedy", "embedding_extrema")
+CANDIDATES = 100
 _OPENING_WORDS = 4
-METRICS = ("embedding_average", "embedding_greedy", "embedding_extrema")
-ReplyTagger = Callable[[Sequence[str], Sequence[str]], Sequence[str]]
-"""From contexts and their replies to each reply's value."""
+
+# A tuned policy is refused if, beside the supervised one, its replies break any of these limits.
+_MIN_LENGTH_RATIO = 0.8
+_MAX_FLUENCY_LOSS = 0.5  # in mean log-probability a word
+_MAX_RELEVANCE_LOSS = 0.02  # in cosine to the true replies
+_MAX_ACTION_SHARE = 0.8
 
 
 def distinct(replies: Replies, n: int) -> float:
@@ -32,21 +35,18 @@ def openings(replies: Replies) -> dict[str, float]:
 
 
 def embedding_metrics(vectors: WordVectors, replies: Replies, truths: Replies) -> dict[str, float]:
-    """The mean of each of `METRICS`. A reply with no known word scores 0; such a truth is left out."""
+    """The means of `EMBEDDING_METRICS`. A reply with no known word scores 0; such a truth is left out."""
     pairs = [(vectors.of(reply), vectors.of(truth)) for reply, truth in zip(replies, truths, strict=True)]
     scores = [_cosines(reply, truth) if len(reply) else (0, 0, 0) for reply, truth in pairs if len(truth)]
-    return dict(zip(METRICS, np.mean(scores or [(0, 0, 0)], axis=0).tolist(), strict=True))
+    return dict(zip(EMBEDDING_METRICS, np.mean(scores or [(0, 0, 0)], axis=0).tolist(), strict=True))
 
 
 def _cosines(a: np.ndarray, b: np.ndarray) -> tuple[float, float, float]:
-    """Of the mean vectors; of each word with its best match, both ways; and of each dimension's extremes."""
+    """The cosines of the mean vectors, of each word with its best match, and of each dimension's extremes."""
     matches = unit_length(a) @ unit_length(b).T
     greedy = (matches.max(0).mean() + matches.max(1).mean()) / 2
-    return (
-        unit_length(a.mean(0)) @ unit_length(b.mean(0)),
-        greedy,
-        unit_length(_extrema(a)) @ unit_length(_extrema(b)),
-    )
+    average = unit_length(a.mean(0)) @ unit_length(b.mean(0))
+    return average, greedy, unit_length(_extrema(a)) @ unit_length(_extrema(b))
 
 
 def _extrema(vectors: np.ndarray) -> np.ndarray:
@@ -54,18 +54,54 @@ def _extrema(vectors: np.ndarray) -> np.ndarray:
     return np.where(high >= -low, high, low)
 
 
-def control_accuracy(
-    generator: ReplyGenerator, name: str, values: Sequence[str], contexts: Sequence[str], tagger: ReplyTagger
-) -> dict[str, float]:
-    """For each value, forced in every context, the share of replies in which `tagger` finds it."""
-    shares = {}
-    for value in track(values, f"forcing each {name}"):
-        replies, _, _ = generator.replies(contexts, [f"{name}={value}"] * len(contexts))
-        shares[value] = list(tagger(contexts, replies)).count(value) / len(contexts)
-    return shares
+def first_among_candidates(contexts: np.ndarray, replies: np.ndarray, texts: Sequence[str]) -> float:
+    """The share of true replies that score highest in their group of 100, from vectors [N, D] and texts [N].
+
+    A rival with the same text is no rival, and any other tie is a loss. A last, smaller group is left out.
+    """
+    size, wins = min(CANDIDATES, len(texts)), []
+    for start in range(0, len(texts) - size + 1, size):
+        rows = slice(start, start + size)
+        scores, group = contexts[rows] @ replies[rows].T, np.array(texts[rows], object)
+        wins.append(((scores < scores.diagonal()[:, None]) | (group[:, None] == group)).all(1))
+    return float(np.mean(wins))
 
 
-def own_tagger(model: HRED, scorer: Scorer, name: str) -> ReplyTagger:
-    """The model's own tagging of turns. It was trained beside the decoder, so it may flatter it."""
-    column, values = model.attribute_names.index(name), model.attributes[name]
-    return lambda _, replies: [values[tag] if tag >= 0 else "" for tag in scorer.tags(replies)[:, column]]
+class PolicyScore(msgspec.Struct, frozen=True):
+    """A policy on the validation contexts. All but `reward` is of each episode's first reply."""
+
+    step: int
+    reward: float
+    length: float
+    fluency: float
+    """Mean log-probability a word."""
+    embedding_average: float
+    embedding_extrema: float
+    action_share: float
+    """The share of the commonest combination of values."""
+    distinct_1: float
+    distinct_2: float
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "step"}
+
+    def failed_checks(self, old: Self) -> str:
+        """Why this policy may not replace the supervised `old`, or nothing."""
+        relevance_loss = max(
+            old.embedding_average - self.embedding_average, old.embedding_extrema - self.embedding_extrema
+        )
+        checks = {
+            "no higher reward": self.reward <= old.reward,
+            "shorter replies": self.length < _MIN_LENGTH_RATIO * old.length,
+            "less fluent": old.fluency - self.fluency > _MAX_FLUENCY_LOSS,
+            "less relevant": relevance_loss > _MAX_RELEVANCE_LOSS,
+            "collapsed to one action": self.action_share > max(_MAX_ACTION_SHARE, old.action_share),
+        }
+        return ", ".join(check for check, found in checks.items() if found)
+
+
+def best_policy(history: Sequence[PolicyScore]) -> PolicyScore:
+    """The best rewarded of those that fail no check; else the supervised policy, which comes first."""
+    allowed = [found for found in history[1:] if not found.failed_checks(history[0])]
+    return max(allowed, key=lambda found: found.reward, default=history[0])

@@ -1,5 +1,9 @@
-"""The attribute-conditional HRED of Sankar and Ravi (2019)."""
+"""The attribute-conditional HRED of Sankar and Ravi (2019).
 
+Shapes: N turns, M contexts or replies, and K attributes.
+"""
+
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
@@ -8,24 +12,63 @@ import keras
 import msgspec
 import tensorflow as tf
 
+from tfdialog.chat.attributes import (
+    AttributeEmbedding,
+    AttributeHeads,
+    AttributePolicy,
+    AttributeSpace,
+    check_attributes,
+    likeliest,
+    values_log_prob,
+)
+from tfdialog.chat.decoder import LanguageModel, ReplyDecoder
 from tfdialog.chat.decoding.generator import ReplyGenerator
-from tfdialog.chat.layers import likeliest, values_log_prob
-from tfdialog.chat.network import HREDNetwork, Speaker
+from tfdialog.chat.encoder import DialogEncoder, DialogReader, Encoded
 from tfdialog.chat.settings import HREDSettings, ReplySettings
 from tfdialog.chat.suggestions.approved import ApprovedReplies
 from tfdialog.chat.suggestions.ranker import ReplyRanker
+from tfdialog.chat.suggestions.suggester import Suggester
+from tfdialog.chat.word_table import WordTable
+from tfdialog.data.preparation.placeholders import PLACEHOLDER, Placeholders
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder import PretrainedEncoder
 from tfdialog.nn.metrics import Tally
+from tfdialog.nn.model import NamedAxis, TextModel
+from tfdialog.nn.recurrence import prefers_padding
+from tfdialog.nn.turn_vectors import TurnVectors
 from tfdialog.pairs import join_pairs
 from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.datasets import whole_dialogs
 from tfdialog.text.outputs import answer_rows, context_list
 from tfdialog.text.screening import screened
 from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.turns import batch_labels, batch_turns
 from tfdialog.text.word_vectors import WordVectors
+from tfdialog.text.words import as_tensor
 
 _DEFAULT = HREDSettings()
+
+
+class Speaker(msgspec.Struct, frozen=True):
+    """What the pipeline found out about the side whose replies are learned.
+
+    Attributes:
+        placeholders: Whether its facts are written as placeholders.
+        names: The words that then count as names in any case.
+        german: Whether it writes German, in which a capital alone marks no name.
+        choices: By attribute, the values that it has. With no entry, it has all.
+        context_attributes: Those that only the other side has. They are read from the context, not picked.
+    """
+
+    placeholders: bool = False
+    names: tuple[str, ...] = ()
+    choices: dict[str, list[str]] = {}
+    context_attributes: tuple[str, ...] = ()
+    german: bool = False
+
+    @property
+    def fact_finder(self) -> Placeholders:
+        return Placeholders(self.names, self.german)
 
 
 def hred_loss(reply_log_prob: tf.Tensor, policy_log_prob: tf.Tensor, tag_log_prob: tf.Tensor) -> tf.Tensor:
@@ -39,7 +82,7 @@ def hred_loss(reply_log_prob: tf.Tensor, policy_log_prob: tf.Tensor, tag_log_pro
 
 
 @keras.saving.register_keras_serializable("tfdialog")
-class HRED(HREDNetwork):
+class HRED(TextModel):
     """Picks the next turn's attributes, then writes the reply.
 
     It trains on `dialog_dataset` batches, in which any label may be missing. It also learns to tag turns,
@@ -81,6 +124,8 @@ class HRED(HREDNetwork):
     """
 
     kind = "chat"
+    warm_start_parts = ("words", "encoder", "decoder", "attribute_vectors", "tagger", "policy")
+    shape_settings = ("units", "layers", "embedding_dim", "attribute_dim", "mlp_units", "cutoffs")
 
     def __init__(
         self,
@@ -106,30 +151,73 @@ class HRED(HREDNetwork):
         name: str | None = None,
     ) -> None:
         settings = from_arguments(_DEFAULT, locals())
-        named = {
-            key: tuple(dict.fromkeys(map(str, values))) for key, values in dict(attributes or {}).items()
-        }
-        check_attributes(named)
+        named = {key: tuple(dict.fromkeys(map(str, own))) for key, own in dict(attributes or {}).items()}
+        combinations = tuple(map(tuple, combinations))
+        check_attributes(named, combinations)
         if isinstance(encoder, str | os.PathLike):
             encoder = PretrainedEncoder.from_name(encoder)
         replies = resolve(ReplySettings(), answers or {})
-        tokenizer = screened(tokenizer, replies.allow_private)
-        super().__init__(tokenizer, named, settings, encoder, name)
-        self.combinations = tuple(map(tuple, combinations))
-        for combination in self.combinations:
-            if len(combination) != len(named) or any(
-                value not in values for value, values in zip(combination, named.values(), strict=True)
-            ):
-                raise InputError(f"The combination {combination} is not one value of each of {tuple(named)}.")
-        self.answers = replies
-        self.tuned = tuned
-        # The pipeline adds these two, for the signature `suggest`.
+        measures = ("loss", "perplexity", *(["attribute_accuracy"] if named else []))
+        super().__init__(screened(tokenizer, replies.allow_private), measures, name=name)
+        self.attribute_names, self.attribute_values = tuple(named), tuple(named.values())
+        self.settings, self.answers, self.combinations, self.tuned = settings, replies, combinations, tuned
+        # Beside a GPU, training runs cuDNN on padded batches. An export never does, so it runs on any device.
+        self.padded = prefers_padding()
+        self.pretrained, self.turn_vectors = encoder, TurnVectors(encoder)
+        self._make_layers(settings)
+        # The pipeline sets these three. The last two serve the signature `suggest`.
+        self.speaker = Speaker()
         self.ranker: ReplyRanker | None = None
         self.approved: ApprovedReplies | None = None
         if vectors:
             scale = self.words.vectors.numpy().std()  # that of the random rows
-            WordVectors.read(vectors).initialize(self.words.vectors, tokenizer, scale, standardize=True)
+            WordVectors.read(vectors).initialize(self.words.vectors, self.tokenizer, scale, standardize=True)
         self.mark_built()
+
+    def _make_layers(self, sizes: HREDSettings) -> None:
+        counts = [len(values) for values in self.attribute_values]
+        recurrence = {"layers": sizes.layers, "dropout": sizes.weight_dropout, "precision": sizes.precision}
+        encoder_sizes = (sizes.embedding_dim, sizes.units, recurrence, self.turn_vectors.width)
+        policy_sizes = (sizes.units, sizes.mlp_units, counts, sizes.attribute_dim)
+        condition_dim = sizes.units + len(counts) * sizes.attribute_dim
+        self.seeds = keras.random.SeedGenerator()
+        self.words = WordTable(self.tokenizer.size, sizes.embedding_dim, sizes.cutoffs, sizes.precision)
+        self.encoder = DialogEncoder(*encoder_sizes)
+        self.decoder = ReplyDecoder(sizes.embedding_dim, sizes.units, condition_dim, recurrence)
+        self.attribute_vectors = AttributeEmbedding(counts, sizes.attribute_dim) if counts else None
+        self.tagger = AttributeHeads(sizes.units, sizes.mlp_units, counts) if counts else None
+        if counts:
+            self.policy = AttributePolicy(*policy_sizes)
+            # REINFORCE changes only these copies, so it cannot change the language or its own reward.
+            self.tuned_policy = AttributePolicy(*policy_sizes)
+            self.tuned_encoder = DialogEncoder(*encoder_sizes)
+            self.tuned_policy.trainable = self.tuned_encoder.trainable = False
+        words, dropout = self.words, self._dropout
+        self.reader = DialogReader(
+            self.tokenizer, words, self.encoder, self.tagger, self.turn_vectors, dropout, sizes.context_turns
+        )
+        has_prior = sizes.condition_dropout > 0
+        self.language = LanguageModel(words, self.decoder, self.attribute_vectors, dropout, has_prior)
+
+    @property
+    def attributes(self) -> dict[str, list[str]]:
+        """The values of each attribute, by its name."""
+        return {n: list(v) for n, v in zip(self.attribute_names, self.attribute_values, strict=True)}
+
+    @property
+    def space(self) -> AttributeSpace:
+        """What the policy may pick, given the `speaker` and the `answers`."""
+        controls = {
+            name: self.speaker.choices.get(name, values)
+            for name, values in self.attributes.items()
+            if name not in self.speaker.context_attributes
+        }
+        only_seen = self.answers.seen_combinations and len(self.attribute_names) > 1
+        return AttributeSpace(self.attributes, controls, self.combinations if only_seen else ())
+
+    @property
+    def placeholders(self) -> Placeholders | None:
+        return self.speaker.fact_finder if self.speaker.placeholders else None
 
     def generate(
         self,
@@ -169,10 +257,66 @@ class HRED(HREDNetwork):
         forced = join_pairs({name: str(value) for name, value in (attributes or {}).items()})
         given = join_pairs({name: value for name, value in options.items() if value is not None})
         columns = {"context": rows, "attributes": [forced] * len(rows), "options": [given] * len(rows)}
-        answers = answer_rows(ReplyGenerator(self, self.tuned).answer, columns)
+        answers = answer_rows(self.generator(self.tuned).answer, columns)
         if error := next(filter(None, (answer["error"] for answer in answers)), ""):
             raise InputError(error)
         return answers
+
+    def generator(self, tuned: str | None) -> ReplyGenerator:
+        """What writes replies with the present `answers`. `tuned` says which copy of the policy picks."""
+        policy = functools.partial(self.action_logits, tuned=tuned)
+        return ReplyGenerator(self.reader, policy, self.space, self.language, self.answers, self.placeholders)
+
+    def suggester(self) -> Suggester | None:
+        """What picks among the approved replies, if there are any."""
+        if not (self.ranker and self.approved):
+            return None
+        return Suggester(
+            self.reader, self.policy_logits, self.space, self.ranker, self.approved, self.answers
+        )
+
+    def policy_logits(self, encoded: Encoded, tuned: str | None = None) -> list[tf.Tensor]:
+        """The logits of `p(attribute | context)`, [M, values] for each attribute."""
+        if not self.attribute_names:
+            return []
+        context = encoded.context
+        if tuned == "encoders":
+            words, packing = self.reader.embed(encoded.ids)
+            context = self.tuned_encoder.run(words, packing, encoded.pretrained, encoded.windows)[1]
+        policy = self.tuned_policy if tuned else self.policy
+        return self.space.among_choices(policy.run(context, encoded.tags, encoded.windows))
+
+    def action_logits(self, encoded: Encoded, tuned: str | None) -> list[tf.Tensor]:
+        """As `policy_logits`, but an attribute of the context is fixed at the value read there."""
+        logits = self.policy_logits(encoded, tuned)
+        if not self.speaker.context_attributes:
+            return logits
+        return self.space.with_context_fixed(logits, self.policy_logits(encoded) if tuned else logits)
+
+    def reply_ids(self, text: tf.Tensor | Sequence[str]) -> tf.RaggedTensor:
+        """The ids [N, words] by which texts [N] are learned and scored as replies."""
+        if self.speaker.placeholders:
+            text = tf.strings.regex_replace(as_tensor(text), PLACEHOLDER, r" _\1_ ")
+        return self.reader.ids(self.tokenizer.split(text))[1]
+
+    def encode_batch(self, batch: Mapping[str, Any], training: bool) -> tuple[Encoded, tf.Tensor, tf.Tensor]:
+        """Encodes a `dialog_dataset` batch. Also gives its labels [N, K] and its replies' positions [M].
+
+        If the batch has `reply`, the encoder reads each turn's `text` and the decoder learns its `reply`.
+        """
+        turns, targets = batch_turns(batch, self.settings.context_turns)
+        uses = tf.math.unsorted_segment_sum(
+            tf.ones_like(turns.windows.values), turns.windows.values, tf.size(turns.text)
+        )
+        # A dialog's last turn is in no context, so the pretrained encoder is spared it.
+        encoded = self.reader.encode(
+            turns, lambda text: self.turn_vectors(tf.where(uses > 0, text, "")), training, self.padded
+        )
+        if "reply" in batch:
+            replies = tf.boolean_mask(batch["reply"], batch["real"])
+            encoded = encoded._replace(reply_ids=self.reply_ids(replies))
+        labels = [batch_labels(batch, name, values) for name, values in self.attributes.items()]
+        return encoded, tf.stack(labels, axis=1) if labels else encoded.tags, targets
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. A tuned policy is given up, since the context vectors that it reads will change."""
@@ -181,7 +325,8 @@ class HRED(HREDNetwork):
 
     def call(self, batch: Mapping[str, Any], training: bool = False) -> tf.Tensor:
         """The log-probability of each target turn, given its context and attributes: [dialogs, turns]."""
-        log_prob = self.reply_log_prob(*self._conditions_and_replies(batch, training), training, self.padded)
+        condition, replies = self._conditions_and_replies(batch, training)
+        log_prob = self.language.log_prob(condition, replies, training, self.padded)
         return tf.scatter_nd(tf.where(batch["target"]), log_prob, tf.shape(batch["target"], tf.int64))
 
     def measure(self, batch: Mapping[str, Any], training: bool) -> dict[str, Tally]:
@@ -190,35 +335,39 @@ class HRED(HREDNetwork):
             raise InputError(f"No turn of the training data has the attribute {missing[0]!r}.")
         encoded, labels, targets = self.encode_batch(batch, training)
         values, replies = tf.gather(labels, targets), tf.gather(encoded.reply_ids, targets)
-        condition = (self._condition_with_dropout if training else self.condition)(encoded.context, values)
-        log_prob, words = (
-            self.reply_log_prob(condition, replies, training, self.padded),
-            tf.size(replies.values),
-        )
+        condition = self._condition_with_dropout(encoded.context, values, training)
+        log_prob = self.language.log_prob(condition, replies, training, self.padded)
+        words = tf.size(replies.values)
         perplexity = Tally(-tf.reduce_sum(log_prob), words)
         if not self.attribute_names:
             return {"loss": perplexity, "perplexity": perplexity}
 
         # An attribute of the context is the same on earlier replies, so their labels would give it away.
-        picked = [name in self.controls for name in self.attribute_names]
-        history = tf.where((labels >= 0) & picked, labels, encoded.tags)
+        history = tf.where((labels >= 0) & self.space.is_control, labels, encoded.tags)
         logits = self.policy.run(encoded.context, history, encoded.windows, training)
-        loss = hred_loss(
-            log_prob, values_log_prob(logits, values), values_log_prob(encoded.tag_logits, labels)
-        )
-        accuracy = Tally(
-            tf.math.count_nonzero(likeliest(logits) == values), tf.math.count_nonzero(values >= 0)
-        )
+        tag_log_prob = values_log_prob(encoded.tag_logits, labels)
+        loss = hred_loss(log_prob, values_log_prob(logits, values), tag_log_prob)
+        right = tf.math.count_nonzero(likeliest(logits) == values)
+        accuracy = Tally(right, tf.math.count_nonzero(values >= 0))
         return {"loss": Tally(loss, words), "perplexity": perplexity, "attribute_accuracy": accuracy}
 
     def targets_and_probabilities(self, batch: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
         """Each word of the replies, and the probabilities that the model gave all words in its place."""
         condition, replies = self._conditions_and_replies(batch, training=False)
-        packing, features = self.decode(condition, replies, padded=self.padded)
+        packing, features = self.language.decode(condition, replies, padded=self.padded)
         return packing.take(replies), self.words.probabilities(features)
 
     def prediction_batches(self, rows: Any, batch_size: int) -> tf.data.Dataset:
         return whole_dialogs(rows, batch_size)
+
+    def named_axes(self) -> list[NamedAxis]:
+        if not (self.tagger and self.attribute_vectors):
+            return []
+        values = [(name, value) for name, own in self.attributes.items() for value in own]
+        with_none = [(name, value) for name, own in self.attributes.items() for value in (None, *own)]
+        outputs = [*self.tagger.logits.weights, *self.policy.heads.logits.weights]
+        embeddings = [self.attribute_vectors.vectors, self.policy.embedding.vectors]
+        return [*((w, -1, values) for w in outputs), *((w, 0, with_none) for w in embeddings)]
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -248,27 +397,17 @@ class HRED(HREDNetwork):
         self, batch: Mapping[str, Any], training: bool
     ) -> tuple[tf.Tensor, tf.RaggedTensor]:
         encoded, labels, targets = self.encode_batch(batch, training)
-        return self.condition(encoded.context, tf.gather(labels, targets)), tf.gather(
-            encoded.reply_ids, targets
-        )
+        condition = self.language.condition(encoded.context, tf.gather(labels, targets))
+        return condition, tf.gather(encoded.reply_ids, targets)
 
-    def _condition_with_dropout(self, context: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    def _condition_with_dropout(self, context: tf.Tensor, values: tf.Tensor, training: bool) -> tf.Tensor:
         """Hides single attributes and whole conditions, so that the decoder also learns to do without."""
-        if not self.settings.condition_dropout:
-            return self.condition(context, values)
+        if not (training and self.settings.condition_dropout):
+            return self.language.condition(context, values)
         shape = (tf.shape(values)[0], 1 + len(self.attribute_names))
         hidden = keras.random.uniform(shape, seed=self.seeds) < self.settings.condition_dropout
-        condition = self.condition(context, tf.where(hidden[:, 1:], -1, values))
+        condition = self.language.condition(context, tf.where(hidden[:, 1:], -1, values))
         return tf.where(hidden[:, :1], self.decoder.no_condition, condition)
 
-
-def check_attributes(attributes: Mapping[str, Sequence[str]]) -> None:
-    """Refuses attributes that a request, which spells them `name=value;name=value`, could not ask for."""
-    for name, values in attributes.items():
-        if not name or name != name.strip() or set(name) & set("=;"):
-            raise InputError(f"The attribute name {name!r} is blank, or has `=`, `;` or spaces round it.")
-        if not values:
-            raise InputError(f"The attribute {name!r} has no values.")
-        for value in values:
-            if not value or value != value.strip() or ";" in value:
-                raise InputError(f"The value {value!r} of {name!r} is blank, or has `;` or spaces round it.")
+    def _dropout(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
+        return keras.random.dropout(vectors, self.settings.dropout if training else 0.0, seed=self.seeds)

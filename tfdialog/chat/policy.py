@@ -2,42 +2,28 @@
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.chat.agent import AttributeAgent
+from tfdialog.chat.agent import AttributeAgent, Rollout, SelfChat
+from tfdialog.chat.measures import PolicyScore, best_policy, distinct, embedding_metrics
 from tfdialog.chat.model import HRED
-from tfdialog.chat.policy_checks import PolicyScore, best_policy, score_policy
-from tfdialog.chat.reward_mix import RewardMix
-from tfdialog.chat.rewards import Reward
-from tfdialog.chat.samples import log_replies
-from tfdialog.chat.self_chat import SelfChat
+from tfdialog.chat.report import log_replies, tuning_findings
+from tfdialog.chat.rewards import Reward, RewardMix
 from tfdialog.chat.settings import AttributeTuning
 from tfdialog.errors import InputError
 from tfdialog.nn.summaries import log_scalars
 from tfdialog.nn.tuning import Folder, tune_agent
+from tfdialog.reports.blocks import Findings
 from tfdialog.settings.parsing import resolve
 from tfdialog.text.tokenizer import RESERVED
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, batch_turns, sample_exchanges
 from tfdialog.text.word_vectors import WordVectors
-
-
-class Tuning(NamedTuple):
-    """Each comparison, the supervised policy's first; the one that was kept; and the dull replies."""
-
-    history: list[PolicyScore]
-    kept: PolicyScore
-    dull: list[str]
-
-    @property
-    def metrics(self) -> dict[str, Any]:
-        before, after = (msgspec.structs.asdict(found) for found in (self.history[0], self.kept))
-        supervised = {f"supervised_{name}": value for name, value in before.items() if name != "step"}
-        return {"tuned": self.kept.step > 0, **after, **supervised}
+from tfdialog.text.words import word_lists
 
 
 def tune_attribute_policy(
@@ -50,7 +36,7 @@ def tune_attribute_policy(
     vectors: WordVectors | None = None,
     log_dir: Folder = None,
     checkpoint_dir: Folder = None,
-) -> Tuning:
+) -> Findings:
     """Runs REINFORCE, and leaves the model with the best policy that passes the checks.
 
     Relevance is judged with `vectors`, or else with the model's own, which tuning does not change.
@@ -59,7 +45,7 @@ def tune_attribute_policy(
         raise InputError("This model has no attributes, so it has no policy to tune.")
     reward = RewardMix(model, [exchange.reply for exchange in train], settings, functions or {})
     model.tuned = None
-    chat, agent = SelfChat(model, reward, settings.turns), AttributeAgent(model, settings)
+    chat, agent = SelfChat(model.generator(None), reward, settings.turns), AttributeAgent(model, settings)
     vectors = vectors or WordVectors(model.tokenizer.vocabulary, model.words.vectors.numpy()[RESERVED:])
     held_out = sample_exchanges(validation, settings.validation_contexts)
     contexts, truths = [e.context for e in held_out], [e.reply for e in held_out]
@@ -68,24 +54,19 @@ def tune_attribute_policy(
         rows = random.integers(len(train), size=settings.batch_size).repeat(settings.episodes)
         starts = [train[row].context for row in rows]
         rollout = chat.rollout(starts, functools.partial(agent.sample, random=random))
-        return {
-            "reward": rollout.reward.mean(),
-            "entropy": agent.entropy(starts),
-            "loss": agent.update(rollout),
-        }
+        entropy = agent.entropy(starts)
+        return {"reward": rollout.reward.mean(), "entropy": entropy, "loss": agent.update(rollout)}
 
     def validate(step: int) -> PolicyScore:
         rollout = chat.rollout(contexts, agent.pick)
-        found = score_policy(step, rollout, truths, vectors)
-        figures = {name: value for name, value in msgspec.structs.asdict(found).items() if name != "step"}
-        log_scalars("policy_validation", figures, step)
-        log_replies(contexts, list(map(chat.spell, rollout.values[:, 0])), rollout.reply[:, 0].tolist(), step)
+        found = _score_policy(step, rollout, truths, vectors)
+        log_scalars("policy_validation", found.figures, step)
+        log_replies(contexts, chat.spell(rollout.values[:, 0]), rollout.reply[:, 0].tolist(), step)
         return found
 
     history = tune_agent(agent, settings, update, validate, best_policy, PolicyScore, log_dir, checkpoint_dir)
-    best = best_policy(history)
-    model.tuned = agent.part if best.step else None  # type: ignore[assignment]
-    return Tuning(history, best, reward.dull)
+    model.tuned = agent.part if best_policy(history).step else None
+    return tuning_findings(history, reward.dull)
 
 
 def tune_on_batches(
@@ -104,18 +85,38 @@ def tune_on_batches(
     functions = {reward: weight for reward, weight in weights.items() if callable(reward)}
     named = {reward: weight for reward, weight in weights.items() if not callable(reward)}
     settings = resolve(AttributeTuning(), changes | {"rewards": named})
-    train = list(itertools.islice(_exchanges(model, dataset), MOST_EXCHANGES))
+    look_back = model.settings.context_turns
+    train = list(itertools.islice(_exchanges(dataset, look_back), MOST_EXCHANGES))
     if validation is None:
         held_out, train = train[: len(train) // 10 + 1], train[len(train) // 10 + 1 :] or train
     else:
-        held_out = list(itertools.islice(_exchanges(model, validation), MOST_EXCHANGES))
+        held_out = list(itertools.islice(_exchanges(validation, look_back), MOST_EXCHANGES))
     places: dict[str, Any] = {"log_dir": log_dir, "checkpoint_dir": checkpoint_dir}
-    return tune_attribute_policy(model, train, held_out, settings, functions=functions, **places).metrics
+    return dict(
+        tune_attribute_policy(model, train, held_out, settings, functions=functions, **places).metrics
+    )
 
 
-def _exchanges(model: HRED, dataset: tf.data.Dataset) -> Iterator[Exchange]:
+def _score_policy(step: int, rollout: Rollout, truths: Sequence[str], vectors: WordVectors) -> PolicyScore:
+    """Measures a rollout against the true replies to its contexts."""
+    words = word_lists(rollout.reply[:, 0].tolist())
+    similarity = embedding_metrics(vectors, words, word_lists(truths))
+    return PolicyScore(
+        step,
+        reward=float(rollout.reward.mean()),
+        length=float(np.mean([len(reply) for reply in words])),
+        fluency=float(rollout.log_prob[:, 0].mean()),
+        embedding_average=similarity["embedding_average"],
+        embedding_extrema=similarity["embedding_extrema"],
+        action_share=max(Counter(map(tuple, rollout.values[:, 0])).values()) / len(words),
+        distinct_1=distinct(words, 1),
+        distinct_2=distinct(words, 2),
+    )
+
+
+def _exchanges(dataset: tf.data.Dataset, look_back: int) -> Iterator[Exchange]:
     def pairs(batch: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
-        turns, targets = batch_turns(batch, model.settings.context_turns)
+        turns, targets = batch_turns(batch, look_back)
         lines = tf.strings.regex_replace(turns.text, r"[\r\n]+", " ")
         contexts = tf.strings.reduce_join(tf.gather(lines, turns.windows), axis=1, separator="\n")
         return contexts, tf.gather(lines, targets)

@@ -1,31 +1,29 @@
-"""The chapters of a chat run's report."""
+"""What a chat run measures of its replies and suggestions, and the chapters of its report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
+import tensorflow as tf
 
+from tfdialog.chat import measures
 from tfdialog.chat.decoding.generator import ReplyGenerator
-from tfdialog.chat.decoding.scorer import Scorer
-from tfdialog.chat.measures import (
-    METRICS,
-    ReplyTagger,
-    control_accuracy,
-    distinct,
-    embedding_metrics,
-    openings,
-    own_tagger,
-)
-from tfdialog.chat.model import HRED
-from tfdialog.chat.policy_checks import PolicyScore, failed_checks
-from tfdialog.chat.settings import AttributeTuning
+from tfdialog.chat.likelihood import Scorer
+from tfdialog.chat.suggestions.ranker import ReplyRanker
+from tfdialog.chat.suggestions.suggester import Suggester
+from tfdialog.progress import track
 from tfdialog.reports.blocks import Cell, Chapter, Findings, Plot, Table, Text
 from tfdialog.reports.classification import wilson_interval
-from tfdialog.text.turns import Exchange
+from tfdialog.text.outputs import answer_rows
+from tfdialog.text.turns import Exchange, context_turns
 from tfdialog.text.word_vectors import WordVectors
-from tfdialog.text.words import word_lists
+from tfdialog.text.words import as_tensor, word_lists
 
+Metrics = Mapping[str, Any]
+ReplyTagger = Callable[[Sequence[str], Sequence[str]], Sequence[str]]
+"""A function from contexts and their replies to each reply's value."""
+
+REPLIES_LOGGED = 8
 _ROWS_SHOWN = 12
 _MOST_FORCED_VALUES = 50
 _GAINS = ("distinct_1", "distinct_2", "length")
@@ -48,45 +46,49 @@ _MEANINGS = {
     "distinct_2": "Different pairs of words, over all words written.",
     "length": "Words in a reply.",
     "fluency": "The model's mean log-probability of its own words. Nearer to zero is more fluent.",
-    **dict.fromkeys(METRICS, "Closeness to the true reply in the word vectors, up to 1."),
+    **dict.fromkeys(measures.EMBEDDING_METRICS, "Closeness to the true reply in the word vectors, up to 1."),
 }
-Metrics = Mapping[str, Any]
 
 
-def likelihood_chapter(metrics: Mapping[str, float | bool]) -> Chapter:
-    rows: list[list[Cell]] = [
-        [name, metrics[name], text] for name, text in _MEANINGS.items() if name in metrics
-    ]
-    return Chapter("Predicting real replies", [Table(["measure", "value", "meaning"], rows)])
+def likelihood_findings(metrics: Metrics) -> Findings:
+    rows = [[name, metrics[name], text] for name, text in _MEANINGS.items() if name in metrics]
+    table = Table(["measure", "value", "meaning"], rows)
+    return Findings(metrics, [Chapter("Predicting real replies", [table])])
 
 
-def reply_findings(model: HRED, sample: Sequence[Exchange], vectors: WordVectors | None) -> Findings:
-    """The model's replies beside the true ones and, if it was tuned, those of its supervised policy."""
+def reply_findings(
+    served: ReplyGenerator,
+    supervised: ReplyGenerator | None,
+    sample: Sequence[Exchange],
+    vectors: WordVectors | None,
+) -> Findings:
+    """The model's replies beside the true ones and, if it was tuned, those of its `supervised` policy."""
     contexts, truths = [exchange.context for exchange in sample], [exchange.reply for exchange in sample]
-    policies = {"model": model.tuned, "supervised": None} if model.tuned else {"model": None}
-    written = {name: ReplyGenerator(model, tuned).replies(contexts) for name, tuned in policies.items()}
+    generators = {"model": served, "supervised": supervised}
+    written = {name: generator.replies(contexts) for name, generator in generators.items() if generator}
     words = {name: word_lists(replies) for name, (replies, _, _) in written.items()}
     words["corpus"] = word_lists(truths)
 
     figures: dict[str, dict[str, float]] = {}
     for name, replies in words.items():
-        figures[name] = {"distinct_1": distinct(replies, 1), "distinct_2": distinct(replies, 2)}
+        figures[name] = {f"distinct_{n}": measures.distinct(replies, n) for n in (1, 2)}
         figures[name]["length"] = float(np.mean(list(map(len, replies))))
         if name in written:
             figures[name]["fluency"] = float(written[name][2].mean())
-            figures[name] |= embedding_metrics(vectors, replies, words["corpus"]) if vectors else {}
+            figures[name] |= measures.embedding_metrics(vectors, replies, words["corpus"]) if vectors else {}
     ours = figures["model"]
     before = figures.get("supervised", ours)
     metrics = {**ours, "measured_replies": len(sample)}
     metrics |= {f"corpus_{name}": value for name, value in figures["corpus"].items()}
-    if model.attribute_names:
+    if served.space.values:
         metrics |= {f"supervised_{name}": value for name, value in before.items()}
         metrics |= {f"{name}_gain": ours[name] / before[name] for name in _GAINS if before[name]}
 
-    shares = {name: openings(replies) for name, replies in words.items()}
+    shares = {name: measures.openings(replies) for name, replies in words.items()}
     generic = list(shares.get("supervised", shares["model"]))[:8]
     answers = [
-        [f"{r} [{a}]" if a else r for r, a in zip(*found[:2], strict=True)] for found in written.values()
+        [f"{reply} [{picked}]" if picked else reply for reply, picked in zip(*found[:2], strict=True)]
+        for found in written.values()
     ]
     columns = [_COLUMNS[name] for name in words]
     blocks: list[Text | Table] = [
@@ -106,25 +108,30 @@ def reply_findings(model: HRED, sample: Sequence[Exchange], vectors: WordVectors
             "Samples, with their attributes.",
         ),
     ]
-    if model.tuned:
+    if supervised:
         blocks.insert(0, Text(_TUNED_COLUMNS))
     return Findings(metrics, [Chapter("Replies", blocks)])
 
 
-def control_findings(model: HRED, sample: Sequence[Exchange], taggers: Mapping[str, ReplyTagger]) -> Findings:
-    """Control accuracy of each attribute, by its tagger or else by the model's own tags."""
-    if not (sample and model.controls):
+def control_findings(
+    generator: ReplyGenerator, scorer: Scorer, contexts: Sequence[str], taggers: Mapping[str, ReplyTagger]
+) -> Findings:
+    """Control accuracy: how often its tagger, or else the model itself, finds a forced value in a reply."""
+    space = generator.space
+    if not (contexts and space.controls):
         return Findings()
-    generator, scorer, contexts = (
-        ReplyGenerator(model, model.tuned),
-        Scorer(model),
-        [e.context for e in sample],
-    )
-    metrics: dict[str, float] = {}
-    tables = []
-    for name, values in model.controls.items():
-        tagger = taggers.get(name) or own_tagger(model, scorer, name)
-        shares = control_accuracy(generator, name, values[:_MOST_FORCED_VALUES], contexts, tagger)
+
+    def share_found(name: str, value: str) -> float:
+        replies, _, _ = generator.replies(contexts, [f"{name}={value}"] * len(contexts))
+        if name in taggers:
+            return list(taggers[name](contexts, replies)).count(value) / len(contexts)
+        tags = scorer.tags(replies)[:, list(space.values).index(name)]
+        return float(np.mean(tags == space.values[name].index(value)))
+
+    metrics, tables = {}, []
+    for name, values in space.controls.items():
+        forced = track(values[:_MOST_FORCED_VALUES], f"forcing each {name}")
+        shares = {value: share_found(name, value) for value in forced}
         prefix = "control" if name in taggers else "own_control"
         metrics[f"{prefix}_{name}"] = float(np.mean(list(shares.values())))
         metrics |= {f"{prefix}_{name}_{value}": share for value, share in shares.items()}
@@ -136,40 +143,76 @@ def control_findings(model: HRED, sample: Sequence[Exchange], taggers: Mapping[s
     return Findings(metrics, [Chapter("Steering", tables)])
 
 
-def tuning_chapter(
-    history: Sequence[PolicyScore], kept: PolicyScore, dull: Sequence[str], settings: AttributeTuning
-) -> Chapter:
+def suggestion_findings(
+    ranker: ReplyRanker, suggester: Suggester | None, sample: Sequence[Exchange]
+) -> Findings:
+    """The ranker's accuracy and the suggestions, for exchanges that stand in a random order."""
+    contexts, truths = [exchange.context for exchange in sample], [exchange.reply for exchange in sample]
+    turns, _ = context_turns(as_tensor(contexts), ranker.turns)
+    context_vectors = ranker.context_vectors(ranker.features(turns.text), turns.windows).numpy()
+    reply_vectors = ranker.reply_vectors(ranker.text_features(truths)).numpy()
+    accuracy = measures.first_among_candidates(context_vectors, reply_vectors, truths)
+    candidates = min(measures.CANDIDATES, len(sample))
+    metrics = {"ranking_accuracy": accuracy, "ranking_candidates": candidates}
+    ranking = f"The ranker puts the true reply first among {candidates} in {accuracy:.0%} of contexts."
+    if not suggester:
+        advice = "To suggest replies with it, approve a list: tfdialog export RUN --replies mined."
+        return Findings(metrics, [Chapter("Suggestions", [Text(f"{ranking} {advice}")])])
+
+    blank = [""] * len(sample)
+    answers = answer_rows(suggester.answer, {"context": contexts, "attributes": blank, "options": blank})
+    metrics["coverage"] = float(np.mean([not answer["abstain"] for answer in answers]))
+    sentences = [
+        ranking,
+        f"It suggests from {len(suggester.approved.replies):,} approved replies, and answers "
+        f"{metrics['coverage']:.0%} of contexts.",
+    ]
+    for name in suggester.space.controls:
+        found = [
+            exchange.labels[name] in [own[name] for own in answer["attributes"]]
+            for exchange, answer in zip(sample, answers, strict=True)
+            if name in exchange.labels
+        ]
+        if found:
+            metrics[f"suggested_{name}"] = share = float(np.mean(found))
+            sentences.append(f"The true reply's {name} is among the suggestions in {share:.0%}.")
+    rows = [
+        [exchange.previous, " | ".join(answer["suggestions"]), answer["abstain_reason"], exchange.reply]
+        for exchange, answer in zip(sample[:_ROWS_SHOWN], answers, strict=False)
+    ]
+    table = Table(["last turn", "suggestions", "abstains for", "true reply"], rows)
+    return Findings(metrics, [Chapter("Suggestions", [Text(" ".join(sentences)), table])])
+
+
+def tuning_findings(history: Sequence[measures.PolicyScore], dull: Sequence[str]) -> Findings:
+    """The policy that was kept, beside the supervised one that comes first in `history`."""
+    kept = measures.best_policy(history)
+    metrics = {"tuned": kept.step > 0, "step": kept.step, **kept.figures}
+    metrics |= {f"supervised_{name}": value for name, value in history[0].figures.items()}
     verdict = (
         f"The policy of step {kept.step} had the best validation reward among those that passed the checks."
         if kept.step
         else "No tuned policy beat the supervised one and passed the checks, so the supervised one is served."
     )
     rows: list[list[Cell]] = [
-        [
-            found.step,
-            failed_checks(found, history[0]) if found.step else "",
-            *msgspec.structs.astuple(found)[1:],
-        ]
+        [found.step, found.failed_checks(history[0]) if found.step else "", *found.figures.values()]
         for found in history
     ]
+    columns = ["step", "refused for", *kept.figures]
     rewards = {"validation": [(found.step, found.reward) for found in history]}
     blocks: list[Text | Table | Plot] = [
         Text(verdict, warning=not kept.step),
         Plot(rewards, "step", "reward", "The mean reward on the validation contexts.", show_zero=True),
-        Table(
-            ["step", "refused for", *PolicyScore.__struct_fields__[1:]],
-            rows,
-            "Step 0 is the supervised policy, before tuning.",
-        ),
+        Table(columns, rows, "Step 0 is the supervised policy, before tuning."),
     ]
     if dull:
         caption = "The reward ease of answering is high for a reply to which these answers are unlikely."
         blocks.append(Table(["dull answer"], [[reply] for reply in dull], caption))
-    return Chapter("Policy tuning", blocks)
+    return Findings(metrics, [Chapter("Policy tuning", blocks)])
 
 
 def chat_verdict(report: Metrics) -> list[Text]:
-    """From the sections of `report.json`. The test data is quoted if there is any."""
+    """The report's opening, from `report.json`. It quotes the test data, if there is any."""
     split = "test" if "test" in report else "validation"
     figures = report[split]
     learned = figures["perplexity_high"] < figures["perplexity_unigram"]
@@ -192,13 +235,10 @@ def _language(figures: Metrics, split: str) -> str:
 
 
 def _attributes(figures: Metrics) -> str:
-    sentences = []
-    for name in (
-        key.removeprefix("attribute_turns_") for key in figures if key.startswith("attribute_turns_")
-    ):
-        accuracy, turns, majority = (
-            figures[f"attribute_{k}_{name}"] for k in ("accuracy", "turns", "majority")
-        )
+    prefix, sentences = "attribute_turns_", []
+    for name in (key.removeprefix(prefix) for key in figures if key.startswith(prefix)):
+        turns = figures[prefix + name]
+        accuracy, majority = figures[f"attribute_accuracy_{name}"], figures[f"attribute_majority_{name}"]
         low, high = wilson_interval(round(accuracy * turns), turns)
         comparison = "better than" if low > majority else "worse than" if high < majority else "on a par with"
         sentences.append(
@@ -237,3 +277,13 @@ def _advice(training: Metrics, learned: bool) -> str:
     if learned:
         return f"Read the sample replies below, since no figure says whether a reply makes sense. {step}"
     return f"It does not clearly beat word frequencies. {step}"
+
+
+def log_replies(
+    contexts: Sequence[str], attributes: Sequence[str], replies: Sequence[str], step: int
+) -> None:
+    """Shows the first few replies in TensorBoard, indented so that Markdown leaves them as text."""
+    lines = []
+    for context, picked, reply in list(zip(contexts, attributes, replies, strict=True))[:REPLIES_LOGGED]:
+        lines += [*(f"> {turn}" for turn in context.splitlines()), f"{reply}  [{picked}]", ""]
+    tf.summary.text("replies", "\n".join(f"    {line}" for line in lines), step)

@@ -1,21 +1,29 @@
-"""The rewards of the attribute policy, which `tfdialog.rewards` makes public."""
+"""The rewards of the attribute policy, which `tfdialog.rewards` makes public, and their weighted sum."""
 
 import itertools
 import math
+import pkgutil
+import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfdialog.chat.decoding.scorer import Contexts, Scorer
+from tfdialog.chat.likelihood import Contexts, Scorer
 from tfdialog.chat.model import HRED
+from tfdialog.chat.settings import AttributeTuning
+from tfdialog.data import open_corpus
 from tfdialog.errors import InputError
+from tfdialog.idf import idf
 from tfdialog.text.turns import context_turns
 from tfdialog.text.words import as_tensor, word_lists
 
 Reward = Callable[[Sequence[str], Sequence[str]], ArrayLike]
+
+_DULL_REPLIES = 8
 
 
 def ease_of_answering(model: HRED, dull: Sequence[str]) -> Reward:
@@ -45,9 +53,7 @@ def ease_of_answering(model: HRED, dull: Sequence[str]) -> Reward:
     answers, lengths = list(dull), scorer.lengths(dull)
 
     def reward(contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
-        after = scorer.encode(
-            [f"{context}\n{reply}" for context, reply in zip(contexts, replies, strict=True)]
-        )
+        after = scorer.encode(list(map("\n".join, zip(contexts, replies, strict=True))))
         row = np.repeat(np.arange(len(replies)), len(answers))
         pairs = Contexts(after.vector[row], after.tags[row], [part[row] for part in after.policy])
         log_prob = scorer.marginal(pairs, answers * len(replies), count=0)
@@ -57,7 +63,7 @@ def ease_of_answering(model: HRED, dull: Sequence[str]) -> Reward:
 
 
 def specificity(texts: Sequence[str]) -> Reward:
-    """How rare a reply's words are in `texts`, from 0 to 1.
+    """The mean IDF of a reply's words in `texts`, from 0 to 1.
 
         r = mean over words w of log((1 + texts) / (1 + texts with w)) / log(1 + texts)
 
@@ -75,13 +81,11 @@ def specificity(texts: Sequence[str]) -> Reward:
     if not texts:
         raise InputError("specificity needs texts to count words in.")
     texts_with = Counter(word for words in word_lists(texts) for word in set(words))
-    scale = math.log1p(len(texts))
+    highest = idf(0, len(texts))
 
     def reward(contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
-        rarities = [
-            [1 - math.log1p(texts_with[word]) / scale for word in words] for words in word_lists(replies)
-        ]
-        return np.array([sum(rarity) / max(len(rarity), 1) for rarity in rarities])
+        idfs = [idf([texts_with[word] for word in words], len(texts)) for words in word_lists(replies)]
+        return np.array([own.sum() / max(len(own), 1) for own in idfs]) / highest
 
     return reward
 
@@ -192,9 +196,8 @@ def relevance(model: HRED) -> Reward:
         turns, _ = context_turns(context, ranker.turns)
         features = ranker.features(tf.concat([turns.text, reply], 0))
         replies = features.take(tf.size(turns.text) + tf.range(tf.size(reply)))
-        return tf.reduce_sum(
-            ranker.context_vectors(features, turns.windows) * ranker.reply_vectors(replies), 1
-        )
+        contexts = ranker.context_vectors(features, turns.windows)
+        return tf.reduce_sum(contexts * ranker.reply_vectors(replies), 1)
 
     return lambda contexts, replies: score(as_tensor(contexts), as_tensor(replies)).numpy()
 
@@ -227,3 +230,91 @@ def rating(texts: Sequence[str], ratings: Sequence[float]) -> Reward:
     regression = make_pipeline(TfidfVectorizer(analyzer=list, sublinear_tf=True), Ridge(alpha=3.0))
     regression.fit(word_lists(texts), (scores - scores.mean()) / scores.std())
     return lambda contexts, replies: regression.predict(word_lists(replies))
+
+
+class RewardMix:
+    """A weighted sum of rewards.
+
+    Args:
+        model: The supervised model.
+        turns: The corpus's turns, from which IDF and the dull replies are counted.
+        settings: Names the rewards.
+        functions: Further rewards and their weights.
+    """
+
+    def __init__(
+        self, model: HRED, turns: Sequence[str], settings: AttributeTuning, functions: Mapping[Reward, float]
+    ) -> None:
+        self.model, self.turns, self.settings = model, turns, settings
+        named = settings.rewards or ({} if functions else {"ease_of_answering": 1.0})
+        self.dull = list(settings.dull or commonest(turns)) if "ease_of_answering" in named else []
+        self._parts = [
+            (name, BUILT_IN[name](self) if name in BUILT_IN else import_reward(name), weight)
+            for name, weight in named.items()
+        ]
+        self._parts += [(getattr(f, "__qualname__", repr(f)), f, weight) for f, weight in functions.items()]
+
+    def __call__(self, contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
+        total = np.zeros(len(replies))
+        for name, reward, weight in self._parts:
+            values = np.asarray(reward(list(contexts), list(replies)), float)
+            if values.shape != total.shape or not np.isfinite(values).all():
+                raise InputError(f"The reward {name} must give one finite number for each reply.")
+            total += weight * values
+        return total
+
+
+BUILT_IN: dict[str, Callable[[RewardMix], Reward]] = {
+    "ease_of_answering": lambda mix: ease_of_answering(mix.model, mix.dull),
+    "specificity": lambda mix: specificity(mix.turns),
+    "variety": lambda _: variety,
+    "non_repetition": lambda _: non_repetition,
+    "coherence": lambda mix: coherence(mix.model),
+    "relevance": lambda mix: relevance(mix.model),
+    "rating": lambda mix: rating(*read_ratings(mix.settings.ratings)),
+}
+
+
+def commonest(turns: Sequence[str]) -> list[str]:
+    """The turns that occur most often, whatever their case and punctuation, each as first written."""
+    keys = [tuple(filter(str.isalnum, words)) for words in word_lists(turns)]
+    written = dict(zip(reversed(keys), reversed(turns), strict=True))
+    return [written[key] for key, _ in Counter(filter(None, keys)).most_common(_DULL_REPLIES)] or ["..."]
+
+
+def import_reward(name: str) -> Reward:
+    """The function `module:function`. As with `python -m`, the module may be in the working folder."""
+    if ":" not in name:
+        raise InputError(
+            f"There is no reward {name!r}. Choose from {', '.join(BUILT_IN)}, or module:function."
+        )
+    sys.path.append(str(Path.cwd()))
+    try:
+        reward = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"The reward {name} cannot be loaded: {error}.") from None
+    finally:
+        sys.path.remove(str(Path.cwd()))
+    if not callable(reward):
+        raise InputError(f"The reward {name} is not a function.")
+    return reward
+
+
+def read_ratings(source: str) -> tuple[list[str], list[float]]:
+    """The rated turns of a corpus's training part, and their ratings."""
+    if not source:
+        raise InputError("The reward rating needs rl.ratings: data whose label `rating` is a number.")
+    texts, ratings = [], []
+    for dialog in open_corpus(source).splits.get("train", ()):
+        for turn in dialog.turns:
+            if value := turn.labels.get("rating") or turn.labels.get("label"):
+                try:
+                    ratings.append(float(value))
+                except ValueError:
+                    ratings.append(math.nan)
+                if not math.isfinite(ratings[-1]):
+                    raise InputError(f"{source}: the rating {value!r} of {turn.text[:40]!r} is not a number.")
+                texts.append(turn.text)
+    if len(set(ratings)) < 2:
+        raise InputError(f"{source} needs a label `rating` or `label`, with two different numbers or more.")
+    return texts, ratings

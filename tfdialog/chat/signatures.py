@@ -5,37 +5,29 @@ from typing import Any
 import msgspec
 import tensorflow as tf
 
-from tfdialog.chat.decoding.generator import FIXED_SEED, ReplyGenerator
+from tfdialog.chat.decoding.generator import FIXED_SEED
 from tfdialog.chat.model import HRED
 from tfdialog.chat.settings import MAX_CANDIDATES, MAX_REPLY_WORDS, SUGGESTIONS, DecodingOptions
-from tfdialog.chat.suggestions.suggester import Suggester
 from tfdialog.nn.export import describe, signature
 from tfdialog.text.turns import CONTEXT_BYTES
 
 
 def signatures(model: HRED) -> dict[str, Any]:
-    generator = ReplyGenerator(model, model.tuned)
-
-    suggest = (
-        signature("context", "attributes", "options")(Suggester(model).answer) if model.approved else None
-    )
+    request, suggester = signature("context", "attributes", "options"), model.suggester()
+    functions = {"generate": request(model.generator(model.tuned).answer)}
 
     @signature("context")
     def serving_default(context: tf.Tensor) -> dict[str, tf.Tensor]:
-        rows = tf.shape(context)
-        if suggest:
-            return _best(suggest(context, tf.fill(rows, ""), tf.fill(rows, "")))
-        answer = generator.generate(context, tf.fill(rows, ""), tf.fill(rows, FIXED_SEED))
+        blank = tf.fill(tf.shape(context), "")
+        if suggester:
+            return _best(functions["suggest"](context, blank, blank))
+        answer = functions["generate"](context, blank, tf.fill(tf.shape(context), FIXED_SEED))
         return {key: value for key, value in answer.items() if not key.startswith("candidate")}
-
-    @signature("context", "attributes", "options")
-    def generate(context: tf.Tensor, attributes: tf.Tensor, options: tf.Tensor) -> dict[str, tf.Tensor]:
-        return generator.generate(context, attributes, options)
 
     description: dict[str, Any] = {
         "kind": model.kind,
-        "default_reply": "approved" if suggest else "written",
-        "attributes": model.controls,
+        "default_reply": "approved" if suggester else "written",
+        "attributes": model.space.controls,
         "context_attributes": {name: model.attributes[name] for name in model.speaker.context_attributes},
         "defaults": {name: getattr(model.answers, name) for name in DecodingOptions.__struct_fields__},
         "limits": {
@@ -46,14 +38,13 @@ def signatures(model: HRED) -> dict[str, Any]:
             "candidates": MAX_CANDIDATES,
         },
     }
-    functions = {"serving_default": serving_default, "generate": generate}
-    if model.ranker and model.approved:
-        functions["suggest"] = suggest
-        description["approved_replies"] = len(model.approved.replies)
-        description["limits"] |= {"suggest_turns": model.ranker.turns, "suggestions": SUGGESTIONS}
+    if suggester:
+        functions["suggest"] = request(suggester.answer)
+        description["approved_replies"] = len(suggester.approved.replies)
+        description["limits"] |= {"suggest_turns": suggester.ranker.turns, "suggestions": SUGGESTIONS}
     if model.pretrained:
         description["encoder"] = msgspec.to_builtins(model.pretrained.source)
-    return functions | {"describe": describe(description)}
+    return {"serving_default": serving_default, **functions, "describe": describe(description)}
 
 
 def _best(suggested: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:

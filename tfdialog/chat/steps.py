@@ -1,4 +1,4 @@
-"""The steps of a chat run."""
+"""The steps of a chat run: building and training the model, tuning it, and measuring it."""
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,33 +7,38 @@ from typing import Any, cast
 
 import keras
 import msgspec
+import numpy as np
 import tensorflow as tf
 
-from tfdialog.chat import report as chat_report
-from tfdialog.chat.building import build_model, with_placeholders, without_cut_questions
-from tfdialog.chat.decoding.bans import check_block_list
+from tfdialog.chat import report
+from tfdialog.chat.attributes import check_attributes
+from tfdialog.chat.decoding.generator import check_block_list
 from tfdialog.chat.kind import ChatKind
-from tfdialog.chat.likelihood import likelihood_metrics, nats_per_character
-from tfdialog.chat.measures import METRICS, ReplyTagger
-from tfdialog.chat.model import HRED, check_attributes
-from tfdialog.chat.report import chat_verdict
-from tfdialog.chat.reward_mix import BUILT_IN, import_reward, read_ratings
-from tfdialog.chat.samples import SampleReplies
+from tfdialog.chat.likelihood import Scorer
+from tfdialog.chat.measures import EMBEDDING_METRICS
+from tfdialog.chat.model import HRED, Speaker
+from tfdialog.chat.rewards import BUILT_IN, import_reward, read_ratings
 from tfdialog.chat.settings import ChatSettings, ReplySettings
-from tfdialog.chat.suggestions.approving import approve
-from tfdialog.chat.suggestions.measures import fit_evidence, suggestion_findings
-from tfdialog.chat.suggestions.ranker import ReplyRanker
-from tfdialog.chat.suggestions.ranker_training import train_ranker
+from tfdialog.chat.suggestions.approved import ApprovedReplies
+from tfdialog.chat.suggestions.ranker import ReplyRanker, train_ranker
+from tfdialog.chat.suggestions.reply_lists import choices
 from tfdialog.data import Dialog, pair_key
+from tfdialog.data.preparation.computed import QUESTION_MARKS
+from tfdialog.data.preparation.placeholders import Placeholders, as_words
+from tfdialog.data.records import Turn
 from tfdialog.errors import InputError
 from tfdialog.inference.predictor import Predictor
+from tfdialog.nn.summaries import summaries_to
 from tfdialog.nn.tuning import require_agents
+from tfdialog.nn.warm_start import warm_start
 from tfdialog.pipeline.blessing import no_worse, not_compared
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
+from tfdialog.pipeline.vocabulary import dialog_vocabulary
 from tfdialog.reports.blocks import Findings, Text
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import Version
 from tfdialog.text.datasets import dialog_dataset
+from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, exchanges, sample_exchanges
 from tfdialog.text.word_vectors import WordVectors
 
@@ -46,7 +51,7 @@ class ChatSteps(Steps[ChatKind]):
     metric_names = (
         *("perplexity", "perplexity_summed", "perplexity_unseen", "unknown_rate", "attribute_accuracy"),
         *("perplexity_low", "perplexity_high", "perplexity_unigram"),
-        *("distinct_1", "distinct_2", "length", *METRICS, "control_accuracy"),
+        *("distinct_1", "distinct_2", "length", *EMBEDDING_METRICS, "control_accuracy"),
         *("ranking_accuracy", "coverage"),
     )
 
@@ -56,45 +61,31 @@ class ChatSteps(Steps[ChatKind]):
 
     def train(self, data: Data, training: Training) -> tuple[HRED, Findings]:
         """Fits the HRED, and then the ranker of suggestions."""
-        settings = self.settings
-        check_attributes(data.labels)
+        check_attributes(data.labels, ())
         self._check_answers(data)
         self._check_tuning(data)
-        if self.kind.step.encoder and not (settings.model.context_turns or self.kind.replies):
+        if self.kind.step.encoder and not (self.settings.model.context_turns or self.kind.replies):
             raise InputError("--encoder has no effect with model.context_turns=0, which reads no context.")
-        vectors = _vectors(data.vectors) if data.vectors else None
+        vectors = _vectors(data.vectors)
+
+        def batches(model: HRED, training: bool) -> tf.data.Dataset:
+            return self.dataset(model, data.train if training else data.validation, training)
 
         def sample_replies(model: HRED, log_dir: Path) -> list[keras.callbacks.Callback]:
-            shown = sample_exchanges(self._exchanges(model, data.validation), 8)
-            return [SampleReplies([exchange.context for exchange in shown], log_dir / "samples")]
+            shown = sample_exchanges(self._exchanges(model, data.validation), report.REPLIES_LOGGED)
+            contexts, generator = [exchange.context for exchange in shown], model.generator(None)
 
-        model = training.fit(
-            lambda: build_model(settings, data, training, vectors),
-            lambda model, shuffled: self.dataset(
-                model, data.train if shuffled else data.validation, shuffled
-            ),
-            sample_replies,
-        )
+            def log(epoch: int, _: Any) -> None:
+                replies, attributes, _ = generator.replies(contexts)
+                with summaries_to(log_dir / "samples"):
+                    report.log_replies(contexts, attributes, replies, epoch)
+
+            return [keras.callbacks.LambdaCallback(on_epoch_end=log)]
+
+        model = training.fit(lambda: self._build(data, training, vectors), batches, sample_replies)
         if training.folder:
             model.ranker = self.train_ranker(model, data)
         return model, Findings()
-
-    def _check_answers(self, data: Data) -> None:
-        check_block_list(self.settings.answers.block)
-        for name in self.settings.answers.taggers:
-            self._reply_tagger(name, {own: data.labels[own] for own in data.controls})
-
-    def _check_tuning(self, data: Data) -> None:
-        settings = self.settings
-        if not (settings.rl.steps and data.controls):
-            return
-        require_agents()
-        for name in settings.rl.rewards.keys() - BUILT_IN:
-            import_reward(name)
-        if "rating" in settings.rl.rewards:
-            read_ratings(settings.rl.ratings)
-        if "coherence" in settings.rl.rewards and not settings.model.condition_dropout:
-            raise InputError("The reward coherence needs model.condition_dropout above 0.")
 
     def dataset(self, model: HRED, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
         model.turn_vectors.prepare(turn.text for dialog in dialogs for turn in dialog.turns[:-1])
@@ -112,34 +103,46 @@ class ChatSteps(Steps[ChatKind]):
             return batches.map(functools.partial(without_cut_questions, model.tokenizer)).prefetch(2)
         return batches
 
+    def train_ranker(self, model: HRED, data: Data) -> ReplyRanker:
+        settings = self.settings
+        steps = min(filter(None, (settings.fit.ranker_steps, settings.fit.max_steps)))
+        return train_ranker(data.train, settings.data.reply_as, model.turn_vectors, steps, settings.seed)
+
     def tune(self, model: HRED, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings:
-        if not (self.settings.rl.steps and model.controls):
+        rl = self.settings.rl
+        if not (rl.steps and model.space.controls):
             return Findings()
         self._check_tuning(data)
-        from tfdialog.chat.policy import tune_attribute_policy
+        from tfdialog.chat.policy import tune_attribute_policy  # loads TF-Agents
 
-        tuning = tune_attribute_policy(
-            model,
-            sample_exchanges(self._exchanges(model, data.train), MOST_EXCHANGES),
-            sample_exchanges(self._exchanges(model, data.validation), self.settings.rl.validation_contexts),
-            self.settings.rl,
-            vectors=_vectors(data.vectors) if data.vectors else None,
-            log_dir=log_dir,
-            checkpoint_dir=checkpoint_dir,
+        train = sample_exchanges(self._exchanges(model, data.train), MOST_EXCHANGES)
+        held_out = sample_exchanges(self._exchanges(model, data.validation), rl.validation_contexts)
+        vectors = _vectors(data.vectors)
+        return tune_attribute_policy(
+            model, train, held_out, rl, vectors=vectors, log_dir=log_dir, checkpoint_dir=checkpoint_dir
         )
-        chapter = chat_report.tuning_chapter(tuning.history, tuning.kept, tuning.dull, self.settings.rl)
-        return Findings(tuning.metrics, [chapter])
 
     def calibrate(self, model: HRED, data: Data) -> Findings:
+        """Sets the `answers`, and the approved replies with their threshold of abstention."""
         self._check_answers(data)
         model.answers = msgspec.convert(self.settings.answers, ReplySettings, from_attributes=True)
         if not self.kind.replies:
             return Findings()
-        approve(model, self.kind.replies, self._for_ranker(model, data.train, _LOGGED_REPLIES))
-        held_out = self._for_ranker(model, data.validation, _CALIBRATION_CONTEXTS)
-        assert model.approved
-        model.approved.evidence = fit_evidence(model, [exchange.context for exchange in held_out])
-        limit = model.approved.evidence.max_uncertainty
+        model.approved = approved = ApprovedReplies(self.kind.replies, list(map(len, model.attribute_values)))
+        suggester = model.suggester()
+        assert suggester
+        log = self._for_ranker(suggester.ranker, data.train, _LOGGED_REPLIES)
+        finder = (
+            model.speaker.fact_finder
+            if model.speaker.names
+            else Placeholders.from_texts(e.reply for e in log)
+        )
+        approved.adapt(suggester.ranker, log, finder)
+        if model.attribute_names:
+            approved.tag(model.space, model.reader.tag_logits(model.reply_ids(approved.texts)))
+        held_out = self._for_ranker(suggester.ranker, data.validation, _CALIBRATION_CONTEXTS)
+        approved.evidence = suggester.fit_evidence([exchange.context for exchange in held_out])
+        limit = approved.evidence.max_uncertainty
         return Findings({"approved_replies": len(self.kind.replies), "max_uncertainty": limit})
 
     def evaluate(self, model: HRED, data: Data, split: str) -> Findings:
@@ -148,20 +151,23 @@ class ChatSteps(Steps[ChatKind]):
         if not sample:
             raise InputError(f"No turn of this data is spoken by {self.settings.data.reply_as!r}.")
         trained_on = {pair_key(e.previous, e.reply) for e in exchanges(data.splits.get("train", ()), 0)}
-        metrics = likelihood_metrics(
-            model,
-            self._exchanges(model, dialogs),
-            answers.summed_combinations,
-            (lambda e: pair_key(e.previous, e.reply) not in trained_on) if trained_on else None,
-        )
-        taggers = {name: self._reply_tagger(name, model.controls) for name in answers.taggers}
-        written = chat_report.reply_findings(model, sample, _vectors(data.vectors) if data.vectors else None)
-        forced = chat_report.control_findings(model, sample[: answers.forced_replies], taggers)
-        parts = [Findings(metrics, [chat_report.likelihood_chapter(metrics)]), written, forced]
+
+        def is_new(exchange: Exchange) -> bool:
+            return bool(trained_on) and pair_key(exchange.previous, exchange.reply) not in trained_on
+
+        scorer, served = Scorer(model), model.generator(model.tuned)
+        supervised = model.generator(None) if model.tuned else None
+        metrics = scorer.metrics(self._exchanges(model, dialogs), answers.summed_combinations, is_new)
+        taggers = {name: self._reply_tagger(name, model.space.controls) for name in answers.taggers}
+        forced = [exchange.context for exchange in sample[: answers.forced_replies]]
+        parts = [
+            report.likelihood_findings(metrics),
+            report.reply_findings(served, supervised, sample, _vectors(data.vectors)),
+            report.control_findings(served, scorer, forced, taggers),
+        ]
         if model.ranker:
-            parts.append(
-                suggestion_findings(model, self._for_ranker(model, dialogs, answers.measured_replies))
-            )
+            sample = self._for_ranker(model.ranker, dialogs, answers.measured_replies)
+            parts.append(report.suggestion_findings(model.ranker, model.suggester(), sample))
         return Findings(
             {name: value for part in parts for name, value in part.metrics.items()},
             [chapter for part in parts for chapter in part.chapters],
@@ -174,39 +180,100 @@ class ChatSteps(Steps[ChatKind]):
         return no_worse(self, candidate, served, self.score, higher_is_better=False)
 
     def score(self, model: HRED, dialogs: Sequence[Dialog]) -> float:
-        return nats_per_character(model, self._exchanges(model, dialogs))
+        return Scorer(model).nats_per_character(self._exchanges(model, dialogs))
 
-    def verdict(self, report: Mapping[str, Any]) -> list[Text]:
-        return chat_verdict(report)
+    def verdict(self, sections: Mapping[str, Any]) -> list[Text]:
+        return report.chat_verdict(sections)
+
+    def _check_answers(self, data: Data) -> None:
+        check_block_list(self.settings.answers.block)
+        for name in self.settings.answers.taggers:
+            self._reply_tagger(name, {own: data.labels[own] for own in data.controls})
+
+    def _check_tuning(self, data: Data) -> None:
+        settings = self.settings
+        if not (settings.rl.steps and data.controls):
+            return
+        require_agents()
+        for name in settings.rl.rewards.keys() - BUILT_IN.keys():
+            import_reward(name)
+        if "rating" in settings.rl.rewards:
+            read_ratings(settings.rl.ratings)
+        if "coherence" in settings.rl.rewards and not settings.model.condition_dropout:
+            raise InputError("The reward coherence needs model.condition_dropout above 0.")
+
+    def _build(self, data: Data, training: Training, vectors: WordVectors | None) -> HRED:
+        """A model for `data`, which starts from the previous model's weights or else from `vectors`."""
+        settings, previous = self.settings, training.previous
+        speaker = self._speaker(data, previous)
+        placeholders = speaker.fact_finder
+
+        def texts_of(turn: Turn) -> list[str]:
+            rewritten = speaker.placeholders and settings.data.reply_as in ("", turn.speaker)
+            return [turn.text, as_words(placeholders.apply(turn.text))] if rewritten else [turn.text]
+
+        words = dialog_vocabulary(data, settings.text, training, texts_of, settings.answers.allow_private)
+        known = previous.attributes if previous else {}
+        if lost := [name for name in known if name not in data.labels]:
+            raise InputError(
+                f"The model that training starts from has the attribute {lost[0]!r}, which this data lacks. "
+                "`tfdialog annotate` can add it."
+            )
+        attributes = {name: [*known.get(name, ()), *data.labels[name]] for name in {**known, **data.labels}}
+        seen = {
+            tuple(turn.labels.get(name, "") for name in attributes)
+            for dialog in data.train
+            for turn in dialog.turns
+            if settings.data.reply_as in ("", turn.speaker)
+        }
+        if previous and len(attributes) == len(known):
+            seen.update(previous.combinations)
+        model = HRED(
+            Tokenizer(words, settings.text.max_tokens),
+            attributes,
+            encoder=training.encoder,
+            vectors=None if previous else vectors,
+            combinations=sorted(filter(all, seen)) if len(attributes) > 1 else [],
+            **msgspec.structs.asdict(settings.model),
+        )
+        # The names are stored as text too, so those that the vocabulary leaves out are left out here.
+        names = sorted({word.lower() for word in words}.intersection(speaker.names))
+        model.speaker = msgspec.structs.replace(speaker, names=tuple(names))
+        if previous:
+            warm_start(model, previous)
+        return model
+
+    def _speaker(self, data: Data, previous: HRED | None) -> Speaker:
+        rules = self.settings.data
+        texts = (turn.text for dialog in data.train for turn in dialog.turns)
+        found = Placeholders.from_texts(texts) if rules.placeholders else Placeholders()
+        names = tuple(sorted(found.names.union(previous.speaker.names if previous else ())))
+        own = choices(data, rules.reply_as) if rules.reply_as else {}
+        known = previous.space.controls if previous else {}
+        own = {name: sorted({*values, *known.get(name, ())}) for name, values in own.items()}
+        return Speaker(rules.placeholders, names, own, tuple(data.context_attributes), found.german)
 
     def _exchanges(self, model: HRED, dialogs: Iterable[Dialog]) -> Iterator[Exchange]:
-        """With the replies as the decoder learns them."""
+        """The dialogs' exchanges, with each reply as the decoder learns it."""
         found = exchanges(dialogs, model.settings.context_turns, self.settings.data.reply_as)
         if placeholders := model.placeholders:
             return (exchange._replace(reply=placeholders.apply(exchange.reply)) for exchange in found)
         return found
 
-    def _for_ranker(self, model: HRED, dialogs: Iterable[Dialog], count: int) -> list[Exchange]:
+    def _for_ranker(self, ranker: ReplyRanker, dialogs: Iterable[Dialog], count: int) -> list[Exchange]:
         """A sample with the ranker's longer contexts. It has opening lines only if there is no other."""
-        assert model.ranker
-        sample = sample_exchanges(exchanges(dialogs, model.ranker.turns, self.settings.data.reply_as), count)
+        sample = sample_exchanges(exchanges(dialogs, ranker.turns, self.settings.data.reply_as), count)
         return [exchange for exchange in sample if exchange.context] or sample
 
-    def train_ranker(self, model: HRED, data: Data) -> ReplyRanker:
-        settings = self.settings
-        steps = min(filter(None, (settings.fit.ranker_steps, settings.fit.max_steps)))
-        return train_ranker(data.train, settings.data.reply_as, model.turn_vectors, steps, settings.seed)
-
-    def _reply_tagger(self, name: str, attributes: Mapping[str, Sequence[str]]) -> ReplyTagger:
+    def _reply_tagger(self, name: str, attributes: Mapping[str, Sequence[str]]) -> report.ReplyTagger:
         run = self.settings.answers.taggers[name]
         if name not in attributes:
             raise InputError(
                 f"answers.taggers names {name!r}, but the attributes are: {', '.join(attributes)}."
             )
         tagger = Predictor(run)
-        if tagger.description["kind"] != "tagger" or not set(attributes[name]) & {
-            *tagger.description["labels"]
-        }:
+        description = tagger.description
+        if description["kind"] != "tagger" or set(attributes[name]).isdisjoint(description["labels"]):
             raise InputError(f"{run} is not a tagger of the values of {name}, so it cannot judge them.")
         return lambda contexts, replies: [
             row["label"] for row in tagger.predict(list(map("\n".join, zip(contexts, replies, strict=True))))
@@ -214,5 +281,30 @@ class ChatSteps(Steps[ChatKind]):
 
 
 @functools.lru_cache(1)
-def _vectors(path: Path) -> WordVectors:
-    return WordVectors.read(path)
+def _vectors(path: Path | None) -> WordVectors | None:
+    return WordVectors.read(path) if path else None
+
+
+def with_placeholders(batches: tf.data.Dataset, placeholders: Placeholders) -> tf.data.Dataset:
+    """Adds `reply` to each batch: the target turns with placeholders for their facts."""
+    rewritten = np.frompyfunc(lambda text: placeholders.apply(text.decode()).encode(), 1, 1)
+
+    def add(batch: dict[str, Any]) -> dict[str, Any]:
+        targets = tf.where(batch["target"], batch["text"], "")
+        reply = tf.numpy_function(rewritten, [targets], tf.string, stateful=False)
+        return {**batch, "reply": tf.ensure_shape(reply, [None, None])}
+
+    return batches.map(add).prefetch(2)
+
+
+def without_cut_questions(tokenizer: Tokenizer, batch: dict[str, Any]) -> dict[str, Any]:
+    """Sets the computed attribute `question` to `no` where the mark lies beyond the tokenizer's `max_tokens`.
+
+    Long turns tend to ask last. Left as it is, `question=yes` would be learned from text that asks nothing.
+    """
+    labels = batch["labels"]["question"]
+    asking = tf.where(labels == "yes")
+    words = tokenizer.split(tf.gather_nd(batch["text"], asking)).written
+    visible = tf.strings.regex_full_match(tf.strings.reduce_join(words, 1), f"(?s).*[{QUESTION_MARKS}].*")
+    labels = tf.tensor_scatter_nd_update(labels, asking, tf.where(visible, "yes", "no"))
+    return {**batch, "labels": {**batch["labels"], "question": labels}}

@@ -13,7 +13,7 @@ NEVER = -1e9
 """The log-probability of what may not be chosen. Unlike minus infinity, it survives arithmetic."""
 
 Threshold = Callable[[tf.Tensor], tf.Tensor]
-"""From the best log-probabilities found so far [L, k] to the one [L] below which no other word matters."""
+"""Given the best log-probabilities found so far [L, k], the one [L] below which no other word matters."""
 
 TopWords = Callable[[tf.Tensor, tf.Tensor, Threshold], tuple[tf.Tensor, tf.Tensor]]
 """`(features [L, dim], banned ids [L, B], threshold) -> (log_prob [L, k], ids [L, k])`, best first."""
@@ -39,10 +39,8 @@ class WordTable(keras.layers.Layer):
         super().__init__(**kwargs)
         self.bounds = (0, *sorted({cutoff for cutoff in cutoffs if cutoff < size}), size)
         self.precision = precision
-        normal = keras.initializers.RandomNormal
-        self.vectors = self.add_weight(
-            shape=(size, dim), initializer=normal(stddev=dim**-0.5), name="vectors"
-        )
+        normal = keras.initializers.RandomNormal(stddev=dim**-0.5)
+        self.vectors = self.add_weight(shape=(size, dim), initializer=normal, name="vectors")
         self.bias = self.add_weight(shape=(size,), initializer="zeros", name="bias")
         self.clusters = keras.layers.Dense(len(self.bounds) - 2) if len(self.bounds) > 2 else None
         if self.clusters:
@@ -52,9 +50,7 @@ class WordTable(keras.layers.Layer):
     def embed(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Vectors [..., dim], scaled to start with unit variance."""
         table = tf.convert_to_tensor(self.vectors)
-        return (
-            tf.gather(_with_dense_gradient(table) if training else table, ids) * self.vectors.shape[1] ** 0.5
-        )
+        return tf.gather(_with_dense_gradient(table) if training else table, ids) * table.shape[1] ** 0.5
 
     def log_prob(self, features: tf.Tensor, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
         """The log-probability [P] of each id, given its features [P, dim]."""
@@ -88,10 +84,8 @@ class WordTable(keras.layers.Layer):
         penalties = [penalty[start:end] for start, end in spans]
         counts = [tf.minimum(k, end - start) for start, end in spans]
         # A head of fewer than k words is padded, by repeating its last one as `NEVER`.
-        padded, padding = (
-            tf.minimum(tf.range(k), counts[0] - 1),
-            tf.where(tf.range(k) < counts[0], 0.0, NEVER),
-        )
+        padded = tf.minimum(tf.range(k), counts[0] - 1)
+        padding = tf.where(tf.range(k) < counts[0], 0.0, NEVER)
 
         def best_of(part: int, log_prob: tf.Tensor, banned: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             log_prob = _without(log_prob + penalties[part], banned, *spans[part])
@@ -100,7 +94,7 @@ class WordTable(keras.layers.Layer):
 
         def with_cluster(part: int, found: Any, lowest: tf.Tensor, inputs: tuple[tf.Tensor, ...]) -> Any:
             features, mass, banned = inputs
-            least = tf.maximum(found[0][:, -1:], lowest) - mass  # that a word needs within the cluster
+            least = tf.maximum(found[0][:, -1:], lowest) - mass  # what a word must beat within the cluster
             needed = tf.squeeze(least < 0, 1)
 
             def merge(rows: tf.Tensor, within: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

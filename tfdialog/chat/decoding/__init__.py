@@ -1,1 +1,1 @@
-"""Writing replies and scoring them, inside the graph."""
+"""Writing replies, inside the graph."""

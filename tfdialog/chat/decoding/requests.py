@@ -1,21 +1,58 @@
-"""Reading a request's `name=value;name=value` strings inside the graph. A bad row gets a message."""
+"""A request inside the graph: its `name=value;name=value` strings, and the random numbers of its seed.
 
-from collections.abc import Mapping, Sequence
+A bad row gets a message, and a row's random numbers are the same in any batch.
+"""
+
 from typing import NamedTuple
 
 import tensorflow as tf
 from msgspec import inspect
 
+from tfdialog.chat.attributes import AttributeSpace
 from tfdialog.chat.settings import DecodingOptions, SuggestOptions
 from tfdialog.settings.parsing import describe_type, fields
 from tfdialog.text.turns import position_in
 from tfdialog.text.words import repair
 
-REQUEST_BYTES = 4096
-NO_SEED = -1
+Options = dict[str, tf.Tensor]
+"""Each option's value for each of B requests."""
 
+_REQUEST_BYTES = 4096
+_NO_SEED = -1
+_LEVELS = 2**22  # the distinct values of a uniform draw
 _NUMBER = r"[-+]?(?:[0-9]{1,18}\.?[0-9]{0,20}|\.[0-9]{1,20})(?:[eE][-+]?[0-9]{1,2})?"
 _SEED = inspect.IntType(ge=0, le=2**53)
+
+
+def read_request(
+    attributes: tf.Tensor,
+    options: tf.Tensor,
+    space: AttributeSpace,
+    defaults: DecodingOptions | SuggestOptions,
+) -> tuple[tf.Tensor, Options, tf.Tensor]:
+    """The forced values [B, K], with -1 for those left to the policy; the options; and each row's error."""
+    forced, bad_attributes = _read_attributes(attributes, space)
+    given, bad_options = _read_options(options, defaults)
+    return forced, given, tf.where(bad_attributes == "", bad_options, bad_attributes)
+
+
+def row_keys(context: tf.Tensor, seed: tf.Tensor, sampled: tf.Tensor) -> tf.Tensor:
+    """A string [B] that fixes all of a row's draws. A `sampled` row without a seed takes one from the clock.
+
+    A random op will not do. With a seed, every server that loads the export would draw the same numbers.
+    Without one, the whole graph fails wherever op determinism is on, as it is during training.
+    """
+    unseeded = sampled & (seed == _NO_SEED)
+    now = tf.cond(tf.reduce_any(unseeded), tf.timestamp, lambda: tf.constant(0, tf.float64))
+    fresh = tf.strings.as_string(now, precision=6) + "#" + tf.strings.as_string(tf.range(tf.size(seed)))
+    salt = tf.strings.to_hash_bucket_fast(context, 2**62)
+    return tf.where(unseeded, fresh, tf.strings.as_string(seed)) + "/" + tf.strings.as_string(salt)
+
+
+def uniforms(keys: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
+    """[B, count] numbers strictly between 0 and 1. Each is a hash of its row's key and its column."""
+    names = keys[:, None] + ("/" + tf.strings.as_string(tf.range(count)))
+    return (tf.cast(tf.strings.to_hash_bucket_fast(names, _LEVELS), tf.float32) + 0.5) / _LEVELS
 
 
 class _Pairs(NamedTuple):
@@ -37,22 +74,15 @@ class _Pairs(NamedTuple):
 
     def errors(self, bad: tf.Tensor, messages: tf.Tensor, input_name: str) -> tf.Tensor:
         """[B]: the message of each row's first bad pair."""
-        count = tf.size(bad)
-        first = tf.math.unsorted_segment_min(
-            tf.range(count), tf.where(bad, self.row, -1), tf.size(self.too_long)
-        )
+        count, rows = tf.size(bad), tf.size(self.too_long)
+        first = tf.math.unsorted_segment_min(tf.range(count), tf.where(bad, self.row, -1), rows)
         found = tf.gather(tf.concat([messages, [""]], 0), tf.minimum(first, count))
-        return tf.where(self.too_long, f"{input_name} is over {REQUEST_BYTES} bytes", found)
+        return tf.where(self.too_long, f"{input_name} is over {_REQUEST_BYTES} bytes", found)
 
 
-def read_attributes(
-    text: tf.Tensor, attributes: Mapping[str, Sequence[str]], choices: Mapping[str, Sequence[str]] = {}
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The forced values [B, K], with -1 for those left to the policy, and each row's error.
-
-    An attribute that stands in `choices` takes only those of its values.
-    """
-    offered = {name: choices.get(name, values) for name, values in attributes.items()}
+def _read_attributes(text: tf.Tensor, space: AttributeSpace) -> tuple[tf.Tensor, tf.Tensor]:
+    attributes = space.values
+    offered = {**attributes, **space.controls}
     pairs = _pairs(text)
     column = position_in(pairs.name, list(attributes))
     spelled = [f"{name}={value}" for name, values in offered.items() for value in values]
@@ -69,14 +99,12 @@ def read_attributes(
     return pairs.last(column, value, tf.fill([len(attributes)], -1)), errors
 
 
-def read_options(
-    text: tf.Tensor, defaults: DecodingOptions | SuggestOptions
-) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-    """Each option [B], with `seed` among those of decoding, and each row's error."""
+def _read_options(text: tf.Tensor, defaults: DecodingOptions | SuggestOptions) -> tuple[Options, tf.Tensor]:
+    """The options of decoding also have `seed`."""
     decodes = isinstance(defaults, DecodingOptions)
     kinds = {field.key: field.type for field in fields(DecodingOptions() if decodes else defaults)}
     kinds |= {"seed": _SEED} if decodes else {}
-    usual = tf.constant([getattr(defaults, name, NO_SEED) for name in kinds], tf.float64)
+    usual = tf.constant([getattr(defaults, name, _NO_SEED) for name in kinds], tf.float64)
     whole = [isinstance(kind, inspect.IntType) for kind in kinds.values()]
     limits = tf.constant([[kind.ge, kind.le] for kind in kinds.values()], tf.float64)  # type: ignore[attr-defined]
 
@@ -108,7 +136,7 @@ def read_options(
 
 
 def _pairs(text: tf.Tensor) -> _Pairs:
-    too_long = tf.strings.length(text) > REQUEST_BYTES
+    too_long = tf.strings.length(text) > _REQUEST_BYTES
     parts = tf.raw_ops.StringSplit(input=repair(tf.where(too_long, "", text)), delimiter=";", skip_empty=True)
     given = ~tf.strings.regex_full_match(parts.values, r"(?:[^=]*=)?\s*")
     pairs = tf.boolean_mask(parts.values, given)

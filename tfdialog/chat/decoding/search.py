@@ -108,7 +108,7 @@ def search(step: Step, states: Any, searches: Searches) -> Hypotheses:
 
 
 class _Beams:
-    """The steps of the search. All that they need and that does not change is computed here, once."""
+    """The steps of the search. The tensors that stay the same from step to step are computed once."""
 
     def __init__(self, searches: Searches) -> None:
         count, self.steps = tf.size(searches.width), tf.shape(searches.uniforms)[1]
@@ -166,7 +166,7 @@ class _Beams:
         return tf.math.top_k(tf.reshape(rank, self.by_search), self.width)
 
     def lowest_kept(self, slots: _Slots, log_prob: tf.Tensor) -> tf.Tensor:
-        """The total [S] that any other word must beat, since these choices [N, k] fill the beam to it."""
+        """The score [S] of a beam's last slot, once these choices [N, k] fill it. No worse word gets in."""
         return tf.gather(self.best_candidates(slots, log_prob)[0], self.last_slot, batch_dims=1) - self.margin
 
     def extend(

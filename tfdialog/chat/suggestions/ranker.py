@@ -1,22 +1,35 @@
-"""Two towers that give contexts and replies vectors, whose product says how well a reply fits."""
+"""The ranker: two towers that give contexts and replies vectors, whose product says how well a reply fits."""
 
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tfdialog.chat.word_table import NEVER
+from tfdialog.data.preparation.placeholders import Placeholders
+from tfdialog.data.records import Dialog
+from tfdialog.idf import idf
 from tfdialog.nn.turn_vectors import TurnVectors, VectorsOf
-from tfdialog.text.words import split_words
+from tfdialog.progress import track
+from tfdialog.text.words import as_tensor, split_words
 
-RANKER_TURNS = 12
-"""The turns that a new ranker reads."""
-
+_TURNS = 12  # that a new ranker reads
 _APART = 3  # the latest turns, which are read one by one; the earlier ones are averaged
 _MOST_WORDS = 64
 _BAG, _HIDDEN, _MEANING, _OVERLAP = 96, 384, 128, 384
-_SEEN_PER_BUCKET = 16
+_MOST_BUCKETS, _SEEN_PER_BUCKET = 2**14, 16
+_MOST_CENTRES = 512
+_OFTEN = 20  # a word or pair that training held this often is wholly familiar
 _SCALE = 16.0
 _DROPOUT = 0.2
+_EPOCHS, _FEWEST_STEPS = 8, 60
+_BATCH, _MOST_PAIRS = 256, 100_000
+_LEARNING_RATE = 6e-3
+_TEXTS_AT_ONCE = 2048
 
 
 class TurnFeatures(NamedTuple):
@@ -42,7 +55,7 @@ class ReplyRanker(keras.layers.Layer):
     Args:
         buckets: The rows of the table of words and pairs.
         turns: How many turns of a context it reads.
-        centres: How many typical turns it remembers, as encoder vectors.
+        centres: How many k-means centres of the training turns' encoder vectors it keeps.
         turn_vectors: The chat model's. With an encoder, each turn has a frozen vector beside its own.
     """
 
@@ -62,20 +75,17 @@ class ReplyRanker(keras.layers.Layer):
         self.centres = self.add_weight(shape=(centres, encoded), initializer="zeros", trainable=False)
         self.from_encoder = _dense(max(encoded, 1), _BAG * 2)
         turn = _BAG * 3 if encoded else _BAG
-        self.context_hidden, self.context_out = (
-            _dense((_APART + 1) * turn, _HIDDEN),
-            _dense(_HIDDEN, _MEANING),
-        )
+        self.context_hidden = _dense((_APART + 1) * turn, _HIDDEN)
+        self.context_out = _dense(_HIDDEN, _MEANING)
         self.reply_hidden, self.reply_out = _dense(turn, _HIDDEN), _dense(_HIDDEN, _MEANING)
         self.built = True
 
     def features(self, text: tf.Tensor, vectors_of: VectorsOf | None = None) -> TurnFeatures:
-        """Of texts [N]. `vectors_of` stands for `turn_vectors`."""
+        """The features of texts [N]. `vectors_of` replaces `turn_vectors`."""
         split = split_words(text, _MOST_WORDS)
         tokens, size = split.tokens, self.seen.shape[0]
-        first = tf.range(tf.size(tokens.values, tf.int64)) == tf.gather(
-            tokens.row_starts(), tokens.value_rowids()
-        )
+        starts = tf.gather(tokens.row_starts(), tokens.value_rowids())
+        first = tf.range(tf.size(tokens.values, tf.int64)) == starts
         before = tf.where(first, "", tf.concat([[""], tokens.values], 0)[:-1])
         words = tf.strings.to_hash_bucket_fast(tokens.values, size)
         pairs = tf.strings.to_hash_bucket_fast(before + " " + tokens.values, size)
@@ -83,6 +93,12 @@ class ReplyRanker(keras.layers.Layer):
         grams = tf.RaggedTensor.from_row_splits(both, 2 * tokens.row_splits, validate=False)
         encoded = (vectors_of or self.turn_vectors)(text)
         return TurnFeatures(grams, tokens.with_values(words), encoded, split.truncated)
+
+    def text_features(self, texts: Sequence[str]) -> TurnFeatures:
+        """The `features` of any number of texts."""
+        starts = track(range(0, len(texts), _TEXTS_AT_ONCE), "reading turns")
+        parts = [self.features(as_tensor(texts[start : start + _TEXTS_AT_ONCE])) for start in starts]
+        return TurnFeatures(*(tf.concat(part, 0) for part in zip(*parts, strict=True)))
 
     def context_vectors(
         self, turns: TurnFeatures, windows: tf.RaggedTensor, training: bool = False
@@ -100,7 +116,7 @@ class ReplyRanker(keras.layers.Layer):
         return _SCALE * tf.concat([meaning, overlap], 1)
 
     def reply_vectors(self, replies: TurnFeatures, training: bool = False) -> tf.Tensor:
-        """[N, width]"""
+        """Vectors [N, width] of replies."""
         vectors, words = self._turn_vectors(replies, training)
         meaning = self.reply_out(_dropout(tf.nn.relu(self.reply_hidden(vectors)), training))
         return tf.concat([tf.math.l2_normalize(meaning, 1), words], 1)
@@ -114,7 +130,7 @@ class ReplyRanker(keras.layers.Layer):
         """Two signs [M, 2] that a context is like those of training. Each turn counts twice the one before.
 
         The first is how often training held its words and pairs, and the second its cosine to the nearest
-        typical turn, which is 0 without an encoder.
+        of the `centres`, which is 0 without an encoder.
         """
         row, count = turns.grams.value_rowids(), turns.grams.nrows()
         seen = _sum(tf.gather(self.seen, turns.grams.values), row, count)
@@ -126,6 +142,21 @@ class ReplyRanker(keras.layers.Layer):
         weight = tf.exp(-0.693 * tf.cast(_turns_after(windows), tf.float32))[:, None]
         context, contexts = windows.value_rowids(), windows.nrows()
         return tf.math.divide_no_nan(_sum(signs * weight, context, contexts), _sum(weight, context, contexts))
+
+    def adapt(self, turns: TurnFeatures, seed: int) -> None:
+        """Takes from the training turns what `familiarity` compares with, and the words' first weights."""
+        counts = np.bincount(turns.grams.values, minlength=self.seen.shape[0])
+        self.seen.assign(np.log1p(np.minimum(counts, _OFTEN)) / np.log1p(_OFTEN))
+        cells = np.unique(turns.words.value_rowids() * self.buckets + turns.words.values % self.buckets)
+        frequencies = np.bincount(cells % self.buckets, minlength=self.buckets)  # turns with each word
+        self.word_weights.assign(idf(frequencies, len(turns.encoded)) / 4)
+        if self.turn_vectors.width:
+            from sklearn.cluster import MiniBatchKMeans  # slow to import, and seldom needed
+
+            kmeans = MiniBatchKMeans(
+                self.centres.shape[0], init="random", n_init=1, max_iter=5, random_state=seed
+            )
+            self.centres.assign(tf.math.l2_normalize(kmeans.fit(turns.encoded.numpy()).cluster_centers_, 1))
 
     def _turn_vectors(self, turns: TurnFeatures, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """Each turn's learned vector, and its unit vector of weighted words."""
@@ -144,9 +175,99 @@ class ReplyRanker(keras.layers.Layer):
 
     @classmethod
     def restored(cls, config: dict[str, Any], turn_vectors: TurnVectors) -> Self:
-        ranker = cls(config["buckets"], config["turns"], config["centres"], turn_vectors)
+        ranker = cls(**config, turn_vectors=turn_vectors)
         ranker.trainable = False  # as `train_ranker` left it
         return ranker
+
+
+def train_ranker(
+    dialogs: Sequence[Dialog], speaker: str, turn_vectors: TurnVectors, most_steps: int, seed: int
+) -> ReplyRanker:
+    """A ranker of `speaker`'s replies, or of everyone's if that is blank.
+
+    It learns to tell each context's true reply from the others of its batch. Steps alternate between replies
+    as they were written and replies with placeholders, since an approved list may hold either.
+    """
+    random = np.random.default_rng(seed)
+    pairs = _pairs(dialogs, speaker, min(most_steps * _BATCH, _MOST_PAIRS), random)
+    buckets = int(np.clip(4 * len(pairs.texts), 1024, _MOST_BUCKETS))
+    as_written = np.unique(np.fromiter(itertools.chain(pairs.replies[:, 0], *pairs.windows), int))
+    centres = min(_MOST_CENTRES, math.ceil(len(as_written) / 4)) if turn_vectors.width else 0
+    ranker = ReplyRanker(buckets, _TURNS, centres, turn_vectors)
+    features = ranker.text_features(pairs.texts)
+    ranker.adapt(features.take(as_written), seed)
+
+    size = int(np.clip(len(pairs.windows) // 30, 32, _BATCH))
+    steps = min(max(_EPOCHS * len(pairs.windows) // size, _FEWEST_STEPS), most_steps)
+    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, steps))
+    weights = ranker.trainable_weights
+    optimizer.build(weights)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)] * 3, autograph=False)
+    def step(turn_rows: tf.Tensor, lengths: tf.Tensor, replies: tf.Tensor) -> None:
+        distinct, position = tf.unique(turn_rows, tf.int64)
+        windows = tf.RaggedTensor.from_row_lengths(position, lengths, validate=False)
+        with tf.GradientTape() as tape:
+            contexts = ranker.context_vectors(features.take(distinct), windows, training=True)
+            vectors = ranker.reply_vectors(features.take(replies), training=True)
+            loss = in_batch_loss(contexts, vectors, replies)
+        gradients = tape.gradient(loss, [weight.value for weight in weights], unconnected_gradients="zero")
+        optimizer.apply([tf.convert_to_tensor(gradient) for gradient in gradients], weights)
+
+    batches = itertools.islice(_batches(pairs, size, random), steps)
+    for number, rows in enumerate(track(batches, "training the ranker", steps)):
+        chosen = [pairs.windows[row] for row in rows]
+        turn_rows = np.fromiter(itertools.chain(*chosen), np.int64)
+        step(turn_rows, np.fromiter(map(len, chosen), np.int64), pairs.replies[rows, number % 2])
+    ranker.trainable = False  # `HRED.fit` leaves it alone
+    return ranker
+
+
+def in_batch_loss(contexts: tf.Tensor, replies: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
+    """`-log softmax_j(context_i . reply_j)[i]`, without the other replies that are the same text [B]."""
+    own = tf.eye(tf.size(texts), dtype=tf.bool)
+    scores = tf.matmul(contexts, replies, transpose_b=True)
+    scores = tf.where((texts[:, None] == texts) & ~own, NEVER, scores)
+    return -tf.reduce_mean(tf.linalg.diag_part(tf.nn.log_softmax(scores)))
+
+
+class _Pairs(NamedTuple):
+    """M replies after their contexts, as positions among the distinct `texts`."""
+
+    texts: list[str]
+    windows: list[list[int]]
+    replies: np.ndarray
+    """[M, 2]: as written, and with placeholders."""
+    by_dialog: list[range]
+
+
+def _pairs(dialogs: Sequence[Dialog], speaker: str, most: int, random: np.random.Generator) -> _Pairs:
+    """The pairs of all dialogs, or of a random few that hold `most`."""
+    chosen, count = [], 0
+    for number in random.permutation(len(dialogs)).tolist():
+        chosen.append(dialogs[number])
+        if (count := count + sum(speaker in ("", turn.speaker) for turn in chosen[-1].turns)) >= most:
+            break
+    placeholders = Placeholders.from_texts(turn.text for dialog in chosen for turn in dialog.turns)
+    positions: dict[str, int] = {}
+    windows: list[list[int]] = []
+    replies, by_dialog = [], []
+    for dialog in chosen:
+        rows, first = [positions.setdefault(turn.text, len(positions)) for turn in dialog.turns], len(windows)
+        for index, turn in enumerate(dialog.turns):
+            if speaker in ("", turn.speaker):
+                windows.append(rows[max(index - _TURNS, 0) : index])
+                template = positions.setdefault(placeholders.apply(turn.text), len(positions))
+                replies.append((rows[index], template))
+        by_dialog.append(range(first, len(windows)))
+    return _Pairs(list(positions), windows, np.array(replies, np.int64), by_dialog)
+
+
+def _batches(pairs: _Pairs, size: int, random: np.random.Generator) -> Iterator[list[int]]:
+    """Endless batches. A dialog's pairs stay together, so the ranker learns what was asked already."""
+    while True:
+        rows = [row for number in random.permutation(len(pairs.by_dialog)) for row in pairs.by_dialog[number]]
+        yield from (rows[start : start + size] for start in range(0, max(len(rows) - size, 0) + 1, size))
 
 
 def _dense(inputs: int, units: int) -> keras.layers.Dense:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from tfdialog.chat.settings import SUGGESTION_DEFAULTS, ChatSettings
-from tfdialog.data import Dialog, Row, read_rows
+from tfdialog.data import Row, read_rows
 from tfdialog.data.preparation.mining import FEWEST_DIALOGS, CommonReply, mine_replies, reply_words
 from tfdialog.data.preparation.placeholders import PLACEHOLDER
 from tfdialog.data.tables.attributes import label_of, loose_spelling
@@ -31,13 +31,13 @@ def read_replies(source: str, data: Data, settings: ChatSettings) -> list[Common
         return []
     if source == MINED:
         return mined(data, settings)
-    return _read(source, choices(data.train, settings.data.reply_as, data.controls))
+    return _read_sheet(source, choices(data, settings.data.reply_as))
 
 
 def check_replies(replies: Sequence[CommonReply], settings: ChatSettings) -> None:
     """Refuses settings that contradict the replies, or that need some."""
     for reply in replies:
-        if word := _blocked(reply, settings):
+        if word := _blocked_word(reply, settings):
             raise InputError(
                 f"answers.block has {word!r}, which the approved reply {reply.text!r} holds. "
                 "Give --replies a list without it."
@@ -49,7 +49,7 @@ def check_replies(replies: Sequence[CommonReply], settings: ChatSettings) -> Non
 
 def fitting_replies(replies: list[CommonReply], data: Data, settings: ChatSettings) -> list[CommonReply]:
     """The replies without the attribute values that the new data lacks, which the model then predicts."""
-    known = choices(data.train, settings.data.reply_as, data.controls)
+    known = choices(data, settings.data.reply_as)
 
     def fitted(reply: CommonReply) -> CommonReply:
         values = {name: value for name, value in reply.attributes.items() if value in known.get(name, ())}
@@ -73,7 +73,7 @@ def common_replies(version: Version) -> list[dict[str, Any]]:
 def mined(data: Data, settings: ChatSettings) -> list[CommonReply]:
     """The common replies of the training data, but for those with a blocked word."""
     found = mine_replies(data.train, settings.data.reply_as, data.controls)
-    if replies := [reply for reply in found if not _blocked(reply, settings)]:
+    if replies := [reply for reply in found if not _blocked_word(reply, settings)]:
         return replies
     raise InputError(
         f"No reply stands in {FEWEST_DIALOGS} dialogs of the training data, so there are none to mine. "
@@ -86,19 +86,19 @@ def published_replies(version: Version) -> list[CommonReply]:
     return msgspec.convert(approved["replies"], list[CommonReply]) if approved else []
 
 
-def choices(dialogs: Sequence[Dialog], speaker: str, names: Sequence[str]) -> dict[str, list[str]]:
-    """The values of each named attribute that `speaker` has, or that anyone has if that is blank."""
-    spoken = (turn for dialog in dialogs for turn in dialog.turns if speaker in ("", turn.speaker))
+def choices(data: Data, speaker: str) -> dict[str, list[str]]:
+    """The values of each control that `speaker` has in training, or that anyone has if that is blank."""
+    spoken = (turn for dialog in data.train for turn in dialog.turns if speaker in ("", turn.speaker))
     pairs = sorted({pair for turn in spoken for pair in turn.labels.items()})
-    return {name: [value for own, value in pairs if own == name] for name in names}
+    return {name: [value for own, value in pairs if own == name] for name in data.controls}
 
 
-def _blocked(reply: CommonReply, settings: ChatSettings) -> str:
+def _blocked_word(reply: CommonReply, settings: ChatSettings) -> str:
     words = reply_words(reply.text)
     return next((word for word in settings.answers.block if word.casefold() in words), "")
 
 
-def _read(source: str, attributes: Mapping[str, Sequence[str]]) -> list[CommonReply]:
+def _read_sheet(source: str, attributes: Mapping[str, Sequence[str]]) -> list[CommonReply]:
     if not Path(source).is_file():
         raise InputError(
             f"There is no sheet of replies at {source}. --replies takes a file, `mined` or `none`."
@@ -122,13 +122,11 @@ def _stated_values(row: Row, attributes: Mapping[str, Sequence[str]]) -> dict[st
     cells, stated = {name_key(column): label_of(cell) for column, cell in row.cells.items()}, {}
     for name, values in attributes.items():
         if cell := cells.get(name_key(name)):
-            matches = (
-                [cell] if cell in values else [v for v in values if loose_spelling(v) == loose_spelling(cell)]
-            )
+            matches = [value for value in values if loose_spelling(value) == loose_spelling(cell)]
             if not matches:
                 raise InputError(
                     f"{row.place}: {name} has no value {cell!r}. Leave the cell blank, or give one of: "
                     f"{', '.join(values):.600}."
                 )
-            stated[name] = matches[0]
+            stated[name] = cell if cell in values else matches[0]
     return stated
