@@ -9,6 +9,7 @@ from tests.compatibility.store_runs import RELEASES
 from tests.guides import Guide, write_csv
 from tfdialog import InputError, train
 from tfdialog.pipeline.training import configure
+from tfdialog.runs import migrate
 from tfdialog.runs.recipe import TrainStep
 
 TINY = {
@@ -98,6 +99,6 @@ def test_a_new_run_rewards_variety_unless_it_asks_for_another_reward(settings, r
 def test_a_recipe_that_an_earlier_release_stored_keeps_the_papers_reward():
     with tarfile.open(RELEASES / "0.2.0/chat.tar.xz") as files:
         name = next(name for name in files.getnames() if name.endswith("recipe.toml"))
-        (step,) = tomllib.load(files.extractfile(name))["steps"].values()
+        (step,) = migrate.recipe(tomllib.load(files.extractfile(name)), quiet=True)["steps"].values()
     kind, _ = configure(TrainStep(train="chat", data="log.csv", settings=step["settings"]))
     assert kind.settings.rl.rewards == {}
