@@ -175,7 +175,7 @@ class ReplyRanker(keras.layers.Layer):
 
     @classmethod
     def restored(cls, config: dict[str, Any], turn_vectors: TurnVectors) -> Self:
-        ranker = cls(**config, turn_vectors=turn_vectors)
+        ranker = cls(config["buckets"], config["turns"], config["centres"], turn_vectors)
         ranker.trainable = False  # as `train_ranker` left it
         return ranker
 
