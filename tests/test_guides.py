@@ -5,7 +5,7 @@ import tarfile
 from types import SimpleNamespace
 
 from tests.guides import ROOT, Guide, write_csv
-from tfdialog.recipes import runner
+from tfdialog import recipes
 
 
 def test_the_papers_recipes_run_with_stored_reports_in_place_of_training(dialogs, tmp_path, monkeypatch):
@@ -18,7 +18,7 @@ def test_the_papers_recipes_run_with_stored_reports_in_place_of_training(dialogs
             report = json.load(run.extractfile("./report.json"))
         return SimpleNamespace(version=SimpleNamespace(report=report))
 
-    monkeypatch.setattr(runner, "run_pipeline", stored_outcome)
+    monkeypatch.setattr(recipes, "run_pipeline", stored_outcome)
     (tmp_path / "pipelines").symlink_to(ROOT / "pipelines")
     (tmp_path / "glove.txt").write_text("tea 1 0\nrain 0 1\n")
     write_csv(tmp_path / "talk.csv", [{"dialog_id": n} | t for n, turns in enumerate(dialogs) for t in turns])

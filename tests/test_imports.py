@@ -13,7 +13,7 @@ def run(code):
 
 def test_the_package_the_data_the_client_and_every_commands_help_load_no_tensorflow():
     run(
-        "import sys, tfdialog, tfdialog.data, tfdialog.client\n"
+        "import sys, tfdialog, tfdialog.data.corpus, tfdialog.client\n"
         "from tfdialog.cli.main import COMMANDS, cli\n"
         "for name in COMMANDS: cli.main([name, '--help'], standalone_mode=False)\n"
         "assert 'tensorflow' not in sys.modules"
@@ -24,7 +24,7 @@ def test_the_package_the_data_the_client_and_every_commands_help_load_no_tensorf
 def test_either_import_order_leaves_tf_keras_alone(first):
     run(
         f"{first}\n"
-        "import os, tfdialog.opinions, tfdialog.rl.reinforce, keras, tensorflow as tf\n"
+        "import os, tfdialog.opinions, tfdialog.nn.reinforce, keras, tensorflow as tf\n"
         "assert tf.keras.Model is keras.Model and keras.__version__ >= '3'\n"
         "assert 'TF_USE_LEGACY_KERAS' not in os.environ"
     )

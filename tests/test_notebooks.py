@@ -1,12 +1,15 @@
-"""Each notebook runs from top to bottom, at its small size, in a kernel of its own."""
+"""Each notebook runs from top to bottom, at its small size, in a kernel that holds no names."""
 
 import ast
+import os
 import re
 from pathlib import Path
 
 import nbclient
 import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
+from nbclient.util import run_sync
 
 import tfdialog
 
@@ -22,13 +25,24 @@ def plots(notebook):
     return sum("image/png" in out.get("data", {}) for cell in code_cells(notebook) for out in cell.outputs)
 
 
+@pytest.fixture(scope="module")
+def kernel():
+    """The notebooks share one kernel, so that TensorFlow is imported once."""
+    variables = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+    manager = AsyncKernelManager()
+    run_sync(manager.start_kernel)(env=variables | {"TFDIALOG_NOTEBOOK_SMALL": "1"})
+    yield manager
+    run_sync(manager.shutdown_kernel)()
+
+
 @each_notebook
-def test_it_runs_and_draws_its_plots(name, tmp_path, monkeypatch):
-    monkeypatch.setenv("TFDIALOG_NOTEBOOK_SMALL", "1")
-    monkeypatch.delenv("MPLBACKEND", raising=False)
+def test_it_runs_and_draws_its_plots(name, kernel, tmp_path):
     notebook = nbformat.read(FOLDER / name, as_version=4)
     stored = plots(notebook)
-    nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n%cd -q {tmp_path}"))
+    client = nbclient.NotebookClient(notebook, kernel, timeout=600)
+    client.execute()
+    client.kc.stop_channels()
     assert plots(notebook) == stored >= 2
     assert not list(tmp_path.iterdir())
 

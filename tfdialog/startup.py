@@ -4,17 +4,44 @@ Importing it takes seconds, so all input is checked before. The command line imp
 lines hidden. A library must not redirect its user's stderr, so in Python the next `import` loads it as usual.
 """
 
-from collections.abc import Callable
+import logging
+import os
+import sys
+import tempfile
 
-_importer: Callable[[], None] | None = None
-
-
-def set_tensorflow_importer(importer: Callable[[], None]) -> None:
-    global _importer
-    _importer = importer
+quiet = False
+"""Whether the start-up lines are hidden. Only the command line sets it."""
 
 
 def start_tensorflow() -> None:
     """Call this before importing any module that imports TensorFlow."""
-    if _importer:
-        _importer()
+    if quiet:
+        import_tensorflow()
+
+
+def import_tensorflow() -> None:
+    """No environment variable hides all lines, so stderr is held back. It is shown if the import fails."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    sys.stderr.flush()
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            import tensorflow as tf
+            import tensorflow_text  # noqa: F401  (registers the ops that exports use)
+
+            tf.config.list_physical_devices()  # the search for GPUs logs too
+        except Exception:
+            held.seek(0)
+            os.write(stderr, held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(stderr, 2)
+            os.close(stderr)
+    for name in ("tensorflow", "absl"):  # a filter, since later imports set the level anew
+        logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)

@@ -1,12 +1,16 @@
-"""Bad input gets one message and exit status 2 from the real program, which has not yet loaded TensorFlow."""
+"""Bad input gets one message and exit status 2, in a process that cannot load TensorFlow."""
 
+import contextlib
 import json
+import multiprocessing
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
+from click.testing import CliRunner
 
-from tfdialog.cli.main import COMMANDS
+from tfdialog.cli.main import COMMANDS, cli
 
 PROGRAM = """
 import sys
@@ -32,6 +36,20 @@ FILES = {
 def tfdialog(arguments, folder):
     command = [sys.executable, "-c", PROGRAM, *arguments.split()]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+
+def invoke_without_tensorflow(arguments, folder):
+    assert sys.modules.setdefault("tensorflow", None) is None  # importing it now fails
+    with contextlib.chdir(folder):
+        result = CliRunner().invoke(cli, arguments, catch_exceptions=False)
+    return result.exit_code, result.stdout, result.stderr
+
+
+@pytest.fixture(scope="module")
+def new_process():
+    """One process for all cases, since starting it takes far longer than a case does."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        yield executor
 
 
 def contents(folder):
@@ -71,17 +89,24 @@ def contents(folder):
         ("rollback old", ["none to go back to"]),
     ],
 )
-def test_one_message_and_nothing_harmed(tmp_path, arguments, words):
+def test_one_message_and_nothing_harmed(new_process, tmp_path, arguments, words):
     for name, text in FILES.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     before = contents(tmp_path)
-    result = tfdialog(arguments, tmp_path)
-    assert (result.returncode, result.stdout) == (2, ""), result.stderr
-    *progress, message = result.stderr.splitlines()
+    status, stdout, stderr = new_process.submit(invoke_without_tensorflow, arguments, tmp_path).result()
+    assert (status, stdout) == (2, ""), stderr
+    *progress, message = stderr.splitlines()
     assert message.startswith("Error: ") and all(word in message for word in words), message
     assert all(line.startswith(("examples: ", "warning: ")) for line in progress)
     assert contents(tmp_path) == before and not (tmp_path / "new").exists()
+
+
+def test_the_program_exits_with_that_message_and_status(tmp_path):
+    result = tfdialog("train chat gone.csv --out new", tmp_path)
+    assert (result.returncode, result.stdout) == (2, "") and not list(tmp_path.iterdir())
+    (message,) = result.stderr.splitlines()
+    assert message.startswith("Error: ") and "gone.csv" in message
 
 
 def test_help_names_every_command(tmp_path):

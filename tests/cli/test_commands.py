@@ -18,10 +18,12 @@ import pytest
 from click.testing import CliRunner
 
 import tfdialog
+from tfdialog.cli.asking import highlighted
 from tfdialog.cli.main import cli
-from tfdialog.cli.predict import highlighted
-from tfdialog.data import open_corpus
+from tfdialog.data.corpus import open_corpus
 from tfdialog.inference import batches
+from tfdialog.inference.predictor import cached_predictor
+from tfdialog.runs.folder import find_saved_model
 from tfdialog.server import Server
 
 RECIPE = Path(__file__).parents[2] / "pipelines" / "raw-to-chat.toml"
@@ -36,6 +38,11 @@ def invoke(*args, stdin=None, status=0):
 
 def lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def model_of(run):
+    """The copy that the commands load, since loading an export takes seconds."""
+    return cached_predictor(str(find_saved_model(run).resolve()))
 
 
 def write_dialogs(path, count, label=None):
@@ -98,7 +105,7 @@ def test_a_server_answers_from_the_recipes_run(made):
         address = f"{server.url}/v1/models/chat:predict"
         with urllib.request.urlopen(address, json.dumps({"instances": ["I love tea."]}).encode()) as response:
             (answer,) = json.load(response)["predictions"]
-    assert answer["reply"] == tfdialog.load(made / "chat").predict(["I love tea."])[0]["reply"]
+    assert answer["reply"] == model_of(made / "chat").predict(["I love tea."])[0]["reply"]
 
 
 def test_evaluate_repeats_the_runs_report(made):
@@ -176,7 +183,7 @@ def test_predict_keeps_every_column_and_overwrites_none(intent_export, tmp_path)
         "s",
         "NA",
     )
-    expected = tfdialog.load(intent_export).predict(["=1+1", "", "Do you love\ntea?"])
+    expected = model_of(intent_export).predict(["=1+1", "", "Do you love\ntea?"])
     assert [row["predicted_label"].value for row in table] == [answer["label"] for answer in expected]
     assert table[1]["abstain"].value is True
 
@@ -214,7 +221,7 @@ def test_on_a_terminal_a_line_is_explained_before_the_input_ends(intent_export):
 def test_chat_remembers_its_turns_and_can_be_steered(made):
     script = "I love tea.\n/set act=question\nI hate rain.\n/reset\n/set act=inform\n\n/quit\nunread\n"
     first, second, opening = invoke("chat", made / "chat", stdin=script).stdout.splitlines()
-    model = tfdialog.load(made / "chat")
+    model = model_of(made / "chat")
     expected = model.predict(
         ["I love tea.", f"I love tea.\n{first}\nI hate rain.", ""],
         "generate",
@@ -268,7 +275,7 @@ def fill(path, rows, relevance, diversity):
 
 
 def test_a_blind_sheet_is_tallied_for_the_run_whose_replies_were_chosen(made, comparison, tmp_path):
-    replies = tfdialog.load(made / "chat").predict([row["context"] for row in comparison])
+    replies = model_of(made / "chat").predict([row["context"] for row in comparison])
     side = {
         row["item"]: "A" if row["A"] == ours["reply"] else "B"
         for row, ours in zip(comparison, replies, strict=True)

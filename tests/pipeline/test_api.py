@@ -13,7 +13,7 @@ import tfdialog
 from tfdialog import InputError, Run, train
 from tfdialog.cli.main import cli
 from tfdialog.inference.breakdown import breakdown
-from tfdialog.recipes.runner import run_recipe
+from tfdialog.recipes import run_recipe
 
 
 def test_a_frame_or_records_train_what_their_file_trains(toy_run, posts, moments, tmp_path):

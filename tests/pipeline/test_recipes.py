@@ -8,9 +8,7 @@ import pytest
 
 from tests.compatibility.store_runs import RELEASES
 from tfdialog.errors import InputError
-from tfdialog.recipes.planning import Job, plan
-from tfdialog.recipes.runner import run_recipe
-from tfdialog.recipes.summary import summarize
+from tfdialog.recipes import Job, plan, run_recipe, summarize
 from tfdialog.runs.recipe import Summary, TrainStep, read_recipe
 
 CHAIN = """

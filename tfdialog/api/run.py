@@ -2,23 +2,27 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tfdialog.api.arguments import Pairs, PathLike, Source, as_items
 from tfdialog.chat.suggestions.reply_lists import common_replies
-from tfdialog.data import ReadOptions
+from tfdialog.data.options import ReadOptions
 from tfdialog.data.sheets.edits import check_replaceable, write_output
 from tfdialog.errors import InputError
+from tfdialog.inference.predictor import Predictor
 from tfdialog.intent.relabelling import relabelling
 from tfdialog.pipeline.evaluator import evaluate
 from tfdialog.pipeline.pusher import Outcome
 from tfdialog.pipeline.training import republish
 from tfdialog.runs.folder import RunFolder, Version
 
-if TYPE_CHECKING:
-    from tfdialog.inference.predictor import Predictor
+PathLike = str | os.PathLike[str]
+Source = PathLike | Iterable[Any]
+"""A path, a data set's name, a pandas DataFrame, or a list of records."""
+Pairs = Mapping[str, Any] | Sequence[str]
+"""`{"text": "message"}`, or `["text=message"]` as on the command line."""
 
 
 class Run:
@@ -186,9 +190,7 @@ class Run:
         return run.published() if self._number is None else run.version(self._number)
 
     @functools.cached_property
-    def _predictor(self) -> "Predictor":
-        from tfdialog.inference.predictor import Predictor  # loads TensorFlow
-
+    def _predictor(self) -> Predictor:
         return Predictor(self.folder if self._number is None else self._version.saved_model)
 
 
@@ -214,3 +216,11 @@ def run_of(outcome: Outcome) -> Run:
     run = Run(outcome.version.run, outcome.version.number)
     run.is_new = outcome.is_new
     return run
+
+
+def as_items(pairs: Pairs) -> tuple[str, ...]:
+    """The pairs as the command line's `NAME=VALUE` items."""
+    if not isinstance(pairs, Mapping):
+        return (pairs,) if isinstance(pairs, str) else tuple(pairs)
+    listed = {name: value if isinstance(value, list | tuple) else [value] for name, value in pairs.items()}
+    return tuple(f"{name}={value}" for name, values in listed.items() for value in values)

@@ -1,17 +1,22 @@
-"""Training a model from Python."""
+"""Training from Python: a whole run with `train`, or a Keras model's REINFORCE stage with `tune_policy`."""
 
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tfdialog.api.arguments import Pairs, PathLike, Source, as_items
-from tfdialog.api.run import Run, run_of
-from tfdialog.data import ReadOptions, as_json_lines
+from tfdialog.api.run import Pairs, PathLike, Run, Source, as_items, run_of
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.sources.in_memory import as_json_lines
 from tfdialog.errors import InputError
 from tfdialog.pipeline.training import run_pipeline
 from tfdialog.runs.recipe import TrainStep
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from tfdialog.nn.model import TextModel
 
 
 def train(
@@ -131,3 +136,60 @@ def _folder_of(run: PathLike | Run | None) -> str:
     if (published := Run(run.folder).version) != run.version:
         raise InputError(f"Only the published version of {run.folder} can be used, which is {published}.")
     return os.fspath(run.folder)
+
+
+def tune_policy(
+    model: "TextModel",
+    dataset: "tf.data.Dataset",
+    *,
+    validation: "tf.data.Dataset | None" = None,
+    log_dir: PathLike | None = None,
+    checkpoint_dir: PathLike | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Tunes a fitted model's policy in place: an `HRED`'s attributes, or an `IntentClassifier`'s words.
+
+    Args:
+        model: The model, after `fit`.
+        dataset: The batches that it was fitted on.
+        validation: Batches on which the policy is chosen.
+        log_dir: A folder for TensorBoard.
+        checkpoint_dir: A folder from which an interrupted call, made again, goes on.
+        **settings: A run's `rl` settings. For chat, `rewards` may also have functions as keys.
+
+    Returns:
+        What was measured, by name.
+
+    Example:
+        This model has learned to say "Tea." more often than "Tea?". It is then rewarded for asking.
+
+        >>> import keras
+        >>> from tfdialog import HRED, Tokenizer, dialog_dataset, tune_policy
+        >>> keras.utils.set_random_seed(0)
+        >>> tells = ["Hi.", {"text": "Tea.", "act": "inform"}]
+        >>> asks = ["Hi.", {"text": "Tea?", "act": "question"}]
+        >>> dataset = dialog_dataset([tells, tells, asks] * 400)
+        >>> model = HRED(Tokenizer(["hi", "tea", ".", "?"]), {"act": ["inform", "question"]}, units=8)
+        >>> model.compile(keras.optimizers.Adam(0.02))
+        >>> _ = model.fit(dataset, epochs=2, verbose=0)
+        >>> def is_question(contexts, replies):
+        ...     return [reply.endswith("?") for reply in replies]
+        >>> settings = {"rewards": {is_question: 1.0}, "steps": 10, "learning_rate": 0.02}
+        >>> found = tune_policy(model, dataset, validation=dialog_dataset([asks]), **settings)
+        >>> found["supervised_reward"], found["reward"]
+        (0.0, 1.0)
+    """
+    from tfdialog.nn.tuning import require_agents
+
+    require_agents()
+    tune: Any
+    match getattr(model, "kind", None):
+        case "chat":
+            from tfdialog.chat.policy import tune_on_batches as tune
+        case "intent":
+            from tfdialog.intent.policy import tune_word_policy as tune
+        case _:
+            raise InputError(f"tune_policy takes an HRED or an IntentClassifier, not {type(model).__name__}.")
+    return tune(
+        model, dataset, validation=validation, log_dir=log_dir, checkpoint_dir=checkpoint_dir, **settings
+    )

@@ -3,9 +3,12 @@
 import click
 import msgspec
 
-from tfdialog.cli.options import read_options
-from tfdialog.cli.terminal import printable
-from tfdialog.data import Dialog, ReadOptions, SplitProfile, dialog_json, open_corpus, profile
+from tfdialog.cli.options import json_option, read_options
+from tfdialog.cli.printing import printable
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.preparation.profiling import SplitProfile, profile
+from tfdialog.data.records import Dialog, dialog_json
 from tfdialog.data.tables.table import as_json
 from tfdialog.kinds import KINDS, part_of
 from tfdialog.progress import say
@@ -18,15 +21,15 @@ _OTHER_KIND = {
 }
 
 
-@click.group("data")
-def command() -> None:
+@click.group()
+def data_command() -> None:
     """Show what is read from a corpus."""
 
 
-@command.command()
+@data_command.command()
 @click.argument("data")
 @click.option("--kind", type=click.Choice(list(KINDS)), help="Read it as `train KIND` would.")
-@click.option("--json", "wants_json", is_flag=True, help="Print one JSON object.")
+@json_option
 @read_options
 def show(data: str, kind: str | None, wants_json: bool, reading: ReadOptions) -> None:
     """Show the counts, labels and first rows of DATA: a file, a folder, a zip or a named set.
@@ -37,22 +40,18 @@ def show(data: str, kind: str | None, wants_json: bool, reading: ReadOptions) ->
     corpus = open_corpus(data, reading, part_of(kind, "settings").shape if kind else None)
     found = profile(corpus.splits)
     first = next(iter(corpus.splits.values()))[: 5 if corpus.shape == "texts" else 2]
-    entry = corpus.source.entry
     if wants_json:
         result = {"shape": corpus.shape, **msgspec.to_builtins(found), "notes": corpus.notes}
         click.echo(as_json({**result, "first": [dialog_json(dialog) for dialog in first]}))
         return
-    lines = [f"{data}: {corpus.shape}" + (f" ({entry.credit}; {entry.terms})" if entry else ""), ""]
-    if entry:
-        lines.insert(1, entry.about)
+    lines = [f"{data}: {corpus.shape}", ""]
+    if entry := corpus.source.entry:
+        lines = [f"{data}: {corpus.shape} ({entry.credit}; {entry.terms})", entry.about, ""]
     width = max(map(len, found.splits))
     for name, part in found.splits.items():
-        count = _count_of(part.dialogs, corpus.shape[:-1]) + (
-            f", {part.turns:,} turns" if corpus.shape == "dialogs" else ""
-        )
-        lines.append(
-            f"{name:<{width}}  {count}; words: median {part.words['median']:g}, longest {part.words['max']:g}"
-        )
+        turns = f", {part.turns:,} turns" if corpus.shape == "dialogs" else ""
+        words = f"words: median {part.words['median']:g}, longest {part.words['max']:g}"
+        lines.append(f"{name:<{width}}  {_count_of(part.dialogs, corpus.shape[:-1])}{turns}; {words}")
     lines += _label_lines(*next(iter(found.splits.items())))
     lines += ["", f"First {corpus.shape}:"]
     for dialog in first:

@@ -1,15 +1,12 @@
 """The `tfdialog` command: finds the subcommand, and turns failures into a message and an exit status."""
 
-import errno
 import importlib
-from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from tfdialog.cli.quiet import import_tensorflow
+from tfdialog import startup
 from tfdialog.errors import InputError, RunFailure
-from tfdialog.startup import set_tensorflow_importer
 
 COMMANDS = {
     "demo": "Train two small models, serve them and show their answers.",
@@ -29,7 +26,14 @@ COMMANDS = {
     "deploy": "Write a deployment for stock TF Serving.",
     "devices": "Compare a model's answers and speed on the CPU and the GPU.",
 }
-"""Each is the `command` of the module of its name, which is imported only when it is used."""
+_MODULES = {
+    "training": ("train", "run", "evaluate", "export", "rollback"),
+    "asking": ("predict", "chat"),
+    "labelling": ("replies", "annotate", "triage", "compare"),
+    "data": ("data",),
+    "serving": ("demo", "serve", "deploy", "devices"),
+}
+"""The module that holds each command's `NAME_command`. It is imported only when one of them is used."""
 
 
 class _BadInput(click.ClickException):
@@ -41,7 +45,10 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"tfdialog.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+        for module, names in _MODULES.items():
+            if cmd_name in names:
+                return getattr(importlib.import_module(f"tfdialog.cli.{module}"), f"{cmd_name}_command")
+        return None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -52,11 +59,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except InputError as error:
             raise _BadInput(str(error)) from None
-        except RunFailure as error:
-            raise click.ClickException(str(error)) from None
-        except OSError as error:
-            if error.errno == errno.EPIPE:  # click ends quietly, as `| head` expects
-                raise
+        except BrokenPipeError:  # click ends quietly, as `| head` expects
+            raise
+        except (RunFailure, OSError) as error:
             raise click.ClickException(str(error)) from None
 
 
@@ -74,9 +79,9 @@ def cli() -> None:
     file, and the run is then as it was. It is 1 for any other failure, such as a model that was not blessed,
     a loss that is not finite, a full disk or a run in use.
     """
-    set_tensorflow_importer(import_tensorflow)
+    startup.quiet = True
 
 
-def main(args: Sequence[str] | None = None) -> None:
+def main() -> None:
     """Runs the command line, and exits with 0 when done, 2 for bad input and 1 otherwise."""
-    cli.main(args, prog_name="tfdialog")
+    cli.main(prog_name="tfdialog")

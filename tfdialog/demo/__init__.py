@@ -4,7 +4,14 @@ posts.csv is model-written and model-labelled. The conversations are the BYU Chi
 """
 
 from importlib import resources
+from pathlib import Path
 from typing import Any
+
+from tfdialog.api.training import train
+from tfdialog.demo.small_talk import SPEAKER, SmallTalk
+from tfdialog.encoders import find_encoder
+from tfdialog.errors import InputError
+from tfdialog.progress import say
 
 POSTS = resources.files(__name__) / "posts.csv"
 
@@ -36,11 +43,8 @@ CHAT: dict[str, Any] = {
     "answers.forced_replies": 20,
     "answers.summed_combinations": 0,
 }
-ENCODER = "minilm"
-
 QUICK_CHAT = CHAT | {"data.max_train": 1000, "data.max_held_out": 20, "fit.epochs": 1, "rl.steps": 2}
 QUICK_INTENT = {"fit.epochs": 2, "rl.steps": 5}
-QUICK_ENCODER = {"model.encoder_epochs": 0}
 
 _CONTEXT = "I went hiking this weekend."
 _MAIL = (
@@ -56,3 +60,27 @@ REQUESTS: list[tuple[str, str, dict[str, str]]] = [
     ("intent", "serving_default", {"text": "qwvzx plomtr"}),
 ]
 """Each is a model, a signature and one row of inputs."""
+
+
+def train_models(out: Path, quick: bool) -> None:
+    """Trains the runs `chat` and `intent` in `out`. They replace an earlier demo's, better or not."""
+    encoder, replace = reachable_encoder(), {"bless.compare": False}
+    say(f"Training {out / 'chat'}")
+    talk, settings = SmallTalk(encoder), (QUICK_CHAT if quick else CHAT) | replace
+    vectors = talk.write_vectors(out / "words.txt") if encoder else None
+    dialogs = talk.dialogs()
+    train("chat", dialogs, out / "chat", reply_as=SPEAKER, encoder=encoder, vectors=vectors, set=settings)
+
+    say(f"Training {out / 'intent'}")
+    settings = QUICK_INTENT | ({"model.encoder_epochs": 0} if encoder else {}) if quick else {}
+    with resources.as_file(POSTS) as posts:
+        train("intent", posts, out / "intent", encoder=encoder, set=settings | replace)
+
+
+def reachable_encoder() -> str | None:
+    try:
+        find_encoder("minilm")
+    except InputError:
+        say("The model hub cannot be reached, so the models go without an encoder.")
+        return None
+    return "minilm"

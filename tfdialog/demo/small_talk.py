@@ -14,17 +14,18 @@ from pathlib import Path
 import numpy as np
 
 from tfdialog.data.sources.catalog import locate
-from tfdialog.text.word_vectors import write_vectors
+from tfdialog.startup import start_tensorflow
 
 SPEAKER = "bot"
-_VOCABULARY = 2500
 
+_VOCABULARY = 2500
 _MOST_WORDS = 14
 _REPLY_WORDS = range(3, 12)
 _LATEST_SENTENCES = 3
 _KNOWN_WORDS = 6000
 _SMOOTHING = 1e-3
-_ANSWERS, _RELATED, _ECHO = 0.1, 0.3, 0.9  # cosines; an answer need share little with its question
+# The bounds of the cosine between a reply and what it follows. An answer need share little with its question.
+_ANSWER_COSINE, _RELATED_COSINE, _ECHO_COSINE = 0.1, 0.3, 0.9
 _OPENINGS = 500
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)?")
 _SENTENCE_END = re.compile(r"(?<=[.?!])\s+")
@@ -42,7 +43,7 @@ class SmallTalk:
         self._common = set(known[:_VOCABULARY])
         self._vectors = _word_vectors(encoder, known) if encoder else {}
         total = counts.total()
-        # Common words weigh little, so that a sentence is known by its subject.
+        # These are smooth inverse frequency weights, so that a sentence's vector stands for its subject.
         self._weighted = {
             word: vector * _SMOOTHING / (_SMOOTHING + counts[word] / total)
             for word, vector in self._vectors.items()
@@ -62,6 +63,8 @@ class SmallTalk:
 
     def write_vectors(self, path: Path) -> Path:
         """Writes the encoder's vector of each word, for `--vectors`."""
+        from tfdialog.text.word_vectors import write_vectors  # loads TensorFlow
+
         path.parent.mkdir(parents=True, exist_ok=True)
         write_vectors(self._vectors, self._vectors.values(), path)
         return path
@@ -75,10 +78,10 @@ class SmallTalk:
             if not self._vectors:
                 yield recent[-1], reply
                 continue
-            asked, subject = recent[-1] == before[-1] and recent[-1].endswith("?"), self._subject(reply)
-            rivals = recent[-1:] if asked else recent
-            cosine, said = max((float(np.sum(self._subject(text) * subject)), text) for text in rivals)
-            if (_ANSWERS if asked else _RELATED) < cosine < _ECHO:
+            asked, vector = recent[-1] == before[-1] and recent[-1].endswith("?"), self._embed(reply)
+            candidates = recent[-1:] if asked else recent
+            cosine, said = max((float(np.sum(self._embed(text) * vector)), text) for text in candidates)
+            if (_ANSWER_COSINE if asked else _RELATED_COSINE) < cosine < _ECHO_COSINE:
                 yield said, reply
 
     def _reply(self, turn: Sequence[str]) -> str:
@@ -93,13 +96,13 @@ class SmallTalk:
                 break
         return reply
 
-    def _subject(self, text: str) -> np.ndarray:
+    def _embed(self, text: str) -> np.ndarray:
         vector = np.sum([self._weighted[word] for word in _words(text) if word in self._weighted], 0)
         return vector / max(float(np.linalg.norm(vector)), 1e-9)
 
 
 def _sentences(messages: Sequence[Mapping[str, str]]) -> list[str]:
-    """Those of a turn's messages. One that ends without a mark gets a full stop, and each gets a capital."""
+    """The sentences of a turn's messages, each with a capital and, if it had no end mark, a full stop."""
     parts = (part.strip() for message in messages for part in _SENTENCE_END.split(message["text"]))
     texts = (part.replace("’", "'") for part in parts if _WORD.search(part))
     return [text[0].upper() + text[1:] + "." * text[-1].isalnum() for text in texts]
@@ -110,9 +113,7 @@ def _words(text: str) -> list[str]:
 
 
 def _word_vectors(name: str, words: Sequence[str]) -> dict[str, np.ndarray]:
-    """Each word as the encoder reads it alone, less what all words share."""
-    from tfdialog.startup import start_tensorflow
-
+    """The encoder's vector of each word alone, minus the mean over all words."""
     start_tensorflow()
     from tfdialog.nn.encoder import PretrainedEncoder
     from tfdialog.text.words import as_tensor

@@ -1,1 +1,1 @@
-"""Using a finished model: answers, conversations, triage and comparisons."""
+"""Asking an exported model in this process. TensorFlow is loaded with the first model."""

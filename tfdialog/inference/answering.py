@@ -1,15 +1,17 @@
-"""Answering every row of a file with an exported model."""
+"""What the commands ask of an exported model: answers to the rows of a file, or a conversation."""
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from tfdialog.data import Row, Rows, fresh_names
 from tfdialog.data.sheets.edits import write_output
+from tfdialog.data.sheets.writing import fresh_names
+from tfdialog.data.tables.rows import Row, Rows
 from tfdialog.errors import InputError
-from tfdialog.inference.batches import Engine, cached_predictor
+from tfdialog.inference.batches import Engine
+from tfdialog.inference.predictor import cached_predictor
 from tfdialog.pairs import best_suggestion, join_pairs, keeps_to_list
 
 Answered = dict[str, Any]
@@ -48,11 +50,9 @@ class Request:
             flags = "--suggest is" if suggest else "--attribute and --option are"
             raise InputError(f"{flags} for chat models, and this one's kind is {kind}.")
         best_only = not suggest and keeps_to_list(request.description, options)
+        inputs = {"attributes": join_pairs(attributes), "options": join_pairs(options)}
         request = cls(
-            request.saved_model,
-            "suggest" if suggest or best_only else "generate",
-            {"attributes": join_pairs(attributes), "options": join_pairs(options)},
-            best_only,
+            request.saved_model, "suggest" if suggest or best_only else "generate", inputs, best_only
         )
         if error := request.ask([""])[0]["error"]:
             raise InputError(error)
@@ -62,45 +62,34 @@ class Request:
     def description(self) -> dict[str, Any]:
         return cached_predictor(self.saved_model).description
 
-    @property
-    def context_turns(self) -> int:
-        """The most turns that any signature of the model reads."""
+    def context(self, turns: Sequence[str]) -> str:
+        """The turns that any signature reads, and one more, which shows that the dialog began earlier."""
         limits = self.description["limits"]
-        return max(limits.get("context_turns", 0), limits.get("suggest_turns", 0))
+        length = max(limits.get("context_turns", 0), limits.get("suggest_turns", 0))
+        return "\n".join(turns[-length - 1 :])
 
     def ask(self, texts: list[str]) -> list[dict[str, Any]]:
         answers = cached_predictor(self.saved_model).predict(texts, self.signature, **self.inputs)
         return list(map(best_suggestion, answers)) if self.best_only else answers
 
-    def __call__(self, rows: list[Answered]) -> list[Answered]:
+    def answer_rows(self, rows: Iterable[Row], engine: Engine) -> Iterator[Answered]:
+        asked = ({"text": self.context(r.context) if r.context else r.text, "cells": r.cells} for r in rows)
+        return engine(self._answer_batch, asked)
+
+    def _answer_batch(self, rows: list[Answered]) -> list[Answered]:
         answers = self.ask([row["text"] for row in rows])
         keys = sorted(answers[0], key=lambda key: _column_order(key, answers[0][key])) if answers else []
-        return [
-            row | {"answer": {key: answer[key] for key in keys}}
-            for row, answer in zip(rows, answers, strict=True)
-        ]
+        ordered = ({key: answer[key] for key in keys} for answer in answers)
+        return [row | {"answer": answer} for row, answer in zip(rows, ordered, strict=True)]
 
 
 def _column_order(key: str, value: Any) -> tuple[bool, bool, bool]:
-    """The answer itself first, and the long lists and tables last."""
+    """The answer itself comes first, and the long lists and tables last."""
     return (
         key not in ("label", "reply", "suggestions"),
         key not in ("confidence", "attributes"),
         isinstance(value, list | dict),
     )
-
-
-def answer_rows(request: Request, rows: Iterable[Row], engine: Engine) -> Iterator[Answered]:
-    context_turns = request.context_turns
-    asked = (
-        # One extra turn tells the model that the dialog began before the turns that it reads.
-        {
-            "text": "\n".join(row.context[-context_turns - 1 :]) if row.context else row.text,
-            "cells": row.cells,
-        }
-        for row in rows
-    )
-    return engine(request, asked)
 
 
 def write_answers(path: Path, rows: Rows, answered: Iterable[Answered], force: bool) -> int:
@@ -114,3 +103,39 @@ def write_answers(path: Path, rows: Rows, answered: Iterable[Answered], force: b
         for row in itertools.chain(first, stream)
     )
     return write_output(path, [*rows.columns, *names.values()], merged, force)
+
+
+class ChatSession:
+    """A conversation with a chat model: the turns so far, the forced attributes and the decoding options."""
+
+    def __init__(self, saved_model: Path, attributes: Mapping[str, str], options: Mapping[str, str]) -> None:
+        self.description = Request.checked(saved_model, {}, {}).description
+        if (kind := self.description["kind"]) != "chat":
+            raise InputError(f"This model's kind is {kind}, so it cannot chat. Use `tfdialog predict`.")
+        self.turns: list[str] = []
+        self._saved_model = saved_model
+        self._set_request(dict(attributes), dict(options))
+
+    def steer(self, changes: Mapping[str, str]) -> None:
+        """Sets attributes and options by name. A blank value unsets one. If any is refused, none changes."""
+        attributes, options = dict(self._attributes), dict(self._options)
+        known = {"seed", *self.description["defaults"]} - set(self.description["attributes"])
+        for name, value in changes.items():
+            (options if name in known else attributes)[name] = value
+        self._set_request(attributes, options)
+
+    def reply(self, text: str) -> dict[str, Any]:
+        """The answer to the conversation with `text` as its next turn, if that is not blank."""
+        if text.strip():
+            self.turns.append(" ".join(text.splitlines()))
+        (answer,) = self._request.ask([self._request.context(self.turns)])
+        if answer["reply"]:
+            self.turns.append(answer["reply"])
+        return answer
+
+    def _set_request(self, attributes: dict[str, str], options: dict[str, str]) -> None:
+        options = {name: value for name, value in options.items() if value}
+        # A blank seed selects `generate`, which unlike the default signature samples anew in each turn.
+        asked = options if keeps_to_list(self.description, options) else {"seed": ""} | options
+        self._request = Request.checked(self._saved_model, attributes, asked)
+        self._attributes, self._options = attributes, options

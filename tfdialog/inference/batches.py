@@ -8,16 +8,14 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from tfdialog.data.storage.scratch import scratch_folder
 from tfdialog.errors import InputError
 from tfdialog.progress import say
-
-if TYPE_CHECKING:
-    from tfdialog.inference.predictor import Predictor
+from tfdialog.startup import import_tensorflow
 
 T = TypeVar("T")
 
@@ -36,12 +34,11 @@ def batched(rows: Iterable[T], size: int) -> Iterator[list[T]]:
     return iter(lambda: list(itertools.islice(iterator, size)), [])
 
 
-@functools.cache
-def cached_predictor(saved_model: str) -> "Predictor":
-    """The model at an absolute path, loaded once in each process."""
-    from tfdialog.inference.predictor import Predictor  # loads TensorFlow
-
-    return Predictor(saved_model)
+def engine_for(beam_flags: str | None, out: Path | None) -> Engine:
+    """Beam if it has flags, even blank ones. Its shards go beside `out`, which its workers must reach."""
+    if beam_flags is None:
+        return in_process
+    return functools.partial(_with_beam, options=beam_flags, scratch=out.parent if out else Path.cwd())
 
 
 def in_process(work: Work, rows: Iterable[Any]) -> Iterator[Any]:
@@ -72,18 +69,8 @@ def streaming(work: Work, rows: Iterable[Any]) -> Iterator[Any]:
             raise end
 
 
-def with_beam(
-    work: Work, rows: Iterable[Any], options: str, scratch: Path, setup: Callable[[], None]
-) -> Iterator[Any]:
-    """The results of `in_process`, from the same batches.
-
-    Args:
-        work: What to do with a batch.
-        rows: They are written as shards, each of which is one element of the Beam pipeline.
-        options: Beam's own flags, such as `--direct_num_workers=4 --direct_running_mode=multi_processing`.
-        scratch: A folder that Beam's workers can reach under the same path.
-        setup: Called in a worker before each shard.
-    """
+def _with_beam(work: Work, rows: Iterable[Any], options: str, scratch: Path) -> Iterator[Any]:
+    """The results of `in_process`, from the same batches. Each file of rows is one element for Beam."""
     try:
         import apache_beam as beam
     except ModuleNotFoundError:
@@ -101,14 +88,14 @@ def with_beam(
             Path(shards[-1]).write_bytes(msgspec.json.encode(shard))
         say(f"Beam is working on {len(shards):,} shards")
         with pipeline:
-            pipeline | beam.Create(shards) | beam.Map(_answer_shard, work, setup)
+            pipeline | beam.Create(shards) | beam.Map(_answer_shard, work)
         for shard_path in shards:
             yield from msgspec.json.decode(Path(f"{shard_path}.answers").read_bytes())
 
 
-def _answer_shard(path: str, work: Work, setup: Callable[[], None]) -> None:
+def _answer_shard(path: str, work: Work) -> None:
     """A runner may try a shard twice at once, so each try has its own draft."""
-    setup()
+    import_tensorflow()
     answers = list(in_process(work, msgspec.json.decode(Path(path).read_bytes())))
     with tempfile.NamedTemporaryFile(dir=Path(path).parent, delete=False) as draft:
         draft.write(msgspec.json.encode(answers))

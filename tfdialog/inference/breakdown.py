@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfdialog.data import Dialog
+from tfdialog.data.records import Dialog
 from tfdialog.inference.batches import in_process
-from tfdialog.inference.contexts import context_at
-from tfdialog.inference.predictor import Predictor
+from tfdialog.inference.predictor import Predictor, context_at
 from tfdialog.progress import track
 from tfdialog.reports.classification import class_figures, class_numbers
 
@@ -44,31 +43,25 @@ def breakdown(
     known = set(labels)
     right = [true == guess for true, guess in zip(truth, predicted, strict=True) if true in known]
     caught = [flag for true, flag in zip(truth, abstained, strict=True) if true not in known]
+    can_abstain = caught and None not in caught
     errors = Counter(pair for pair in zip(truth, predicted, strict=True) if pair[0] != pair[1])
+    seen = sorted(known.intersection([*truth, *predicted]))
+    figures = class_figures(class_numbers(truth, seen), class_numbers(predicted, seen), len(seen))
     return {
         "accuracy_on_known": statistics.fmean(right) if right else None,
-        "abstained_on_unknown": sum(map(bool, caught)) / len(caught)
-        if caught and None not in caught
-        else None,
+        "abstained_on_unknown": statistics.fmean(map(bool, caught)) if can_abstain else None,
         "unknown_labels": dict(Counter(true for true in truth if true not in known).most_common()),
-        "classes": _class_figures(sorted(known.intersection([*truth, *predicted])), truth, predicted),
+        "classes": {
+            label: {
+                "precision": float(precision),
+                "recall": float(recall),
+                "f1": float(f1),
+                "examples": int(n),
+            }
+            for label, precision, recall, f1, n in zip(seen, *figures, strict=True)
+        },
         "confusions": [
             {"label": true, "predicted": guess, "count": count}
             for (true, guess), count in errors.most_common(_MOST_CONFUSIONS)
         ],
-    }
-
-
-def _class_figures(
-    labels: Sequence[str], truth: Sequence[str], predicted: Sequence[str]
-) -> dict[str, Mapping[str, float]]:
-    columns = class_figures(class_numbers(truth, labels), class_numbers(predicted, labels), len(labels))
-    return {
-        label: {
-            "precision": float(precision),
-            "recall": float(recall),
-            "f1": float(f1),
-            "examples": int(count),
-        }
-        for label, precision, recall, f1, count in zip(labels, *columns, strict=True)
     }

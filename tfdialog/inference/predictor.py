@@ -1,16 +1,15 @@
 """Answers from an exported model, in this process."""
 
+import functools
 import json
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import tensorflow as tf
-
 from tfdialog.errors import InputError
 from tfdialog.runs.folder import find_saved_model
 from tfdialog.runs.storage import find_damage
-from tfdialog.text.outputs import answer_rows, context_list, text_list
+from tfdialog.startup import start_tensorflow
 
 _EXPORT_AGAIN = "If it is part of a run, `tfdialog export RUN` publishes it again."
 
@@ -29,6 +28,10 @@ class Predictor:
         saved_model = find_saved_model(path)
         if damage := find_damage(saved_model):
             raise InputError(f"{damage}. {_EXPORT_AGAIN}")
+        start_tensorflow()
+        import tensorflow as tf
+        import tensorflow_text  # noqa: F401  (registers the ops that exports use)
+
         try:
             self._loaded = tf.saved_model.load(str(saved_model))
             described = self._loaded.signatures["describe"](input=tf.constant([""]))
@@ -45,6 +48,8 @@ class Predictor:
         self, texts: Iterable[Any], signature: str = "serving_default", **inputs: str | Sequence[str]
     ) -> list[dict[str, Any]]:
         """One dict for each text or context. `Run.predict` documents the arguments."""
+        from tfdialog.text.outputs import answer_rows, context_list, text_list
+
         if isinstance(texts, str):
             raise InputError("predict takes a list of texts, not one string.")
         names = sorted(set(self._loaded.signatures) - {"describe"})
@@ -64,3 +69,14 @@ class Predictor:
             if len(columns[name]) != len(rows):
                 raise InputError(f"There are {len(rows)} texts but {len(columns[name])} of {name}.")
         return answer_rows(function, columns, self.description.get("labels", ()))
+
+
+@functools.cache
+def cached_predictor(saved_model: str) -> Predictor:
+    """The model at an absolute path, loaded once in each process."""
+    return Predictor(saved_model)
+
+
+def context_at(turns: Sequence[str], index: int, length: int) -> str:
+    """A model's `context` input of up to `length` turns, one on each line, that ends with turn `index`."""
+    return "\n".join(" ".join(turn.splitlines()) for turn in turns[max(index + 1 - length, 0) : index + 1])

@@ -1,1 +1,0 @@
-"""TOML recipes: planning their steps, running them and summarising the results."""
