@@ -1,5 +1,6 @@
 """The guide to the papers. The others are followed beside the tests that share their models."""
 
+import functools
 import json
 import tarfile
 from types import SimpleNamespace
@@ -8,15 +9,19 @@ from tests.guides import ROOT, Guide, write_csv
 from tfdialog import recipes
 
 
+@functools.cache
+def stored_report(kind):
+    with tarfile.open(ROOT / f"tests/compatibility/releases/0.3.0/{kind}.tar.xz") as run:
+        return json.load(run.extractfile("./report.json"))
+
+
 def test_the_papers_recipes_run_with_stored_reports_in_place_of_training(dialogs, tmp_path, monkeypatch):
     """All else is real: the flags, the plan, reading and checking the data, and the summary."""
     steps = []
 
     def stored_outcome(step, *_):
         steps.append(step)
-        with tarfile.open(ROOT / f"tests/compatibility/releases/0.3.0/{step.train}.tar.xz") as run:
-            report = json.load(run.extractfile("./report.json"))
-        return SimpleNamespace(version=SimpleNamespace(report=report))
+        return SimpleNamespace(version=SimpleNamespace(report=stored_report(step.train)))
 
     monkeypatch.setattr(recipes, "run_pipeline", stored_outcome)
     (tmp_path / "pipelines").symlink_to(ROOT / "pipelines")
