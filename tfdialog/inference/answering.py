@@ -51,9 +51,8 @@ class Request:
             raise InputError(f"{flags} for chat models, and this one's kind is {kind}.")
         best_only = not suggest and keeps_to_list(request.description, options)
         inputs = {"attributes": join_pairs(attributes), "options": join_pairs(options)}
-        request = cls(
-            request.saved_model, "suggest" if suggest or best_only else "generate", inputs, best_only
-        )
+        signature = "suggest" if suggest or best_only else "generate"
+        request = cls(request.saved_model, signature, inputs, best_only)
         if error := request.ask([""])[0]["error"]:
             raise InputError(error)
         return request
