@@ -53,7 +53,7 @@ def fasttext_peer(texts: list[str], labels: list[str], seed: int) -> Predict:
 
 
 def svm_peer(texts: list[str], labels: list[str], seed: int) -> Predict:
-    from tfdialog.intent.baselines import tfidf_svm
+    from tfdialog.intent.linear import tfidf_svm
 
     return tfidf_svm(texts, labels).predict
 

@@ -20,12 +20,10 @@ import tensorflow as tf
 
 import tfdialog
 from tfdialog.data import Row
-from tfdialog.intent.answers import decide
-from tfdialog.intent.backlog import rank
-from tfdialog.intent.distance import class_means
-from tfdialog.intent.encoder_head import Encoded, encode, fit_head, named_classes
-from tfdialog.intent.inference import Scores, fade_out
-from tfdialog.intent.triage import Case, Model, collapse
+from tfdialog.intent.answers import Scores, decide, familiarity_by_distance
+from tfdialog.intent.encoder_training import Encoded
+from tfdialog.intent.linear import class_means
+from tfdialog.intent.triage import Case, Model, collapse, rank
 from tfdialog.text.outputs import answer_rows
 
 NO_MASKING = {"rl.steps": 0}
@@ -33,7 +31,7 @@ FROZEN = {**NO_MASKING, "model.encoder_epochs": 0}
 LABELS, BACKLOG_ROWS, SEEDS, DRAWS = 200, 5000, range(3), range(100, 120)
 
 
-class Remembering:
+class CachedRun:
     """A run that answers each text only once."""
 
     def __init__(self, run: tfdialog.Run) -> None:
@@ -53,11 +51,13 @@ class Remembering:
 class Refitted:
     """The run with its head and class means fitted to other rows. It keeps its calibration."""
 
-    def __init__(self, source: Remembering, network: Any, rows: pd.DataFrame, names: Encoded) -> None:
+    def __init__(self, source: CachedRun, network: Any, rows: pd.DataFrame, names: Encoded) -> None:
         self.source, self.network, self.description = source, network, source.description
         texts = encoded(source, network, rows)
         present = np.isin(names.truth, texts.truth)
-        self.kernel, self.bias = fit_head(network, [texts, Encoded(*(part[present] for part in names))])
+        self.kernel, self.bias = network.encoder_trainer().fit_head(
+            [texts, Encoded(*(part[present] for part in names))]
+        )
         self.means = class_means(*texts, len(network.labels))
 
     def predict(self, texts: Iterable[str], signature: str = "serving_default") -> list[dict[str, Any]]:
@@ -68,13 +68,15 @@ class Refitted:
     def _answer(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         vectors = self.source.vectors(value.decode() for value in text.numpy())
         logits, similarities = tf.constant(vectors @ self.kernel + self.bias), vectors @ self.means.T
-        scores = Scores(logits, similarities, fade_out(similarities.max(1)), tf.zeros(len(text), tf.bool))
+        scores = Scores(
+            logits, similarities, familiarity_by_distance(similarities), tf.zeros(len(text), tf.bool)
+        )
         found = decide(scores, self.network.base_rate, self.network.calibration)
         label = tf.gather(self.network.labels, tf.argmax(logits, 1))
         return {**found, "label": label, "kept_text": text, "abstain_reason": tf.fill([len(text)], "")}
 
 
-def encoded(source: Remembering, network: Any, rows: pd.DataFrame) -> Encoded:
+def encoded(source: CachedRun, network: Any, rows: pd.DataFrame) -> Encoded:
     return Encoded(source.vectors(rows.text), np.array([network.labels.index(name) for name in rows.label]))
 
 
@@ -112,10 +114,11 @@ def mean_words(rows: pd.DataFrame) -> float:
 
 
 def measure_refitted(ten: pd.DataFrame, backlog: pd.DataFrame, test: pd.DataFrame, out: Path) -> None:
-    model = Remembering(tfdialog.train("intent", ten, out / "all", encoder="minilm", set=FROZEN))
+    model = CachedRun(tfdialog.train("intent", ten, out / "all", encoder="minilm", set=FROZEN))
     network = keras.saving.load_model(model.run.folder / "model.keras", compile=False)
-    named = named_classes(network, encoded(model, network, ten))
-    names, truth = Encoded(encode(network, named.text), named.truth), encoded(model, network, test)
+    trainer = network.encoder_trainer()
+    named = trainer.named_classes(encoded(model, network, ten))
+    names, truth = Encoded(trainer.encode(named.text), named.truth), encoded(model, network, test)
 
     def accuracy(added: pd.DataFrame) -> float:
         head = Refitted(model, network, pd.concat([ten, added]), names)
@@ -144,7 +147,7 @@ def measure_trained(ten: pd.DataFrame, backlog: pd.DataFrame, out: Path) -> None
         run = tfdialog.train(
             "intent", ten[~ten.label.isin(removed)], out / name, encoder=encoder, set=settings
         )
-        model = Remembering(run)
+        model = CachedRun(run)
         ranked = triage(backlog, model)
         planted = [rows.label[:300].isin(removed).sum() for rows in (ranked, least_confident(backlog, model))]
         print(

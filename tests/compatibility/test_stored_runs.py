@@ -1,22 +1,38 @@
 """Runs that earlier releases stored must open and answer alike. Never write them again to make this pass."""
 
+import io
 import json
 import shutil
 import tarfile
+import zipfile
 
+import h5py
+import keras
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfdialog
 from tests.compatibility.store_runs import RELEASES
 from tfdialog import Run
 from tfdialog.errors import InputError
+from tfdialog.intent.settings import IntentSettings
 from tfdialog.kinds import KINDS
 from tfdialog.pipeline.transform import Transform
 from tfdialog.runs.folder import FORMAT, RunFolder
 from tfdialog.runs.model_files import load_model
+from tfdialog.runs.recipe import read_recipe
+from tfdialog.settings.parsing import resolve
 
 STORED = sorted(RELEASES.glob("*/*.tar.xz"))
+QUERIES = ["Do you like tea or rice?", "Try rice!", "qwvzx"]
+
+
+def unpacked(archive, folder):
+    with tarfile.open(archive) as files:
+        files.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture(
@@ -24,9 +40,7 @@ STORED = sorted(RELEASES.glob("*/*.tar.xz"))
 )
 def stored(request, tmp_path_factory):
     """A run, and what it answered."""
-    archive, run = request.param, tmp_path_factory.mktemp("stored")
-    with tarfile.open(archive) as files:
-        files.extractall(run, filter="data")
+    archive, run = request.param, unpacked(request.param, tmp_path_factory.mktemp("stored"))
     expected = json.loads(archive.with_name(archive.name.replace(".tar.xz", ".json")).read_text("utf-8"))
     return run, expected
 
@@ -109,8 +123,7 @@ def test_the_stored_run_takes_new_answer_settings_and_keeps_the_rest(stored, tmp
 
 
 def test_a_stored_chat_run_can_be_given_replies_to_suggest(tmp_path):
-    with tarfile.open(RELEASES / "0.2.0/chat.tar.xz") as files:
-        files.extractall(tmp_path / "run", filter="data")
+    unpacked(RELEASES / "0.2.0/chat.tar.xz", tmp_path / "run")
     (tmp_path / "replies.txt").write_text("That is tea.\n")
     run = Run(tmp_path / "run").export(replies=tmp_path / "replies.txt", set={"answers.measured_replies": 4})
     assert run.predict(["Tell me about tea."], suggest=True)[0]["suggestions"] == ["That is tea."]
@@ -118,6 +131,113 @@ def test_a_stored_chat_run_can_be_given_replies_to_suggest(tmp_path):
     written = [request for request in expected["requests"] if request["signature"] == "generate"]
     assert_answers_alike(run, expected | {"requests": written})
     assert {row["reply"] for row in run.predict(expected["texts"])} == {"That is tea.", ""}
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_compiled_intent_model_opens_with_its_optimizers_state(release, tmp_path):
+    """This gives the stored file the state of an optimizer, in its release's order of weights."""
+    path = unpacked(RELEASES / release / "intent.tar.xz", tmp_path) / "model.keras"
+    plain = keras.saving.load_model(path, compile=False)
+    pairs = [plain.pairs.table] if release == "0.2.0" else []
+    weights = [
+        plain.features.table,
+        *pairs,
+        *plain.cell.weights,
+        *plain.critic.hidden.weights,
+        *plain.critic.scores.weights,
+    ]
+    optimizer = keras.optimizers.Adam(0.01)
+    optimizer.build(weights)
+    slots = {
+        f"optimizer/vars/{n}": np.full(v.shape, n + 1, v.dtype) for n, v in enumerate(optimizer.variables)
+    }
+
+    def compile_it(config, stored):
+        config["compile_config"] = {"optimizer": keras.saving.serialize_keras_object(optimizer)}
+        stored.pop("optimizer", None)
+        stored.update(slots)
+
+    model = keras.saving.load_model(edited(path, compile_it))
+    assert_array_equal(model(QUERIES), plain(QUERIES))
+    loaded = [variable.numpy().max() for variable in model.optimizer.variables]
+    assert [value for value in loaded if value] == list(range(1, len(slots) + 1)) and 0 in loaded
+    model.save_weights(tmp_path / "again.weights.h5")
+    model.load_weights(tmp_path / "again.weights.h5")  # which must not be scaled again
+    assert_array_equal(model(QUERIES), plain(QUERIES))
+
+
+@pytest.mark.parametrize(("release", "share"), [("0.2.0", 0.04), ("0.3.0", 0.6)])
+def test_an_intent_model_keeps_the_blend_that_its_file_chose(release, share, tmp_path):
+    path = unpacked(RELEASES / release / "intent.tar.xz", tmp_path) / "model.keras"
+
+    def heads_and_blend(share):
+        file = edited(path, lambda config, _: config["config"]["_saved"].update(network_share=share))
+        model = keras.saving.load_model(file, compile=False)
+        batch = model.read(QUERIES)
+        heads = model.head_logits(batch, batch.which.values >= 0)
+        return heads, model.critic.blend(heads)
+
+    (network, linear), _ = heads_and_blend(0.3)  # today's share, under which nothing is scaled
+    assert_allclose(heads_and_blend(share)[1], share * network + (1 - share) * linear, atol=1e-5)
+
+
+def test_an_intent_model_keeps_weights_that_a_new_one_of_its_size_would_lack(tmp_path, monkeypatch):
+    path = unpacked(RELEASES / "0.2.0/intent.tar.xz", tmp_path) / "model.keras"
+    expected = keras.saving.load_model(path, compile=False)(QUERIES)
+    monkeypatch.setattr("tfdialog.intent.model.MOST_CLASSES", 2)
+    monkeypatch.setattr("tfdialog.intent.critic.MOST_PAIR_CLASSES", 2)
+    keras.saving.load_model(path, compile=False).save(tmp_path / "again.keras")
+    assert_array_equal(keras.saving.load_model(tmp_path / "again.keras")(QUERIES), expected)
+
+
+def edited(path, change):
+    """A copy of a `.keras` file, after `change(its config, its HDF5 file of weights)`."""
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(path.with_name("edited.keras"), "w") as new:
+        config, weights = json.loads(old.read("config.json")), io.BytesIO(old.read("model.weights.h5"))
+        with h5py.File(weights, "r+") as stored:
+            change(config, stored)
+        new.writestr("metadata.json", old.read("metadata.json"))
+        new.writestr("config.json", json.dumps(config))
+        new.writestr("model.weights.h5", weights.getvalue())
+    return path.with_name("edited.keras")
+
+
+def test_training_goes_on_from_the_first_releases_intent_run(tmp_path):
+    old = unpacked(RELEASES / "0.1.0/intent.tar.xz", tmp_path / "old")
+    rows = [{"text": f"word{number}", "label": label} for number, label in enumerate(["inform", "new"] * 10)]
+    settings = {"fit.max_steps": 1, "fit.learning_rate": 1e-9, "rl.steps": 0}
+    run = tfdialog.train("intent", rows, tmp_path / "new", init_from=old, set=settings)
+    before, after = (load_model(folder / "model.keras", 0) for folder in (old, run.folder))
+    assert after.labels == ("directive", "inform", "new", "question") and after.settings == before.settings
+    ours, theirs = (
+        model.head_logits(batch := model.read(QUERIES), batch.which.values >= 0) for model in (after, before)
+    )
+    assert_allclose(np.array(ours)[..., [0, 1, 3]], theirs, atol=1e-4)
+    assert after.measures_distance and not before.measures_distance
+
+
+def test_a_recipe_with_retired_settings_opens_and_warns_where_a_value_differs(tmp_path, capsys):
+    run = unpacked(RELEASES / "0.3.0/intent.tar.xz", tmp_path / "run")
+    text = (run / "recipe.toml").read_text("utf-8")
+    assert all(f"{name} = " in text for name in ("svm", "distance", "pair_classes", "classifier_rate"))
+    (step,) = read_recipe(run / "recipe.toml").steps.values()
+    assert resolve(IntentSettings(), step.settings).model.units == 16
+    assert capsys.readouterr().err == ""
+
+    (tmp_path / "own.toml").write_text(
+        '[settings]\n"model.svm" = false\nmodel.distance = true\n'
+        '[steps.a]\ntrain = "intent"\ndata = "trec"\n'
+        "settings.rl = {classifier_rate = 0.01, steps = 3}\nvariants.few.model.pair_classes = 0\n"
+    )
+    recipe = read_recipe(tmp_path / "own.toml")
+    for table in (recipe.settings, recipe.steps["a"].variants["few"]):
+        assert resolve(IntentSettings(), table) == IntentSettings()
+    assert recipe.steps["a"].settings == {"rl": {"steps": 3}}
+    assert capsys.readouterr().err.splitlines() == [
+        "warning: model.svm is no longer a setting, so True is used, not False",
+        "warning: rl.classifier_rate is no longer a setting, so 0.002 is used, not 0.01",
+        "warning: model.pair_classes is no longer a setting, so 64 is used, not 0",
+    ]
 
 
 def test_a_run_from_a_newer_format_is_refused(tmp_path):

@@ -19,17 +19,13 @@ from tests.nn.test_export import ALLOWED_OPS
 from tests.server.toys import eventually
 from tfdialog import InputError, RunFailure, encoders
 from tfdialog.client import Client
-from tfdialog.intent import encoder_head
-from tfdialog.intent.adapting import Labelled
-from tfdialog.intent.folds import assign_folds
-from tfdialog.intent.label_spreading import spread_labels
-from tfdialog.intent.rollouts import head_logits, read
+from tfdialog.intent.encoder_training import spread_labels
+from tfdialog.intent.labels import Labelled, assign_folds
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.text.word_keys import word_hashes
 
 SMALL = {"model.units": 8, "model.embedding_dim": 8, "model.critic_units": 8, "fit.epochs": 1}
-SMALL |= {"model.pair_classes": 0}
 MAIL = "Dear all,\n\nMy neighbours bought a dog.\nwill it rain today\n\nYours,\nMarta\n> play some jazz"
 
 
@@ -106,10 +102,10 @@ def test_noise_is_masked_and_the_encoder_reads_only_the_kept_words(run, model):
     (found,) = run.predict([MAIL])
     assert found["label"] == "weather" and "rain" in found["kept_text"]
     assert not {"Dear", "neighbours", "Marta", "jazz"} & set(found["kept_text"].split())
-    vector = encoder_head.encode(model, np.array([found["kept_text"]], object))
+    vector = model.encoder_trainer().encode(np.array([found["kept_text"]], object))
     assert_allclose(run.predict([MAIL], "embed")[0]["vector"], vector[0], atol=1e-4)
-    kept = read(model, [found["kept_text"]])
-    critic = model.critic.blend(head_logits(model, kept, kept.which.values >= 0))
+    kept = model.read([found["kept_text"]])
+    critic = model.critic.blend(model.head_logits(kept, kept.which.values >= 0))
     expected = tf.nn.softmax((model.head(vector) + 0.1 * critic) / model.calibration.temperature)[0]
     assert_allclose(list(found["probabilities"].values()), expected, atol=1e-4)
     assert model.classify([MAIL])[0]["vacuity"] == pytest.approx(found["vacuity"], abs=1e-4)
@@ -166,7 +162,7 @@ def test_a_dropped_class_is_never_the_answer_and_its_texts_become_vacuous(model)
 
 
 def test_a_worse_retraining_is_refused_by_its_out_of_fold_answers(copy):
-    blind = SMALL | {"model.votes": False, "model.distance": False, "fit.max_steps": 1, "rl.steps": 0}
+    blind = SMALL | {"model.votes": False, "fit.max_steps": 1, "rl.steps": 0}
     with pytest.raises(RunFailure, match=r"out-of-fold accuracy is 0\.[0-5].* against version 1's .* on 48"):
         tfdialog.train("intent", ROWS, copy.folder, set=blind)
 

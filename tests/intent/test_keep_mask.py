@@ -95,5 +95,5 @@ def test_a_new_actor_keeps_everything_and_samples_by_its_probabilities_while_tra
     cell = KeepMaskCell(3, return_keep=True)
     layer, words = keras.layers.RNN(cell), np.ones((4000, 1, 2), np.float32)
     assert np.all(layer(words)[:, -1] == 1)
-    probability = tf.nn.softmax(cell.actor_logits(tf.zeros([1, 3])))[0, 1]
+    probability = tf.nn.softmax(cell.actor_logits(tf.zeros([1, 3]), cell.actor_word_input(words[0])))[0, 1]
     assert np.mean(layer(words, training=True)[:, -1]) == pytest.approx(float(probability), abs=0.03)

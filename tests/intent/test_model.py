@@ -5,10 +5,9 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tfdialog import InputError, IntentClassifier, Tokenizer, opinions, text_dataset
-from tfdialog.intent.answers import answer, decide, explain
-from tfdialog.intent.inference import Scores
-from tfdialog.intent.rollouts import head_logits, read
+from tfdialog.intent.answers import Scores, decide
 from tfdialog.intent.settings import Calibration
+from tfdialog.nn.warm_start import warm_start
 from tfdialog.opinions import CONFLICTING
 
 TEXTS = ["check my balance please", "play some jazz", "what is my balance now , then ?", "", "play"]
@@ -31,15 +30,15 @@ def model(request):
 
 
 def test_the_answer_is_that_of_the_kept_words_alone(model):
-    found = answer(model, tf.constant(TEXTS))
-    kept = read(model, found["kept_text"])
-    assert 0 < len(kept.which.values) < len(read(model, tf.constant(TEXTS)).which.values)
-    logits = model.critic.blend(head_logits(model, kept, kept.which.values >= 0))
+    found = model.answer(tf.constant(TEXTS))
+    kept = model.read(found["kept_text"])
+    assert 0 < len(kept.which.values) < len(model.read(tf.constant(TEXTS)).which.values)
+    logits = model.critic.blend(model.head_logits(kept, kept.which.values >= 0))
     assert_allclose(found["probabilities"], tf.nn.softmax(logits), atol=1e-5)
 
 
 def test_the_opinion_after_a_word_is_that_of_the_text_so_far(model):
-    found = explain(model, tf.constant(TEXTS))
+    found = model.explanation(tf.constant(TEXTS))
     prefixes = [TEXTS[2][:end] for end in found["end"][2, : found["length"][2]]]
     opinion = opinions.maximize_vacuity(tf.math.log(model(prefixes)), [0.6, 0.4])
     assert_allclose(found["vacuity"][2, : len(prefixes)], opinion.vacuity, atol=1e-5)
@@ -50,22 +49,24 @@ def test_the_opinion_after_a_word_is_that_of_the_text_so_far(model):
 def test_a_policy_that_masks_every_word_still_gives_an_answer():
     model = random_model()
     model.cell.choice_bias.assign([100, 0])
-    found = answer(model, tf.constant(TEXTS))
+    found = model.answer(tf.constant(TEXTS))
     assert set(found["kept_text"].numpy()) == {b""}
     assert_allclose(found["probabilities"], np.tile(model([""]), (5, 1)), atol=1e-6)
     assert np.isfinite(found["vacuity"] + found["dissonance"]).all()
 
 
-def test_votes_tell_word_order_unless_there_are_too_many_classes():
-    def votes(model):
-        reading = read(model, tf.constant(["play jazz", "jazz play"]))
-        return head_logits(model, reading, reading.which.values >= 0)[1].numpy()
+def test_the_linear_head_tells_word_order_unless_there_are_too_many_classes(monkeypatch):
+    def linear(model):
+        reading = model.read(tf.constant(["play jazz", "jazz play"]))
+        return model.head_logits(reading, reading.which.values >= 0)[1].numpy()
 
-    assert not np.allclose(*votes(random_model(pair_classes=2)), atol=1e-3)
-    assert_allclose(*votes(random_model(pair_classes=1)), atol=1e-6)
+    monkeypatch.setattr("tfdialog.intent.critic.MOST_PAIR_CLASSES", 2)
+    assert not np.allclose(*linear(random_model()), atol=1e-3)
+    monkeypatch.setattr("tfdialog.intent.critic.MOST_PAIR_CLASSES", 1)
+    assert_allclose(*linear(random_model()), atol=1e-6)
 
 
-def test_the_votes_start_as_an_svm_that_already_tells_the_classes_apart():
+def test_the_linear_head_starts_as_an_svm_that_already_tells_the_classes_apart():
     model = IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4)
     model.compile()
     model.fit(text_dataset(TEXTS, LABELS), epochs=0)
@@ -75,22 +76,29 @@ def test_the_votes_start_as_an_svm_that_already_tells_the_classes_apart():
 
 
 def test_a_dataset_that_repeats_forever_counts_each_text_once():
-    models = [IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4, pair_classes=0) for _ in "ab"]
+    models = [IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4) for _ in "ab"]
     endless = text_dataset(TEXTS, LABELS).repeat()
     for model, dataset in zip(models, (text_dataset(TEXTS, LABELS), endless), strict=True):
         model.compile()
         model.fit(dataset, epochs=0, steps_per_epoch=1)
-    assert_allclose(*(model.sketch.rarities for model in models))
-    assert min(models[0].sketch.rarities.numpy()) < 1
+    assert_allclose(*(model.tf_idf.idf for model in models))
+    assert min(models[0].tf_idf.idf.numpy()) < 1
 
 
-def test_very_many_classes_need_no_table_of_votes():
+def test_very_many_classes_need_no_linear_weights():
     texts = [f"item{number} please" for number in range(600)]
     model = IntentClassifier(Tokenizer.from_texts(texts), texts, units=4, embedding_dim=4, critic_units=4)
     model.compile()
     model.fit(text_dataset(texts, texts), epochs=0)
     assert model.features.table.shape[1] == 4
     assert [found["label"] for found in model.classify(["ITEM17", "item512!"])] == [texts[17], texts[512]]
+
+
+@pytest.fixture(scope="module")
+def spellers():
+    """Models with and without `plain_spelling`."""
+    tokenizer = Tokenizer.from_texts(["envío hayır iade مرحبا 👍 48213 . नहीं"])
+    return {on: IntentClassifier(tokenizer, ["a", "b"], units=2, plain_spelling=on) for on in (True, False)}
 
 
 @pytest.mark.parametrize(
@@ -105,19 +113,15 @@ def test_very_many_classes_need_no_table_of_votes():
         ("...", "."),
     ],
 )
-def test_spellings_of_one_word_have_the_same_features(written, plain):
-    tokenizer = Tokenizer.from_texts(["envío hayır iade مرحبا 👍 48213 . नहीं"])
-    for plain_spelling in (True, False):
-        model = IntentClassifier(
-            tokenizer, ["a", "b"], units=2, pair_classes=0, plain_spelling=plain_spelling
-        )
-        first, second = (read(model, [word]).features.vectors.numpy() for word in (written, plain))
+def test_spellings_of_one_word_have_the_same_features(spellers, written, plain):
+    for plain_spelling, model in spellers.items():
+        first, second = (model.read([word]).features.vectors.numpy() for word in (written, plain))
         assert (first.any() and np.array_equal(first, second)) == plain_spelling
 
 
 def test_vowel_signs_that_are_not_optional_stay():
-    model = IntentClassifier(Tokenizer.from_texts(["कल काल"]), ["a", "b"], units=2, pair_classes=0)
-    assert len(set(read(model, ["कल काल"]).features.listed.numpy())) == 2
+    model = IntentClassifier(Tokenizer.from_texts(["कल काल"]), ["a", "b"], units=2)
+    assert len(set(model.read(["कल काल"]).features.listed.numpy())) == 2
 
 
 def test_a_typo_is_near_its_word_and_gibberish_is_nothing():
@@ -180,7 +184,17 @@ def test_deciding_leaves_the_logits_as_they_were():
 def test_a_torn_model_gives_conflict_as_its_reason():
     model = IntentClassifier(Tokenizer.from_texts(TEXTS), ["a", "b", "c"], votes=False)
     model.critic.scores.set_weights([np.zeros(model.critic.scores.kernel.shape), np.array([9, 9, 0])])
-    assert answer(model, tf.constant(["play jazz"]))["abstain_reason"][0] == CONFLICTING
+    assert model.answer(tf.constant(["play jazz"]))["abstain_reason"][0] == CONFLICTING
+
+
+def test_a_model_that_outgrows_its_linear_head_keeps_its_network(monkeypatch):
+    previous = random_model()
+    monkeypatch.setattr("tfdialog.intent.model.MOST_CLASSES", 2)
+    model = IntentClassifier(Tokenizer.from_texts(TEXTS), [*LABELS, "new"], units=8, embedding_dim=6)
+    warm_start(model, previous)
+    assert model.critic.linear_bias is None
+    assert_allclose(model.critic.hidden.kernel, previous.critic.hidden.kernel)
+    assert_allclose(model.critic.scores.kernel[:, :2], previous.critic.scores.kernel)
 
 
 def test_labels_may_be_numbers_and_one_class_is_refused():

@@ -1,5 +1,3 @@
-import functools
-
 import keras
 import numpy as np
 import pytest
@@ -7,9 +5,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfdialog import InputError, IntentClassifier, Tokenizer, text_dataset, tune_policy
-from tfdialog.intent import rollouts
 from tfdialog.intent.agent import WordAgent
-from tfdialog.intent.answers import answer, explain
 from tfdialog.intent.rewards import delayed_reward, noise_reward
 from tfdialog.intent.settings import WordTuning
 
@@ -69,7 +65,7 @@ def test_the_agent_finds_the_best_policy_and_resumes_bit_for_bit(saved, model, t
         assert_array_equal(ours, theirs)
     assert figures["reward"] > figures["supervised_reward"] + 0.1
     texts, labels, signals = planted(100, 1)
-    found = answer(resumed, tf.constant(texts))
+    found = resumed.answer(tf.constant(texts))
     assert found["kept_text"].numpy().astype(str).tolist() == signals.tolist()
     assert found["label"].numpy().astype(str).tolist() == labels
 
@@ -77,14 +73,16 @@ def test_the_agent_finds_the_best_policy_and_resumes_bit_for_bit(saved, model, t
 @pytest.mark.parametrize("certainty", ["vacuity", "dissonance"])
 def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
     thresholds = tf.constant([-9.0, 9, -9, 9, -9, -9, 9, 9, -9])  # stand in for the actor's decisions
-    roll_out = functools.partial(rollouts.roll_out, thresholds=thresholds)
-    monkeypatch.setattr(rollouts, "roll_out", lambda model, batch, _=None: roll_out(model, batch))
+    roll_out = IntentClassifier.roll_out
+    monkeypatch.setattr(
+        IntentClassifier, "roll_out", lambda self, batch, _=None: roll_out(self, batch, thresholds)
+    )
     text = tf.constant(["one red two six green", "five blue", "green four"])
     settings = WordTuning(certainty=certainty, certainty_weight=0.2)
-    rollout = roll_out(model, rollouts.read(model, text))
-    logits = rollouts.final_logits(model, rollout)
-    reward = delayed_reward(model, rollout, logits, tf.constant([0, 2, 1]), settings, 0.5)
-    words, probabilities = explain(model, text), model(text)
+    rollout = model.roll_out(model.read(text))
+    logits = model.final_logits(rollout)
+    reward = delayed_reward(model.step_opinions, rollout, logits, tf.constant([0, 2, 1]), settings, 0.5)
+    words, probabilities = model.explanation(text), model(text)
     assert 0 < np.sum(words["keep"]) < 9
     for row, (length, truth) in enumerate([(5, 0), (2, 2), (2, 1)]):
         masked, uncertainty = (
@@ -106,7 +104,7 @@ def test_the_agents_gradient_is_reinforce_over_real_words_only(model, entropy, m
     agent._reinforce(rollout, tf.gather(advantage, rollout.packing.row))
     with tf.GradientTape() as tape:
         words = tf.gather(agent._recorded.word_vectors, rollout.which)
-        logits = model.cell.actor_logits(rollout.candidates, words)
+        logits = model.cell.actor_logits(rollout.candidates, model.cell.actor_word_input(words))
         log_p = tf.gather(tf.nn.log_softmax(logits), tf.cast(rollout.keep, tf.int32), batch_dims=1)
         loss = -tf.reduce_mean(rollout.packing.sum(log_p) * advantage)
         loss += entropy * tf.reduce_mean(tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), 1))
@@ -116,7 +114,7 @@ def test_the_agents_gradient_is_reinforce_over_real_words_only(model, entropy, m
 
 
 def test_masking_noise_earns_and_masking_rare_words_costs(model):
-    rollout = rollouts.roll_out(model, rollouts.read(model, ["one two red six"]))
+    rollout = model.roll_out(model.read(["one two red six"]))
     reward = noise_reward(
         rollout, tf.constant([True, False, False, True]), tf.constant([1.0, 0.2, 0.9, 1.0]), 1.0
     )

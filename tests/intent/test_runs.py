@@ -10,10 +10,8 @@ from numpy.testing import assert_allclose
 from tfdialog import InputError, train
 from tfdialog.cli.main import cli
 from tfdialog.data import LABEL, Dialog, Turn, open_corpus
-from tfdialog.intent import building as intent_model
-from tfdialog.intent.rollouts import final_logits, roll_out
-from tfdialog.intent.rollouts import read as read_texts
 from tfdialog.intent.settings import IntentSettings
+from tfdialog.intent.steps import build
 from tfdialog.pipeline.kind import Data
 from tfdialog.settings.parsing import resolve
 
@@ -131,14 +129,13 @@ def test_a_model_grown_by_words_and_labels_starts_where_the_earlier_one_stood(ru
         Dialog((Turn(text, {LABEL: label}),)) for text, label in [("hello", "greet"), ("rain", "weather")]
     ]
     data = Data({"train": rows}, {LABEL: ["greet", "weather"]})
-    model = intent_model.build(resolve(IntentSettings(), SIZES), data, previous)
+    model = build(resolve(IntentSettings(), SIZES), data, previous)
     assert model.labels == ("<b>money</b>", "greet", "music", "weather")
     assert "lacks: <b>money</b>, music. If they were renamed" in capsys.readouterr().err
     assert "hello" in model.tokenizer.vocabulary
     ours, theirs = (
-        final_logits(m, roll_out(m, read_texts(m, ["jazz one", "two refund"]))).numpy()
-        for m in (model, previous)
+        m.final_logits(m.roll_out(m.read(["jazz one", "two refund"]))).numpy() for m in (model, previous)
     )
     assert_allclose(ours[:, [0, 2, 3]], theirs, atol=1e-5)
     with pytest.raises(InputError, match=r"model\.units must stay"):
-        intent_model.build(IntentSettings(), data, previous)
+        build(IntentSettings(), data, previous)

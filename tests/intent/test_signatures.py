@@ -13,7 +13,6 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import tfdialog
-from tfdialog.intent.answers import answer
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "intent.md").read_text("utf-8")
 (SCRIPT,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
@@ -71,7 +70,7 @@ def test_the_script_leaves_a_checkpoint_and_logs(script, folder):
 
 def test_the_export_equals_the_keras_model(script, served):
     texts = [*TEXTS, *script["texts"][:20]]
-    expected, answers = answer(script["model"], tf.constant(texts)), served.predict(texts)
+    expected, answers = script["model"].answer(tf.constant(texts)), served.predict(texts)
     assert answers[0].keys() == expected.keys()
     assert_allclose([list(a["probabilities"].values()) for a in answers], script["model"](texts), atol=1e-5)
     assert_allclose([a["vacuity"] for a in answers], expected["vacuity"], atol=1e-5)

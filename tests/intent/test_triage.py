@@ -9,10 +9,8 @@ from click.testing import CliRunner
 
 from tfdialog.cli import triage as command
 from tfdialog.data import Row
-from tfdialog.intent import backlog
-from tfdialog.intent import backlog as resemblance
-from tfdialog.intent.backlog import rank
-from tfdialog.intent.triage import collapse
+from tfdialog.intent import triage
+from tfdialog.intent.triage import collapse, rank
 
 SURE, TORN, VACUOUS = (0.99, 0.01), (0.5, 0.01), (0.7, 0.9)
 with_and_without_encoder = pytest.mark.parametrize("encoder", [True, False])
@@ -71,7 +69,7 @@ def test_a_different_text_comes_before_the_repeats_of_a_more_uncertain_one(encod
 
 
 def test_a_repeat_stays_ahead_of_the_rows_that_were_not_compared(monkeypatch):
-    monkeypatch.setattr(backlog, "_SPREAD_ROWS", 2)
+    monkeypatch.setattr(triage, "_SPREAD_ROWS", 2)
     cases = ranked({"third": (0.55, 0.0), "my card": TORN, "card my": (0.51, 0.0)})
     assert [case.row.text for case in cases] == ["my card", "card my", "third"]
 
@@ -113,15 +111,15 @@ def test_labelled_rows_are_neither_lowered_nor_grouped():
 
 
 def test_groups_with_the_same_words_get_different_names():
-    tfidf, words = resemblance.word_vectors(["lost card"] * 6)
-    names = resemblance.name_groups([np.arange(3), np.arange(3, 6)], tfidf, words)
+    tfidf, words = triage.word_tf_idf(["lost card"] * 6)
+    names = triage.name_groups([np.arange(3), np.arange(3, 6)], tfidf, words)
     assert names == ["card, lost", "card, lost (2)"]
 
 
 @with_and_without_encoder
 def test_many_rows_are_grouped_without_memory_for_each_pair(encoder, monkeypatch):
-    monkeypatch.setattr(backlog, "_SPREAD_ROWS", 100)
-    monkeypatch.setattr(resemblance, "_MOST_CLUSTERED", 100)
+    monkeypatch.setattr(triage, "_SPREAD_ROWS", 100)
+    monkeypatch.setattr(triage, "_MOST_CLUSTERED", 100)
     opinions = texts("a b c d e f g h i j k l m", 3000, VACUOUS) | texts("n o p q r s t u v w", 2000, VACUOUS)
     tracemalloc.start()
     cases = ranked(opinions, encoder=encoder)

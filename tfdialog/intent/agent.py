@@ -5,17 +5,16 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from tfdialog.intent import losses, rollouts
-from tfdialog.intent.keep_mask import logistic
+from tfdialog.intent.keep_mask import Rollout, logistic
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.rewards import delayed_reward, noise_reward
-from tfdialog.intent.rollouts import Rollout
-from tfdialog.intent.sentence_context import OBSERVATIONS
+from tfdialog.intent.sentences import OBSERVATIONS
 from tfdialog.intent.settings import WordTuning
 from tfdialog.nn import reinforce
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
 
-_FADING_SHARE = 0.05  # the masking reward fades over this much of the kept share, down to `min_kept`
+_CRITIC_RATE = 2e-3  # the critic's step size in joint updates
+_RAMP_SHARE = 0.05  # the masking reward falls to zero over this much of the kept share above `min_kept`
 
 
 class _Recorded(NamedTuple):
@@ -30,24 +29,23 @@ class _Recorded(NamedTuple):
 
 
 class WordAgent:
-    """TF-Agents' `ReinforceAgent` on the actor's weights, and in joint updates Adam on the critic's."""
+    """Trains the actor by TF-Agents' `ReinforceAgent`. In joint updates, Adam also trains the critic."""
 
     def __init__(self, model: IntentClassifier, settings: WordTuning) -> None:
         self.model, self.settings = model, settings
         self._actor_optimizer = AdamWithSparseAdagrad(settings.learning_rate)
-        self._critic_optimizer = AdamWithSparseAdagrad(settings.classifier_rate)
+        self._critic_optimizer = AdamWithSparseAdagrad(_CRITIC_RATE)
         if settings.joint:
             self._critic_optimizer.build(model.critic_weights())
         # The agent reads padded episodes. Were they to hold the states, most of its work would be on padding.
-        # So an observation is a step's place in the recorded rollout, which `_actor_logits` looks up.
+        # So an observation is a step's place in the recorded rollout, which `_actor_logits` looks up. The
+        # agent calls the actor once while it is built, so the spec and the first record hold a single step.
         states, vectors = tf.zeros([1, model.cell.units]), tf.zeros([1, model.features.width])
         self._recorded = _Recorded(states, vectors, tf.zeros([1], tf.int32), *_unobserved(1))
         actor = model.actor_weights() if model.sees_sentences else model.cell.actor_weights
         self.weights = actor + (model.critic_weights() if settings.joint else [])
         self._agent = reinforce.reinforce_agent(
-            reinforce.choice_spec(
-                1
-            ),  # the bound only picks the observation on which the actor is first tried
+            reinforce.choice_spec(1),
             reinforce.choice_spec(2),
             self._actor_logits,
             actor,
@@ -56,35 +54,31 @@ class WordAgent:
             gamma=0.0,  # each step is given its whole advantage
         )
         spec = tf.TensorSpec
-        batch = [
-            spec([None], tf.string),
-            spec([None], tf.int32),
-            spec([None, OBSERVATIONS]),
-            spec([None], bool),
-        ]
-        signature = [*batch, spec([], tf.float32), spec([2], tf.int32), spec([], tf.bool)]
-        self._update = tf.function(self._updated, input_signature=signature, autograph=False)
+        texts = [spec([None], tf.string), spec([None], tf.int32)]
+        words = [spec([None, OBSERVATIONS]), spec([None], bool)]
+        signature = [*texts, *words, spec([], tf.float32), spec([2], tf.int32), spec([], tf.bool)]
+        self._update = tf.function(self._update_graph, input_signature=signature, autograph=False)
 
     @property
     def state(self) -> list[tf.Variable]:
-        """All that updates change, the dropout's seeds too."""
+        """The variables that an update changes: weights, dropout's seeds and the optimizers' slots."""
         weights = set(map(id, self.model.weights))
         seeds: list[keras.Variable] = [each for each in self.model.variables if id(each) not in weights]
         slots = [*self._actor_optimizer.variables, *self._critic_optimizer.variables]
         return [each.value for each in (*self.weights, *seeds, *slots)]
 
     def update(self, batch: tuple[tf.Tensor, ...], step: int, scale: float) -> dict[str, tf.Tensor]:
-        """Update number `step`, from 1, on what `Pool.draw` gave. The step sizes fall to zero at the last.
+        """Makes update number `step`, counted from 1, on a batch from `Pool.draw`.
 
-        `scale` multiplies the rewards for masking.
+        The step sizes fall to zero at the last update. `scale` multiplies the rewards for masking.
         """
         settings = self.settings
         left = (settings.steps - step + 1) / settings.steps
         self._actor_optimizer.learning_rate = settings.learning_rate * min(2 * left, 1)
-        self._critic_optimizer.learning_rate = settings.classifier_rate * left / (settings.joint or 1)
+        self._critic_optimizer.learning_rate = _CRITIC_RATE * left / (settings.joint or 1)
         return self._update(*batch, scale, [settings.seed, step], left <= settings.joint)
 
-    def _updated(
+    def _update_graph(
         self,
         text: tf.Tensor,
         truth: tf.Tensor,
@@ -97,22 +91,20 @@ class WordAgent:
         model, settings, texts = self.model, self.settings, tf.size(text)
         rollout = self._sample(text, observations, is_noise, seed)
         recorded, log_p = self._recorded, self._log_probs()
-        # The floor is on the share of the texts' own words that serving, which does not sample, would keep.
-        kept = tf.reduce_mean(
-            tf.boolean_mask(tf.cast(log_p[:, 1] > log_p[:, 0], tf.float32), ~recorded.is_noise)
-        )
+        # `min_kept` applies to the texts' own words, and to the likelier action, which serving takes.
+        would_keep = tf.cast(log_p[:, 1] > log_p[:, 0], tf.float32)
+        kept = tf.reduce_mean(tf.boolean_mask(would_keep, ~recorded.is_noise))
         mask_weight = scale * settings.mask_weight
         if settings.min_kept:
-            mask_weight *= tf.clip_by_value((kept - settings.min_kept) / _FADING_SHARE, 0.0, 1.0)
-        logits, truths = rollouts.final_logits(model, rollout), tf.tile(truth, [settings.episodes])
-        reward = delayed_reward(model, rollout, logits, truths, settings, mask_weight)
+            mask_weight *= tf.clip_by_value((kept - settings.min_kept) / _RAMP_SHARE, 0.0, 1.0)
+        logits, truths = model.final_logits(rollout), tf.tile(truth, [settings.episodes])
+        reward = delayed_reward(model.step_opinions, rollout, logits, truths, settings, mask_weight)
         by_text = tf.reshape(reward, [settings.episodes, texts])
         advantage = tf.gather(tf.reshape(by_text - tf.reduce_mean(by_text, 0), [-1]), rollout.packing.row)
         if model.sees_sentences:
-            surprise = tf.cast(~rollout.keep, tf.float32) - tf.exp(log_p[:, 0])
-            advantage += surprise * noise_reward(
-                rollout, recorded.is_noise, recorded.observations[:, -1], scale
-            )
+            # Only masking earns this reward, so its baseline is the reward times the probability of masking.
+            masking = noise_reward(rollout, recorded.is_noise, recorded.observations[:, -1], scale)
+            advantage += (tf.cast(~rollout.keep, tf.float32) - tf.exp(log_p[:, 0])) * masking
         figures = {
             "reward": tf.reduce_mean(reward),
             "kept_fraction": kept,
@@ -130,7 +122,7 @@ class WordAgent:
         """Samples `episodes` rollouts of each text, and records what the actor saw."""
         model, episodes = self.model, self.settings.episodes
         # With dropout, since the critic is too sure of its training texts to show what a word is worth.
-        batch = rollouts.read(model, text, training=True)
+        batch = model.read(text, training=True)
         batch = batch._replace(which=tf.gather(batch.which, tf.tile(tf.range(tf.size(text)), [episodes])))
         words = tf.size(batch.which.values)
         thresholds = logistic(tf.random.stateless_uniform([words], seed))
@@ -139,7 +131,7 @@ class WordAgent:
             thresholds -= model.context.keep_offsets(observations)
         else:
             observations, is_noise = _unobserved(words)
-        rollout = rollouts.roll_out(model, batch, thresholds)
+        rollout = model.roll_out(batch, thresholds)
         packed = (tf.gather(values, rollout.packing.places) for values in (observations, is_noise))
         self._recorded = _Recorded(rollout.candidates, batch.features.vectors, rollout.which, *packed)
         return rollout
@@ -154,7 +146,7 @@ class WordAgent:
         recorded, cell = self._recorded, self.model.cell
         word_input = cell.actor_word_input(recorded.word_vectors)
         word_input = tf.gather(word_input, recorded.which) if cell.sees_word else word_input
-        logits = cell.choose(recorded.candidates, word_input)
+        logits = cell.actor_logits(recorded.candidates, word_input)
         if self.model.sees_sentences:
             # Most words of the noise are unknown ones. If the cell's part of the actor learned from them,
             # it would mask the unknown words of real sentences too.
@@ -163,7 +155,7 @@ class WordAgent:
         return tf.gather(logits, places)
 
     def _log_probs(self) -> tf.Tensor:
-        """Of mask and keep at each recorded step, [P, 2]."""
+        """The log-probabilities [P, 2] of mask and keep at each recorded step."""
         return tf.nn.log_softmax(self._actor_logits(tf.range(tf.size(self._recorded.which))))
 
     def _entropy_loss(self) -> tf.Tensor:
@@ -173,7 +165,7 @@ class WordAgent:
     def _train_critic(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> None:
         model, weights = self.model, self.model.critic_weights()
         with tf.GradientTape() as tape:
-            loss = losses.training_loss(model, rollouts.read(model, text, training=True), keep, truth)["loss"]
+            loss = model.training_loss(model.read(text, training=True), keep, truth)["loss"]
             mean = tf.math.divide_no_nan(loss.total, loss.count)
         gradients = tape.gradient(mean, [weight.value for weight in weights])
         self._critic_optimizer.apply_gradients(zip(gradients, weights, strict=True))

@@ -1,6 +1,6 @@
 """The LSTM cell of Guo et al. (2023), which decides for each word whether to read it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -8,6 +8,26 @@ import tensorflow as tf
 from tfdialog.nn.packing import Packing, concatenated, scan
 
 _KEEP_LOGIT = 1.5  # an untrained actor keeps every word, and masks 18% when it samples
+
+
+class Rollout(NamedTuple):
+    """The policy's pass over N texts with P words in all. The tensors are in packed order."""
+
+    packing: Packing
+    which: tf.Tensor
+    """[P]: each word's place among the batch's distinct words."""
+    candidates: tf.Tensor
+    """[P, H]: the state that keeping the word gives."""
+    linear: tf.Tensor
+    """[P, K]: what keeping the word adds to the linear classifier's sum."""
+    keep: tf.Tensor
+    """[P]"""
+
+    def in_text_order(self, packed: tf.Tensor) -> tf.RaggedTensor:
+        """[P, ...] as [N, words, ...]."""
+        values = tf.gather(packed, tf.math.invert_permutation(self.packing.places))
+        lengths = tf.cast(self.packing.lengths, tf.int64)
+        return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
 
 
 def lstm_step(gates: tf.Tensor, cell: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -73,9 +93,10 @@ class KeepMaskCell(keras.layers.Layer):
     The cell computes a candidate state from the word, and the actor looks at the candidate `h`. Keeping
     takes the candidate and masking leaves the state as it was, so the result is a plain LSTM's over the
     kept words. The actor samples while training, and else takes the likelier action. It starts by keeping
-    everything, and gets no gradient from the output: train it by REINFORCE on `actor_logits`.
+    everything, and gets no gradient from the output, so it must be trained by reinforcement.
 
-    The first three weights are those of `keras.layers.LSTMCell`.
+    The first three weights are those of `keras.layers.LSTMCell`. The other four are the actor's: the kernels
+    and biases of a hidden ReLU layer, and of its logits for masking and keeping.
 
     Args:
         units: The width of the state.
@@ -117,30 +138,19 @@ class KeepMaskCell(keras.layers.Layer):
         self.actor_kernel = self.add_weight((units + width * self.sees_word, hidden), name="actor_kernel")
         self.actor_bias = self.add_weight((hidden,), "zeros", name="actor_bias")
         self.choice_kernel = self.add_weight((hidden, 2), "zeros", name="choice_kernel")
-        self.choice_bias = self.add_weight(
-            (2,), lambda *_, **__: tf.constant([0, _KEEP_LOGIT]), name="choice_bias"
-        )
-
-    @property
-    def actor_weights(self) -> list[keras.Variable]:
-        return [self.actor_kernel, self.actor_bias, self.choice_kernel, self.choice_bias]
-
-    def actor_logits(self, candidate: tf.Tensor, word: tf.Tensor | None = None) -> tf.Tensor:
-        """Logits [N, 2] of mask and keep, for candidates `h` [N, H] and, if it sees them, words [N, D]."""
-        return self.choose(candidate, self.actor_word_input(word))
+        keep_all = tf.constant([0, _KEEP_LOGIT])
+        self.choice_bias = self.add_weight((2,), lambda *_, **__: keep_all, name="choice_bias")
 
     def call(self, inputs: tf.Tensor, states: list[tf.Tensor], training: bool = False) -> Any:
         word = inputs[:, :-1] if self.keep_given else inputs
-        candidate = lstm_step(self._project(word) + tf.matmul(states[0], self.recurrent_kernel), states[1])[
-            :2
-        ]
+        gates = self._project(word) + tf.matmul(states[0], self.recurrent_kernel)
+        candidate = lstm_step(gates, states[1])[:2]
         if self.keep_given:
             keep = inputs[:, -1:] > 0.5
         else:
-            threshold = (
-                logistic(keras.random.uniform((tf.shape(word)[0], 1), seed=self.seeds)) if training else 0.0
-            )
-            keep = _keeps(self.actor_logits(candidate[0], word), threshold)
+            shape = (tf.shape(word)[0], 1)
+            threshold = logistic(keras.random.uniform(shape, seed=self.seeds)) if training else 0.0
+            keep = _keeps(self.actor_logits(candidate[0], self.actor_word_input(word)), threshold)
         h, c = (tf.where(keep, new, old) for new, old in zip(candidate, states, strict=True))
         return (tf.concat([h, tf.cast(keep, h.dtype)], 1) if self.return_keep else h), [h, c]
 
@@ -166,7 +176,7 @@ class KeepMaskCell(keras.layers.Layer):
         def step(time: tf.Tensor, rows: slice, states: list[tf.Tensor]) -> Any:
             (h, c), here = states, which[rows]
             new_h, new_c = lstm_step(tf.gather(projected, here) + tf.matmul(h, kernel), c)[:2]
-            logits = self.choose(new_h, tf.gather(word_input, here) if self.sees_word else word_input)
+            logits = self.actor_logits(new_h, tf.gather(word_input, here) if self.sees_word else word_input)
             keep = _keeps(logits, thresholds[rows])
             # `Select` takes whole rows, and is several times faster than the broadcasting `tf.where`.
             kept = keep[:, 0]
@@ -177,33 +187,32 @@ class KeepMaskCell(keras.layers.Layer):
         _, (candidates, keep) = scan(step, packing.sizes, [zeros, zeros], [self.units, 1])
         return concatenated(candidates, self.units), concatenated(keep, 1)[:, 0] > 0
 
+    def actor_word_input(self, words: tf.Tensor) -> tf.Tensor:
+        """What the actor's hidden layer gets from its bias and, if it sees them, from the words [N, D]."""
+        kernel, bias = tf.convert_to_tensor(self.actor_kernel), tf.convert_to_tensor(self.actor_bias)
+        return tf.matmul(words, kernel[self.units :]) + bias if self.sees_word else bias
+
+    def actor_logits(self, candidate: tf.Tensor, word_input: tf.Tensor) -> tf.Tensor:
+        """Logits [N, 2] of mask and keep, from candidates `h` [N, H] and their `actor_word_input`."""
+        kernel = tf.convert_to_tensor(self.actor_kernel)[: self.units]
+        hidden = tf.nn.relu(tf.matmul(candidate, kernel) + word_input)
+        return tf.nn.bias_add(tf.matmul(hidden, self.choice_kernel), self.choice_bias)
+
+    @property
+    def actor_weights(self) -> list[keras.Variable]:
+        return [self.actor_kernel, self.actor_bias, self.choice_kernel, self.choice_bias]
+
     def reset_actor(self) -> None:
-        """Gives up what the actor has learned."""
+        """Makes the actor keep every word again."""
         self.choice_kernel.assign(tf.zeros(self.choice_kernel.shape))
         self.choice_bias.assign([0, _KEEP_LOGIT])
 
     def _project(self, words: tf.Tensor) -> tf.Tensor:
         return tf.nn.bias_add(tf.matmul(words, self.kernel), self.bias)
 
-    def actor_word_input(self, words: tf.Tensor | None) -> tf.Tensor:
-        """What the actor's hidden layer gets from anywhere but the candidate."""
-        bias = tf.convert_to_tensor(self.actor_bias)
-        return (
-            tf.matmul(words, tf.convert_to_tensor(self.actor_kernel)[self.units :]) + bias
-            if self.sees_word
-            else bias
-        )
-
-    def choose(self, candidate: tf.Tensor, word_input: tf.Tensor) -> tf.Tensor:
-        """`actor_logits`, from what `actor_word_input` gave."""
-        hidden = tf.nn.relu(
-            tf.matmul(candidate, tf.convert_to_tensor(self.actor_kernel)[: self.units]) + word_input
-        )
-        return tf.nn.bias_add(tf.matmul(hidden, self.choice_kernel), self.choice_bias)
-
 
 def logistic(uniform: tf.Tensor) -> tf.Tensor:
-    """Logistic noise. Log-odds exceed it with just the probability that they stand for."""
+    """Logistic noise from uniform noise. The log-odds of a probability p exceed it with probability p."""
     return tf.math.log(uniform) - tf.math.log1p(-uniform)
 
 

@@ -11,13 +11,14 @@ import msgspec
 from tfdialog.data import LABEL, Dialog
 from tfdialog.errors import InputError
 from tfdialog.intent.settings import ClassifierSettings, IntentAnswers, IntentSettings
-from tfdialog.intent.teacher import new_texts, read_backlog, taught_parts
+from tfdialog.intent.teacher import new_texts, read_backlog, taught_parts, write_teacher_vectors
 from tfdialog.pipeline.kind import Data, Kind
 from tfdialog.pipeline.splitting import Parts, hold_out, missing_shares, within_limits
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Findings
 from tfdialog.runs.artifacts import Artifact, Examples
 from tfdialog.runs.folder import RunFolder, Version
+from tfdialog.runs.model_files import stored_config
 from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.parsing import flatten, resolve
 
@@ -80,8 +81,6 @@ class IntentKind(Kind[IntentSettings]):
         if self._teacher:
             parts, found = taught_parts(parts, self._teacher, rules)
             if self._teacher.report["training"].get("encoder"):
-                from tfdialog.intent.teacher_vectors import write_teacher_vectors  # loads TensorFlow
-
                 texts = (dialog.turns[-1].text for dialog in parts["train"])
                 write_teacher_vectors(self._teacher, texts, draft.vectors)
         return parts, found
@@ -103,6 +102,33 @@ class IntentKind(Kind[IntentSettings]):
     @functools.cached_property
     def _teacher(self) -> Version | None:
         return RunFolder.open(self.step.teacher, "intent").published() if self.step.teacher else None
+
+
+def relabelling(version: Version, renames: Sequence[str], dropped: Sequence[str]) -> list[tuple[str, str]]:
+    """The setting `answers.relabel` that `version` has after `--rename` and `--drop-label`."""
+    if not isinstance(settings := version.settings, IntentSettings):
+        raise InputError(f"--rename and --drop-label are for intent models, not {version.kind} models.")
+    label_of = {name: name for name in stored_config(version.model)["labels"]}
+    label_of.update(settings.answers.relabel)
+    labels = sorted(set(label_of.values()) - {""})
+    changes = [*(_old_and_new(rename, labels) for rename in renames), *((name, "") for name in dropped)]
+    new_label: dict[str, str] = {}
+    for old, new in changes:
+        if old not in labels:
+            raise InputError(f"The model has no label {old!r}. Its labels are: {', '.join(labels):.600}.")
+        if new_label.setdefault(old, new) != new:
+            raise InputError(f"The label {old!r} is given two different changes.")
+    label_of = {name: new_label.get(label, label) for name, label in label_of.items()}
+    return [(name, label) for name, label in label_of.items() if name != label]
+
+
+def _old_and_new(rename: str, labels: Sequence[str]) -> tuple[str, str]:
+    """The two sides of OLD=NEW. A label may itself hold `=`."""
+    known = max((label for label in labels if rename.startswith(f"{label}=")), key=len, default=None)
+    old, _, new = (known, "=", rename[len(known) + 1 :]) if known else rename.partition("=")
+    if not (old.strip() and new.strip()):
+        raise InputError(f"--rename takes OLD=NEW, not {rename!r}. To remove a label, use --drop-label.")
+    return old.strip(), new.strip()
 
 
 def _can_cross_validate(train: Sequence[Dialog], limit: int) -> bool:

@@ -1,13 +1,21 @@
-"""A classifier's labels, and how common each is."""
+"""A classifier's classes and labels, and the labelled texts that it is fitted to."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from tfdialog.errors import InputError
 from tfdialog.text.outputs import cell_text
+from tfdialog.text.words import is_blank, repair
+
+FOLDS = 5
+
+_MOST_TEXTS = 50_000
+_PASSES_OF_ENDLESS = 20  # a repeating dataset has shown all its texts long before this many passes
 
 
 def count_labels(labels: Iterable[Any] | Mapping[Any, int]) -> tuple[tuple[str, ...], tuple[int, ...]]:
@@ -44,3 +52,63 @@ def checked_labels(classes: Sequence[str], changes: Iterable[Sequence[str]]) -> 
                 "data would be ambiguous. Choose another name, or train again."
             )
     return label_of
+
+
+def by_label(values: tf.Tensor, label_of: Mapping[str, str], merge: Any = tf.reduce_logsumexp) -> tf.Tensor:
+    """Values [N, classes] as [N, labels]. `merge` reduces the values of classes that have one label."""
+    given = list(label_of.values())
+    members: dict[str, list[int]] = {label: [] for label in sorted(set(given) - {""})}
+    if given == list(members):
+        return values
+    for number, label in enumerate(given):
+        members.get(label, []).append(number)
+    size = max(map(len, members.values()))
+    table = [numbers + [len(given)] * (size - len(numbers)) for numbers in members.values()]
+    return merge(tf.gather(tf.pad(values, [[0, 0], [0, 1]], constant_values=-1e9), table, axis=1), 2)
+
+
+class Labelled(NamedTuple):
+    """Texts [N] as bytes, and their class numbers [N]."""
+
+    text: np.ndarray
+    truth: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Labelled":
+        return Labelled(self.text[rows], self.truth[rows])
+
+    def distinct(self) -> "Labelled":
+        """Without the copies that a repeating dataset gives."""
+        rows = {pair: row for row, pair in enumerate(zip(*self, strict=True))}
+        return self.take(np.array(list(rows.values())))
+
+
+def labelled_texts(
+    batches: Iterable[tuple[tf.Tensor, tf.Tensor]], labels: Sequence[str], most: int = _MOST_TEXTS
+) -> Labelled:
+    """About `most` texts that have words and a known label. They are sorted, so shuffling changes nothing."""
+    pairs: list[tuple[bytes, int]] = []
+    numbers = {label.encode(): number for number, label in enumerate(labels)}
+    endless = isinstance(batches, tf.data.Dataset) and batches.cardinality() == tf.data.INFINITE_CARDINALITY
+    distinct: set[bytes] = set()
+    for text, label in batches:
+        worded = ~is_blank(repair(text)).numpy()
+        rows = zip(text.numpy()[worded], label.numpy()[worded], strict=True)
+        pairs += [(text, numbers[label]) for text, label in rows if label in numbers]
+        distinct.update(text.numpy() if endless else ())
+        if len(pairs) >= (min(most, _PASSES_OF_ENDLESS * len(distinct)) if endless else most):
+            break
+    if not pairs:
+        raise InputError("No text of the dataset has both words and one of the model's labels.")
+    texts, truth = np.array(sorted(pairs), object).T
+    return Labelled(texts, truth.astype(np.int64))
+
+
+def assign_folds(texts: Labelled, seed: int) -> np.ndarray:
+    """Each row's fold [N]. Every class is dealt out evenly, and copies of a text stay together."""
+    keys = [b" ".join(text.decode().casefold().encode().split()) for text in texts.text]
+    drawn = sorted(
+        zip(texts.truth, (hashlib.sha256(b"%d %s" % (seed, key)).digest() for key in keys), keys, strict=True)
+    )
+    distinct = dict.fromkeys(key for _, _, key in drawn)
+    fold = {key: number % FOLDS for number, key in enumerate(distinct)}
+    return np.array([fold[key] for key in keys])

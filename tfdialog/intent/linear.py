@@ -1,9 +1,50 @@
-"""Logistic regression on text vectors, as the weights of a dense layer."""
+"""Linear classifiers on the vectors of texts: class means, logistic regression, and the SVM."""
 
+import functools
+import math
 import warnings
+from collections.abc import Sequence
+from typing import Any
 
+import keras
 import numpy as np
+import tensorflow as tf
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
+from sklearn.svm import LinearSVC
+
+MOST_CLASSES = 500
+"""With more, an SVM takes too much memory and logistic regression too long, so the class means stand in."""
+
+_MOST_BASELINE_TEXTS = 20_000
+
+
+class ClassMeans(keras.layers.Layer):
+    """The direction of each class's mean text vector. It holds no single training text's vector."""
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        self.means = self.add_weight((classes, width), "zeros", trainable=False, name="means")
+        self.built = True
+
+    def adapt(self, vectors: Any, truth: np.ndarray) -> None:
+        """Takes the means of vectors [N, D] by their class numbers [N]. A class with none keeps its own."""
+        means = class_means(vectors, truth, self.means.shape[0])
+        self.means.assign(np.where(means.any(1, keepdims=True), means, self.means.numpy()))
+
+    def similarities(self, vectors: tf.Tensor) -> tf.Tensor:
+        """The cosine [N, K] of each vector [N, D] to each mean."""
+        return tf.matmul(vectors, self.means, transpose_b=True)
+
+
+def class_means(vectors: Any, truth: np.ndarray, classes: int) -> np.ndarray:
+    """Unit vectors [K, D] from dense or sparse vectors [N, D]. A class with no vectors gets zeros."""
+    rows = np.arange(len(truth))
+    sums = sparse.csr_array((np.ones(len(truth), np.float32), (truth, rows)), (classes, len(rows))) @ vectors
+    sums = sums.toarray() if sparse.issparse(sums) else sums
+    return sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
 
 
 def fit_logistic(
@@ -16,12 +57,64 @@ def fit_logistic(
     """
     centre = vectors.mean(0)
     scale = 1 / max(float(np.sqrt(vectors.var(0).sum())), 1e-6)
+    # Scaling the sample weights equals setting `C`, which scikit-learn 1.10 deprecates.
+    regression, weights = LogisticRegression(max_iter=150), weights * inverse_penalty
+    kernel, bias = dense_weights(_fitted(regression, (vectors - centre) * scale, truth, weights))
+    kernel = kernel * scale
+    return kernel.astype(np.float32), (bias - centre @ kernel).astype(np.float32)
+
+
+def fit_svm(features: Any, truth: Any, weights: np.ndarray | None = None, **options: Any) -> LinearSVC:
+    """A linear SVM on sparse features [N, D]. The `options` are those of scikit-learn's `LinearSVC`."""
+    features = sparse.csr_matrix(features)
+    features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
+    return _fitted(LinearSVC(random_state=0, **options), features, truth, weights)
+
+
+def dense_weights(fitted: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A fitted classifier's kernel [D, C] and bias [C]. For two classes, scikit-learn has only one column."""
+    kernel, bias = fitted.coef_.T, fitted.intercept_
+    if len(fitted.classes_) == 2:
+        return np.concatenate([-kernel, kernel], 1) / 2, np.concatenate([-bias, bias]) / 2
+    return kernel, bias
+
+
+def tfidf_svm(texts: Sequence[str], labels: Sequence[str]) -> Pipeline:
+    """A linear SVM, fitted on the TF-IDF of words, word pairs and character 2- to 5-grams."""
+    words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), sublinear_tf=True)
+    features = make_union(words, TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True))
+    return make_pipeline(features, fit_svm(features.fit_transform(texts), labels))
+
+
+class SvmBaseline:
+    """The report's baseline: `tfidf_svm` on a sample of (text, label) rows. Without an SVM it gives None."""
+
+    def __init__(self, rows: Sequence[tuple[str, str]]) -> None:
+        self._rows = rows[:: math.ceil(len(rows) / _MOST_BASELINE_TEXTS) or 1]
+        self._folded: np.ndarray | None = None
+
+    def predict(self, texts: np.ndarray) -> np.ndarray | None:
+        return self._svm and self._svm.predict(texts)
+
+    def out_of_fold(self, texts: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> np.ndarray | None:
+        """Each text's label by an SVM that was fitted to the other folds."""
+        if self._folded is None:
+            guesses = labels.copy()
+            for fold in np.unique(folds):
+                others = list(zip(texts[folds != fold], labels[folds != fold], strict=True))
+                if (found := SvmBaseline(others).predict(texts[folds == fold])) is None:
+                    return None
+                guesses[folds == fold] = found
+            self._folded = guesses
+        return self._folded
+
+    @functools.cached_property
+    def _svm(self) -> Pipeline | None:
+        texts, labels = [text for text, _ in self._rows], [label for _, label in self._rows]
+        return tfidf_svm(texts, labels) if 1 < len(set(labels)) <= MOST_CLASSES else None
+
+
+def _fitted(classifier: Any, features: Any, truth: Any, weights: np.ndarray | None) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # of many classes, or of the limit on iterations
-        # Scaling the sample weights equals setting `C`, which scikit-learn 1.10 deprecates.
-        fitted = LogisticRegression(max_iter=150)
-        fitted.fit((vectors - centre) * scale, truth, sample_weight=weights * inverse_penalty)
-    kernel, bias = fitted.coef_.T * scale, fitted.intercept_
-    if len(fitted.classes_) == 2:
-        kernel, bias = np.concatenate([-kernel, kernel], 1) / 2, np.concatenate([-bias, bias]) / 2
-    return kernel.astype(np.float32), (bias - centre @ kernel).astype(np.float32)
+        return classifier.fit(features, truth, sample_weight=weights)

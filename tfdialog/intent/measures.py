@@ -1,23 +1,28 @@
-"""An intent model's predictions on held-out texts, and what they say of its masks."""
+"""An intent model's predictions on held-out texts, its calibration on them, and the worth of its masks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.data.records import Dialog
 from tfdialog.errors import InputError
-from tfdialog.intent import rollouts
-from tfdialog.intent.answers import decide
-from tfdialog.intent.inference import Scores, infer, score_kept
+from tfdialog.intent.answers import Scores, decide, fit_evidence
+from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.model import IntentClassifier
-from tfdialog.reports.classification import class_numbers
+from tfdialog.nn.abstention import Threshold, choose_threshold
+from tfdialog.progress import say
+from tfdialog.reports.classification import class_numbers, fit_temperature
+from tfdialog.text.datasets import text_dataset
 
-_TEXTS_AT_ONCE = 512
+TEXTS_AT_ONCE = 512
+
 _MOST_ABLATED = 1000  # texts on which a model with an encoder is run with other masks than its own
 
-Reward = Callable[[rollouts.Rollout, tf.Tensor, tf.Tensor], tf.Tensor]
+Reward = Callable[[Rollout, tf.Tensor, tf.Tensor], tf.Tensor]
 """From a rollout, the answers' logits [N, K] and the class numbers [N], to rewards [N]."""
 
 
@@ -54,12 +59,22 @@ class Predictions(NamedTuple):
         text, first = self.text[row].decode(errors="replace"), self.lengths[:row].sum()
         pieces, done = [], 0
         for word in first + np.flatnonzero(self.keep[first : first + self.lengths[row]]):
-            pieces += [
-                (text[done : self.begin[word]], False),
-                (text[self.begin[word] : self.end[word]], True),
-            ]
-            done = self.end[word]
+            begin, end = self.begin[word], self.end[word]
+            pieces += [(text[done:begin], False), (text[begin:end], True)]
+            done = end
         return [*pieces, (text[done:], False)]
+
+    def most_kept_words(self, count: int) -> dict[int, list[str]]:
+        """For each class, the words most often kept in its texts, discounted by how often others keep them.
+
+        A word that a class keeps k times, of n in all, scores `k * k / n`.
+        """
+        classes, words = np.repeat(self.truth, self.lengths)[self.keep].tolist(), self.tokens[self.keep]
+        everywhere = Counter(words)
+        scores: dict[int, dict[str, float]] = defaultdict(dict)
+        for (number, word), times in Counter(zip(classes, words, strict=True)).items():
+            scores[number][word.decode()] = times * times / everywhere[word]
+        return {number: sorted(words, key=lambda w: -words[w])[:count] for number, words in scores.items()}
 
 
 class Evaluator:
@@ -68,8 +83,8 @@ class Evaluator:
     def __init__(self, model: IntentClassifier, reward: Reward | None = None) -> None:
         self.model, self._reward = model, reward
         strings, numbers, flags = (tf.TensorSpec([None], dtype) for dtype in (tf.string, tf.int64, tf.bool))
-        self._predict = tf.function(self._predicted, input_signature=[strings, numbers], autograph=False)
-        self._score = tf.function(self._scored, input_signature=[strings, flags], autograph=False)
+        self._predict = tf.function(self._predict_graph, input_signature=[strings, numbers], autograph=False)
+        self._score = tf.function(self._score_graph, input_signature=[strings, flags], autograph=False)
 
     def predict(
         self, batches: Iterable[tuple[tf.Tensor, tf.Tensor]], unlabelled: bool = False
@@ -77,9 +92,8 @@ class Evaluator:
         """Predicts the texts that have a label or, if asked, all. A renamed class is known by both names."""
         parts, label_of = [], self.model.label_of
         for text, given in batches:
-            label = np.array(
-                [label_of.get(name) or name for name in map(bytes.decode, given.numpy())], object
-            )
+            names = map(bytes.decode, given.numpy())
+            label = np.array([label_of.get(name) or name for name in names], object)
             chosen = (label != "") | unlabelled
             text, label = text.numpy()[chosen], label[chosen]
             truth = class_numbers(label, self.model.labels)
@@ -93,6 +107,19 @@ class Evaluator:
         found = decide(scores, self.model.base_rate, self.model.calibration)
         return {name: value.numpy() for name, value in found.items()}
 
+    def calibrate(self, held_out: Predictions) -> Threshold:
+        """Fits the model's calibration, for the coverage or precision that its `answers` ask for."""
+        model, scores, wanted = self.model, held_out.scores, self.model.answers
+        temperature = fit_temperature(held_out.truth, scores.logits)
+        model.calibration = fit_evidence(scores, temperature, model.measures_distance)
+        answers = self.answers(scores)
+        uncertainty = answers["vacuity"] + answers["dissonance"]
+        found = choose_threshold(uncertainty, held_out.right, wanted.coverage, wanted.precision)
+        model.calibration = msgspec.structs.replace(model.calibration, max_uncertainty=found.max_uncertainty)
+        if found.warning:
+            say(f"warning: {found.warning}")
+        return found
+
     def mask_figures(self, found: Predictions) -> dict[str, float]:
         """The accuracy with every word, without the kept words, and without as many random ones.
 
@@ -104,7 +131,7 @@ class Evaluator:
         sample = texts[:: 1 if self.model.encoder is None else max(len(texts) // _MOST_ABLATED, 1)]
 
         def accuracy(keep: np.ndarray, rows: np.ndarray) -> float:
-            parts = np.array_split(rows, len(rows) // _TEXTS_AT_ONCE + 1)
+            parts = np.array_split(rows, len(rows) // TEXTS_AT_ONCE + 1)
             guesses = [self._score(found.text[part], keep[np.isin(row, part)]) for part in parts]
             return float((np.concatenate(guesses) == found.truth[rows]).mean())
 
@@ -118,29 +145,20 @@ class Evaluator:
             "accuracy_deleting_random": accuracy(~shuffled, sample),
         }
 
-    def _predicted(self, text: tf.Tensor, truth: tf.Tensor) -> tuple[Scores | tf.Tensor, ...]:
-        batch, rollout, scores = infer(self.model, text)
+    def _predict_graph(self, text: tf.Tensor, truth: tf.Tensor) -> tuple[Scores | tf.Tensor, ...]:
+        words, rollout, scores = self.model.infer(text)
         reward = self._reward(rollout, scores.logits, truth) if self._reward else tf.zeros(tf.shape(text))
-        by_word = (
-            batch.words.tokens,
-            batch.words.begin,
-            batch.words.end,
-            rollout.in_text_order(rollout.keep),
-        )
+        by_word = (words.tokens, words.begin, words.end, rollout.in_text_order(rollout.keep))
         return scores, reward, rollout.packing.lengths, *(ragged.values for ragged in by_word)
 
-    def _scored(self, text: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
-        return tf.argmax(score_kept(self.model, rollouts.read(self.model, text), keep).logits, 1)
+    def _score_graph(self, text: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
+        """The class numbers [N] that the model answers when `keep` [W] stands in the policy's place."""
+        model, batch = self.model, self.model.read(text)
+        return tf.argmax(
+            model.scores(batch, keep, model.critic.blend(model.head_logits(batch, keep))).logits, 1
+        )
 
 
-def most_kept_words(found: Predictions, count: int) -> dict[int, list[str]]:
-    """For each class, the words most often kept in its texts, discounted by how often others keep them.
-
-    A word that a class keeps k times, of n in all, scores `k * k / n`.
-    """
-    classes, words = np.repeat(found.truth, found.lengths)[found.keep].tolist(), found.tokens[found.keep]
-    everywhere = Counter(words)
-    scores: dict[int, dict[str, float]] = defaultdict(dict)
-    for (number, word), times in Counter(zip(classes, words, strict=True)).items():
-        scores[number][word.decode()] = times * times / everywhere[word]
-    return {number: sorted(words, key=lambda w: -words[w])[:count] for number, words in scores.items()}
+def in_order(dialogs: Sequence[Dialog]) -> tf.data.Dataset:
+    """The batches in which an `Evaluator` reads a part of a corpus."""
+    return text_dataset(dialogs, batch_size=TEXTS_AT_ONCE, shuffle=False)

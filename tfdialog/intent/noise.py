@@ -12,20 +12,16 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.intent import rollouts
-from tfdialog.intent.adapting import Labelled
-from tfdialog.intent.distance import class_means
-from tfdialog.intent.inference import sentences_and_rarity, text_vectors
-from tfdialog.intent.linear import fit_logistic
+from tfdialog.intent.labels import FOLDS, Labelled
+from tfdialog.intent.linear import class_means, fit_logistic
 from tfdialog.intent.model import IntentClassifier
-from tfdialog.intent.sentence_context import OBSERVATIONS, observe_sentences
+from tfdialog.intent.sentences import OBSERVATIONS, observe_sentences, split_sentences
 
 _MOST_CLEAN = 3000
 _WRAPPED = 600
-_FOLDS = 5
-_SIMILARITY_WEIGHT = 2.0  # beside a vector of unit length, so that the penalty spares it
+_SIMILARITY_WEIGHT = 2.0  # a larger input needs a smaller weight, which is penalised less
 _INVERSE_PENALTY = 3.0
-_CLASS_WEIGHT = 500.0  # in examples, of the signal and of the noise, whatever their numbers
+_CLASS_WEIGHT = 500.0  # the signal and the noise each weigh as much as this many examples
 
 
 class Wrapped(NamedTuple):
@@ -83,16 +79,6 @@ class Pool(NamedTuple):
         return *texts, tf.gather(self.observations, rows).values, tf.gather(self.is_noise, rows).values
 
 
-class _Sentences(NamedTuple):
-    """The S sentences of a pool. A clean text's are `signal`, and a wrapper's unquoted ones are `noise`."""
-
-    vectors: np.ndarray
-    truth: np.ndarray
-    fold: np.ndarray
-    signal: np.ndarray
-    noise: np.ndarray
-
-
 def wrapped_copies(data: Labelled, count: int, seed: int) -> tuple[Labelled, np.ndarray]:
     """`count` random texts as e-mails, and where each original begins and ends, [count, 2]."""
     rng = random.Random(seed)
@@ -111,41 +97,46 @@ def noisy_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     text, truth = (np.concatenate(pair) for pair in zip(clean, wrapped, strict=True))
     spans = np.concatenate([np.tile([0, 2**31 - 1], (len(clean.text), 1)), spans])
 
-    batch = rollouts.read(model, tf.constant(text))
-    sentences, rarity = sentences_and_rarity(model, tf.constant(text), batch)
+    batch = model.read(tf.constant(text))
+    sentences = split_sentences(tf.constant(text), batch.words, model.tokenizer.max_tokens)
     begin, (first, last) = batch.words.begin.values.numpy(), spans[batch.which.value_rowids().numpy()].T
     is_noise = (begin < first) | (begin >= last)
-    vectors = text_vectors(model, batch, sentences.of_word, tf.size(sentences.row))[0].numpy()
+    vectors = model.text_vectors(batch, sentences.of_word, tf.size(sentences.row))[0].numpy()
     row, quoted = sentences.row.numpy(), sentences.quoted.numpy()
     signal = row < len(clean.text)
     noise = (np.bincount(sentences.of_word.numpy(), ~is_noise) == 0) & ~quoted
 
     originals = (t.decode(errors="replace")[a:b].encode() for t, (a, b) in zip(text, spans, strict=True))
-    fold = np.array([zlib.crc32(original) % _FOLDS for original in originals])[row]
-    fold[noise] = [zlib.crc32(vector.tobytes()) % _FOLDS for vector in vectors[noise].round(3) + 0.0]
-    scores = _fit_relevance(model, _Sentences(vectors, truth[row], fold, signal, noise))
-    observations = observe_sentences(tf.constant(scores), sentences, rarity)
+    fold = np.array([zlib.crc32(original) % FOLDS for original in originals])[row]
+    fold[noise] = [zlib.crc32(vector.tobytes()) % FOLDS for vector in vectors[noise].round(3) + 0.0]
+    scores, weights = _fit_relevance(vectors, truth[row], len(model.classes), fold, signal, noise)
+    model.context.relevance.set_weights(weights)
+    observations = observe_sentences(tf.constant(scores), sentences, model.tf_idf.word_idf(batch))
     return Pool(text, truth, len(clean.text), *map(batch.which.with_values, (observations, is_noise)))
 
 
-def _fit_relevance(model: IntentClassifier, sentences: _Sentences) -> np.ndarray:
-    """Fits the model's relevance by logistic regression, and gives each sentence's score out of fold.
+def _fit_relevance(
+    vectors: np.ndarray,
+    truth: np.ndarray,
+    classes: int,
+    fold: np.ndarray,
+    signal: np.ndarray,
+    noise: np.ndarray,
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The out-of-fold relevance of S sentences, and the weights of a logistic regression on all of them.
 
-    The actor trains on those. A sentence that was fitted scores more clearly than a new one will, and the
-    actor would learn to trust the scores too much.
+    A clean text's sentences are `signal` [S], and a wrapper's unquoted ones are `noise` [S]. The actor trains
+    on out-of-fold scores, since a sentence that was fitted scores more clearly than a new one will.
     """
-    vectors, truth, fold, signal, noise = sentences
     similarity = np.zeros(len(fold), np.float32)
-    for number in range(_FOLDS):
+    for number in range(FOLDS):
         others = signal & (fold != number)
-        means = class_means(vectors[others], truth[others], len(model.classes))
+        means = class_means(vectors[others], truth[others], classes)
         similarity[fold == number] = (vectors[fold == number] @ means.T).max(1)
-    # Noise repeats itself, and a sketch of few words leaves most columns empty.
-    distinct = np.unique(vectors @ np.linspace(1, 2, vectors.shape[1], dtype=np.float32), return_index=True)[
-        1
-    ]
-    noise = noise & np.isin(np.arange(len(fold)), distinct)
-    used = np.append(vectors.any(0), True)
+    # Noise repeats itself, so only the first of the sentences with one projection counts.
+    projections = vectors @ np.linspace(1, 2, vectors.shape[1], dtype=np.float32)
+    noise = noise & np.isin(np.arange(len(fold)), np.unique(projections, return_index=True)[1])
+    used = np.append(vectors.any(0), True)  # the TF-IDF of few words leaves most columns empty
     scale = _SIMILARITY_WEIGHT / max(float(np.sqrt(vectors.var(0).sum())), 0.1)
     inputs = np.concatenate([vectors[:, used[:-1]], scale * similarity[:, None]], 1)
 
@@ -160,11 +151,10 @@ def _fit_relevance(model: IntentClassifier, sentences: _Sentences) -> np.ndarray
         return np.diff(kernel), np.diff(bias)
 
     scores = np.zeros(len(fold), np.float32)
-    for number in range(_FOLDS):
+    for number in range(FOLDS):
         kernel, bias = fitted(fold != number)
         scores[fold == number] = inputs[fold == number] @ kernel[:, 0] + bias
     kernel = np.zeros((len(used), 1), np.float32)
     kernel[used], bias = fitted(fold >= 0)
     kernel[-1] *= scale
-    model.context.relevance.set_weights([kernel, bias])
-    return scores
+    return scores, [kernel, bias]

@@ -10,25 +10,23 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.errors import InputError
-from tfdialog.intent.abstention import calibrate
-from tfdialog.intent.adapting import Labelled, labelled_texts
 from tfdialog.intent.agent import WordAgent
-from tfdialog.intent.measures import Evaluator, Predictions
+from tfdialog.intent.labels import Labelled, labelled_texts
+from tfdialog.intent.measures import TEXTS_AT_ONCE, Evaluator, Predictions
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.noise import Pool, noisy_pool, wrapped_copies
 from tfdialog.intent.rewards import delayed_reward
 from tfdialog.intent.settings import Calibration, WordTuning
 from tfdialog.nn.summaries import log_scalars
 from tfdialog.nn.tuning import Folder, tune_agent
-from tfdialog.progress import say
 from tfdialog.settings.parsing import resolve
 
 History = list[dict[str, Any]]
 
 _MOST_TEXTS = 200_000
-_WATCHED_TRAINING_TEXTS = 256
-_WATCHED_WITH_ENCODER = 1000
-_WATCHED_MAILS = 64
+_VALIDATED_TRAINING_TEXTS = 256
+_VALIDATED_WITH_ENCODER = 1000
+_VALIDATED_MAILS = 64
 _SHOWN_MASKS = 12
 _TEXTS_TIMES_CLASSES = 40_000  # bounds a batch's memory, since the reward needs every class at every word
 
@@ -45,23 +43,18 @@ def tune_word_policy(
     """`tune_policy` for an intent model. With `validation`, the model is then calibrated on that."""
     settings = resolve(WordTuning(), changes)
     if changes.get("noise") and not model.measures_distance:
-        raise InputError("`noise` needs a model that measures distance: one fitted with distance=True.")
+        raise InputError("`noise` needs the model's class means. Fit the model to a tf.data.Dataset first.")
     history = reinforce_words(model, dataset, validation, settings, log_dir, checkpoint_dir)
     if validation is not None:
         evaluator = Evaluator(model)
-        if warning := calibrate(evaluator, evaluator.predict(validation)).warning:
-            say(f"warning: {warning}")
+        evaluator.calibrate(evaluator.predict(validation))
     return tuning_metrics(history)
 
 
 def tuning_metrics(history: History) -> dict[str, Any]:
     """The figures of the policy that was chosen, and those from before tuning."""
-    before = {
-        f"supervised_{name}": value
-        for name, value in history[0].items()
-        if name.endswith(("accuracy", "reward"))
-    }
-    return {**_best(history), **before}
+    compared = [name for name in history[0] if name.endswith(("accuracy", "reward"))]
+    return _best(history) | {f"supervised_{name}": history[0][name] for name in compared}
 
 
 def reinforce_words(
@@ -69,14 +62,14 @@ def reinforce_words(
     dataset: tf.data.Dataset,
     validation: tf.data.Dataset | None,
     settings: WordTuning,
-    log_dir: Folder = None,
-    checkpoint_dir: Folder = None,
+    log_dir: Folder,
+    checkpoint_dir: Folder,
 ) -> History:
     """Trains the actor, and leaves the model with the best policy that was validated.
 
     Without `validation`, some training texts stand in. Returns each validation's figures, from update 0 on.
     """
-    data = labelled_texts(model, dataset, max(settings.steps * settings.batch_size, _MOST_TEXTS))
+    data = labelled_texts(dataset, model.labels, max(settings.steps * settings.batch_size, _MOST_TEXTS))
     model.calibration = Calibration()
     pool = Pool(*data, len(data.text))
     if settings.steps and settings.noise and model.measures_distance:
@@ -114,16 +107,18 @@ class _Validator:
         validation: tf.data.Dataset | None,
         settings: WordTuning,
     ) -> None:
-        self._settings = settings
-        reward = functools.partial(delayed_reward, model, settings=settings, mask_weight=settings.mask_weight)
+        self._model, self._settings = model, settings
+        reward = functools.partial(
+            delayed_reward, model.step_opinions, settings=settings, mask_weight=settings.mask_weight
+        )
         self._evaluator = Evaluator(model, reward)
-        texts, most = train, _WATCHED_TRAINING_TEXTS
+        texts, most = train, _VALIDATED_TRAINING_TEXTS
         if validation is not None:
-            texts = labelled_texts(model, validation)
-            most = len(texts.text) if model.encoder is None else _WATCHED_WITH_ENCODER
+            texts = labelled_texts(validation, model.labels)
+            most = len(texts.text) if model.encoder is None else _VALIDATED_WITH_ENCODER
         texts = texts.take(np.random.default_rng(0).permutation(len(texts.text))[:most])
         self._clean = self._batches(texts)
-        mails = wrapped_copies(texts, _WATCHED_MAILS, settings.seed + 1)[0]
+        mails = wrapped_copies(texts, _VALIDATED_MAILS, settings.seed + 1)[0]
         self._mails = self._batches(mails) if model.sees_sentences else None
         # Measured before a checkpoint is restored, so that a resumed run compares with the same answers.
         self._before = self._evaluator.predict(self._clean)
@@ -147,9 +142,9 @@ class _Validator:
         return {"step": step, **figures, "too_costly": bool(lost - gained > allowed)}
 
     def _batches(self, texts: Labelled) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        labels = np.array(self._evaluator.model.labels, object)[texts.truth]
+        labels = np.array(self._model.labels, object)[texts.truth]
         parts = np.array_split(
-            np.arange(len(labels)), len(labels) // _bounded(512, self._evaluator.model) + 1
+            np.arange(len(labels)), len(labels) // _bounded(TEXTS_AT_ONCE, self._model) + 1
         )
         return [(tf.constant(texts.text[rows]), tf.constant(labels[rows])) for rows in parts]
 

@@ -1,12 +1,12 @@
-"""The chapters of an intent model's report."""
+"""The chapters of an intent model's report, and the verdict that opens it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfdialog.intent.measures import Predictions, most_kept_words
-from tfdialog.intent.model import IntentClassifier
+from tfdialog.encoders import EncoderSource
+from tfdialog.intent.measures import Predictions
 from tfdialog.nn.abstention import Threshold, choose_threshold
 from tfdialog.reports.blocks import Cell, Chapter, Marked, Plot, Table, Text
 from tfdialog.reports.classification import (
@@ -23,14 +23,14 @@ _FEW_TEXTS_A_CLASS = 30
 
 
 def held_out_chapters(
-    metrics: Mapping[str, Any], found: Predictions, answers: Mapping[str, np.ndarray], model: IntentClassifier
+    metrics: Mapping[str, Any], found: Predictions, answers: Mapping[str, np.ndarray], labels: Sequence[str]
 ) -> list[Chapter]:
     return [
         accuracy_chapter(metrics),
         threshold_chapter(found, answers),
-        classes_chapter(found.truth, found.guess, model.labels),
-        words_chapter(metrics, found, model.labels),
-        errors_chapter(found, answers["probabilities"], model.labels),
+        classes_chapter(found.truth, found.guess, labels),
+        words_chapter(metrics, found, labels),
+        errors_chapter(found, answers["probabilities"], labels),
     ]
 
 
@@ -48,21 +48,18 @@ def threshold_chapter(found: Predictions, answers: Mapping[str, np.ndarray]) -> 
     caption = (
         "The errors that remain when only the texts with the least vacuity plus dissonance are answered."
     )
+    plot = Plot(series, "share answered", "error rate", caption)
+    table = Table(
+        ["answered", "right", "command"], rows, "A command fits its threshold to the validation data."
+    )
     return Chapter(
-        "Choosing a threshold",
-        [
-            Plot(series, "share answered", "error rate", caption),
-            Table(
-                ["answered", "right", "command"], rows, "A command fits its threshold to the validation data."
-            ),
-            reliability_plot(found.truth, answers["probabilities"]),
-        ],
+        "Choosing a threshold", [plot, table, reliability_plot(found.truth, answers["probabilities"])]
     )
 
 
-def encoder_chapter(model: IntentClassifier, unlabelled: int) -> Chapter:
-    source, tuned = model.encoder.source, "tuned" if model.settings.encoder_epochs else "left frozen"
-    text = f"{source.name} (revision {source.revision}, licence: {source.licence}) was {tuned}."
+def encoder_chapter(source: EncoderSource, tuned: bool, unlabelled: int) -> Chapter:
+    state = "tuned" if tuned else "left frozen"
+    text = f"{source.name} (revision {source.revision}, licence: {source.licence}) was {state}."
     if unlabelled:
         text += (
             f" Its head also learned from {unlabelled:,} texts that were model-labelled by label spreading."
@@ -94,22 +91,18 @@ def words_chapter(metrics: Mapping[str, Any], found: Predictions, labels: Sequen
     }
     if metrics.get("out_of_fold"):
         readings = {"every word": "accuracy_keeping_all"}
-    words = most_kept_words(found, _WORDS_OF_A_CLASS)
-    return Chapter(
-        "Kept words",
-        [
-            Table(
-                ["the classifier reads", "accuracy"],
-                [[name, metrics[key]] for name, key in readings.items()],
-                f"The policy keeps {found.kept_fraction:.1%} of the words.",
-            ),
-            Table(
-                ["label", "words"],
-                [[label, "  ".join(words.get(number, []))] for number, label in enumerate(labels)],
-                "The words that each class keeps most, leaving aside those that all classes keep.",
-            ),
-        ],
+    words = found.most_kept_words(_WORDS_OF_A_CLASS)
+    accuracies = Table(
+        ["the classifier reads", "accuracy"],
+        [[name, metrics[key]] for name, key in readings.items()],
+        f"The policy keeps {found.kept_fraction:.1%} of the words.",
     )
+    typical = Table(
+        ["label", "words"],
+        [[label, "  ".join(words.get(number, []))] for number, label in enumerate(labels)],
+        "The words that each class keeps most, leaving aside those that all classes keep.",
+    )
+    return Chapter("Kept words", [accuracies, typical])
 
 
 def errors_chapter(found: Predictions, probabilities: np.ndarray, labels: Sequence[str]) -> Chapter:
@@ -157,7 +150,7 @@ def tuning_chapter(history: Sequence[Mapping[str, float]], held_out: bool) -> Ch
 
 def verdict(report: Mapping[str, Any]) -> list[Text]:
     """How good the model is, how often it answers, whether the word policy helped, and what to do next."""
-    # The test part speaks before the validation part, and texts that were really held out before folds.
+    # A part that was really held out is preferred to folds, and then the test part to the validation part.
     parts = (part for part in ("test", "validation") if part in report)
     part = min(parts, key=lambda name: report[name].get("out_of_fold", False))
     metrics, blocks = report[part], [_accuracy(report, part)]

@@ -1,19 +1,21 @@
 """The rewards of the word policy."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
-from tfdialog.intent.answers import step_dissonance, step_opinions
-from tfdialog.intent.model import IntentClassifier
-from tfdialog.intent.rollouts import Rollout
+from tfdialog.intent.answers import step_dissonance
+from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.settings import WordTuning
+from tfdialog.opinions import Opinion
 
 _NOISE_REWARD = 2.0
 _LOSS_PENALTY = 1.5
-_RARITY_POWER = 4
+_IDF_POWER = 4
 
 
 def delayed_reward(
-    model: IntentClassifier,
+    step_opinions: Callable[[Rollout], Opinion],
     rollout: Rollout,
     logits: tf.Tensor,
     truth: tf.Tensor,
@@ -23,28 +25,28 @@ def delayed_reward(
     """`p(true label | kept words) + lambda * masked / length + beta * mean over the words of (1 - u_t)`. [N]
 
     This is the reward of Guo et al. (2023). `u_t` is the vacuity or the dissonance of the critic's opinion
-    after word t, and `logits` [N, K] give p.
+    after word t, which `step_opinions` gives. `logits` [N, K] give p.
     """
     by_word = mask_weight * tf.cast(~rollout.keep, tf.float32)
     if settings.certainty_weight:
-        opinion = step_opinions(model, rollout)
+        opinion = step_opinions(rollout)
         uncertainty = opinion.vacuity if settings.certainty == "vacuity" else step_dissonance(opinion)
         by_word += settings.certainty_weight * (1 - uncertainty)
     lengths = tf.cast(tf.maximum(rollout.packing.lengths, 1), tf.float32)
-    right = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(truth, len(model.labels)), 1)
+    right = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(truth, logits.shape[1]), 1)
     return right + rollout.packing.sum(by_word) / lengths
 
 
-def noise_reward(rollout: Rollout, is_noise: tf.Tensor, rarity: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+def noise_reward(rollout: Rollout, is_noise: tf.Tensor, idf: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
     """What masking each word [P] earns at once, where the synthetic noise is known.
 
     Masking all of a text's noise earns `2 * scale`. Masking all of its own words costs 1.5, which they share
-    by a power of their rarity. The critic alone would not defend a word that it has hardly seen, though an
-    encoder may know it well, and though it may be what shows that a text is off topic.
+    by a power of their IDF. Without that cost the policy would mask words that the critic has hardly seen,
+    though an encoder may know them well, and though they may be what shows that a text is off topic.
     """
     noise = tf.cast(is_noise, tf.float32)
 
     def shares(values: tf.Tensor) -> tf.Tensor:
         return tf.math.divide_no_nan(values, tf.gather(rollout.packing.sum(values), rollout.packing.row))
 
-    return scale * _NOISE_REWARD * shares(noise) - _LOSS_PENALTY * shares((1 - noise) * rarity**_RARITY_POWER)
+    return scale * _NOISE_REWARD * shares(noise) - _LOSS_PENALTY * shares((1 - noise) * idf**_IDF_POWER)

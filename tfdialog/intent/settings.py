@@ -47,9 +47,6 @@ class ClassifierSettings(Section, frozen=True):
     votes: Annotated[
         bool, Meta(description="Average the critic with a linear classifier over the kept words.")
     ] = True
-    pair_classes: Annotated[
-        int, Meta(ge=0, description="With up to this many classes, word pairs vote too. Each costs 0.5 MB.")
-    ] = 64
     dropout: Annotated[
         float, Meta(ge=0, lt=1, description="Dropout on n-grams, word vectors and the critic's input.")
     ] = 0.3
@@ -58,12 +55,8 @@ class ClassifierSettings(Section, frozen=True):
     balance: Annotated[
         float, Meta(ge=0, le=1, description="A class weighs its share to minus this power; 1 evens all out.")
     ] = 0.5
-    svm: Annotated[bool, Meta(description="Start the votes from a linear SVM's weights.")] = True
     plain_spelling: Annotated[
         bool, Meta(description="Ignore accents and skin tones, and know a new number by its shape.")
-    ] = True
-    distance: Annotated[
-        bool, Meta(description="Measure distance from the training texts, for vacuity and to mask noise.")
     ] = True
     encoder_epochs: Annotated[
         int, Meta(ge=0, description="Passes in which a pretrained encoder is tuned; 0 leaves it frozen.")
@@ -106,7 +99,6 @@ class WordTuning(Section, frozen=True):
     joint: Annotated[
         float, Meta(ge=0, le=1, description="In this last share of the updates, the classifier learns too.")
     ] = 0.0
-    classifier_rate: Annotated[float, Meta(gt=0, description="The classifier's step size in those.")] = 2e-3
     validate_every: Annotated[int, Meta(ge=1, description="Updates between validations and checkpoints.")] = (
         100
     )
@@ -137,15 +129,15 @@ class Calibration(Section, frozen=True):
     """What is fitted to validation data after training."""
 
     temperature: float = 1.0
-    """Divides the logits."""
+    """The logits are divided by this."""
     evidence_offset: float = 0.0
-    """Is taken from the logarithm of the evidence."""
+    """This is subtracted from the logarithm of the evidence."""
     max_uncertainty: float = 0.95
     """The model abstains where vacuity and dissonance add up to more."""
     similarity_weight: float = 0.0
-    """Of the similarity to the nearest class mean, in the logarithm of the evidence."""
+    """The weight of the similarity to the nearest class mean, in the logarithm of the evidence."""
     logit_weight: float = 1.0
-    """Of the log-sum-exp of the logits, in the logarithm of the evidence."""
+    """The weight of the log-sum-exp of the logits, in the logarithm of the evidence."""
 
 
 class IntentSettings(Settings, frozen=True):

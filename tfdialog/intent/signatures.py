@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 import tensorflow as tf
 
-from tfdialog.intent.answers import answer, embed, explain
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.nn.export import describe, signature
 
@@ -17,14 +16,13 @@ def signatures(model: IntentClassifier) -> dict[str, Any]:
         "defaults": msgspec.to_builtins(model.calibration),
         "limits": {"max_tokens": model.tokenizer.max_tokens},
     }
-    if model.encoder is not None:
-        description["encoder"] = msgspec.to_builtins(model.encoder.source)
-    do_not_convert = tf.autograph.experimental.do_not_convert  # AutoGraph would only cost seconds
     functions = {
-        "serving_default": signature("text")(do_not_convert(lambda text: answer(model, text))),
-        "explain": signature("text")(do_not_convert(lambda text: explain(model, text))),
-        "describe": describe(description),
+        "serving_default": lambda text: model.answer(text),
+        "explain": lambda text: model.explanation(text),
     }
     if model.encoder is not None:
-        functions["embed"] = signature("text")(do_not_convert(lambda text: embed(model, text)))
-    return functions
+        description["encoder"] = msgspec.to_builtins(model.encoder.source)
+        functions["embed"] = lambda text: model.embedding(text)
+    do_not_convert = tf.autograph.experimental.do_not_convert  # AutoGraph would only cost seconds
+    traced = {name: signature("text")(do_not_convert(function)) for name, function in functions.items()}
+    return traced | {"describe": describe(description)}

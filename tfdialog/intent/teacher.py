@@ -1,7 +1,11 @@
 """Unlabelled texts: reading them, and having a teacher label them for its student."""
 
+import itertools
 import random
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +16,7 @@ from tfdialog.pipeline.splitting import Parts
 from tfdialog.progress import say
 from tfdialog.reports.blocks import Chapter, Findings, Text
 from tfdialog.runs.folder import Version
+from tfdialog.runs.model_files import load_model
 from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.base import DataSettings
 from tfdialog.startup import start_tensorflow
@@ -20,6 +25,10 @@ _MOST_TEXTS = 50_000
 _DRAWS = 2
 _FEWEST_TAUGHT = 20
 _VACUOUS = 0.5
+_MOST_WORDS = 25_000  # from the texts, and as many again from the encoder's vocabulary
+_VECTOR_WIDTH = 192
+_WORD = re.compile(r"[^\W\d_]+")
+_WORD_STARTS = "▁Ġ"  # as SentencePiece and byte-pair vocabularies mark them
 
 
 def read_backlog(step: TrainStep) -> list[str]:
@@ -97,13 +106,28 @@ def taught_parts(parts: Parts, teacher: Version, settings: DataSettings) -> tupl
     for name in ("validation", "test"):
         if turns := [dialog.turns[-1] for dialog in parts.get(name, ()) if dialog.turns[-1].labels]:
             guesses = (answer["label"] for answer in model.predict([turn.text for turn in turns]))
-            accuracy = np.mean(
-                [guess == turn.labels[LABEL] for guess, turn in zip(guesses, turns, strict=True)]
-            )
-            metrics[f"teacher_{name}_accuracy"] = float(accuracy)
+            right = [guess == turn.labels[LABEL] for guess, turn in zip(guesses, turns, strict=True)]
+            metrics[f"teacher_{name}_accuracy"] = float(np.mean(right))
     if held:
         metrics["validation_model_labelled"] = True
     return student, Findings(metrics, [Chapter("Teacher", [Text(text)])])
+
+
+def write_teacher_vectors(teacher: Version, texts: Iterable[str], path: Path) -> None:
+    """Writes the encoder's vector of each word of the texts and of its own vocabulary, in GloVe's format.
+
+    With them, a student also knows words that the backlog lacks.
+    """
+    from tfdialog.text.word_vectors import along_principal_axes, write_vectors  # loads TensorFlow
+
+    encoder = load_model(teacher.model, 0).encoder
+    counts = Counter(word for text in texts for word in _WORD.findall(text.lower()))
+    pieces = (piece.lstrip(_WORD_STARTS).lower() for piece in encoder.pieces.get_vocabulary())
+    listed = itertools.islice(filter(_WORD.fullmatch, pieces), _MOST_WORDS)
+    words = list(dict.fromkeys([*(word for word, _ in counts.most_common(_MOST_WORDS)), *listed]))
+    say(f"the teacher is encoding {len(words):,} words")
+    vectors = encoder.encode(np.array(words, object))[0].numpy()
+    write_vectors(words, along_principal_axes(vectors - vectors.mean(0), _VECTOR_WIDTH), path)
 
 
 def _draw_labels(answer: Mapping[str, Any], rng: np.random.Generator) -> list[str]:

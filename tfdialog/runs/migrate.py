@@ -4,7 +4,8 @@ Release 0.1.0 wrote format 1, 0.2.0 format 2, 0.3.0 format 3, and 0.3.1 format 4
 as they are, and converted each time that they are read.
 """
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfdialog.progress import say
@@ -14,13 +15,7 @@ _ADDED: dict[str, dict[str, dict[str, Any]]] = {
     "chat": {"answers": {"emphasis": 0.0, "whole_sentences": False}},
     "intent": {
         "data": {"cross_validate_below": 0},
-        "model": {
-            "pair_classes": 0,
-            "learned_scale": 0.25,
-            "svm": False,
-            "plain_spelling": False,
-            "distance": False,
-        },
+        "model": {"learned_scale": 0.25, "plain_spelling": False},
         "rl": {"noise": 0.0, "max_accuracy_loss": 1.0},
     },
 }
@@ -33,8 +28,15 @@ _RETIRED: dict[str, Any] = {
     "rl.max_fluency_loss": 0.5,
     "rl.max_relevance_loss": 0.02,
     "rl.max_action_share": 0.8,
+    "rl.classifier_rate": 0.002,
+    "model.svm": True,
+    "model.distance": True,
+    "model.pair_classes": 64,
 }
 """The settings that have become constants, with their values."""
+
+_INTENT_SWITCHES = {"svm": False, "distance": False, "pair_classes": 0}
+"""Up to format 4, these said which parts an intent model has. A file that lacks one has this value."""
 
 
 def recipe(table: Mapping[str, Any], quiet: bool, prefix: str = "") -> dict[str, Any]:
@@ -60,9 +62,87 @@ def model_config(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
     config = added.get("model", {}) | dict(config)
     if "answers" in added:
         config["answers"] = added["answers"] | config["answers"]
-    if kind == "intent" and "keys" not in config["_saved"]:
-        config["_saved"] = config["_saved"] | _hashed_words(config)
+    if kind == "intent" and _has_switches(config):
+        saved = config["_saved"] | _linear_tables(config)
+        config["_saved"] = saved if "keys" in saved else saved | _hashed_words(config)
+        config = {name: value for name, value in config.items() if name not in _INTENT_SWITCHES}
     return config
+
+
+def intent_weights(model: Any, config: Mapping[str, Any]) -> None:
+    """Prepares an intent model, just built from a file's `config`, for the weights of format 1 to 4.
+
+    A part that the file lacks keeps its initial weights, with which it adds nothing to an answer. The file
+    also chose the share of each of the critic's heads in the blend, so their weights are scaled to suit
+    today's shares.
+    """
+    if not _has_switches(config):
+        return
+    switches = _INTENT_SWITCHES | dict(config)
+    features, critic, context = model.features, model.critic, model.context
+    lacking = [] if switches["svm"] else [critic]  # its only weight of its own is the linear head's bias
+    if not switches["distance"]:
+        lacking += [model.tf_idf, model.class_means, context.relevance, context.hidden, context.choice]
+    if model.pairs is not None and not _linear_tables(config)["has_pairs"]:
+        lacking.append(model.pairs)
+
+    share = config["_saved"].get("network_share", 0.6)
+    if config["votes"] and share != critic.share:
+        network, linear = share / critic.share, (1 - share) / (1 - critic.share)
+        _scale_when_loaded(critic.scores, critic.scores.weights, network)
+        _scale_when_loaded(features, [features.table], [1.0] * features.dim + [linear] * features.classes)
+        if critic.linear_bias is not None:
+            _scale_when_loaded(critic, [critic.linear_bias], linear)
+        if model.pairs is not None:
+            _scale_when_loaded(model.pairs, model.pairs.weights, linear)
+
+    def prepare_optimizer(store: Any) -> None:
+        """Keras compiles a model after `from_config`, and loads the model itself before its parts."""
+        if model.compiled:
+            _load_with(model.optimizer, functools.partial(_load_slots, model.optimizer))
+
+    for layer in lacking:
+        _load_with(layer, lambda store: None)
+    if lacking:
+        _load_with(model, prepare_optimizer)
+
+
+def _has_switches(config: Mapping[str, Any]) -> bool:
+    return "has_linear" not in config["_saved"]
+
+
+def _linear_tables(config: Mapping[str, Any]) -> dict[str, bool]:
+    """Which linear weights a file holds. It may hold them for more classes than a new model would."""
+    switches, classes = _INTENT_SWITCHES | dict(config), len(config["labels"])
+    has_linear = config["votes"] and (classes <= 500 or not switches["distance"])
+    return {"has_linear": has_linear, "has_pairs": has_linear and classes <= switches["pair_classes"]}
+
+
+def _load_with(part: Any, load: Callable[[Any], None]) -> None:
+    """Makes Keras call `load` in place of the `load_own_variables` of a layer or an optimizer, once."""
+
+    def once(store: Any) -> None:
+        del vars(part)["load_own_variables"]
+        load(store)
+
+    vars(part)["load_own_variables"] = once
+
+
+def _scale_when_loaded(layer: Any, weights: Sequence[Any], factor: float | list[float]) -> None:
+    def load(store: Any) -> None:
+        layer.load_own_variables(store)
+        for weight in weights:
+            weight.assign(weight.numpy() * factor)
+
+    _load_with(layer, load)
+
+
+def _load_slots(optimizer: Any, store: Any) -> None:
+    """Loads an optimizer's state, which lacks the slots of the added weights. Their shapes give them away."""
+    stored = [store[str(number)] for number in range(len(store.keys()))]
+    for variable in optimizer.variables:
+        if stored and stored[0].shape == tuple(variable.shape):
+            variable.assign(stored.pop(0))
 
 
 def _hashed_words(config: Mapping[str, Any]) -> dict[str, str]:
