@@ -25,9 +25,9 @@ from tfdialog import HRED, rewards
 from tfdialog.chat.decoding.generator import FIXED_SEED
 from tfdialog.chat.measures import distinct
 from tfdialog.chat.policy import tune_attribute_policy
-from tfdialog.data import open_corpus
-from tfdialog.nn.encoder import PretrainedEncoder
-from tfdialog.nn.turn_vectors import TurnVectors
+from tfdialog.data.corpus import open_corpus
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.pairs import join_pairs
 from tfdialog.pipeline.splitting import subset
 from tfdialog.runs.folder import RunFolder

@@ -24,7 +24,7 @@ GREEDY = "beam=1"
 
 def prepare(run: str, source: str, beside: str | None) -> dict[str, Any]:
     from tfdialog import load
-    from tfdialog.data import open_corpus
+    from tfdialog.data.corpus import open_corpus
     from tfdialog.runs.folder import RunFolder
     from tfdialog.runs.model_files import load_model
     from tfdialog.text.turns import exchanges, sample_exchanges

@@ -17,8 +17,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import tfdialog
 from tfdialog.chat.measures import first_among_candidates
 from tfdialog.chat.suggestions.ranker import ReplyRanker
-from tfdialog.data import open_corpus
-from tfdialog.data.preparation.placeholders import Placeholders
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.placeholders import Placeholders
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.text.turns import Exchange, context_turns, exchanges, sample_exchanges

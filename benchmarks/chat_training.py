@@ -29,7 +29,7 @@ def prepare(rounds: int) -> dict[str, Any]:
     """Each step's dialogs, as text and as (context, reply) pairs of ids."""
     from tfdialog import Tokenizer
     from tfdialog.chat.settings import HREDSettings
-    from tfdialog.data import open_corpus
+    from tfdialog.data.corpus import open_corpus
     from tfdialog.text.datasets import PIECE_TURNS
     from tfdialog.text.tokenizer import END
 

@@ -15,7 +15,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tfdialog.data import Dialog, Turn, open_corpus, write_dialogs
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.dialog_files import write_dialogs
+from tfdialog.data.records import Dialog, Turn
 
 TFDIALOG = [sys.executable, "-m", "tfdialog"]
 TINY = {

@@ -10,7 +10,8 @@ import random
 from pathlib import Path
 
 from tfdialog import demo
-from tfdialog.data import LABEL, open_corpus
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.records import LABEL
 
 Rows = tuple[list[str], list[str]]
 

@@ -42,7 +42,7 @@ def queries() -> list[str]:
 
 def mails(texts: list[str]) -> list[str]:
     """Each query among DailyDialog's turns. No turn comes twice, since tfdialog would encode it only once."""
-    from tfdialog.data import open_corpus
+    from tfdialog.data.corpus import open_corpus
 
     dialogs = open_corpus("dailydialog").splits["train"]
     turns = iter(dict.fromkeys(turn.text for dialog in dialogs for turn in dialog.turns))

@@ -34,10 +34,9 @@ import grpc
 import numpy as np
 import orjson
 
-from tfdialog.cli.quiet import import_tensorflow
 from tfdialog.client import Client
-from tfdialog.server.config import METRICS_PATH
-from tfdialog.server.folders import configure_models, version_folders
+from tfdialog.server.config import METRICS_PATH, configure_models, version_folders
+from tfdialog.startup import import_tensorflow
 
 import_tensorflow()
 import tensorflow as tf  # noqa: E402

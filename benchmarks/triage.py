@@ -19,7 +19,7 @@ import pandas as pd
 import tensorflow as tf
 
 import tfdialog
-from tfdialog.data import Row
+from tfdialog.data.rows import Row
 from tfdialog.intent.answers import Scores, decide, familiarity_by_distance
 from tfdialog.intent.encoder_training import Encoded
 from tfdialog.intent.linear import class_means

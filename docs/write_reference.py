@@ -12,8 +12,8 @@ import click
 
 from tests.compatibility.surface import MACHINE_DEFAULTS, MODULES, public_objects
 from tfdialog.cli.main import COMMANDS, cli
-from tfdialog.data import ReadOptions
-from tfdialog.data.sources.catalog import catalog
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.sources import catalog
 from tfdialog.nn.model import TextModel
 
 READING = ReadOptions.__struct_fields__
@@ -144,7 +144,7 @@ def named_sets_page() -> str:
         about = " ".join(filter(None, [entry.about, entry.obtain, folder]))
         rows.append([f"`{name}`", about, entry.credit, entry.terms])
     table = _table(["Name", "Content", "Credit", "Terms"], rows)
-    return _page("Named data sets", "tfdialog/data/sources/catalog.toml", [introduction, table])
+    return _page("Named data sets", "tfdialog/data/catalog.toml", [introduction, table])
 
 
 def _page(title: str, source: str, parts: Iterable[str]) -> str:

@@ -14,9 +14,10 @@ from tests.compatibility.store_runs import RELEASES
 from tests.guides import write_csv
 from tfdialog import HRED, InputError, IntentClassifier, Tagger, Tokenizer, dialog_dataset, text_dataset
 from tfdialog.cli.main import cli
-from tfdialog.data import Dialog, Turn, fit_computed
-from tfdialog.data.preparation.details import Recurrence, turns_by_origin
-from tfdialog.data.preparation.mining import mine_replies
+from tfdialog.data.computed import fit_computed
+from tfdialog.data.details import Recurrence, turns_by_origin
+from tfdialog.data.mining import mine_replies
+from tfdialog.data.records import Dialog, Turn
 from tfdialog.pipeline.kind import Data, Training
 from tfdialog.pipeline.vocabulary import dialog_vocabulary
 from tfdialog.runs.model_files import load_model

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tfdialog import client, opinions, rewards
     from tfdialog.api.run import Run, load
-    from tfdialog.api.training import train
-    from tfdialog.api.tuning import tune_policy
+    from tfdialog.api.training import train, tune_policy
     from tfdialog.errors import InputError, RunFailure
     from tfdialog.intent.keep_mask import KeepMaskCell
     from tfdialog.models import HRED, IntentClassifier, Tagger
@@ -53,7 +52,7 @@ _MODULES = {
     "load": "api.run",
     "text_dataset": "text.datasets",
     "train": "api.training",
-    "tune_policy": "api.tuning",
+    "tune_policy": "api.training",
 }
 
 

@@ -28,7 +28,7 @@ KINDS: dict[str, dict[Part, str]] = {
         "settings": "tfdialog.tagger.settings:TaggerSettings",
         "kind": "tfdialog.tagger.kind:TaggerKind",
         "steps": "tfdialog.tagger.steps:TaggerSteps",
-        "signatures": "tfdialog.tagger.signatures:signatures",
+        "signatures": "tfdialog.tagger.model:signatures",
     },
 }
 

@@ -21,8 +21,7 @@ from tfdialog.kinds import part_of
 from tfdialog.pipeline.cluster import Cluster
 from tfdialog.pipeline.training import check_step, run_pipeline
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Chapter, Plot, Table, Text
-from tfdialog.reports.page import shown, write_page
+from tfdialog.reports.page import Chapter, Plot, Table, Text, shown, write_page
 from tfdialog.runs.artifacts import Store
 from tfdialog.runs.recipe import (
     SOURCES,

@@ -7,7 +7,7 @@ import pytest
 from tfdialog import dialog_dataset
 from tfdialog.chat.likelihood import Scorer
 from tfdialog.chat.measures import distinct, embedding_metrics, openings
-from tfdialog.data import Dialog
+from tfdialog.data.records import Dialog
 from tfdialog.text.datasets import as_turns
 from tfdialog.text.turns import Exchange, exchanges
 from tfdialog.text.word_vectors import WordVectors

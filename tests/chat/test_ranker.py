@@ -2,7 +2,7 @@ import numpy as np
 
 from tfdialog.chat.measures import first_among_candidates
 from tfdialog.chat.suggestions.ranker import ReplyRanker
-from tfdialog.nn.turn_vectors import TurnVectors
+from tfdialog.nn.encoder.turn_vectors import TurnVectors
 
 
 def test_a_words_first_weight_is_its_idf_however_often_a_turn_repeats_it():

@@ -9,7 +9,7 @@ from tfdialog.chat.attributes import AttributeSpace
 from tfdialog.chat.decoding.requests import uniforms
 from tfdialog.chat.decoding.search import Searches, search
 from tfdialog.chat.word_table import NEVER, WordTable
-from tfdialog.data.preparation.details import is_private
+from tfdialog.data.details import is_private
 
 END, A, B, C = 2, 3, 4, 5
 # The next word's chances after each word. Greedy search takes A, though B and then the end is likelier.

@@ -132,7 +132,7 @@ def test_an_unclear_address_or_version_is_refused():
 
 def test_rest_and_the_serving_commands_load_no_tensorflow(server):
     script = f"""
-import sys, tfdialog, tfdialog.cli.serve, tfdialog.cli.deploy
+import sys, tfdialog, tfdialog.cli.serving, tfdialog.server.deployment
 assert tfdialog.client.Client({server.url!r}).predict("echo", {{"text": ["a"]}})[0]["echo"] == "a"
 assert "tensorflow" not in sys.modules
 """

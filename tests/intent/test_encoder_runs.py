@@ -17,10 +17,11 @@ from tests.guides import Guide, write_csv
 from tests.nn.gpu_kernels import loop_nodes, without_gpu_kernel
 from tests.nn.test_export import ALLOWED_OPS
 from tests.server.toys import eventually
-from tfdialog import InputError, RunFailure, encoders
+from tfdialog import InputError, RunFailure
 from tfdialog.client import Client
 from tfdialog.intent.encoder_training import spread_labels
 from tfdialog.intent.labels import Labelled, assign_folds
+from tfdialog.nn.encoder.files import ALIASES
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.text.word_keys import word_hashes
@@ -57,7 +58,7 @@ def run(tiny_encoder, tmp_path_factory):
     guide = Guide("route-tickets", folder)
     assert "16  weather" in guide.do("data show")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(encoders.ALIASES, "minilm", str(encoder))
+        patch.setitem(ALIASES, "minilm", str(encoder))
         guide.do("train", "--unlabelled=backlog.csv", settings=settings)
     shutil.rmtree(encoder)  # the run must not need it again
     return tfdialog.Run(folder / "runs/intent")
@@ -206,7 +207,7 @@ def test_the_guide_ships_watches_and_rolls_back(routed, tmp_path):
 def test_a_backlog_is_triaged_and_learned_and_teaches_a_student_its_words(
     run, tiny_encoder, tmp_path, monkeypatch
 ):
-    monkeypatch.setitem(encoders.ALIASES, "minilm", str(tiny_encoder))
+    monkeypatch.setitem(ALIASES, "minilm", str(tiny_encoder))
     folder, settings = shutil.copytree(run.folder.parents[1], tmp_path / "work"), SMALL | {"rl.steps": 0}
     test = rows(" what")
     write_csv(folder / "test.csv", test)

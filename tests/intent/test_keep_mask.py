@@ -5,7 +5,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfdialog import KeepMaskCell
-from tfdialog.nn.packing import pack
+from tfdialog.nn.recurrence import pack
 
 RANDOM = np.random.default_rng(0)
 WORDS = RANDOM.normal(size=(4, 6, 5)).astype(np.float32)

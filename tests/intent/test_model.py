@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from tfdialog import InputError, IntentClassifier, Tokenizer, opinions, text_dataset
 from tfdialog.intent.answers import Scores, decide
 from tfdialog.intent.settings import Calibration
-from tfdialog.nn.warm_start import warm_start
+from tfdialog.nn.model import warm_start
 from tfdialog.opinions import CONFLICTING
 
 TEXTS = ["check my balance please", "play some jazz", "what is my balance now , then ?", "", "play"]

@@ -3,7 +3,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tfdialog.intent.critic import PairWeights
-from tfdialog.nn.packing import pack
+from tfdialog.nn.recurrence import pack
 
 
 def filled():

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 from tfdialog import InputError, train
 from tfdialog.cli.main import cli
-from tfdialog.data import LABEL, Dialog, Turn, open_corpus
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.records import LABEL, Dialog, Turn
 from tfdialog.intent.settings import IntentSettings
 from tfdialog.intent.steps import build
 from tfdialog.pipeline.kind import Data

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from tfdialog.cli import triage as command
-from tfdialog.data import Row
+from tfdialog.cli.labelling import triage_command
+from tfdialog.data.rows import Row
 from tfdialog.intent import triage
 from tfdialog.intent.triage import collapse, rank
 
@@ -134,6 +134,6 @@ def test_the_command_writes_the_groups_and_says_what_the_limit_cut(tmp_path, mon
     (tmp_path / "new.csv").write_text("\n".join(["text", *opinions]))
     (tmp_path / "saved_model.pb").touch()
     monkeypatch.setattr("tfdialog.inference.predictor.Predictor", lambda _: Model(opinions))
-    result = CliRunner().invoke(command.command, [str(tmp_path), str(tmp_path / "new.csv"), "--limit=1"])
+    result = CliRunner().invoke(triage_command, [str(tmp_path), str(tmp_path / "new.csv"), "--limit=1"])
     assert "4  came, damaged, parcel (1 within --limit)" in result.stderr
     assert '"came, damaged, parcel"' in result.stdout and result.stdout.count("\n") == 1

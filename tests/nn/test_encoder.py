@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import tfdialog
 from tests.tiny_encoder import write_tiny_encoder
 from tfdialog import InputError
-from tfdialog.cli.demo import reachable_encoder
+from tfdialog.demo import reachable_encoder
 from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 

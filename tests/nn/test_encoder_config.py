@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 import tfdialog
 from tests.tiny_encoder import LETTERS, MARKS, WIDTH, write_json, write_transformer
 from tfdialog import InputError
-from tfdialog.intent.encoder_tuning import _epoch
+from tfdialog.intent.encoder_training import _epoch
 from tfdialog.nn.encoder.files import EncoderSource, find_encoder
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors

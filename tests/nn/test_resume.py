@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tfdialog import HRED, IntentClassifier, Tokenizer, dialog_dataset, text_dataset
-from tfdialog.intent.adapting import labelled_texts
+from tfdialog.intent.labels import labelled_texts
 from tfdialog.nn.fitting import fit
 from tfdialog.settings.base import FitSettings
 

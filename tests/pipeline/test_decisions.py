@@ -8,7 +8,7 @@ import tfdialog
 from tests.conftest import INTENTS
 from tests.support_log import support_log
 from tfdialog import InputError, Run
-from tfdialog.data import LABEL
+from tfdialog.data.records import LABEL
 from tfdialog.intent.kind import IntentKind
 from tfdialog.pipeline import training
 from tfdialog.pipeline.kind import Data

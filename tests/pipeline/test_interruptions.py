@@ -13,7 +13,7 @@ import pytest
 
 from tests.pipeline import toy
 from tfdialog import train
-from tfdialog.data.storage import atomic
+from tfdialog.data import atomic
 from tfdialog.errors import RunFailure
 from tfdialog.runs.folder import RunFolder
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tfdialog.data import Dialog, Turn
+from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.pipeline.example_gen import example_gen
 from tfdialog.pipeline.training import configure

@@ -12,7 +12,7 @@ from tests.pipeline.toy import ToySteps, write_posts
 from tfdialog import Run, train
 from tfdialog.errors import InputError, RunFailure
 from tfdialog.nn.fitting import Position, scheduled_rate
-from tfdialog.recipes.runner import run_recipe
+from tfdialog.recipes import run_recipe
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.storage import locked
 from tfdialog.settings.base import FitSettings

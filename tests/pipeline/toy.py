@@ -14,15 +14,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.data import LABEL
+from tfdialog.data.records import LABEL
 from tfdialog.kinds import KINDS
 from tfdialog.nn import fitting
 from tfdialog.nn.export import describe, signature
-from tfdialog.nn.metrics import Tally
-from tfdialog.nn.model import TextModel
+from tfdialog.nn.model import Tally, TextModel
 from tfdialog.pipeline.blessing import no_worse
 from tfdialog.pipeline.kind import Kind, Steps
-from tfdialog.reports.blocks import Findings
+from tfdialog.reports.page import Findings
 from tfdialog.settings.base import FitSettings, Section, Settings
 from tfdialog.text.datasets import text_dataset
 from tfdialog.text.tokenizer import Tokenizer

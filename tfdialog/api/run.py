@@ -9,10 +9,10 @@ from typing import Any
 
 from tfdialog.chat.suggestions.reply_lists import common_replies
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.sheets.edits import check_replaceable, write_output
+from tfdialog.data.sheets import check_replaceable, write_output
 from tfdialog.errors import InputError
 from tfdialog.inference.predictor import Predictor
-from tfdialog.intent.relabelling import relabelling
+from tfdialog.intent.kind import relabelling
 from tfdialog.pipeline.evaluator import evaluate
 from tfdialog.pipeline.pusher import Outcome
 from tfdialog.pipeline.training import republish

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfdialog.api.run import Pairs, PathLike, Run, Source, as_items, run_of
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.sources.in_memory import as_json_lines
+from tfdialog.data.sources import as_json_lines
 from tfdialog.errors import InputError
 from tfdialog.pipeline.training import run_pipeline
 from tfdialog.runs.recipe import TrainStep

@@ -13,8 +13,7 @@ import tensorflow as tf
 
 from tfdialog.chat.word_table import NEVER
 from tfdialog.errors import InputError
-from tfdialog.nn.packing import pack
-from tfdialog.nn.recurrence import Recurrence
+from tfdialog.nn.recurrence import Recurrence, pack
 
 _RULED_OUT = -1000.0  # a logit that no sample reaches, yet small enough that others can be added to it
 

@@ -9,12 +9,16 @@ from typing import Any
 
 import msgspec
 
-from tfdialog.data import Dialog, ReadOptions, open_corpus, read_table, write_sheet
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.records import Dialog
+from tfdialog.data.rows import read_table
+from tfdialog.data.sheets import write_sheet
 from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
 from tfdialog.inference.answering import Request
 from tfdialog.inference.batches import in_process
-from tfdialog.inference.contexts import context_at
+from tfdialog.inference.predictor import context_at
 from tfdialog.progress import say, track
 from tfdialog.runs.folder import find_saved_model, reading_for
 from tfdialog.runs.storage import write_json

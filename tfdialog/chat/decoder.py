@@ -12,8 +12,7 @@ import tensorflow as tf
 
 from tfdialog.chat.attributes import AttributeEmbedding
 from tfdialog.chat.word_table import WordTable
-from tfdialog.nn.packing import Packing, concatenated, pack, scan
-from tfdialog.nn.recurrence import Recurrence
+from tfdialog.nn.recurrence import Packing, Recurrence, concatenated, pack, scan
 from tfdialog.text.tokenizer import END
 
 DecoderStep = Callable[[tf.Tensor, tf.Tensor, list[tf.Tensor]], tuple[tf.Tensor, list[tf.Tensor]]]

@@ -12,9 +12,8 @@ import tensorflow as tf
 
 from tfdialog.chat.attributes import AttributeHeads, encode_windows, likeliest
 from tfdialog.chat.word_table import WordTable
-from tfdialog.nn.packing import Packing, pack
-from tfdialog.nn.recurrence import Recurrence
-from tfdialog.nn.turn_vectors import TurnVectors, VectorProjection, VectorsOf
+from tfdialog.nn.encoder.turn_vectors import TurnVectors, VectorProjection, VectorsOf
+from tfdialog.nn.recurrence import Packing, Recurrence, pack
 from tfdialog.text.tokenizer import END, Tokenizer
 from tfdialog.text.turns import Turns, any_in_window, context_turns
 from tfdialog.text.words import Words

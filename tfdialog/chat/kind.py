@@ -17,7 +17,7 @@ from tfdialog.chat.suggestions.reply_lists import (
     published_replies,
     read_replies,
 )
-from tfdialog.data.preparation.mining import CommonReply
+from tfdialog.data.mining import CommonReply
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kind import Data, Kind
 from tfdialog.progress import say

@@ -10,7 +10,7 @@ import tensorflow as tf
 from scipy import stats
 
 from tfdialog.chat.model import HRED
-from tfdialog.data.preparation.placeholders import as_words
+from tfdialog.data.placeholders import as_words
 from tfdialog.inference.batches import batched
 from tfdialog.progress import track
 from tfdialog.text.tokenizer import END, UNKNOWN

@@ -29,19 +29,17 @@ from tfdialog.chat.suggestions.approved import ApprovedReplies
 from tfdialog.chat.suggestions.ranker import ReplyRanker
 from tfdialog.chat.suggestions.suggester import Suggester
 from tfdialog.chat.word_table import WordTable
-from tfdialog.data.preparation.placeholders import PLACEHOLDER, Placeholders
+from tfdialog.data.placeholders import PLACEHOLDER, Placeholders
 from tfdialog.errors import InputError
-from tfdialog.nn.encoder import PretrainedEncoder
-from tfdialog.nn.metrics import Tally
-from tfdialog.nn.model import NamedAxis, TextModel
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.turn_vectors import TurnVectors
+from tfdialog.nn.model import NamedAxis, Tally, TextModel
 from tfdialog.nn.recurrence import prefers_padding
-from tfdialog.nn.turn_vectors import TurnVectors
 from tfdialog.pairs import join_pairs
 from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.datasets import whole_dialogs
 from tfdialog.text.outputs import answer_rows, context_list
-from tfdialog.text.screening import screened
-from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.tokenizer import Tokenizer, screened
 from tfdialog.text.turns import batch_labels, batch_turns
 from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import as_tensor

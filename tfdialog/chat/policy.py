@@ -16,9 +16,8 @@ from tfdialog.chat.report import log_replies, tuning_findings
 from tfdialog.chat.rewards import Reward, RewardMix
 from tfdialog.chat.settings import AttributeTuning
 from tfdialog.errors import InputError
-from tfdialog.nn.summaries import log_scalars
-from tfdialog.nn.tuning import Folder, tune_agent
-from tfdialog.reports.blocks import Findings
+from tfdialog.nn.tuning import Folder, log_scalars, tune_agent
+from tfdialog.reports.page import Findings
 from tfdialog.settings.parsing import resolve
 from tfdialog.text.tokenizer import RESERVED
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, batch_turns, sample_exchanges

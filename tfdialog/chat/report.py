@@ -12,8 +12,8 @@ from tfdialog.chat.likelihood import Scorer
 from tfdialog.chat.suggestions.ranker import ReplyRanker
 from tfdialog.chat.suggestions.suggester import Suggester
 from tfdialog.progress import track
-from tfdialog.reports.blocks import Cell, Chapter, Findings, Plot, Table, Text
 from tfdialog.reports.classification import wilson_interval
+from tfdialog.reports.page import Cell, Chapter, Findings, Plot, Table, Text
 from tfdialog.text.outputs import answer_rows
 from tfdialog.text.turns import Exchange, context_turns
 from tfdialog.text.word_vectors import WordVectors

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from tfdialog.chat.likelihood import Contexts, Scorer
 from tfdialog.chat.model import HRED
 from tfdialog.chat.settings import AttributeTuning
-from tfdialog.data import open_corpus
+from tfdialog.data.corpus import open_corpus
 from tfdialog.errors import InputError
 from tfdialog.idf import idf
 from tfdialog.text.turns import context_turns

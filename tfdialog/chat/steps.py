@@ -22,19 +22,19 @@ from tfdialog.chat.settings import ChatSettings, ReplySettings
 from tfdialog.chat.suggestions.approved import ApprovedReplies
 from tfdialog.chat.suggestions.ranker import ReplyRanker, train_ranker
 from tfdialog.chat.suggestions.reply_lists import choices
-from tfdialog.data import Dialog, pair_key
-from tfdialog.data.preparation.computed import QUESTION_MARKS
-from tfdialog.data.preparation.placeholders import Placeholders, as_words
-from tfdialog.data.records import Turn
+from tfdialog.data.computed import QUESTION_MARKS
+from tfdialog.data.keys import pair_key
+from tfdialog.data.placeholders import Placeholders, as_words
+from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.inference.predictor import Predictor
-from tfdialog.nn.summaries import summaries_to
+from tfdialog.nn.fitting import summaries_to
+from tfdialog.nn.model import warm_start
 from tfdialog.nn.tuning import require_agents
-from tfdialog.nn.warm_start import warm_start
 from tfdialog.pipeline.blessing import no_worse, not_compared
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.pipeline.vocabulary import dialog_vocabulary
-from tfdialog.reports.blocks import Findings, Text
+from tfdialog.reports.page import Findings, Text
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import Version
 from tfdialog.text.datasets import dialog_dataset

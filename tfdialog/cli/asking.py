@@ -14,7 +14,7 @@ from tfdialog.cli.printing import printable, warn
 from tfdialog.data.corpus import open_corpus
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import Shape
-from tfdialog.data.tables.rows import read_rows
+from tfdialog.data.rows import read_rows
 from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
 from tfdialog.inference.answering import ChatSession, Request, write_answers

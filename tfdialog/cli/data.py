@@ -7,7 +7,7 @@ from tfdialog.cli.options import json_option, read_options
 from tfdialog.cli.printing import printable
 from tfdialog.data.corpus import open_corpus
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.preparation.profiling import SplitProfile, profile
+from tfdialog.data.profiling import SplitProfile, profile
 from tfdialog.data.records import Dialog, dialog_json
 from tfdialog.data.tables.table import as_json
 from tfdialog.kinds import KINDS, part_of

@@ -13,14 +13,14 @@ from tfdialog.cli import options
 from tfdialog.cli.options import PATH, check_output, force_option, read_options
 from tfdialog.cli.printing import print_table, warn
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.sheets.edits import write_output
-from tfdialog.data.tables.rows import read_rows
+from tfdialog.data.rows import read_rows
+from tfdialog.data.sheets import write_output
 from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import engine_for
 from tfdialog.inference.predictor import cached_predictor
 from tfdialog.intent.triage import Case, collapse, sheet
-from tfdialog.reports.blocks import Table
+from tfdialog.reports.page import Table
 from tfdialog.runs.folder import find_saved_model, reading_for
 from tfdialog.runs.recipe import AnnotateStep
 from tfdialog.tagger.annotator import annotate
@@ -105,7 +105,7 @@ def triage_command(
     model = cached_predictor(str(saved_model.resolve()))
     if (kind := model.description["kind"]) != "intent":
         raise InputError(f"Triage needs an intent model, but {run} is a {kind} model.")
-    from tfdialog.intent.backlog import rank  # slow to load
+    from tfdialog.intent.triage import rank
 
     ranked = rank(cases, model)
     # The sheet gets a header, so columns that were only numbered are named after their roles.

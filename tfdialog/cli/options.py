@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tfdialog.data.options import ROLES, ReadOptions
-from tfdialog.data.sheets.edits import check_replaceable
+from tfdialog.data.sheets import check_replaceable
 from tfdialog.errors import InputError
 from tfdialog.settings.parsing import assignments
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import click
 
-from tfdialog.reports.blocks import Table
+from tfdialog.reports.page import Table
 
 _BREAKS = re.compile(r"[\t-\r]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

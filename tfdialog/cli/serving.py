@@ -14,9 +14,17 @@ import click
 
 from tfdialog.cli.printing import print_table
 from tfdialog.errors import InputError
-from tfdialog.reports.blocks import Table
-from tfdialog.server.config import METRICS_PATH, Batching, Limits, log, read_batching, read_metrics_path
-from tfdialog.server.folders import Labels, configure_models
+from tfdialog.reports.page import Table
+from tfdialog.server.config import (
+    METRICS_PATH,
+    Batching,
+    Labels,
+    Limits,
+    configure_models,
+    log,
+    read_batching,
+    read_metrics_path,
+)
 from tfdialog.startup import start_tensorflow
 
 _PATH = click.Path(path_type=Path)

@@ -15,7 +15,7 @@ from tfdialog.data.tables.table import as_json
 from tfdialog.kinds import KINDS
 from tfdialog.pipeline.cluster import Cluster
 from tfdialog.recipes import run_recipe
-from tfdialog.reports.blocks import Table, distinct_parts
+from tfdialog.reports.page import Table, distinct_parts
 from tfdialog.runs.folder import RunFolder
 
 replies_option = click.option(

@@ -9,8 +9,8 @@ from typing import Any
 
 from tfdialog.api.training import train
 from tfdialog.demo.small_talk import SPEAKER, SmallTalk
-from tfdialog.encoders import find_encoder
 from tfdialog.errors import InputError
+from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.progress import say
 
 POSTS = resources.files(__name__) / "posts.csv"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfdialog.data.sources.catalog import locate
+from tfdialog.data.sources import locate
 from tfdialog.startup import start_tensorflow
 
 SPEAKER = "bot"
@@ -115,7 +115,7 @@ def _words(text: str) -> list[str]:
 def _word_vectors(name: str, words: Sequence[str]) -> dict[str, np.ndarray]:
     """The encoder's vector of each word alone, minus the mean over all words."""
     start_tensorflow()
-    from tfdialog.nn.encoder import PretrainedEncoder
+    from tfdialog.nn.encoder.layer import PretrainedEncoder
     from tfdialog.text.words import as_tensor
 
     vectors = PretrainedEncoder.from_name(name).encode(as_tensor(words))[0].numpy()

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from tfdialog.data.sheets.edits import write_output
-from tfdialog.data.sheets.writing import fresh_names
-from tfdialog.data.tables.rows import Row, Rows
+from tfdialog.data.rows import Row, Rows
+from tfdialog.data.sheets import fresh_names, write_output
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine
 from tfdialog.inference.predictor import cached_predictor

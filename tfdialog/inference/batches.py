@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tfdialog.data.storage.scratch import scratch_folder
+from tfdialog.data.atomic import scratch_folder
 from tfdialog.errors import InputError
 from tfdialog.progress import say
 from tfdialog.startup import import_tensorflow

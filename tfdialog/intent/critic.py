@@ -10,9 +10,9 @@ from scipy import sparse
 from tfdialog.intent.linear import dense_weights, fit_svm
 from tfdialog.intent.settings import ClassifierSettings
 from tfdialog.intent.word_features import TextBatch, WordFeatures, scaled_idf
-from tfdialog.nn.metrics import Tally
+from tfdialog.nn.model import Tally
 from tfdialog.nn.optimizer import SPARSE_ROWS
-from tfdialog.nn.packing import Packing, concatenated, pack, scan
+from tfdialog.nn.recurrence import Packing, concatenated, pack, scan
 
 MOST_PAIR_CLASSES = 64
 """With more classes, word pairs get no weights. They take 0.5 MB a class."""

@@ -16,7 +16,7 @@ from tfdialog.intent.labels import Labelled
 from tfdialog.intent.linear import MOST_CLASSES, ClassMeans, class_means, fit_logistic
 from tfdialog.intent.sentences import join_words
 from tfdialog.intent.settings import ClassifierSettings
-from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
 from tfdialog.progress import Progress, track
 from tfdialog.text.tokenizer import Tokenizer

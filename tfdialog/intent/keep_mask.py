@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tfdialog.nn.packing import Packing, concatenated, scan
+from tfdialog.nn.recurrence import Packing, concatenated, scan
 
 _KEEP_LOGIT = 1.5  # an untrained actor keeps every word, and masks 18% when it samples
 

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import msgspec
 
-from tfdialog.data import LABEL, Dialog
+from tfdialog.data.records import LABEL, Dialog
 from tfdialog.errors import InputError
 from tfdialog.intent.settings import ClassifierSettings, IntentAnswers, IntentSettings
 from tfdialog.intent.teacher import new_texts, read_backlog, taught_parts, write_teacher_vectors
 from tfdialog.pipeline.kind import Data, Kind
 from tfdialog.pipeline.splitting import Parts, hold_out, missing_shares, within_limits
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Findings
+from tfdialog.reports.page import Findings
 from tfdialog.runs.artifacts import Artifact, Examples
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import stored_config

@@ -28,10 +28,9 @@ from tfdialog.intent.linear import MOST_CLASSES, ClassMeans
 from tfdialog.intent.sentences import SentenceContext, join_words, observe_sentences, split_sentences
 from tfdialog.intent.settings import Abstention, Calibration, ClassifierSettings
 from tfdialog.intent.word_features import TF_IDF_WIDTH, HashedTfIdf, TextBatch, WordFeatures
-from tfdialog.nn.encoder import PretrainedEncoder
-from tfdialog.nn.metrics import Tally
-from tfdialog.nn.model import NamedAxis, TextModel
-from tfdialog.nn.packing import Packing, pack
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.model import NamedAxis, Tally, TextModel
+from tfdialog.nn.recurrence import Packing, pack
 from tfdialog.runs import migrate
 from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.outputs import answer_rows, text_list

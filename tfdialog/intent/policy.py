@@ -17,8 +17,7 @@ from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.noise import Pool, noisy_pool, wrapped_copies
 from tfdialog.intent.rewards import delayed_reward
 from tfdialog.intent.settings import Calibration, WordTuning
-from tfdialog.nn.summaries import log_scalars
-from tfdialog.nn.tuning import Folder, tune_agent
+from tfdialog.nn.tuning import Folder, log_scalars, tune_agent
 from tfdialog.settings.parsing import resolve
 
 History = list[dict[str, Any]]

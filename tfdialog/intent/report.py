@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tfdialog.encoders import EncoderSource
 from tfdialog.intent.measures import Predictions
 from tfdialog.nn.abstention import Threshold, choose_threshold
-from tfdialog.reports.blocks import Cell, Chapter, Marked, Plot, Table, Text
+from tfdialog.nn.encoder.files import EncoderSource
 from tfdialog.reports.classification import (
     classes_chapter,
     reliability_plot,
@@ -16,6 +15,7 @@ from tfdialog.reports.classification import (
     wilson_interval,
     worst_errors,
 )
+from tfdialog.reports.page import Cell, Chapter, Marked, Plot, Table, Text
 
 _WORDS_OF_A_CLASS = 10
 _COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)

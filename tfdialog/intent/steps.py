@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 from sklearn.metrics import roc_auc_score
 
+from tfdialog.data.dialog_files import Selection
 from tfdialog.data.records import LABEL, Dialog
-from tfdialog.data.storage.dialog_files import Selection
 from tfdialog.errors import InputError
 from tfdialog.intent import folds, report
 from tfdialog.intent.kind import IntentKind
@@ -20,14 +20,14 @@ from tfdialog.intent.linear import SvmBaseline
 from tfdialog.intent.measures import TEXTS_AT_ONCE, Evaluator, Predictions, in_order
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.settings import Abstention, IntentSettings
-from tfdialog.nn.encoder import PretrainedEncoder
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.model import warm_start
 from tfdialog.nn.tuning import require_agents
-from tfdialog.nn.warm_start import warm_start
 from tfdialog.pipeline.blessing import no_worse
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.progress import say
 from tfdialog.reports import classification
-from tfdialog.reports.blocks import Findings
+from tfdialog.reports.page import Findings
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import Version
 from tfdialog.text.datasets import text_dataset

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tfdialog.data import LABEL, Dialog, ReadOptions, Turn, read_rows
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.records import LABEL, Dialog, Turn
+from tfdialog.data.rows import read_rows
 from tfdialog.errors import InputError
 from tfdialog.pipeline.splitting import Parts
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Chapter, Findings, Text
+from tfdialog.reports.page import Chapter, Findings, Text
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.recipe import TrainStep

@@ -13,7 +13,8 @@ from typing import Any, Protocol
 import numpy as np
 import scipy  # its subpackages are slow to import, and load when they are first used
 
-from tfdialog.data import Row, fresh_names
+from tfdialog.data.rows import Row
+from tfdialog.data.sheets import fresh_names
 from tfdialog.inference.batches import batched
 from tfdialog.progress import track
 

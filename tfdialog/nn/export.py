@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
-from tfdialog.data.storage.atomic import staged
+from tfdialog.data.atomic import staged
 from tfdialog.errors import InputError
 from tfdialog.kinds import part_of
 from tfdialog.nn.encoder.turn_vectors import uncached

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import config  # only this module can turn determinism off again
 
-from tfdialog.data.storage.atomic import staged
+from tfdialog.data.atomic import staged
 from tfdialog.errors import RunFailure
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
 from tfdialog.progress import Progress, say

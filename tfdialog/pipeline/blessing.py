@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tfdialog.data import Dialog
+from tfdialog.data.records import Dialog
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kind import Check, Steps
 from tfdialog.pipeline.transform import Transform, has_targets

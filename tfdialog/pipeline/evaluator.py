@@ -7,7 +7,9 @@ from typing import Any
 
 import msgspec
 
-from tfdialog.data import Dialog, ReadOptions, Turn, open_corpus
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.options import ReadOptions
+from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.kinds import part_of
 from tfdialog.pipeline.kind import Data, Steps, load_steps

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 
 import msgspec
 
-from tfdialog.data import open_corpus, write_dialogs
+from tfdialog.data.corpus import open_corpus
+from tfdialog.data.dialog_files import write_dialogs
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kind import Kind
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Chapter, Findings, Text
+from tfdialog.reports.page import Chapter, Findings, Text
 from tfdialog.runs.artifacts import Examples, Records, Store
 from tfdialog.runs.recipe import TrainStep
 

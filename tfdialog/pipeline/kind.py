@@ -12,12 +12,12 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, 
 
 import msgspec
 
-from tfdialog.data import Dialog
+from tfdialog.data.records import Dialog
 from tfdialog.errors import InputError
 from tfdialog.kinds import KINDS, part_of
 from tfdialog.pipeline.splitting import Parts, hold_out
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Findings, Text
+from tfdialog.reports.page import Findings, Text
 from tfdialog.runs.artifacts import Artifact, Candidate, Examples
 from tfdialog.runs.folder import Version
 from tfdialog.runs.recipe import TrainStep

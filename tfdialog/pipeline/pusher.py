@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tfdialog.data.storage.atomic import remove, staged
+from tfdialog.data.atomic import remove, staged
 from tfdialog.errors import RunFailure
 from tfdialog.pipeline.blessing import bless
 from tfdialog.pipeline.evaluator import HELD_OUT
 from tfdialog.pipeline.kind import Check, Steps
 from tfdialog.pipeline.transform import Transform
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Chapter, Table, Text, distinct_parts
-from tfdialog.reports.page import write_page
+from tfdialog.reports.page import Chapter, Table, Text, distinct_parts, write_page
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import load_model

@@ -3,7 +3,8 @@
 import random
 from collections.abc import Sequence
 
-from tfdialog.data import Dialog, split
+from tfdialog.data.records import Dialog
+from tfdialog.data.splits import split
 from tfdialog.errors import InputError
 from tfdialog.settings.base import DataSettings
 

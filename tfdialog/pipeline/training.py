@@ -10,10 +10,10 @@ from typing import Any
 
 import msgspec
 
-from tfdialog.data.storage.atomic import remove
-from tfdialog.encoders import find_encoder
+from tfdialog.data.atomic import remove
 from tfdialog.errors import InputError, full_disk_explained
 from tfdialog.kinds import part_of
+from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.pipeline.blessing import check_thresholds
 from tfdialog.pipeline.cluster import Cluster
 from tfdialog.pipeline.evaluator import evaluator

@@ -8,23 +8,15 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from tfdialog.data import (
-    OTHER,
-    RATING,
-    Computed,
-    Dialog,
-    Turn,
-    fit_computed,
-    fold_rare,
-    merge_speakers,
-    write_dialogs,
-)
-from tfdialog.data.preparation.details import Recurrence, has_detail, turns_by_origin
+from tfdialog.data.computed import Computed, fit_computed
+from tfdialog.data.details import Recurrence, has_detail, turns_by_origin
+from tfdialog.data.dialog_files import write_dialogs
+from tfdialog.data.records import OTHER, RATING, Dialog, Turn, fold_rare, merge_speakers
 from tfdialog.data.tables.attributes import loose_spelling
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kind import Data, Kind
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Chapter, Findings, Text
+from tfdialog.reports.page import Chapter, Findings, Text
 from tfdialog.runs.artifacts import Examples, Features, Store
 from tfdialog.runs.folder import Version
 from tfdialog.runs.storage import read_json

@@ -1,8 +1,8 @@
 """Validator: describes the examples, and warns of what would make a model or its figures worse."""
 
-from tfdialog.data import Profile, profile
+from tfdialog.data.profiling import Profile, profile
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Cell, Chapter, Findings, Table, Text
+from tfdialog.reports.page import Cell, Chapter, Findings, Table, Text
 from tfdialog.runs.artifacts import Examples, Statistics, Store
 
 _VALUES_SHOWN = 200

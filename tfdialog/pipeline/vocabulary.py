@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Callable, Iterable
 
-from tfdialog.data.preparation.details import turns_by_origin
+from tfdialog.data.details import turns_by_origin
 from tfdialog.data.records import Dialog, Turn
 from tfdialog.pipeline.kind import Data, Training
 from tfdialog.progress import say
 from tfdialog.runs import migrate
 from tfdialog.runs.artifacts import Features
 from tfdialog.settings.base import VocabularySettings
-from tfdialog.text.vocabulary import WordCounts, count_words
+from tfdialog.text.tokenizer import WordCounts, count_words
 from tfdialog.text.word_vectors import merged_vocabulary
 
 _MANY_UNKNOWN = 0.2  # of the running words

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import jinja2
 import msgspec
 
-from tfdialog.data.storage.atomic import staged
+from tfdialog.data.atomic import staged
 
 _LONG_CELL = 16  # characters. A longer cell may break anywhere, so that an address cannot widen its column
 _LONG_CELL_WIDTHS = (13, 22)

@@ -12,11 +12,12 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
-from tfdialog.data import Dialog, DialogFile
-from tfdialog.data.storage.atomic import remove, staged
+from tfdialog.data.atomic import remove, staged
+from tfdialog.data.dialog_files import DialogFile
+from tfdialog.data.records import Dialog
 from tfdialog.errors import RunFailure
 from tfdialog.progress import say
-from tfdialog.reports.blocks import Findings
+from tfdialog.reports.page import Findings
 from tfdialog.runs import storage as checksums
 from tfdialog.runs.storage import link, read_json, write_json
 

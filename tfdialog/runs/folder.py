@@ -14,8 +14,8 @@ from typing import Any, Self
 
 import msgspec
 
-from tfdialog.data import ReadOptions
-from tfdialog.data.storage.atomic import commit, remove, staged
+from tfdialog.data.atomic import commit, remove, staged
+from tfdialog.data.options import ReadOptions
 from tfdialog.errors import TRAIN_AGAIN, InputError
 from tfdialog.kinds import part_of
 from tfdialog.progress import say
@@ -26,7 +26,7 @@ from tfdialog.runs.storage import digest, find_damage, locked, read_checksums, r
 from tfdialog.settings.base import Settings
 from tfdialog.settings.parsing import restore
 
-FORMAT = 4
+FORMAT = 5
 """Rises when a release writes runs that an earlier one would misread."""
 
 _DRAFTS = (".partial-*", "artifacts/.partial-*", "versions/.partial-*")

@@ -1,7 +1,7 @@
 """Turning what an earlier release stored into today's form. No other module knows the earlier formats.
 
-Release 0.1.0 wrote format 1, 0.2.0 format 2, 0.3.0 format 3, and 0.3.1 format 4. The stored files are left
-as they are, and converted each time that they are read.
+Release 0.1.0 wrote format 1, 0.2.0 format 2, 0.3.0 format 3, 0.3.1 format 4, and 0.3.2 format 5. The stored
+files are left as they are, and converted each time that they are read.
 """
 
 import functools
@@ -175,3 +175,20 @@ def warn_of_stored_words(report: Mapping[str, Any]) -> None:
             "warning: this model was trained before release 0.3.1, so its files hold every word of its data, "
             "customers' details too. `tfdialog train` makes one that does not."
         )
+
+
+def encoder_settings(config: Mapping[str, Any], width: int) -> dict[str, Any]:
+    """The config of a stored pretrained encoder, whose backbone has this `width`, as today's takes it.
+
+    Format 3 has one pooling, computes a BERT as keras-hub does, and reads no other module's settings.
+    """
+    if not isinstance(config["pooling"], str):
+        return dict(config)
+    arithmetic = {"activation": "gelu_tanh", "epsilon": 1e-12, "projections": [], "width": width}
+    reading = {"lowercase": False, "prompt": "", "prompt_pieces": 0, "pools_prompt": True}
+    return arithmetic | reading | dict(config) | {"pooling": [config["pooling"]]}
+
+
+def is_same_revision(found: str, stored: str) -> bool:
+    """Whether an encoder's files are a stored one's. Format 3 has no checksum of a folder's modules."""
+    return stored in (found, found.partition("-")[0])

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import tomli_w
 
-from tfdialog.data import ReadOptions
+from tfdialog.data.options import ReadOptions
 from tfdialog.errors import InputError
 from tfdialog.runs import migrate
 from tfdialog.settings.base import Settings

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import filelock
 import msgspec
 
-from tfdialog.data.storage.atomic import staged
+from tfdialog.data.atomic import staged
 from tfdialog.data.tables.table import as_json
 from tfdialog.errors import TRAIN_AGAIN, InputError, RunFailure
 

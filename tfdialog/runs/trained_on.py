@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfdialog.data import Dialog
+from tfdialog.data.records import Dialog
 from tfdialog.errors import TRAIN_AGAIN, InputError
 from tfdialog.runs.folder import Version
 

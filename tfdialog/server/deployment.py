@@ -11,7 +11,7 @@ import jinja2
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig, ModelServerConfig
 
-from tfdialog.data.storage.atomic import remove, staged
+from tfdialog.data.atomic import remove, staged
 from tfdialog.errors import InputError
 from tfdialog.server.config import METRICS_PATH, Batching, wanted_versions
 

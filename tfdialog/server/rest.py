@@ -29,7 +29,7 @@ from google.protobuf.message import Message
 from grpc import StatusCode
 from prometheus_client import generate_latest
 
-from tfdialog.data.formats.json_text import nesting_depth
+from tfdialog.data.tables.table import nesting_depth
 from tfdialog.server.servable import RequestError, Tensors
 from tfdialog.server.service import Service
 

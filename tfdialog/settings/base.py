@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from tfdialog.data import LABEL
+from tfdialog.data.records import LABEL
 
 TopValues = Annotated[
     int, Meta(ge=0, description="Keep this many of a label's commonest values and fold the rest; 0 is all.")

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfdialog.data import Corpus, dialog_json, merge_speakers, open_corpus
-from tfdialog.data.records import MODEL_LABELLED
-from tfdialog.data.sheets.edits import write_output
+from tfdialog.data.corpus import Corpus, open_corpus
+from tfdialog.data.records import MODEL_LABELLED, dialog_json, merge_speakers
+from tfdialog.data.sheets import write_output
 from tfdialog.errors import InputError
-from tfdialog.inference.batches import Engine, cached_predictor, in_process
-from tfdialog.inference.contexts import context_at
+from tfdialog.inference.batches import Engine, in_process
+from tfdialog.inference.predictor import cached_predictor, context_at
 from tfdialog.pipeline.splitting import subset
 from tfdialog.progress import say, track
 from tfdialog.runs.artifacts import Annotations, Store

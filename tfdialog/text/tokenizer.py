@@ -10,7 +10,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from tfdialog.data.preparation.details import MAIL_HANDLE_OR_LINK, Recurrence, is_plain, turns_by_origin
+from tfdialog.data.details import MAIL_HANDLE_OR_LINK, Recurrence, is_plain, turns_by_origin
 from tfdialog.progress import track
 from tfdialog.text.datasets import source_dialogs
 from tfdialog.text.words import UNSPACED, Words, as_tensor, fold, respell, split_words

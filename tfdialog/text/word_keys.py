@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text as tf_text
 
-from tfdialog.data.preparation.details import has_detail, has_long_number
+from tfdialog.data.details import has_detail, has_long_number
 from tfdialog.text.words import as_tensor, fold
 
 NUMBER = r"[0-9]+(?:[.,:][0-9]+)*"

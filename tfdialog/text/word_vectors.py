@@ -9,7 +9,7 @@ from typing import Self
 import keras
 import numpy as np
 
-from tfdialog.data.sources.files import File
+from tfdialog.data.files import File
 from tfdialog.errors import InputError
 from tfdialog.progress import say, track
 from tfdialog.text.tokenizer import RESERVED, Tokenizer

@@ -15,8 +15,8 @@ from tfdialog.chat.decoding.search import Hypotheses, Searches, search
 from tfdialog.chat.encoder import DialogReader, Encoded
 from tfdialog.chat.settings import MAX_CANDIDATES, ReplySettings
 from tfdialog.chat.word_table import NEVER, Threshold
-from tfdialog.data.preparation.details import is_private
-from tfdialog.data.preparation.placeholders import PHONE, PLACEHOLDER_WORD, Placeholders
+from tfdialog.data.details import is_private
+from tfdialog.data.placeholders import PHONE, PLACEHOLDER_WORD, Placeholders
 from tfdialog.errors import InputError
 from tfdialog.pairs import join_pairs
 from tfdialog.text.outputs import answer_rows

@@ -12,8 +12,8 @@ import tensorflow as tf
 from tfdialog import opinions
 from tfdialog.chat.attributes import AttributeSpace, likeliest
 from tfdialog.chat.suggestions.ranker import ReplyRanker
-from tfdialog.data.preparation.mining import CommonReply
-from tfdialog.data.preparation.placeholders import COPYABLE, Placeholders, facts
+from tfdialog.data.mining import CommonReply
+from tfdialog.data.placeholders import COPYABLE, Placeholders, facts
 from tfdialog.text.turns import Exchange, Turns
 
 _MOST_LOG_EVIDENCE = 40.0

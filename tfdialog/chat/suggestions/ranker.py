@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.chat.word_table import NEVER
-from tfdialog.data.preparation.placeholders import Placeholders
+from tfdialog.data.placeholders import Placeholders
 from tfdialog.data.records import Dialog
 from tfdialog.idf import idf
-from tfdialog.nn.turn_vectors import TurnVectors, VectorsOf
+from tfdialog.nn.encoder.turn_vectors import TurnVectors, VectorsOf
 from tfdialog.progress import track
 from tfdialog.text.words import as_tensor, split_words
 

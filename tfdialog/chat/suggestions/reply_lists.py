@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from tfdialog.chat.settings import SUGGESTION_DEFAULTS, ChatSettings
-from tfdialog.data import Row, read_rows
-from tfdialog.data.preparation.mining import FEWEST_DIALOGS, CommonReply, mine_replies, reply_words
-from tfdialog.data.preparation.placeholders import PLACEHOLDER
+from tfdialog.data.mining import FEWEST_DIALOGS, CommonReply, mine_replies, reply_words
+from tfdialog.data.placeholders import PLACEHOLDER
+from tfdialog.data.rows import Row, read_rows
 from tfdialog.data.tables.attributes import label_of, loose_spelling
 from tfdialog.data.tables.columns import name_key
 from tfdialog.errors import InputError

@@ -18,7 +18,7 @@ from tfdialog.chat.suggestions.approved import ApprovedReplies, Evidence
 from tfdialog.chat.suggestions.ranker import ReplyRanker
 from tfdialog.chat.word_table import NEVER
 from tfdialog.nn.abstention import choose_threshold
-from tfdialog.nn.turn_vectors import VectorsOf
+from tfdialog.nn.encoder.turn_vectors import VectorsOf
 from tfdialog.text.turns import Turns, any_in_window, context_turns
 from tfdialog.text.words import as_tensor
 
