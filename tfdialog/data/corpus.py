@@ -15,9 +15,9 @@ from tfdialog.data.dialog_files import Spool
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
 from tfdialog.data.records import Dialog, Shape
 from tfdialog.data.sources import Data, Source, locate
-from tfdialog.data.splits import SplitCollector
 from tfdialog.data.tables.assembly import Assembler
 from tfdialog.data.tables.attributes import alike_spellings, loose_spelling
+from tfdialog.data.tables.splits import SplitCollector
 from tfdialog.data.tables.table import Notes, NumberedRows, ReadContext, format_names
 from tfdialog.errors import InputError
 from tfdialog.progress import Progress

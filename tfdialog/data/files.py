@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import chardet
 
-from tfdialog.data.splits import split_in_name, split_named
+from tfdialog.data.tables.splits import split_in_name, split_named
 from tfdialog.data.tables.table import Notes, NumberedRows, Table
 from tfdialog.errors import InputError
 

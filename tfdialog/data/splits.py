@@ -1,109 +1,15 @@
-"""Which split each dialog goes to: the one that its file or a cell names, or else one that is drawn."""
+"""Holding parts of a corpus out, so that copies of a dialog stay together and each class is shared out."""
 
 import hashlib
-import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePath
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
 
-from tfdialog.data.dialog_files import Selection, Spool
+from tfdialog.data.dialog_files import Selection
 from tfdialog.data.keys import dialog_key
 from tfdialog.data.records import LABEL, Dialog
-from tfdialog.data.tables.table import Notes, Table, clean_text
 from tfdialog.errors import InputError
-
-SPLITS = ("train", "validation", "test", "out_of_scope_validation", "out_of_scope_test")
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("dev", "val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-SPLIT_OF_CELL = SPLIT_NAMES | {name: name for name in SPLITS}
-
-_FILLER_WORDS = {"data", "dataset", "set", "split", "nlu"}
-
-
-def split_in_name(name: str) -> str:
-    """The split that a name mentions, if it mentions just one: `test` for `book_test_drive.csv`."""
-    splits = {SPLIT_NAMES[word] for word in _words(name) if word in SPLIT_NAMES}
-    return splits.pop() if len(splits) == 1 else ""
-
-
-def split_named(name: str) -> str:
-    """The split that a name consists of: `test` for `test_data.csv`, and none for `book_test_drive.csv`."""
-    words = [word for word in _words(name.partition(".")[0]) if word not in _FILLER_WORDS]
-    return SPLIT_NAMES.get(words[0], "") if len(words) == 1 else ""
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)]
-
-
-def split_of(cell: Any, place: str) -> str:
-    """The split that a cell names, or "" for a blank cell."""
-    if not cell or not (name := clean_text(cell).lower()):
-        return ""
-    if name not in SPLIT_OF_CELL:
-        raise InputError(
-            f"{place}: the split {name[:40]!r} is none of train, validation and test. "
-            "To ignore that column, add --column split="
-        )
-    return SPLIT_OF_CELL[name]
-
-
-class SplitCollector:
-    """The dialogs of a corpus by split, as its tables are read.
-
-    `book_test_drive.csv` may be the test part, or a topic among others. A file with such a name is held
-    apart until all are read. It is a topic if it lies beside files that name no split, and shares no class
-    with the training data.
-    """
-
-    def __init__(self) -> None:
-        self._spools: defaultdict[str, Spool] = defaultdict(Spool)
-        self._doubtful: list[tuple[Table, Spool]] = []
-        self._has_unnamed_file = False
-
-    def add(self, table: Table, dialogs: Iterable[tuple[str, Dialog]]) -> None:
-        """`dialogs` come with the splits that their cells name, which win over their file's."""
-        file_name, held_apart = PurePath(table.name).name, None
-        self._has_unnamed_file |= not table.split
-        is_doubtful = table.split != "train" and split_in_name(file_name) and not split_named(file_name)
-        for split, dialog in dialogs:
-            if split or not (table.split and is_doubtful):
-                self._spools[split or table.split or "train"].append(dialog)
-                continue
-            if held_apart is None:
-                self._doubtful.append((table, held_apart := Spool()))
-            held_apart.append(dialog)
-
-    def splits(self, name: str, notes: Notes) -> dict[str, Sequence[Dialog]]:
-        """Those of `SPLITS` that have dialogs. Call it once, after the last table."""
-        check_topics = self._doubtful and self._has_unnamed_file
-        trained = _classes(self._spools.get("train", ())) if check_topics else set()
-        for table, dialogs in self._doubtful:
-            is_topic = trained and (classes := _classes(dialogs)) and trained.isdisjoint(classes)
-            if is_topic:
-                notes.count(
-                    "Files with a split in their name but classes of their own, read as train", table.name
-                )
-            for dialog in dialogs:
-                self._spools["train" if is_topic else table.split].append(dialog)
-        splits: dict[str, Sequence[Dialog]] = {
-            part: self._spools[part] for part in SPLITS if part in self._spools
-        }
-        if (first := next(iter(splits), "")) in ("validation", "test"):
-            if len(splits) > 1:
-                notes.add(f"{name} has no train part, so its {first} part is read as train.")
-            splits = {"train": splits.pop(first), **splits}
-        return splits
-
-
-def _classes(dialogs: Iterable[Dialog]) -> set[str]:
-    return {turn.labels[LABEL] for dialog in dialogs for turn in dialog.turns if LABEL in turn.labels}
 
 
 def split(

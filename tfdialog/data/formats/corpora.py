@@ -16,7 +16,7 @@ from tfdialog.data.files import File
 from tfdialog.data.formats.json_rows import convert, items_table, json_lines, tables_by_split
 from tfdialog.data.formats.marked_lines import split_turns
 from tfdialog.data.records import MAX_TURNS, RATING
-from tfdialog.data.splits import SPLIT_NAMES
+from tfdialog.data.tables.splits import SPLIT_NAMES
 from tfdialog.data.tables.table import MAX_DEPTH, Cells, Notes, NumberedRows, ReadContext, Table
 from tfdialog.errors import InputError
 

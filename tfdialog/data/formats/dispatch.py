@@ -30,8 +30,8 @@ from tfdialog.data.formats.plain import read_lines, read_tab_pairs, read_transcr
 from tfdialog.data.formats.rasa import is_rasa_markdown, rasa_project_files, read_rasa_markdown, read_yaml
 from tfdialog.data.formats.workbook import read_workbook
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.splits import split_named
 from tfdialog.data.tables.columns import Columns, header_score
+from tfdialog.data.tables.splits import split_named
 from tfdialog.data.tables.table import ReadContext, Table, parse_json
 from tfdialog.errors import InputError
 

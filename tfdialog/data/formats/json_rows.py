@@ -9,8 +9,8 @@ import msgspec
 
 from tfdialog.data.files import HEAD_SIZE, File
 from tfdialog.data.formats.delimited import MAX_COLUMNS
-from tfdialog.data.splits import SPLIT_NAMES
 from tfdialog.data.tables.columns import has_text, header_score, turns_column
+from tfdialog.data.tables.splits import SPLIT_NAMES
 from tfdialog.data.tables.table import Cells, ReadContext, Table, format_names, is_flat, parse_json
 from tfdialog.errors import InputError
 

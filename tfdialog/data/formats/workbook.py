@@ -20,7 +20,7 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from tfdialog.data.files import MAX_DOCUMENT, MIB, File, check_expansion
 from tfdialog.data.formats.delimited import HEAD_ROWS, find_header, grid_table
-from tfdialog.data.splits import split_in_name
+from tfdialog.data.tables.splits import split_in_name
 from tfdialog.data.tables.table import Notes, ReadContext, Table
 from tfdialog.errors import InputError
 

@@ -6,12 +6,12 @@ from functools import cache, partial
 
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import LABEL, Dialog, Shape, Turn
-from tfdialog.data.splits import split_of
 from tfdialog.data.tables.attributes import Attributes, is_formula_error
 from tfdialog.data.tables.columns import Columns, name_key
 from tfdialog.data.tables.internal_notes import NoteMarks
 from tfdialog.data.tables.layout import Layout
 from tfdialog.data.tables.ordering import Ordering, TurnRecord
+from tfdialog.data.tables.splits import split_of
 from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, text_of
 from tfdialog.data.tables.turns import RecordReader, TurnReader
 from tfdialog.errors import InputError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.splits import SPLIT_OF_CELL
+from tfdialog.data.tables.splits import SPLIT_OF_CELL
 from tfdialog.data.tables.table import Cells, clean_text, format_names
 from tfdialog.errors import InputError
 

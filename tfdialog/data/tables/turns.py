@@ -14,11 +14,11 @@ from typing import Any
 import msgspec
 
 from tfdialog.data.records import MAX_TURNS, MODEL_LABELLED, Turn
-from tfdialog.data.splits import split_of
 from tfdialog.data.tables.columns import Columns, attribute_name
 from tfdialog.data.tables.internal_notes import InternalNotes, NoteMarks
 from tfdialog.data.tables.layout import Layout
 from tfdialog.data.tables.ordering import Ordering, Position, TurnRecord, number_or_iso_time, reply_paths
+from tfdialog.data.tables.splits import split_of
 from tfdialog.data.tables.table import Cells, ReadContext, as_text, clean_text, is_flat, text_of
 from tfdialog.errors import InputError
 
