@@ -53,9 +53,9 @@ def fasttext_peer(texts: list[str], labels: list[str], seed: int) -> Predict:
 
 
 def svm_peer(texts: list[str], labels: list[str], seed: int) -> Predict:
-    from tfdialog.intent.linear import tfidf_svm
+    from tfdialog.intent.baseline import SvmBaseline
 
-    return tfidf_svm(texts, labels).predict
+    return SvmBaseline(np.array(texts, object), np.array(labels, object)).predict
 
 
 def tuned_head() -> Any:

@@ -76,7 +76,7 @@ def measure_model(arguments: argparse.Namespace) -> dict[str, Any]:
         **dict(pair.split("=", 1) for pair in arguments.settings),
     }
     sources = {
-        "encoder": arguments.encoder,
+        "encoder": arguments.encoder or "none",
         "teacher": arguments.teacher,
         "test": few_shot(name, part) if name.endswith("-ten") else None,
         "unlabelled": few_shot(name, "backlog") if arguments.unlabelled or arguments.teacher else None,

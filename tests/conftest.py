@@ -6,12 +6,17 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from tfdialog.intent.kind import IntentKind
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The tests run in two processes on tiny models, where more threads only wait for each other.
 for threads in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(threads, "1")
 # Tracing graphs makes many long-lived objects, so full garbage collections are slow. This makes them rarer.
 gc.set_threshold(700, 10, 200)
+
+# An encoder would make each run take minutes. The tests of the default itself put it back.
+IntentKind.default_encoder = ""
 
 THINGS = ("tea", "coffee", "rain", "music")
 INTENTS = {

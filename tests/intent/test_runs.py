@@ -12,7 +12,7 @@ from tfdialog.cli.main import cli
 from tfdialog.data.corpus import open_corpus
 from tfdialog.data.records import LABEL, Dialog, Turn
 from tfdialog.intent.settings import IntentSettings
-from tfdialog.intent.steps import build
+from tfdialog.intent.training import build
 from tfdialog.pipeline.kind import Data
 from tfdialog.settings.parsing import resolve
 

@@ -10,6 +10,7 @@ from tfdialog.api.run import Pairs, PathLike, Run, Source, as_items, run_of
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.sources import as_json_lines
 from tfdialog.errors import InputError
+from tfdialog.kinds import part_of
 from tfdialog.pipeline.training import run_pipeline
 from tfdialog.runs.recipe import TrainStep
 
@@ -56,8 +57,8 @@ def train(
         validation: Validation data, in place of the corpus's own part or a share of it.
         test: The same for test data.
         vectors: A file of word vectors to start from.
-        encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the
-            Hugging Face hub, or a folder.
+        encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub, a
+            folder, or `none`. The default for intent is `auto`, which picks by the texts' language.
         unlabelled: For intent, texts without labels, from which a model with an encoder or a teacher learns.
         teacher: For intent, a run whose opinions of the `unlabelled` texts the model learns.
         init_from: A run whose published model is trained further.
@@ -84,7 +85,7 @@ def train(
     Example:
         >>> rows = [{"text": f"i lost card {n}", "label": "card"} for n in range(20)]
         >>> rows += [{"text": f"refund order {n}", "label": "refund"} for n in range(20)]
-        >>> run = tfdialog.train("intent", rows, out="runs/intent", set={"fit.epochs": 2, "rl.steps": 0})
+        >>> run = tfdialog.train("intent", rows, "runs/intent", encoder="none", set={"rl.steps": 0})
         >>> run.predict(["i lost my card"])[0]["label"]
         'card'
     """
@@ -112,7 +113,7 @@ def train(
         kind,
         **paths,
         vectors=os.fspath(vectors or ""),
-        encoder=os.fspath(encoder or ""),
+        encoder=os.fspath(encoder or part_of(kind, "kind").default_encoder),
         replies=os.fspath(replies or ""),
         teacher=_folder_of(teacher),
         init_from=_folder_of(init_from),

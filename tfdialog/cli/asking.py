@@ -31,6 +31,8 @@ Type a turn. An empty line lets the model speak.
   /help             show this
   /quit             end, as does Ctrl-D"""
 
+_SHADES = (None, 230, 229, 227, 220)  # from none to a deep yellow, among a terminal's 256 colours
+
 attribute_option = pairs_option("--attribute", "attributes", "NAME=VALUE", "Force a reply's attribute.")
 decoding_option = pairs_option("--option", "options", "NAME=VALUE", "Set decoding, such as temperature=0.8.")
 
@@ -43,7 +45,9 @@ decoding_option = pairs_option("--option", "options", "NAME=VALUE", "Set decodin
 )
 @force_option
 @click.option(
-    "--explain", is_flag=True, help="Intent: show which words were kept, and the opinion after each."
+    "--explain",
+    is_flag=True,
+    help="Intent: show each word's weight, whether it was kept, and the opinion after it.",
 )
 @click.option("--suggest", is_flag=True, help="Chat: give up to three approved replies, and write none.")
 @attribute_option
@@ -91,10 +95,15 @@ def predict_command(
 
 
 def highlighted(text: str, explanation: Mapping[str, Any]) -> str:
-    """The label, and the text with its kept words marked and its masked words dimmed."""
+    """The label, and the text with each kept word shaded by its weight. Masked words are dimmed."""
     pieces, done = [], 0
-    for begin, end, keep in zip(explanation["begin"], explanation["end"], explanation["keep"], strict=True):
-        word = click.style(printable(text[begin:end]), bold=bool(keep), reverse=bool(keep), dim=not keep)
+    # An export of an earlier release gives no weights, so all its kept words get the full shade.
+    weights = explanation.get("weight") or explanation["keep"]
+    heaviest = max([*weights, 1e-9])
+    words = zip(explanation["begin"], explanation["end"], explanation["keep"], weights, strict=True)
+    for begin, end, keep, weight in words:
+        shade = _SHADES[round(max(weight, 0) / heaviest * (len(_SHADES) - 1))]
+        word = click.style(printable(text[begin:end]), fg=shade and "black", bg=shade, dim=not keep)
         pieces += [printable(text[done:begin]), word]
         done = end
     label = click.style(printable(explanation["label"]), fg="cyan")

@@ -33,7 +33,8 @@ replies_option = click.option(
 @click.option(
     "--encoder",
     metavar="NAME",
-    help="A sentence encoder: minilm, multilingual, a model hub name or a folder.",
+    help="A sentence encoder: minilm, multilingual, a model hub name, a folder or none. "
+    "The default for intent is auto, which picks by the texts' language.",
 )
 @click.option(
     "--unlabelled", metavar="FILE", help="Intent: texts to learn from, with --encoder or --teacher."

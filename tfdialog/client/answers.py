@@ -29,7 +29,10 @@ class Intent:
 
 @dataclasses.dataclass(frozen=True)
 class Word:
-    """A word at `[begin, end)` in code points, whether it was kept, and the opinion after reading it."""
+    """A word at `[begin, end)` in code points, whether it was kept, and the opinion after reading it.
+
+    `weight` is how much it adds to the label's log-odds. An export of release 0.3.1 or earlier gives 0.
+    """
 
     text: str
     begin: int
@@ -38,6 +41,7 @@ class Word:
     belief: float
     vacuity: float
     dissonance: float
+    weight: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +109,8 @@ def from_row(kind: type[T], row: Mapping[str, Any]) -> T:
 
 
 def explanation_from_row(row: Mapping[str, Any]) -> Explanation:
-    columns = (row[name] for name in ("words", "begin", "end", "keep", "belief", "vacuity", "dissonance"))
+    names = ("words", "begin", "end", "keep", "belief", "vacuity", "dissonance", "weight")
+    columns = (row[name] for name in names if name in row)
     words = [Word(*values) for values in zip(*columns, strict=True)][: row["length"]]
     return from_row(Explanation, {**row, "words": words})
 

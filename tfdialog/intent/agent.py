@@ -10,6 +10,7 @@ from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.rewards import delayed_reward, noise_reward
 from tfdialog.intent.sentences import OBSERVATIONS
 from tfdialog.intent.settings import WordTuning
+from tfdialog.intent.word_features import TextBatch
 from tfdialog.nn import reinforce
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
 
@@ -55,7 +56,7 @@ class WordAgent:
         )
         spec = tf.TensorSpec
         texts = [spec([None], tf.string), spec([None], tf.int32)]
-        words = [spec([None, OBSERVATIONS]), spec([None], bool)]
+        words = [spec([None, OBSERVATIONS]), spec([None], bool), spec([None, None])]
         signature = [*texts, *words, spec([], tf.float32), spec([2], tf.int32), spec([], tf.bool)]
         self._update = tf.function(self._update_graph, input_signature=signature, autograph=False)
 
@@ -84,12 +85,13 @@ class WordAgent:
         truth: tf.Tensor,
         observations: tf.Tensor,
         is_noise: tf.Tensor,
+        word_logits: tf.Tensor,
         scale: tf.Tensor,
         seed: tf.Tensor,
         joint: tf.Tensor,
     ) -> dict[str, tf.Tensor]:
         model, settings, texts = self.model, self.settings, tf.size(text)
-        rollout = self._sample(text, observations, is_noise, seed)
+        batch, rollout = self._sample(text, observations, is_noise, seed)
         recorded, log_p = self._recorded, self._log_probs()
         # `min_kept` applies to the texts' own words, and to the likelier action, which serving takes.
         would_keep = tf.cast(log_p[:, 1] > log_p[:, 0], tf.float32)
@@ -97,8 +99,11 @@ class WordAgent:
         mask_weight = scale * settings.mask_weight
         if settings.min_kept:
             mask_weight *= tf.clip_by_value((kept - settings.min_kept) / _RAMP_SHARE, 0.0, 1.0)
-        logits, truths = model.final_logits(rollout), tf.tile(truth, [settings.episodes])
-        reward = delayed_reward(model.step_opinions, rollout, logits, truths, settings, mask_weight)
+        word_logits = tf.reshape(tf.tile(word_logits, [settings.episodes, 1]), [-1, len(model.classes)])
+        shares = model.shares(batch, rollout, word_logits if model.vector_gain else None)
+        reward = delayed_reward(
+            model, rollout, shares, tf.tile(truth, [settings.episodes]), settings, mask_weight
+        )
         by_text = tf.reshape(reward, [settings.episodes, texts])
         advantage = tf.gather(tf.reshape(by_text - tf.reduce_mean(by_text, 0), [-1]), rollout.packing.row)
         if model.sees_sentences:
@@ -118,23 +123,22 @@ class WordAgent:
 
     def _sample(
         self, text: tf.Tensor, observations: tf.Tensor, is_noise: tf.Tensor, seed: tf.Tensor
-    ) -> Rollout:
+    ) -> tuple[TextBatch, Rollout]:
         """Samples `episodes` rollouts of each text, and records what the actor saw."""
         model, episodes = self.model, self.settings.episodes
-        # With dropout, since the critic is too sure of its training texts to show what a word is worth.
+        # With dropout, since the model is too sure of its training texts to show what a word is worth.
         batch = model.read(text, training=True)
         batch = batch._replace(which=tf.gather(batch.which, tf.tile(tf.range(tf.size(text)), [episodes])))
         words = tf.size(batch.which.values)
         thresholds = logistic(tf.random.stateless_uniform([words], seed))
         if model.sees_sentences:
             observations, is_noise = tf.tile(observations, [episodes, 1]), tf.tile(is_noise, [episodes])
-            thresholds -= model.context.keep_offsets(observations)
         else:
             observations, is_noise = _unobserved(words)
-        rollout = model.roll_out(batch, thresholds)
+        rollout = model.roll_out(batch, observations if model.sees_sentences else None, thresholds)
         packed = (tf.gather(values, rollout.packing.places) for values in (observations, is_noise))
         self._recorded = _Recorded(rollout.candidates, batch.features.vectors, rollout.which, *packed)
-        return rollout
+        return batch, rollout
 
     def _reinforce(self, rollout: Rollout, advantage: tf.Tensor) -> tf.Tensor:
         """Has the agent train on the recorded rollout, given each step's advantage [P]. Returns its loss."""

@@ -66,22 +66,29 @@ class Inference(NamedTuple):
         }
 
     def explanation(
-        self, labels: Sequence[str], opinion: opinions.Opinion, width: int
+        self, labels: Sequence[str], base_rate: np.ndarray, start: tf.Tensor, steps: tf.Tensor, width: int
     ) -> dict[str, tf.Tensor]:
-        """The outputs of `explain`, padded to `width` words. `opinion` is the one after each packed word."""
+        """The outputs of `explain`, for the first `width` words.
+
+        `start` [1, K] are the calibrated logits before any word, and `steps` [P, K] those after each.
+        """
         words, rollout, scores = self
-        label = tf.gather(tf.argmax(scores.logits, 1, tf.int32), rollout.packing.row)
-        by_word = {
-            "words": words.written,
-            "begin": words.begin,
-            "end": words.end,
-            "keep": rollout.in_text_order(rollout.keep),
-            "belief": rollout.in_text_order(tf.gather(opinion.belief, label, batch_dims=1)),
-            "vacuity": rollout.in_text_order(opinion.vacuity),
-            "dissonance": rollout.in_text_order(step_dissonance(opinion)),
-        }
+        packing, label = rollout.packing, tf.argmax(scores.logits, 1, tf.int32)
+        opinion = opinions.maximize_vacuity(steps, base_rate)
+        belief = tf.gather(opinion.belief, tf.gather(label, packing.row), batch_dims=1)
+        packed = {"keep": rollout.keep, "belief": belief, "vacuity": opinion.vacuity}
+        packed["dissonance"] = step_dissonance(opinion)
+        by_word = {name: rollout.in_text_order(values) for name, values in packed.items()}
+        by_word |= {"words": words.written, "begin": words.begin, "end": words.end}
         padded = {name: ragged.to_tensor(shape=[None, width]) for name, ragged in by_word.items()}
-        return {**self._shared_outputs(labels), "length": rollout.packing.lengths, **padded}
+        # A word's weight is how far it moves the label's logit away from those of its likeliest rivals.
+        own = tf.one_hot(label, len(labels))
+        direction = own - tf.nn.softmax(scores.logits - 1e9 * own)
+        lead = rollout.in_text_order(tf.reduce_sum(steps * tf.gather(direction, packing.row), 1))
+        lead = tf.concat([tf.reduce_sum(start * direction, 1, True), lead.to_tensor(shape=[None, width])], 1)
+        padded["weight"] = tf.where(padded["keep"], lead[:, 1:] - lead[:, :-1], 0.0)
+        outputs = {**self._shared_outputs(labels), "length": tf.minimum(packing.lengths, width), **padded}
+        return outputs | {"truncated": scores.truncated | (packing.lengths > width)}
 
     def _shared_outputs(self, labels: Sequence[str]) -> dict[str, tf.Tensor]:
         label = tf.gather(tf.constant(labels), tf.argmax(self.scores.logits, 1))

@@ -1,4 +1,4 @@
-"""The critic, which turns the kept words into class logits. Its losses, and the SVM that it starts from."""
+"""The head's two inputs that gradient steps train: the critic on the LSTM's states, and n-gram weights."""
 
 from typing import Any
 
@@ -7,12 +7,13 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
+from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.linear import dense_weights, fit_svm
 from tfdialog.intent.settings import ClassifierSettings
-from tfdialog.intent.word_features import TextBatch, WordFeatures, scaled_idf
+from tfdialog.intent.word_features import TextBatch, scaled_idf
 from tfdialog.nn.model import Tally
 from tfdialog.nn.optimizer import SPARSE_ROWS
-from tfdialog.nn.recurrence import Packing, concatenated, pack, scan
+from tfdialog.nn.recurrence import Packing, concatenated, scan
 
 MOST_PAIR_CLASSES = 64
 """With more classes, word pairs get no weights. They take 0.5 MB a class."""
@@ -21,34 +22,28 @@ _LINEAR_GAIN = 4.0
 _PAIR_ROWS = 2**17
 _HASHES = 2**31 - 1
 _MIXER = 1_000_003
-_PAIR_SCALE = 0.5
-_FEATURE_SCALE = 0.3  # gives a text's features about unit length, which the SVM's usual C of 1 assumes
+_PAIR_SCALE = 0.35
+_WORD_SQUARED_LENGTH = 0.4  # that of a typical word's TF-IDF
+_SVM_C = 2.0
 _MARGIN_GAIN = 8.0  # turns the SVM's margins into logits
 _TEMPERATURES = np.geomspace(0.5, 4, 13, dtype=np.float32)
 
 
 class Critic(keras.layers.Layer):
-    """Two classification heads: a dense network on the LSTM's states, and a linear classifier on the words.
-
-    The heads tend to be wrong on different texts, so each has its own loss and `blend` averages them. The
-    methods give each head's logits. They take packed `states` [P, H], `keep` [P], and the words' `linear`
-    weights [P, K], which are [P, 0] if there is no linear head.
+    """The paper's dense network, from the LSTM's states to logits. It also holds the n-grams' bias.
 
     Args:
         classes: K.
-        has_linear: Whether there is a linear head. Only its bias is in this layer.
-        share: The network's part in the blend.
+        has_linear: Whether the model has n-gram weights.
         settings: With `pooling=max`, the network reads the maximum of zero and the kept words' states.
     """
 
-    def __init__(self, classes: int, has_linear: bool, share: float, settings: ClassifierSettings) -> None:
+    def __init__(self, classes: int, has_linear: bool, settings: ClassifierSettings) -> None:
         super().__init__()
-        self.pooling, self.dropout, self.share = settings.pooling, settings.dropout, share
+        self.pooling, self.dropout = settings.pooling, settings.dropout
         self.seeds = keras.random.SeedGenerator()
-        self.hidden, self.scores = (
-            keras.layers.Dense(settings.critic_units, "relu"),
-            keras.layers.Dense(classes),
-        )
+        self.hidden = keras.layers.Dense(settings.critic_units, "relu")
+        self.scores = keras.layers.Dense(classes)
         self.hidden.build((None, settings.units))
         self.scores.build((None, settings.critic_units))
         self.linear_bias: Any = (
@@ -56,53 +51,37 @@ class Critic(keras.layers.Layer):
         )
         self.built = True
 
-    def blend(self, heads: list[tf.Tensor]) -> tf.Tensor:
-        """The weighted mean of the heads' logits."""
-        return self.share * heads[0] + (1 - self.share) * heads[1] if heads[1:] else heads[0]
-
-    def at_end(
-        self, states: tf.Tensor, linear: tf.Tensor, keep: tf.Tensor, packing: Packing, training: bool = False
-    ) -> list[tf.Tensor]:
+    def at_end(self, rollout: Rollout, training: bool = False) -> tf.Tensor:
         """Logits [N, K] after each text's last word."""
+        packing, _, states, keep = rollout
         texts, row = tf.size(packing.lengths), tf.where(keep, packing.row, -1)  # -1 is no segment
         if self.pooling == "max":
-            pooled = tf.nn.relu(tf.math.unsorted_segment_max(states, row, texts))
-        else:
-            last = tf.math.unsorted_segment_max(tf.range(1, tf.size(row) + 1), row, texts)
-            pooled = tf.gather(tf.pad(states, [[1, 0], [0, 0]]), tf.maximum(last, 0))
-        kept = packing.sum(tf.cast(keep, tf.float32))[:, None]
-        return self._heads(pooled, tf.math.unsorted_segment_sum(linear, row, texts), kept, training)
+            return self.logits(tf.nn.relu(tf.math.unsorted_segment_max(states, row, texts)), training)
+        last = tf.math.unsorted_segment_max(tf.range(1, tf.size(row) + 1), row, texts)
+        return self.logits(tf.gather(tf.pad(states, [[1, 0], [0, 0]]), tf.maximum(last, 0)), training)
 
-    def at_steps(
-        self, states: tf.Tensor, linear: tf.Tensor, keep: tf.Tensor, packing: Packing
-    ) -> list[tf.Tensor]:
+    def at_steps(self, rollout: Rollout) -> tf.Tensor:
         """Logits [P, K] after each word."""
-        kept = tf.cast(keep, tf.float32)[:, None]
-        widths = [states.shape[1], linear.shape[1] + 1]
-        inputs = (states * kept, tf.concat([linear * kept, kept], 1), kept)
+        kept, width = tf.cast(rollout.keep, tf.float32)[:, None], rollout.candidates.shape[1]
+        states, sizes = rollout.candidates * kept, rollout.packing.sizes
 
         def step(time: tf.Tensor, rows: slice, before: list[tf.Tensor]) -> Any:
-            pooled, totals = before
-            state, added, taken = (part[rows] for part in inputs)
-            pooled = tf.maximum(pooled, state) if self.pooling == "max" else pooled * (1 - taken) + state
-            after = (pooled, totals + added)
-            return after, after
+            if self.pooling == "max":
+                pooled = tf.maximum(before[0], states[rows])
+            else:
+                pooled = before[0] * (1 - kept[rows]) + states[rows]
+            return (pooled,), (pooled,)
 
-        zeros = [tf.zeros([packing.sizes[0], width]) for width in widths]
-        _, stores = scan(step, packing.sizes, zeros, widths)
-        pooled, totals = map(concatenated, stores, widths)
-        return self._heads(pooled, totals[:, :-1], totals[:, -1:], training=False)
+        _, (pooled,) = scan(step, sizes, [tf.zeros([sizes[0], width])], [width])
+        return self.logits(concatenated(pooled, width))
 
-    def _heads(
-        self, pooled: tf.Tensor, linear: tf.Tensor, kept: tf.Tensor, training: bool
-    ) -> list[tf.Tensor]:
+    def logits(self, pooled: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """The network's logits [N, K] of pooled states [N, H]."""
+
         def dropped(values: tf.Tensor) -> tf.Tensor:
             return keras.random.dropout(values, self.dropout, seed=self.seeds) if training else values
 
-        heads = [self.scores(dropped(self.hidden(dropped(pooled))))]
-        if linear.shape[1]:
-            heads.append(linear * _linear_scale(kept) + self.linear_bias)
-        return heads
+        return self.scores(dropped(self.hidden(dropped(pooled))))
 
 
 class PairWeights(keras.layers.Layer):
@@ -160,45 +139,77 @@ def accuracy(logits: tf.Tensor, truth: tf.Tensor) -> Tally:
     return Tally(tf.math.count_nonzero(tf.argmax(logits, 1, tf.int32) == truth), tf.size(truth))
 
 
-def linear_inputs(batch: TextBatch, features: WordFeatures, pairs: PairWeights | None) -> sparse.csr_array:
-    """The matrix [N, keys + pair rows] whose product with the linear weights is the linear head's logits."""
-    keys, lengths = batch.features.keys, batch.which.row_lengths().numpy()
-    known, texts, words = keys.row.numpy() > 0, len(lengths), len(batch.distinct)
-    entries = keys.weight.numpy()[known], (keys.word.numpy()[known], keys.row.numpy()[known])
-    row = batch.which.value_rowids().numpy()
-    counts = sparse.csr_array((np.ones(len(row)), (row, batch.which.values.numpy())), (texts, words))
-    inputs = counts @ sparse.csr_array(entries, (words, features.table.shape[0]))
-    if pairs is not None:
-        packing = pack(lengths)
-        listed = tf.gather(batch.features.listed, packing.take(batch.which))
-        pair, known = (part.numpy() for part in pairs.rows(listed, tf.ones(len(row), bool), packing))
-        entries = np.ones(known.sum()), (packing.row.numpy()[known], pair[known])
-        inputs = sparse.hstack([inputs, sparse.csr_array(entries, (texts, _PAIR_ROWS))])
-    return sparse.csr_array(inputs.multiply(_linear_scale(lengths.astype(np.float32)).numpy()[:, None]))
+def term_weights(rollout: Rollout, squared_lengths: tf.Tensor | None) -> tf.Tensor:
+    """What each packed word's n-gram weights are multiplied by [P]. It is 0 for a masked word.
+
+    With the `squared_lengths` [U] of the distinct words' TF-IDF, a word that stands n times counts `sqrt(n)`
+    times, and each text has about the same length. Without them, the factor is `4 / sqrt(kept words)`.
+    """
+    packing, weights = rollout.packing, tf.cast(rollout.keep, tf.float32)
+    squares = weights
+    if squared_lengths is not None:
+        squares = weights * tf.gather(squared_lengths, rollout.which) / _WORD_SQUARED_LENGTH
+        row, which, words = (
+            tf.cast(x, tf.int64) for x in (packing.row, rollout.which, tf.size(squared_lengths))
+        )
+        terms, term = tf.unique(row * words + which)
+        counts = tf.math.unsorted_segment_sum(weights, term, tf.size(terms))
+        weights *= tf.gather(tf.math.rsqrt(tf.maximum(counts, 1.0)), term)
+    return (
+        _LINEAR_GAIN * weights * tf.gather(tf.math.rsqrt(tf.maximum(packing.sum(squares), 1.0)), packing.row)
+    )
+
+
+def running_sums(values: tf.Tensor, packing: Packing) -> tf.Tensor:
+    """The sum of each packed row of `values` [P, K] and those before it in its text."""
+    width = values.shape[1]
+
+    def step(time: tf.Tensor, rows: slice, before: list[tf.Tensor]) -> Any:
+        sums = (before[0] + values[rows],)
+        return sums, sums
+
+    _, (sums,) = scan(step, packing.sizes, [tf.zeros([packing.sizes[0], width])], [width])
+    return concatenated(sums, width)
+
+
+def linear_inputs(
+    batch: TextBatch, rollout: Rollout, weights: np.ndarray, keys: int, pairs: PairWeights | None
+) -> sparse.csr_array:
+    """The matrix [N, keys + pair rows] whose product with the n-gram weights is their logits.
+
+    `weights` [P] are the words' `term_weights`.
+    """
+    found, row, texts = batch.features.keys, rollout.packing.row.numpy(), len(batch.words.truncated)
+    known, words = found.row.numpy() > 0, len(batch.distinct)
+    entries = found.weight.numpy()[known], (found.word.numpy()[known], found.row.numpy()[known])
+    inputs = sparse.csr_array((weights, (row, rollout.which.numpy())), (texts, words))
+    inputs = inputs @ sparse.csr_array(entries, (words, keys))
+    if pairs is None:
+        return inputs
+    listed = tf.gather(batch.features.listed, rollout.which)
+    pair, known = (part.numpy() for part in pairs.rows(listed, rollout.keep, rollout.packing))
+    by_pair = sparse.csr_array((weights[known], (row[known], pair[known])), (texts, _PAIR_ROWS))
+    return sparse.hstack([inputs, by_pair], "csr")
 
 
 def svm_weights(
     inputs: sparse.csr_array, keys: int, truth: np.ndarray, class_weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The linear head's weights [keys + pair rows, K] and bias [K], from an SVM on its `linear_inputs`.
+    """The n-grams' weights [keys + pair rows, K] and bias [K], from an SVM on its `linear_inputs`.
 
-    The SVM sees each input times the root of its IDF. It is fitted roughly, since gradient steps follow.
+    The SVM sees each input times its IDF, in vectors of about unit length. It is fitted roughly, since
+    gradient steps follow.
     """
     used, frequencies = np.unique(inputs.indices, return_counts=True)
-    scale = _FEATURE_SCALE * np.sqrt(scaled_idf(frequencies, len(truth)))
+    scale = scaled_idf(frequencies, len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)
     scale[used >= keys] *= _PAIR_SCALE
-    svm = fit_svm(inputs[:, used].multiply(scale), truth, class_weights[truth], dual=True, tol=1e-2)
+    svm = fit_svm(inputs[:, used].multiply(scale), truth, class_weights[truth], C=_SVM_C, dual=True, tol=1e-2)
     kernel, margins = dense_weights(svm)
     weights = np.zeros((inputs.shape[1], len(class_weights)), np.float32)
     bias = np.full(len(class_weights), -_MARGIN_GAIN, np.float32)  # a class with no texts is never chosen
     weights[np.ix_(used, svm.classes_)] = _MARGIN_GAIN * (kernel * scale[:, None])
     bias[svm.classes_] = _MARGIN_GAIN * margins
     return weights, bias
-
-
-def _linear_scale(kept: tf.Tensor) -> tf.Tensor:
-    """What the sum of a text's linear weights is multiplied by: `4 / sqrt(kept words)`."""
-    return _LINEAR_GAIN * tf.math.rsqrt(tf.maximum(kept, 1.0))
 
 
 def _last_kept(values: tf.Tensor, keep: tf.Tensor, packing: Packing) -> tf.Tensor:

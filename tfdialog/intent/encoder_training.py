@@ -1,10 +1,11 @@
 """Training the part of an intent model that rests on a pretrained encoder: the encoder and its head."""
 
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import keras
 import numpy as np
@@ -12,17 +13,22 @@ import tensorflow as tf
 from scipy import sparse
 from sklearn.neighbors import kneighbors_graph
 
-from tfdialog.intent.labels import Labelled
+from tfdialog.errors import RunFailure
+from tfdialog.intent.gains import least_loss
+from tfdialog.intent.labels import Labelled, assign_folds, batch_rows
 from tfdialog.intent.linear import MOST_CLASSES, ClassMeans, class_means, fit_logistic
-from tfdialog.intent.sentences import join_words
+from tfdialog.intent.sentences import kept_texts
 from tfdialog.intent.settings import ClassifierSettings
 from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
-from tfdialog.progress import Progress, track
+from tfdialog.progress import Progress, say, track
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.words import as_tensor
 
-_TEXTS_AT_ONCE = 1024
+OPENING_WORDS = 36
+"""The head also reads the vector of a long text's first words, where its subject line stands."""
+
 _INVERSE_PENALTY = 20.0
 _MEAN_GAIN = 20.0
 
@@ -47,54 +53,96 @@ class Encoded(NamedTuple):
     truth: np.ndarray
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class EncoderTrainer:
-    """Fits a model's `encoder`, its `head` and its `means` in place. `class_weights` [K] weigh the texts."""
+    """Fits a model's encoder, its `head` and its `means` in place, each time from where they stood at first.
+
+    Attributes:
+        class_weights: [K]: they weigh the texts.
+        backlog: Unlabelled texts, from which the head learns by the labels that spread to them.
+        tunes: Whether the encoder is tuned. If this is None, the first `fit` finds out whether that pays.
+    """
 
     tokenizer: Tokenizer
-    encoder: PretrainedEncoder
+    vectors: TurnVectors
     head: keras.layers.Dense
     means: ClassMeans
     classes: Sequence[str]
     class_weights: np.ndarray
     settings: ClassifierSettings
+    backlog: Sequence[str]
+    tunes: bool | None
 
-    def encode(self, text: np.ndarray) -> np.ndarray:
-        """The encoder's vectors [N, D] of whole texts."""
-        parts = np.array_split(text, len(text) // _TEXTS_AT_ONCE + 1)
-        shown = track(parts, "batches encoded") if len(parts) > 2 else parts
-        return np.concatenate([self.encoder.encode(self._as_read(part))[0].numpy() for part in shown])
+    def __post_init__(self) -> None:
+        self._encoder = cast(PretrainedEncoder, self.vectors.encoder)
+        changing = [self.means.means, *(tuned_weights(self._encoder) if self.tunes is not False else ())]
+        self._start = [(weight, weight.numpy()) for weight in changing]
 
-    def fit(self, data: Labelled, frozen: np.ndarray | None = None, unlabelled: Sequence[str] = ()) -> None:
-        """Tunes the encoder, unless it is to stay frozen, and fits the head and the means to its vectors.
+    def encode(self, text: np.ndarray, most_words: int = 0) -> np.ndarray:
+        """The encoder's vectors [N, D] of texts, or of their first words."""
+        batches = track(batch_rows(text), "encoding texts")
+        parts = [self.vectors(self._as_read(text[rows], most_words)).numpy() for rows in batches]
+        return np.concatenate([np.zeros((0, self._encoder.width), np.float32), *parts])
 
-        `frozen` are the texts' vectors before tuning, if the caller has them. The head also learns from
-        `unlabelled` texts, by the labels that spread to them.
-        """
-        vectors = self.encode(data.text) if frozen is None else frozen
+    def fit(self, data: Labelled, check: Labelled | None = None) -> None:
+        """Fits all three to `data`. Held-out texts, `check` or else a fold of `data`, judge the tuning."""
+        if self.tunes is None and check is None:
+            held_out = assign_folds(data, 0) == 0
+            if not held_out.all():
+                self.fit(
+                    data.take(~held_out), data.take(held_out & np.isin(data.truth, data.truth[~held_out]))
+                )
+        if self.tunes is not None or check is None or not len(check.text):
+            self.tunes = bool(self.tunes)
+            self._fit(data, self.tunes)
+        else:
+            frozen, tuned = (
+                least_loss(self._fit(data, tunes, check), check.truth) for tunes in (False, True)
+            )
+            self.tunes = bool(tuned < frozen)
+            if not self.tunes:
+                say("tuning the encoder did not help on held-out texts, so it stays frozen")
+                self._fit(data, False)
+        if self.backlog:
+            self._learn_from_backlog(data)
+
+    def _fit(self, data: Labelled, tunes: bool, check: Labelled | None = None) -> Any:
+        """Returns the head's logits for `check`."""
+        for weight, value in self._start:
+            weight.assign(value)
+        self.vectors.forget()
+        vectors = self.encode(data.text)
         names = self.named_classes(Encoded(vectors, data.truth))
-        if self.settings.encoder_epochs:
-            self.means.adapt(vectors, data.truth)
-            text, truth = (np.concatenate(pair) for pair in zip(data, names, strict=True))
-            texts, weights = Labelled(self._as_read(text).numpy(), truth), self.class_weights[truth]
-            tune_encoder(self.encoder, texts, weights, self.means.means.numpy(), self.settings)
-            vectors = self.encode(data.text)
         self.means.adapt(vectors, data.truth)
+        if tunes:
+            text, truth = (np.concatenate(pair) for pair in zip(data, names, strict=True))
+            texts = Labelled(self._as_read(text).numpy(), truth)
+            self._tuner.tune(texts, self.class_weights[truth], self.means.means.numpy())
+            self.vectors.forget()
+            if not np.isfinite(vectors := self.encode(data.text)).all():
+                raise RunFailure(
+                    "Tuning left the encoder's vectors not finite. Try a lower model.encoder_rate."
+                )
+            self.means.adapt(vectors, data.truth)
         # A warm start may hold classes that these texts lack. Each is then represented by its mean.
         means = self.means.means.numpy()
         absent = np.repeat(np.setdiff1d(np.flatnonzero(means.any(1)), data.truth), 3)
-        examples = [Encoded(vectors, data.truth), Encoded(self.encode(names.text), names.truth)]
-        examples.append(Encoded(means[absent], absent))
-        self.head.set_weights(self.fit_head(examples))
-        if unlabelled:
-            backlog = self.encode(as_tensor(unlabelled).numpy())
-            logits = self.head(backlog).numpy()
-            rows, truth = spread_labels(vectors, data.truth, backlog, tf.nn.softmax(logits).numpy())
-            kernel, bias = self.fit_head([*examples, Encoded(backlog[rows], truth)])
-            # Learning from its own guesses makes the head overconfident, so that the folds' calibration would
-            # not suit it. Its logits are scaled back to the spread that they had.
-            scale = logits.std(1).mean() / (backlog @ kernel + bias).std(1).mean()
-            self.head.set_weights([scale * kernel, scale * bias])
+        self._examples = [Encoded(vectors, data.truth), Encoded(self.encode(names.text), names.truth)]
+        self._examples.append(Encoded(means[absent], absent))
+        if data.are_long:
+            self._examples.append(Encoded(self.encode(data.text, OPENING_WORDS), data.truth))
+        self.head.set_weights(self.fit_head(self._examples))
+        return check and np.nan_to_num(self.head(self.encode(check.text)).numpy())
+
+    def _learn_from_backlog(self, data: Labelled) -> None:
+        backlog = self.encode(as_tensor(self.backlog).numpy())
+        guesses = tf.nn.softmax(self.head(backlog)).numpy()
+        rows, truth = spread_labels(self._examples[0].vectors, data.truth, backlog, guesses)
+        self.head.set_weights(self.fit_head([*self._examples, Encoded(backlog[rows], truth)]))
+
+    @functools.cached_property
+    def _tuner(self) -> "EncoderTuner":
+        return EncoderTuner(self._encoder, len(self.classes), self.settings)
 
     def fit_head(self, examples: Sequence[Encoded]) -> list[np.ndarray]:
         """The head's kernel [D, K] and bias [K]. A class that has no example is never the answer."""
@@ -122,10 +170,14 @@ class EncoderTrainer:
         chosen = np.flatnonzero((nearer <= len(text) // 10) & worded)
         return Labelled(text[chosen], chosen)
 
-    def _as_read(self, text: np.ndarray) -> tf.Tensor:
+    def _as_read(self, text: np.ndarray, most_words: int = 0) -> tf.Tensor:
         """Texts as the encoder gets them when every word is kept: repaired, cut and evenly spaced."""
-        words = self.tokenizer.split(as_tensor(text))
-        return join_words(words, tf.cast(words.written.value_rowids(), tf.int32), len(text))
+        return kept_texts(self.tokenizer.split(text), True, most_words or self._encoder.settings.max_pieces)
+
+
+def tuned_weights(encoder: PretrainedEncoder) -> list[keras.Variable]:
+    """All of an encoder's weights but the table of its word pieces, which tuning leaves as it is."""
+    return [weight for weight in encoder.weights if weight is not encoder.backbone.token_embedding.embeddings]
 
 
 def cosine_loss(vectors: tf.Tensor, centres: tf.Tensor, truth: tf.Tensor) -> tf.Tensor:
@@ -134,53 +186,49 @@ def cosine_loss(vectors: tf.Tensor, centres: tf.Tensor, truth: tf.Tensor) -> tf.
     return tf.nn.sparse_softmax_cross_entropy_with_logits(truth, logits)
 
 
-def tune_encoder(
-    encoder: PretrainedEncoder,
-    data: Labelled,
-    weights: np.ndarray,
-    means: np.ndarray,
-    settings: ClassifierSettings,
-) -> None:
-    """Trains the encoder's transformer layers by `cosine_loss`, and leaves its word pieces' table as it is.
+class EncoderTuner:
+    """Trains an encoder's transformer layers by `cosine_loss`. Its step is traced once for all folds."""
 
-    `weights` [N] are those of the texts' losses. The loss's learned centres start from the class `means`
-    [K, D]. The step size rises to `encoder_rate` over the first tenth, and then falls to zero.
-    """
-    (text, truth), learning_rate = data, settings.encoder_rate
-    pieces = [np.array(row, np.int32) for row in tf.function(encoder.split)(tf.constant(text))[0].to_list()]
-    rng = np.random.default_rng(keras.random.randint((), 0, 2**31 - 1).numpy())
-    epochs = min(settings.encoder_epochs, max(_MOST_TEXTS_READ // len(text), 1))
-    batches = [batch for _ in range(epochs) for batch in _epoch(pieces, encoder.prompt_pieces, rng)]
+    def __init__(self, encoder: PretrainedEncoder, classes: int, settings: ClassifierSettings) -> None:
+        self._encoder, self._settings = encoder, settings
+        self._centres = keras.Variable(np.zeros((classes, encoder.width), np.float32))
+        self._trained = [self._centres, *tuned_weights(encoder)]
+        self._optimizer = AdamWithSparseAdagrad(settings.encoder_rate, global_clipnorm=5.0)
+        self._optimizer.build(self._trained)
+        ids, numbers = tf.RaggedTensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int64)
+        signature = [ids, numbers, tf.TensorSpec([None])]
+        self._step = tf.function(self._step_graph, input_signature=signature, autograph=False)
+        self._split = tf.function(encoder.split, input_signature=[tf.TensorSpec([None], tf.string)])
 
-    encoder.trainable = True
-    table = encoder.backbone.token_embedding.embeddings
-    centres = keras.Variable(means)
-    trained = [centres, *(weight for weight in encoder.trainable_weights if weight is not table)]
-    optimizer = AdamWithSparseAdagrad(learning_rate, global_clipnorm=5.0)
-    optimizer.build(trained)
-    signature = [tf.RaggedTensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int64)]
+    def tune(self, data: Labelled, weights: np.ndarray, means: np.ndarray) -> None:
+        """`weights` [N] are those of the texts' losses. The loss's centres start from the `means` [K, D].
 
-    @tf.function(input_signature=signature, autograph=False)
-    def step(ids: tf.RaggedTensor, rows: tf.Tensor) -> tf.Tensor:
-        variables = [weight.value for weight in trained]
+        The step size rises to `encoder_rate` over the first tenth of the steps, and then falls to zero.
+        """
+        pieces = [np.array(row, np.int32) for row in self._split(data.text)[0].to_list()]
+        rng = np.random.default_rng(keras.random.randint((), 0, 2**31 - 1).numpy())
+        epochs = min(self._settings.encoder_epochs, max(_MOST_TEXTS_READ // len(pieces), 1))
+        batches = [batch for _ in range(epochs) for batch in _epoch(pieces, self._encoder.prompt_pieces, rng)]
+        self._centres.assign(means)
+        for variable in self._optimizer.variables:
+            variable.assign(tf.zeros_like(variable))
+        with Progress("tuning the encoder", steps := len(batches)) as progress:
+            for done, (rows, ids) in enumerate(batches):
+                share = min((done + 1) / _WARM_UP, (steps - done) / (1 - _WARM_UP), steps) / steps
+                self._optimizer.learning_rate = self._settings.encoder_rate * share
+                ragged = tf.RaggedTensor.from_row_lengths(np.concatenate(ids), np.array(list(map(len, ids))))
+                loss = self._step(ragged, data.truth[rows], weights[rows].astype(np.float32))
+                progress.advance(note=f"loss {loss:.3f}")
+
+    def _step_graph(self, ids: tf.RaggedTensor, truth: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        variables = [weight.value for weight in self._trained]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
-            losses = cosine_loss(encoder.pool(*encoder.marked(ids)), centres, tf.gather(truth, rows))
-            loss = tf.reduce_sum(losses * tf.gather(weights.astype(np.float32), rows)) / _BATCH_TEXTS
-        gradients = zip(tape.gradient(loss, variables), trained, strict=True)
-        optimizer.apply_gradients([pair for pair in gradients if pair[0] is not None])
+            losses = cosine_loss(self._encoder.pool(*self._encoder.marked(ids)), self._centres, truth)
+            loss = tf.reduce_sum(losses * weights) / _BATCH_TEXTS
+        gradients = zip(tape.gradient(loss, variables), self._trained, strict=True)
+        self._optimizer.apply_gradients([pair for pair in gradients if pair[0] is not None])
         return tf.reduce_mean(losses)
-
-    try:
-        with Progress("tuning the encoder", len(batches)) as progress:
-            for done, (rows, ids) in enumerate(batches):
-                rising, falling = (done + 1) / _WARM_UP, (len(batches) - done) / (1 - _WARM_UP)
-                optimizer.learning_rate = learning_rate * min(rising, falling, len(batches)) / len(batches)
-                lengths = np.array(list(map(len, ids)), np.int64)
-                loss = step(tf.RaggedTensor.from_row_lengths(np.concatenate(ids), lengths), rows)
-                progress.advance(note=f"loss {loss:.3f}")
-    finally:
-        encoder.trainable = False
 
 
 def _epoch(

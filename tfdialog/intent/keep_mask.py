@@ -18,8 +18,6 @@ class Rollout(NamedTuple):
     """[P]: each word's place among the batch's distinct words."""
     candidates: tf.Tensor
     """[P, H]: the state that keeping the word gives."""
-    linear: tf.Tensor
-    """[P, K]: what keeping the word adds to the linear classifier's sum."""
     keep: tf.Tensor
     """[P]"""
 

@@ -12,7 +12,7 @@ from tfdialog.data.records import LABEL, Dialog
 from tfdialog.errors import InputError
 from tfdialog.intent.settings import ClassifierSettings, IntentAnswers, IntentSettings
 from tfdialog.intent.teacher import new_texts, read_backlog, taught_parts, write_teacher_vectors
-from tfdialog.pipeline.kind import Data, Kind
+from tfdialog.pipeline.kind import AUTO, Data, Kind
 from tfdialog.pipeline.splitting import Parts, hold_out, missing_shares, within_limits
 from tfdialog.progress import say
 from tfdialog.reports.page import Findings
@@ -25,6 +25,7 @@ from tfdialog.settings.parsing import flatten, resolve
 
 class IntentKind(Kind[IntentSettings]):
     sources = ("unlabelled", "teacher")
+    default_encoder = AUTO
     decisions = (*Kind.decisions, *(f"answers.{name}" for name in IntentAnswers.__struct_fields__))
 
     @classmethod
@@ -35,7 +36,7 @@ class IntentKind(Kind[IntentSettings]):
         asks_for_share = any(f"data.{part}_fraction" in given for part in shares)
         if (asks_for_share or earlier) and "data.cross_validate_below" not in given:
             kind.settings = resolve(kind.settings, {"data.cross_validate_below": 0})
-        has_encoder = step.encoder or (earlier and earlier.report["training"].get("encoder"))
+        has_encoder = kind.step.encoder or (earlier and earlier.report["training"].get("encoder"))
         if step.teacher and not step.unlabelled:
             raise InputError(
                 "--teacher needs --unlabelled: the texts that the teacher labels for its student."

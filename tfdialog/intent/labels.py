@@ -15,6 +15,8 @@ from tfdialog.text.words import is_blank, repair
 FOLDS = 5
 
 _MOST_TEXTS = 50_000
+_LONG_BYTES = 240  # about 40 words, which is more than a sentence or two
+_BATCH_TEXTS, _BATCH_BYTES, _BYTES_TIMES_CLASSES = 512, 100_000, 30_000_000
 _PASSES_OF_ENDLESS = 20  # a repeating dataset has shown all its texts long before this many passes
 
 
@@ -76,6 +78,11 @@ class Labelled(NamedTuple):
     def take(self, rows: np.ndarray) -> "Labelled":
         return Labelled(self.text[rows], self.truth[rows])
 
+    @property
+    def are_long(self) -> bool:
+        """Whether most texts are tickets or letters, rather than queries."""
+        return bool(np.median(list(map(len, self.text))) > _LONG_BYTES)
+
     def distinct(self) -> "Labelled":
         """Without the copies that a repeating dataset gives."""
         rows = {pair: row for row, pair in enumerate(zip(*self, strict=True))}
@@ -112,3 +119,15 @@ def assign_folds(texts: Labelled, seed: int) -> np.ndarray:
     distinct = dict.fromkeys(key for _, _, key in drawn)
     fold = {key: number % FOLDS for number, key in enumerate(distinct)}
     return np.array([fold[key] for key in keys])
+
+
+def batch_rows(text: np.ndarray, classes: int = 1) -> list[np.ndarray]:
+    """The rows of texts [N] in consecutive batches, whose size in bytes bounds the memory that they take."""
+    sizes = np.array(list(map(len, text))) / min(_BATCH_BYTES, _BYTES_TIMES_CLASSES / classes)
+    batch = np.cumsum(np.maximum(sizes, 1 / _BATCH_TEXTS)).astype(int)
+    return [np.flatnonzero(batch == number) for number in np.unique(batch)]
+
+
+def first_rows(text: np.ndarray, most_bytes: int) -> np.ndarray:
+    """The rows of the first texts that hold `most_bytes` together. There is at least one."""
+    return np.arange(max(int(np.searchsorted(np.cumsum(list(map(len, text))), most_bytes)), 1))

@@ -1,24 +1,17 @@
 """Linear classifiers on the vectors of texts: class means, logistic regression, and the SVM."""
 
-import functools
-import math
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
 MOST_CLASSES = 500
 """With more, an SVM takes too much memory and logistic regression too long, so the class means stand in."""
-
-_MOST_BASELINE_TEXTS = 20_000
 
 
 class ClassMeans(keras.layers.Layer):
@@ -77,41 +70,6 @@ def dense_weights(fitted: Any) -> tuple[np.ndarray, np.ndarray]:
     if len(fitted.classes_) == 2:
         return np.concatenate([-kernel, kernel], 1) / 2, np.concatenate([-bias, bias]) / 2
     return kernel, bias
-
-
-def tfidf_svm(texts: Sequence[str], labels: Sequence[str]) -> Pipeline:
-    """A linear SVM, fitted on the TF-IDF of words, word pairs and character 2- to 5-grams."""
-    words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), sublinear_tf=True)
-    features = make_union(words, TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True))
-    return make_pipeline(features, fit_svm(features.fit_transform(texts), labels))
-
-
-class SvmBaseline:
-    """The report's baseline: `tfidf_svm` on a sample of (text, label) rows. Without an SVM it gives None."""
-
-    def __init__(self, rows: Sequence[tuple[str, str]]) -> None:
-        self._rows = rows[:: math.ceil(len(rows) / _MOST_BASELINE_TEXTS) or 1]
-        self._folded: np.ndarray | None = None
-
-    def predict(self, texts: np.ndarray) -> np.ndarray | None:
-        return self._svm and self._svm.predict(texts)
-
-    def out_of_fold(self, texts: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> np.ndarray | None:
-        """Each text's label by an SVM that was fitted to the other folds."""
-        if self._folded is None:
-            guesses = labels.copy()
-            for fold in np.unique(folds):
-                others = list(zip(texts[folds != fold], labels[folds != fold], strict=True))
-                if (found := SvmBaseline(others).predict(texts[folds == fold])) is None:
-                    return None
-                guesses[folds == fold] = found
-            self._folded = guesses
-        return self._folded
-
-    @functools.cached_property
-    def _svm(self) -> Pipeline | None:
-        texts, labels = [text for text, _ in self._rows], [label for _, label in self._rows]
-        return tfidf_svm(texts, labels) if 1 < len(set(labels)) <= MOST_CLASSES else None
 
 
 def _fitted(classifier: Any, features: Any, truth: Any, weights: np.ndarray | None) -> Any:

@@ -1,8 +1,9 @@
 """An intent model's predictions on held-out texts, its calibration on them, and the worth of its masks."""
 
+import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,19 +12,24 @@ import tensorflow as tf
 from tfdialog.data.records import Dialog
 from tfdialog.errors import InputError
 from tfdialog.intent.answers import Scores, decide, fit_evidence
+from tfdialog.intent.folds import Folds
+from tfdialog.intent.gains import fit_gains, input_figures
 from tfdialog.intent.keep_mask import Rollout
+from tfdialog.intent.labels import Labelled, batch_rows, by_label, first_rows
 from tfdialog.intent.model import IntentClassifier
+from tfdialog.intent.sentences import passes_filter
 from tfdialog.nn.abstention import Threshold, choose_threshold
-from tfdialog.progress import say
+from tfdialog.progress import say, track
 from tfdialog.reports.classification import class_numbers, fit_temperature
 from tfdialog.text.datasets import text_dataset
 
 TEXTS_AT_ONCE = 512
 
-_MOST_ABLATED = 1000  # texts on which a model with an encoder is run with other masks than its own
+_MOST_ABLATED_BYTES = 80_000  # of the texts that a model with an encoder reads again without their kept words
+_MOST_TEXTS_FOR_GAINS = 5000
 
 Reward = Callable[[Rollout, tf.Tensor, tf.Tensor], tf.Tensor]
-"""From a rollout, the answers' logits [N, K] and the class numbers [N], to rewards [N]."""
+"""From a rollout, its words' shares of the logits [P, K] and the class numbers [N], to rewards [N]."""
 
 
 class Predictions(NamedTuple):
@@ -33,14 +39,20 @@ class Predictions(NamedTuple):
     label: np.ndarray
     truth: np.ndarray
     """[N]: the labels' numbers, -1 for one that the model lacks."""
-    scores: Scores
-    reward: np.ndarray
+    fold: np.ndarray
+    """[N]: the fold whose model scored the text, or -1 for the finished model."""
     lengths: np.ndarray
     tokens: np.ndarray
     """[W]"""
     begin: np.ndarray
     end: np.ndarray
     keep: np.ndarray
+    passes_filter: np.ndarray
+    """[W]: what a plain filter of sentences would keep in the policy's place."""
+    scores: Scores = Scores(*[None] * 4)
+    class_logits: np.ndarray = np.empty(0)
+    """[N, classes]: the logits before any class was renamed or dropped."""
+    reward: np.ndarray = np.empty(0)
 
     @property
     def guess(self) -> np.ndarray:
@@ -53,6 +65,15 @@ class Predictions(NamedTuple):
     @property
     def kept_fraction(self) -> float:
         return float(self.keep.sum() / max(len(self.keep), 1))
+
+    def take(self, rows: np.ndarray) -> "Predictions":
+        """Some texts, in rising order, without their scores."""
+        words = np.isin(np.repeat(np.arange(len(self.text)), self.lengths), rows)
+        return Predictions(*(column[rows] for column in self[:5]), *(column[words] for column in self[5:10]))
+
+    def with_scores(self, by_class: Scores, label_of: Mapping[str, str]) -> "Predictions":
+        scores = Scores(*map(np.asarray, by_class.relabelled(label_of)))
+        return self._replace(scores=scores, class_logits=by_class.logits)
 
     def pieces(self, row: int) -> list[tuple[str, bool]]:
         """A text in pieces, each with whether it is a kept word."""
@@ -78,29 +99,59 @@ class Predictions(NamedTuple):
 
 
 class Evaluator:
-    """Runs a model over `text_dataset` batches. Its graphs are traced once, and follow the weights."""
+    """Runs a model over `text_dataset` batches. Its graphs are traced once, and follow the weights.
 
-    def __init__(self, model: IntentClassifier, reward: Reward | None = None) -> None:
-        self.model, self._reward = model, reward
+    The model's policy always chooses the words. With `folds`, a training text's kept words are then scored by
+    the fold's model that did not learn it.
+    """
+
+    def __init__(
+        self, model: IntentClassifier, folds: Folds | None = None, reward: Reward | None = None
+    ) -> None:
+        self.model, self._folds, self._reward = model, folds, reward
         strings, numbers, flags = (tf.TensorSpec([None], dtype) for dtype in (tf.string, tf.int64, tf.bool))
-        self._predict = tf.function(self._predict_graph, input_signature=[strings, numbers], autograph=False)
-        self._score = tf.function(self._score_graph, input_signature=[strings, flags], autograph=False)
+        self._choose = tf.function(self._choose_graph, input_signature=[strings], autograph=False)
+        self._score = tf.function(
+            self._score_graph, input_signature=[strings, flags, numbers], autograph=False
+        )
 
     def predict(
-        self, batches: Iterable[tuple[tf.Tensor, tf.Tensor]], unlabelled: bool = False
+        self, batches: Iterable[tuple[Any, Any]], unlabelled: bool = False, out_of_fold: bool = False
     ) -> Predictions:
-        """Predicts the texts that have a label or, if asked, all. A renamed class is known by both names."""
-        parts, label_of = [], self.model.label_of
-        for text, given in batches:
-            names = map(bytes.decode, given.numpy())
-            label = np.array([label_of.get(name) or name for name in names], object)
-            chosen = (label != "") | unlabelled
-            text, label = text.numpy()[chosen], label[chosen]
-            truth = class_numbers(label, self.model.labels)
-            parts.append((text, label, truth, *self._predict(tf.constant(text, tf.string), truth)))
-        if not any(len(part[0]) for part in parts):
+        """Predicts the texts that have a label or, if asked, all. A renamed class is known by both names.
+
+        With `out_of_fold`, it predicts only the texts that a fold held out.
+        """
+        text, given = (np.concatenate(column) for column in zip(*batches, strict=True))
+        label = np.array([self.model.label_of.get(name) or name for name in map(bytes.decode, given)], object)
+        fold = self._folds.of(text) if self._folds and out_of_fold else np.full(len(text), -1)
+        chosen = ((label != "") | unlabelled) & ((fold >= 0) == out_of_fold)
+        if not chosen.any():
             raise InputError("None of the texts has a label, so there is nothing to measure.")
-        return Predictions(*tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *parts))
+        text, label, fold = text[chosen], label[chosen], fold[chosen]
+        self.model.vectors.forget()
+        parts = [self._choose(text[rows]) for rows in batch_rows(text, len(self.model.classes))]
+        words: Iterable[Any] = map(np.concatenate, zip(*parts, strict=True))
+        found = Predictions(text, label, class_numbers(label, self.model.labels), fold, *words)
+        return self.rescored(found, found.keep)
+
+    def rescored(self, found: Predictions, keep: np.ndarray, rows: np.ndarray | None = None) -> Predictions:
+        """The predictions for some `rows` of `found`, or for all, when the words `keep` [W] are kept."""
+        found = found._replace(keep=keep)
+        found = found if rows is None else found.take(rows)
+        of_word, parts, order = np.repeat(np.arange(len(found.text)), found.lengths), [], []
+        jobs = [(number, np.flatnonzero(found.fold == number)) for number in np.unique(found.fold)]
+        for number, own in jobs:
+            with self._weights_of(number):
+                batches = [own[part] for part in batch_rows(found.text[own], len(self.model.classes))]
+                for part in track(batches, "judging held-out texts"):
+                    parts.append(
+                        self._score(found.text[part], found.keep[np.isin(of_word, part)], found.truth[part])
+                    )
+            order += batches
+        places = np.argsort(np.concatenate(order))
+        scores, reward = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces)[places], *parts)
+        return found.with_scores(scores, self.model.label_of)._replace(reward=reward)
 
     def answers(self, scores: Scores) -> dict[str, np.ndarray]:
         """The numbers of the answers, under the model's present calibration."""
@@ -123,40 +174,91 @@ class Evaluator:
     def mask_figures(self, found: Predictions) -> dict[str, float]:
         """The accuracy with every word, without the kept words, and without as many random ones.
 
-        An encoder is slow, so with one the last two are measured on an even sample of about 1,000 texts.
+        An encoder is slow, so with one the last two are measured on a sample of the texts.
         """
-        texts = np.arange(len(found.text))
-        row = np.repeat(texts, found.lengths)
-        shuffled = found.keep[np.lexsort([np.random.default_rng(0).random(len(row)), row])]
-        sample = texts[:: 1 if self.model.encoder is None else max(len(texts) // _MOST_ABLATED, 1)]
-
-        def accuracy(keep: np.ndarray, rows: np.ndarray) -> float:
-            parts = np.array_split(rows, len(rows) // TEXTS_AT_ONCE + 1)
-            guesses = [self._score(found.text[part], keep[np.isin(row, part)]) for part in parts]
-            return float((np.concatenate(guesses) == found.truth[rows]).mean())
-
-        masked = np.bincount(row, ~found.keep, len(texts)) > 0
-        right_if_whole = found.right[~masked].sum()
-        if masked.any():
-            right_if_whole += accuracy(np.ones_like(found.keep), texts[masked]) * masked.sum()
+        rng, row = np.random.default_rng(0), np.repeat(np.arange(len(found.text)), found.lengths)
+        shuffled = found.keep[np.lexsort([rng.random(len(row)), row])]
+        sample = None
+        if self.model.encoder is not None and not found.keep.all():
+            order = rng.permutation(len(found.text))
+            sample = np.sort(order[first_rows(found.text[order], _MOST_ABLATED_BYTES)])
+        right_if_whole = found.right
+        if len(masked := np.unique(row[~found.keep])):
+            right_if_whole[masked] = self.rescored(found, np.ones_like(found.keep), masked).right
         return {
-            "accuracy_keeping_all": round(right_if_whole) / len(texts),
-            "accuracy_deleting_kept": accuracy(~found.keep, sample),
-            "accuracy_deleting_random": accuracy(~shuffled, sample),
+            "accuracy_keeping_all": float(right_if_whole.mean()),
+            "accuracy_deleting_kept": float(self.rescored(found, ~found.keep, sample).right.mean()),
+            "accuracy_deleting_random": float(self.rescored(found, ~shuffled, sample).right.mean()),
         }
 
-    def _predict_graph(self, text: tf.Tensor, truth: tf.Tensor) -> tuple[Scores | tf.Tensor, ...]:
-        words, rollout, scores = self.model.infer(text)
-        reward = self._reward(rollout, scores.logits, truth) if self._reward else tf.zeros(tf.shape(text))
-        by_word = (words.tokens, words.begin, words.end, rollout.in_text_order(rollout.keep))
-        return scores, reward, rollout.packing.lengths, *(ragged.values for ragged in by_word)
+    @contextlib.contextmanager
+    def _weights_of(self, fold: int) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self._folds and fold >= 0:
+                stack.callback(self.model.vectors.forget)
+                stack.enter_context(self._folds.in_place_of(self.model.fitted_weights(), fold))
+                self.model.vectors.forget()
+            yield
 
-    def _score_graph(self, text: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
-        """The class numbers [N] that the model answers when `keep` [W] stands in the policy's place."""
-        model, batch = self.model, self.model.read(text)
-        return tf.argmax(
-            model.scores(batch, keep, model.critic.blend(model.head_logits(batch, keep))).logits, 1
+    def _choose_graph(self, text: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        batch = self.model.read(text)
+        observed = self.model.observe(text, batch)
+        rollout, words = self.model.roll_out(batch, observed), batch.words
+        keep = rollout.in_text_order(rollout.keep).values
+        passes = tf.ones_like(keep) if observed is None else passes_filter(observed)
+        return (
+            rollout.packing.lengths,
+            words.tokens.values,
+            words.begin.values,
+            words.end.values,
+            keep,
+            passes,
         )
+
+    def _score_graph(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> tuple[Scores, tf.Tensor]:
+        """The scores by class and the rewards, when `keep` [W] stands in the policy's place."""
+        model, batch = self.model, self.model.read(text)
+        rollout = model.follow(batch, keep)
+        readout = model.read_out(batch, rollout)
+        if self._reward is None:
+            return readout.scores, tf.zeros(tf.shape(text))
+        return readout.scores, self._reward(rollout, model.explained_shares(batch, rollout, readout), truth)
+
+
+class InputLogits:
+    """Collects the logits of each of the head's inputs for held-out texts, with every word kept."""
+
+    def __init__(self, model: IntentClassifier) -> None:
+        self._model = model
+        self._logits: list[dict[str, tf.Tensor]] = []
+        self._truth: list[np.ndarray] = []
+        strings = tf.TensorSpec([None], tf.string)
+        self._read = tf.function(self._graph, input_signature=[strings], autograph=False)
+
+    def add(self, held_out: Labelled) -> None:
+        """Reads texts with the model's present weights."""
+        held_out = held_out.take(
+            np.arange(len(held_out.text))[:: len(held_out.text) // _MOST_TEXTS_FOR_GAINS + 1]
+        )
+        self._model.vectors.forget()
+        for rows in batch_rows(held_out.text, len(self._model.classes)):
+            self._logits.append(self._read(held_out.text[rows]))
+            self._truth.append(held_out.truth[rows])
+
+    def fit_gains(self) -> dict[str, float]:
+        """Gives the model the gains that suit the texts, and returns what each input is worth on them."""
+        if not sum(map(len, self._truth)):
+            return {}
+        logits = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *self._logits)
+        truth = np.concatenate(self._truth)
+        self._model.set_gains(gains := fit_gains(logits, truth))
+        return input_figures(logits, truth, gains)
+
+    def _graph(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
+        model, batch = self._model, self._model.read(text)
+        rollout = model.follow(batch, tf.ones_like(batch.which.values, tf.bool))
+        inputs = model.read_out(batch, rollout).inputs
+        return {name: by_label(logits, model.label_of) for name, logits in inputs.items()}
 
 
 def in_order(dialogs: Sequence[Dialog]) -> tf.data.Dataset:

@@ -1,8 +1,8 @@
 """The intent classifier of Guo et al. (2023): its policy chooses words, and only those are classified."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 import keras
 import msgspec
@@ -10,14 +10,15 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from tfdialog import opinions
 from tfdialog.errors import InputError
 from tfdialog.intent import critic
 from tfdialog.intent.answers import Inference, Scores, familiarity_by_distance
-from tfdialog.intent.encoder_training import EncoderTrainer
+from tfdialog.intent.critic import running_sums
+from tfdialog.intent.encoder_training import OPENING_WORDS, EncoderTrainer, tuned_weights
 from tfdialog.intent.keep_mask import KeepMaskCell, Rollout
 from tfdialog.intent.labels import (
     Labelled,
+    batch_rows,
     by_label,
     checked_labels,
     count_labels,
@@ -25,12 +26,19 @@ from tfdialog.intent.labels import (
     labelled_texts,
 )
 from tfdialog.intent.linear import MOST_CLASSES, ClassMeans
-from tfdialog.intent.sentences import SentenceContext, join_words, observe_sentences, split_sentences
+from tfdialog.intent.sentences import (
+    SentenceContext,
+    join_words,
+    kept_texts,
+    observe_sentences,
+    split_sentences,
+)
 from tfdialog.intent.settings import Abstention, Calibration, ClassifierSettings
 from tfdialog.intent.word_features import TF_IDF_WIDTH, HashedTfIdf, TextBatch, WordFeatures
 from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.turn_vectors import TurnVectors, uncached
 from tfdialog.nn.model import NamedAxis, Tally, TextModel
-from tfdialog.nn.recurrence import Packing, pack
+from tfdialog.nn.recurrence import pack
 from tfdialog.runs import migrate
 from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.outputs import answer_rows, text_list
@@ -40,10 +48,21 @@ from tfdialog.text.word_vectors import read_vectors
 from tfdialog.text.words import as_tensor
 
 _DEFAULT = ClassifierSettings()
-_TEXTS_AT_ONCE = 2048
-_CRITIC_BESIDE_ENCODER = 0.1  # the weight of the critic's logits, where an encoder's head adds its own
-_COSINE_GAIN = 25.0
+_EXPLAINED_WORDS = 1024  # every output of `explain` is padded to this width
+_TRAINING_WINDOW = 128  # a gradient step reads this many consecutive words of a longer text
+_CENTROID_GAIN = 25.0  # turns cosines into logits
 _GIBBERISH_PIECE_BYTES = 1.5  # an encoder splits random letters into pieces about this short
+
+
+class Readout(NamedTuple):
+    """What the head makes of the kept words of N texts."""
+
+    scores: Scores
+    """By class."""
+    inputs: dict[str, tf.Tensor]
+    """Each input's logits [N, K], before its gain."""
+    vectors: tf.Tensor | None
+    """[N, D]: the texts' vectors, averaged with those of their openings by the gains of the two."""
 
 
 @keras.saving.register_keras_serializable("tfdialog")
@@ -68,13 +87,14 @@ class IntentClassifier(TextModel):
         actor_units: Width of the actor's hidden layer.
         sees_word: Show the actor the word, beside the candidate state.
         pooling: The critic reads the states' maximum, or the last state.
-        votes: Average the critic with a linear classifier over the kept words.
+        votes: Give the head a linear classifier on the kept words' n-grams, beside the LSTM.
+        sublinear: That classifier reads TF-IDF, in which n uses of a word count as `sqrt(n)`.
         dropout: Dropout on n-grams, word vectors and the critic's input.
         word_dropout: Share of words skipped in training.
         l2: The paper's alpha: weight of the squared weights.
         balance: A class weighs its share to minus this power; 1 evens all out.
         plain_spelling: Ignore accents and skin tones, and know a new number by its shape.
-        encoder_epochs: Passes in which a pretrained encoder is tuned; 0 leaves it frozen.
+        encoder_epochs: Passes in which a pretrained encoder is tuned, if that pays; 0 leaves it frozen.
         encoder_rate: The highest step size in those.
         answers: What `tune_policy` fits abstention to, such as `{"precision": 0.95}`.
         name: As in Keras.
@@ -97,7 +117,7 @@ class IntentClassifier(TextModel):
         *("features.table", "pairs", "tf_idf", "critic.hidden", "critic.scores", "critic.linear_bias"),
         *("cell.kernel", "cell.recurrent_kernel", "cell.bias"),  # not the actor, which starts by keeping all
     )
-    shape_settings = ("units", "embedding_dim", "critic_units", "votes", "plain_spelling")
+    shape_settings = ("units", "embedding_dim", "critic_units", "votes", "sublinear", "plain_spelling")
 
     def __init__(
         self,
@@ -116,6 +136,7 @@ class IntentClassifier(TextModel):
         sees_word: bool = _DEFAULT.sees_word,
         pooling: Literal["max", "last"] = _DEFAULT.pooling,
         votes: bool = _DEFAULT.votes,
+        sublinear: bool = _DEFAULT.sublinear,
         dropout: float = _DEFAULT.dropout,
         word_dropout: float = _DEFAULT.word_dropout,
         l2: float = _DEFAULT.l2,
@@ -162,8 +183,7 @@ class IntentClassifier(TextModel):
         self.pairs = critic.PairWeights(classes) if has_pairs else None
         self.cell = KeepMaskCell(settings.units, settings.actor_units, settings.sees_word)
         self.cell.build((None, self.features.width))
-        share = 0.6 if vector_dim else 0.3  # the LSTM deserves more trust if it reads pretrained vectors
-        self.critic = critic.Critic(classes, has_linear, share, settings)
+        self.critic = critic.Critic(classes, has_linear, settings)
         self.encoder: Any = encoder
         width = TF_IDF_WIDTH if encoder is None else encoder.width
         if encoder is not None:
@@ -171,19 +191,23 @@ class IntentClassifier(TextModel):
             self.head.build((None, width))
         self.tf_idf = HashedTfIdf(keys)
         self.class_means, self.context = ClassMeans(classes, width), SentenceContext(width)
+        self.vectors = TurnVectors(encoder)
+        self.set_gains(saved.get("gains") or self.starting_gains())
         self.mark_built()
 
     def call(self, text: tf.Tensor | Sequence[str]) -> tf.Tensor:
-        return tf.nn.softmax(self.infer(as_tensor(text)).scores.logits / self.calibration.temperature)
+        with uncached():
+            return tf.nn.softmax(self.infer(as_tensor(text)).scores.logits / self.calibration.temperature)
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. It first fits the SVM, the encoder and the class means to the whole dataset.
 
-        A tuned policy and the calibration are given up, since what they read will change. A dataset that
-        repeats forever is used for that first part only once.
+        A tuned policy, the gains and the calibration are given up, since what they read will change. A
+        dataset that repeats forever is used for that first part only once.
         """
         self.reset_policy()
         self.relabel(())
+        self.set_gains(self.starting_gains())
         dataset = tf.data.Dataset.from_tensors((as_tensor(x), as_tensor(y))) if y is not None else x
         if isinstance(dataset, tf.data.Dataset):
             endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
@@ -196,6 +220,10 @@ class IntentClassifier(TextModel):
                 "A model with an encoder is fitted to a tf.data.Dataset, such as text_dataset's."
             )
         return super().fit(x, y, *args, **kwargs)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        self.vectors.forget()  # the encoder's weights may have been replaced
+        return super().evaluate(*args, **kwargs)
 
     def classify(self, texts: Iterable[str]) -> list[dict[str, Any]]:
         """Labels texts in memory.
@@ -210,14 +238,14 @@ class IntentClassifier(TextModel):
         return answer_rows(self.answer, {"text": text_list(texts)}, self.labels)
 
     def explain(self, texts: Iterable[str]) -> list[dict[str, Any]]:
-        """Shows which words of each text the policy keeps.
+        """Shows which words of each text the policy keeps, and how much each adds to the label.
 
         Args:
             texts: A list, an array or a pandas column.
 
         Returns:
-            A dict for each text with the outputs of an export's `explain`, such as `label`, `words` and
-            `keep`. See the class for an example.
+            A dict for each text with the outputs of an export's `explain`, such as `label`, `words`,
+            `keep` and `weight`. See the class for an example.
         """
         return answer_rows(self.explanation, {"text": text_list(texts)}, self.labels)
 
@@ -230,6 +258,7 @@ class IntentClassifier(TextModel):
             "answers": msgspec.to_builtins(self.answers),
             "_saved": {
                 "calibration": msgspec.to_builtins(self.calibration),
+                "gains": dict(self.gains),
                 "has_linear": self.features.classes > 0,
                 "has_pairs": self.pairs is not None,
                 "keys": pack_hashes(self.features.keys),
@@ -249,129 +278,230 @@ class IntentClassifier(TextModel):
 
     # What follows is not public. First comes the way from texts [N], with W words in all, to answers.
 
+    @uncached()
     def answer(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         return self.infer(text).answer(self.labels, self.base_rate, self.calibration)
 
+    @uncached()
     def explanation(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
-        found = self.infer(text)
-        return found.explanation(self.labels, self.step_opinions(found.rollout), self.tokenizer.max_tokens)
+        batch, rollout = self.choose_words(text)
+        readout = self.read_out(batch, rollout)
+        steps = self.step_logits(rollout, self.explained_shares(batch, rollout, readout))
+        start = self._calibrated(0.0, lambda: self.critic.logits(tf.zeros([1, self.cell.units])))
+        found = Inference(batch.words, rollout, readout.scores.relabelled(self.label_of))
+        width = min(self.tokenizer.max_tokens, _EXPLAINED_WORDS)
+        return found.explanation(self.labels, self.base_rate, start, steps, width)
 
     def embedding(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         """The outputs of `embed`: the encoder's vector of the kept words."""
         batch, rollout = self.choose_words(text)
-        vectors, truncated, _ = self.kept_vectors(batch, rollout.in_text_order(rollout.keep).values)
-        return {"vector": vectors, "error": tf.fill(tf.shape(text), ""), "truncated": truncated}
+        keep = rollout.in_text_order(rollout.keep).values
+        vectors, cut, _ = self.encoder.encode(kept_texts(batch.words, keep, self.encoder.settings.max_pieces))
+        return {
+            "vector": vectors,
+            "error": tf.fill(tf.shape(text), ""),
+            "truncated": batch.words.truncated | cut,
+        }
 
     def infer(self, text: tf.Tensor) -> Inference:
         batch, rollout = self.choose_words(text)
-        keep = rollout.in_text_order(rollout.keep).values
-        return Inference(batch.words, rollout, self.scores(batch, keep, self.final_logits(rollout)))
+        return Inference(batch.words, rollout, self.read_out(batch, rollout).scores.relabelled(self.label_of))
 
-    def read(self, text: tf.Tensor, training: bool = False) -> TextBatch:
-        """Splits texts into words and looks those up, with dropout if `training`."""
+    def read(self, text: tf.Tensor, training: bool = False, window: int = 0) -> TextBatch:
+        """Splits texts into words and looks those up, with dropout if `training`.
+
+        With a `window`, the batch holds only that many consecutive words of a text, from a random place.
+        """
         words = self.tokenizer.split(text)
-        distinct, which = tf.unique(words.tokens.values)
+        tokens = words.tokens
+        if window:
+            spare = tf.cast(tf.nn.relu(tokens.row_lengths() - window), tf.float32)
+            start = tf.cast(spare * keras.random.uniform((tf.size(spare),), seed=self.seeds), tf.int64)
+            start += tokens.row_starts()
+            tokens = tf.gather(
+                tokens.values, tf.ragged.range(start, tf.minimum(start + window, tokens.row_limits()))
+            )
+        distinct, which = tf.unique(tokens.values)
         rate = self.settings.dropout if training else 0.0
         features = self.features.look_up(distinct, rate)
         if rate:
             features = features._replace(
                 vectors=keras.random.dropout(features.vectors, rate, seed=self.seeds)
             )
-        return TextBatch(words, distinct, features, words.tokens.with_values(which))
+        return TextBatch(words, distinct, features, tokens.with_values(which))
 
     def choose_words(self, text: tf.Tensor) -> tuple[TextBatch, Rollout]:
         """The texts' words, and the policy's likeliest decisions on them."""
         batch = self.read(text)
-        thresholds = -self.context.keep_offsets(self._observe(text, batch)) if self.sees_sentences else None
-        return batch, self.roll_out(batch, thresholds)
+        return batch, self.roll_out(batch, self.observe(text, batch))
 
-    def roll_out(self, batch: TextBatch, thresholds: tf.Tensor | None = None) -> Rollout:
-        """Keeps each word whose log-odds, by the cell's actor, exceed its threshold [W] or else zero."""
-        packing = pack(batch.which.row_lengths())
-        which = packing.take(batch.which)
-        thresholds = (
-            tf.zeros(tf.shape(which)) if thresholds is None else tf.gather(thresholds, packing.places)
-        )
-        candidates, keep = self.cell.roll_out(batch.features.vectors, which, packing, thresholds)
-        return Rollout(packing, which, candidates, self._linear_weights(batch, which, keep, packing), keep)
-
-    def text_vectors(self, batch: TextBatch, group: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """The vectors [count, D] of the words in each `group` [W], where -1 is none.
-
-        With them come whether the encoder cut each group, and the group's familiarity to the encoder. That
-        falls from 1 to 0 for gibberish, to which an encoder would still give some meaning.
-        """
-        if self.encoder is None:
-            return self.tf_idf.vectors(batch, group, count), tf.zeros([count], tf.bool), tf.ones([count])
-        vectors, cut, piece_bytes = self.encoder.encode(join_words(batch.words, group, count))
-        return vectors, cut, tf.clip_by_value(2 * (piece_bytes - _GIBBERISH_PIECE_BYTES), 0.0, 1.0)
-
-    def kept_vectors(self, batch: TextBatch, keep: Any = True) -> tuple[tf.Tensor, ...]:
-        """`text_vectors` of each text's words that `keep` [W] names. A cut by the tokenizer counts too."""
-        group = tf.where(keep, tf.cast(batch.which.value_rowids(), tf.int32), -1)
-        vectors, cut, familiarity = self.text_vectors(batch, group, tf.size(batch.words.truncated))
-        return vectors, batch.words.truncated | cut, familiarity
-
-    def _observe(self, text: tf.Tensor, batch: TextBatch) -> tf.Tensor:
-        """The actor's observations of each word's sentence. A text's only sentence is not encoded."""
+    def observe(self, text: tf.Tensor, batch: TextBatch) -> tf.Tensor | None:
+        """The actor's observations of each word's sentence, if it uses any. A lone one is not encoded."""
+        if not self.sees_sentences:
+            return None
         sentences = split_sentences(text, batch.words, self.tokenizer.max_tokens)
         counts = tf.math.unsorted_segment_sum(tf.ones_like(sentences.row), sentences.row, tf.size(text))
         scored = tf.cast(tf.gather(counts, sentences.row) > 1, tf.int32)
         number = tf.cumsum(scored) * scored  # from 1, and 0 for a sentence that needs no score
-        vectors = self.text_vectors(batch, tf.gather(number - 1, sentences.of_word), tf.reduce_sum(scored))[0]
+        vectors = self.text_vectors(batch, tf.gather(number - 1, sentences.of_word), tf.reduce_sum(scored))
         scores = self.context.scores(vectors, tf.reduce_max(self.class_means.similarities(vectors), 1))
         scores = tf.gather(tf.pad(scores, [[1, 0]]), number)
         return observe_sentences(scores, sentences, self.tf_idf.word_idf(batch))
 
-    # The kept words' logits are a blend of the critic's two heads and an encoder's head.
-
-    def scores(self, batch: TextBatch, keep: tf.Tensor, logits: tf.Tensor) -> Scores:
-        """The scores of the words that `keep` [W] names, given the critic's `logits` for them."""
-        if not self.measures_distance:
-            scores = Scores(logits, tf.zeros_like(logits), batch.familiarity(), batch.words.truncated)
-            return scores.relabelled(self.label_of)
-        vectors, truncated, encoder_familiarity = self.kept_vectors(batch, keep)
-        similarities = self.class_means.similarities(vectors)
-        familiarity = familiarity_by_distance(similarities)
-        if self.encoder is not None:
-            logits = self.head(vectors) + _CRITIC_BESIDE_ENCODER * logits
-            # Codes and scripts that the encoder cannot read still count if training had their like.
-            familiarity *= tf.maximum(encoder_familiarity, batch.familiarity())
-        elif self.settings.votes and not self.features.classes:  # too many classes for linear weights
-            logits = self.critic.share * logits + _COSINE_GAIN * similarities
-        return Scores(logits, similarities, familiarity, truncated).relabelled(self.label_of)
-
-    def final_logits(self, rollout: Rollout) -> tf.Tensor:
-        """The critic's logits [N, K] after each text's last word."""
-        heads = self.critic.at_end(rollout.candidates, rollout.linear, rollout.keep, rollout.packing)
-        return self.critic.blend(heads)
-
-    def step_opinions(self, rollout: Rollout) -> opinions.Opinion:
-        """The most vacuous opinion that fits the critic's logits after each packed word, as in the paper."""
-        heads = self.critic.at_steps(rollout.candidates, rollout.linear, rollout.keep, rollout.packing)
-        logits = by_label(self.critic.blend(heads), self.label_of) / self.calibration.temperature
-        return opinions.maximize_vacuity(logits, self.base_rate)
-
-    def head_logits(self, batch: TextBatch, keep: tf.Tensor, training: bool = False) -> list[tf.Tensor]:
-        """Logits [N, K] of each of the critic's heads, when `keep` [W] stands in the policy's place."""
-        kept = tf.ragged.boolean_mask(batch.which, batch.which.with_values(keep))
-        packing = pack(kept.row_lengths())
-        which = packing.take(kept)
-        states, every = (
-            self.cell.read_all(batch.features.vectors, which, packing),
-            tf.ones_like(which, tf.bool),
+    def roll_out(
+        self, batch: TextBatch, observations: tf.Tensor | None = None, thresholds: tf.Tensor | float = 0.0
+    ) -> Rollout:
+        """Keeps each word whose log-odds, by the actor, exceed its threshold [W]."""
+        packing = pack(batch.which.row_lengths())
+        which = packing.take(batch.which)
+        thresholds += (
+            tf.zeros(tf.shape(which)) if observations is None else -self.context.keep_offsets(observations)
         )
-        linear = self._linear_weights(batch, which, every, packing, self.settings.dropout * training)
-        return self.critic.at_end(states, linear, every, packing, training)
+        thresholds = tf.gather(thresholds, packing.places)
+        return Rollout(
+            packing, which, *self.cell.roll_out(batch.features.vectors, which, packing, thresholds)
+        )
 
-    def _linear_weights(
-        self, batch: TextBatch, which: tf.Tensor, keep: tf.Tensor, packing: Packing, dropout: float = 0.0
-    ) -> tf.Tensor:
-        """[P, K]: the linear weights of each packed word, plus those of the pair that it ends."""
-        weights = tf.gather(batch.features.linear, which)
-        if self.pairs is None:
-            return weights
-        return weights + self.pairs.look_up(tf.gather(batch.features.listed, which), keep, packing, dropout)
+    def follow(self, batch: TextBatch, keep: tf.Tensor, with_states: bool = True) -> Rollout:
+        """The rollout in which `keep` [W] stands in the policy's place, with states if they are read."""
+        if with_states and "lstm" in self.gains:
+            return self.roll_out(batch, thresholds=tf.where(keep, -np.inf, np.inf))
+        packing = pack(batch.which.row_lengths())
+        return Rollout(packing, packing.take(batch.which), None, tf.gather(keep, packing.places))
+
+    def text_vectors(self, batch: TextBatch, group: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        """The encoder's or TF-IDF vectors [count, D] of the words in each `group` [W], where -1 is none."""
+        if self.encoder is None:
+            return self.tf_idf.vectors(batch, group, count)
+        return self.vectors(join_words(batch.words, group, count))
+
+    # The head is linear in the critic's hidden layer, in the n-grams and in the encoder's vectors.
+
+    def starting_gains(self) -> dict[str, float]:
+        """The weights of the head's inputs, until there are held-out texts to fit them to."""
+        lstm = 0.6 if self.features.vector_dim else 0.3  # it deserves more trust with pretrained vectors
+        gains = {"lstm": lstm, "ngrams": 1 - lstm} if self.features.classes else {"lstm": 1.0}
+        if self.encoder is not None:
+            return {name: gain / 4 for name, gain in gains.items()} | {"encoder": 0.9, "opening": 0.1}
+        too_many_classes = self.settings.votes and not self.features.classes
+        return {"lstm": lstm, "centroids": 1.0} if too_many_classes else gains
+
+    def set_gains(self, gains: Mapping[str, float]) -> None:
+        if dict(gains) != vars(self).get("gains"):
+            self.gains = dict(gains)
+            self.test_function = self.predict_function = None
+
+    def read_out(self, batch: TextBatch, rollout: Rollout) -> Readout:
+        """The logits are the sum over the inputs of `gain * that input's logits for the kept words`."""
+        inputs, gains, vectors = {}, self.gains, None
+        if "lstm" in gains:
+            inputs["lstm"] = self.critic.at_end(rollout)
+        if "ngrams" in gains:
+            inputs["ngrams"] = (
+                rollout.packing.sum(self._ngram_shares(batch, rollout)) + self.critic.linear_bias
+            )
+        keep, texts = rollout.in_text_order(rollout.keep).values, tf.size(rollout.packing.lengths)
+        similarities, familiarity = tf.zeros([texts, len(self.classes)]), batch.familiarity()
+        if self.measures_distance and self.encoder is None:
+            vectors = self.tf_idf.vectors(
+                batch, tf.where(keep, tf.cast(batch.which.value_rowids(), tf.int32), -1), texts
+            )
+            similarities = self.class_means.similarities(vectors)
+            familiarity = familiarity_by_distance(similarities)
+            inputs["centroids"] = _CENTROID_GAIN * similarities
+        elif self.measures_distance:
+            limits = [self.encoder.settings.max_pieces, *[OPENING_WORDS] * ("opening" in gains)]
+            strings = tf.concat([kept_texts(batch.words, keep, most) for most in limits], 0)
+            encoded, piece_bytes = self.vectors.encode(strings)
+            vectors, opening = encoded[:texts], encoded[tf.size(strings) - texts :]
+            inputs |= {"encoder": self.head(vectors), "opening": self.head(opening)}
+            similarities = self.class_means.similarities(vectors)
+            # An encoder gives even gibberish some meaning. Codes count if training had their like.
+            readable = tf.clip_by_value(2 * (piece_bytes[:texts] - _GIBBERISH_PIECE_BYTES), 0.0, 1.0)
+            familiarity = familiarity_by_distance(similarities) * tf.maximum(readable, familiarity)
+            vectors += gains.get("opening", 0.0) / (self.vector_gain or 1) * (opening - vectors)
+        inputs = {name: logits for name, logits in inputs.items() if name in gains}
+        logits = tf.add_n([gains[name] * logits for name, logits in inputs.items()])
+        return Readout(Scores(logits, similarities, familiarity, batch.words.truncated), inputs, vectors)
+
+    @property
+    def vector_gain(self) -> float:
+        """The total gain of the inputs that read a text's vector."""
+        return self.measures_distance * sum(
+            self.gains.get(n, 0.0) for n in ("encoder", "opening", "centroids")
+        )
+
+    def word_logits(self, batch: TextBatch, group: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
+        """Logits [W, K] whose mean over each `group` [W] of words is what its vector [G, D] gives.
+
+        A text's vector is no sum over its words. So each word is also read alone, and the words of a group
+        differ from their mean as they would if the group's vector were the normalised sum of theirs.
+        """
+        if self.encoder is None:
+            words = tf.range(tf.size(batch.distinct))
+            each_once = batch._replace(which=tf.RaggedTensor.from_value_rowids(words, words, validate=False))
+            alone = self.tf_idf.vectors(each_once, words, tf.size(words))
+            kernel = _CENTROID_GAIN * tf.transpose(self.class_means.means)
+        else:
+            alone, kernel = self.vectors(batch.distinct), self.head.kernel
+        counted, count = tf.where(group >= 0)[:, 0], tf.shape(vectors)[0]
+        which, group = batch.which.values, tf.maximum(group, 0)
+        means = tf.sparse.segment_mean(
+            alone, tf.gather(which, counted), tf.gather(group, counted), num_segments=count
+        )
+        scale = tf.math.rsqrt(tf.maximum(tf.reduce_sum(means * means, 1, True), 0.01))
+        offsets = tf.gather(tf.matmul(vectors - scale * means, kernel), group)
+        return self.vector_gain * (
+            offsets + tf.gather(scale, group) * tf.gather(tf.matmul(alone, kernel), which)
+        )
+
+    def shares(self, batch: TextBatch, rollout: Rollout, word_logits: tf.Tensor | None) -> tf.Tensor:
+        """What each packed word adds to the logits [P, K], other than through the LSTM."""
+        packing, kept = rollout.packing, tf.cast(rollout.keep, tf.float32)
+        shares = tf.zeros([tf.size(kept), len(self.classes)])
+        if "ngrams" in self.gains:
+            shares = self.gains["ngrams"] * self._ngram_shares(batch, rollout)
+        if word_logits is not None:
+            weights = tf.math.divide_no_nan(kept, tf.gather(packing.sum(kept), packing.row))
+            shares += tf.gather(word_logits, packing.places) * weights[:, None]
+        return shares
+
+    def explained_shares(self, batch: TextBatch, rollout: Rollout, readout: Readout) -> tf.Tensor:
+        """`shares` with which `step_logits` ends at the readout's logits."""
+        keep = rollout.in_text_order(rollout.keep).values
+        group = tf.where(keep, tf.cast(batch.which.value_rowids(), tf.int32), -1)
+        word_logits = self.word_logits(batch, group, readout.vectors) if self.vector_gain else None
+        return self.shares(batch, rollout, word_logits)
+
+    def final_logits(self, rollout: Rollout, shares: tf.Tensor) -> tf.Tensor:
+        """The calibrated logits [N, labels] after each text's last word."""
+        return self._calibrated(rollout.packing.sum(shares), lambda: self.critic.at_end(rollout))
+
+    def step_logits(self, rollout: Rollout, shares: tf.Tensor) -> tf.Tensor:
+        """The calibrated logits [P, labels] after each packed word."""
+        return self._calibrated(running_sums(shares, rollout.packing), lambda: self.critic.at_steps(rollout))
+
+    def _calibrated(self, shares: Any, lstm_logits: Callable[[], tf.Tensor]) -> tf.Tensor:
+        logits = shares + tf.zeros([1, len(self.classes)])
+        if "lstm" in self.gains:
+            logits += self.gains["lstm"] * lstm_logits()
+        if "ngrams" in self.gains:
+            logits += self.gains["ngrams"] * self.critic.linear_bias
+        if self.encoder is not None:
+            logits += self.vector_gain * self.head.bias
+        return by_label(logits, self.label_of) / self.calibration.temperature
+
+    def _term_weights(self, batch: TextBatch, rollout: Rollout) -> tf.Tensor:
+        weighs = self.settings.sublinear and self.measures_distance
+        return critic.term_weights(rollout, self.tf_idf.squared_lengths(batch) if weighs else None)
+
+    def _ngram_shares(self, batch: TextBatch, rollout: Rollout, dropout: float = 0.0) -> tf.Tensor:
+        """What each packed word, and the pair that it ends, add to the n-grams' logits [P, K]."""
+        weights = tf.gather(batch.features.linear, rollout.which)
+        if self.pairs is not None:
+            listed = tf.gather(batch.features.listed, rollout.which)
+            weights += self.pairs.look_up(listed, rollout.keep, rollout.packing, dropout)
+        return weights * self._term_weights(batch, rollout)[:, None]
 
     # The rest serves training.
 
@@ -380,52 +510,92 @@ class IntentClassifier(TextModel):
         text, truth = self._labelled(batch)
         if not training:
             return critic.validation_loss(self.infer(text).scores.logits, truth, self._balancing_weights())
-        words = self.read(text, training=True)
+        # The SVM has read all of a long text, so the steps can spare the LSTM most of it.
+        words = self.read(
+            text, True, _TRAINING_WINDOW if self.settings.votes and self.measures_distance else 0
+        )
         draws = keras.random.uniform((tf.size(words.which.values),), seed=self.seeds)
         return self.training_loss(words, draws >= self.settings.word_dropout, truth)
 
     def training_loss(self, batch: TextBatch, keep: tf.Tensor, truth: tf.Tensor) -> dict[str, Tally]:
-        """`mean over the critic's heads of the cross-entropy + alpha * |weights|^2`, on the kept words."""
-        heads = self.head_logits(batch, keep, training=True)
+        """`cross-entropy + alpha * |weights|^2` on the kept words, averaged over the LSTM and the n-grams.
+
+        Each has its own loss. With a shared one, the n-grams would leave the LSTM nothing to learn.
+        """
+        kept = tf.ragged.boolean_mask(batch.which, batch.which.with_values(keep))
+        packing = pack(kept.row_lengths())
+        which = packing.take(kept)
+        states = self.cell.read_all(batch.features.vectors, which, packing)
+        rollout = Rollout(packing, which, states, tf.ones_like(which, tf.bool))
+        inputs = [self.critic.at_end(rollout, training=True)]
+        if self.features.classes:
+            shares = self._ngram_shares(batch, rollout, self.settings.dropout)
+            inputs.append(packing.sum(shares) + self.critic.linear_bias)
         count = tf.math.count_nonzero(truth >= 0, dtype=tf.float32)
-        loss = tf.reduce_mean([critic.cross_entropy(logits, truth, self._loss_weights()) for logits in heads])
+        loss = tf.reduce_mean(
+            [critic.cross_entropy(logits, truth, self._loss_weights()) for logits in inputs]
+        )
         if self.settings.l2:
             loss += count * self.settings.l2 * 2 * tf.add_n([tf.nn.l2_loss(w) for w in self.critic_weights()])
-        return {"loss": Tally(loss, count), "accuracy": critic.accuracy(self.critic.blend(heads), truth)}
+        return {"loss": Tally(loss, count), "accuracy": critic.accuracy(tf.add_n(inputs), truth)}
 
     def targets_and_probabilities(self, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         text, truth = self._labelled(batch)
         return truth, self.call(text)
 
-    def adapt(self, data: Labelled, frozen: np.ndarray | None = None, unlabelled: Sequence[str] = ()) -> None:
-        """Fits all that needs the whole data at once: the IDF, the SVM, the class means and the encoder.
-
-        The last two arguments are those of `EncoderTrainer.fit`.
-        """
-        parts = np.array_split(data.text, len(data.text) // _TEXTS_AT_ONCE + 1)
-        batches = [self.read(tf.constant(part, tf.string)) for part in parts]
-        inputs = sparse.vstack([critic.linear_inputs(b, self.features, self.pairs) for b in batches], "csr")
-        table, keys = self.features.table.numpy().copy(), self.features.table.shape[0]
-        self.tf_idf.adapt(np.bincount(inputs.indices, minlength=keys)[:keys], len(data.text))
-        linear = table[:, self.features.dim :]
-        if linear.size and not linear.any() and inputs.nnz and len(set(data.truth)) > 1:
-            weights, bias = critic.svm_weights(inputs, keys, data.truth, self._loss_weights())
-            linear[:] = weights[:keys]
-            self.features.table.assign(table)
-            self.critic.linear_bias.assign(bias)
-            if self.pairs is not None:
-                self.pairs.table.assign(weights[keys:])
-        if self.encoder is None:
-            vectors = [sparse.csr_array(self.kept_vectors(batch)[0].numpy()) for batch in batches]
-            self.class_means.adapt(sparse.vstack(vectors), data.truth)
-        else:
-            self.encoder_trainer().fit(data, frozen, unlabelled)
+    def adapt(self, data: Labelled) -> None:
+        """Fits all that needs the whole data at once: the IDF, the SVM, the class means and the encoder."""
         if not self.measures_distance:
-            self.measures_distance, self.test_function, self.predict_function = True, None, None
+            self.measures_distance = True
+            self.train_function = self.test_function = self.predict_function = None
+        batches = [self.read(tf.constant(data.text[rows], tf.string)) for rows in batch_rows(data.text)]
+        read = [
+            (b, self.follow(b, tf.ones_like(b.which.values, tf.bool), with_states=False)) for b in batches
+        ]
+        table, keys = self.features.table.numpy().copy(), self.features.table.shape[0]
+        counts = (critic.linear_inputs(b, r, np.ones(len(r.which)), keys, None) for b, r in read)
+        self.tf_idf.adapt(
+            np.sum([np.bincount(part.indices, minlength=keys) for part in counts], 0), len(data.text)
+        )
+        linear = table[:, self.features.dim :]
+        if linear.size and not linear.any() and len(set(data.truth)) > 1:
+            parts = [
+                critic.linear_inputs(b, r, self._term_weights(b, r).numpy(), keys, self.pairs)
+                for b, r in read
+            ]
+            if (inputs := sparse.vstack(parts, "csr")).nnz:
+                weights, bias = critic.svm_weights(inputs, keys, data.truth, self._loss_weights())
+                linear[:] = weights[:keys]
+                self.features.table.assign(table)
+                self.critic.linear_bias.assign(bias)
+                if self.pairs is not None:
+                    self.pairs.table.assign(weights[keys:])
+        if self.encoder is not None:
+            self.encoder_trainer(data).fit(data)
+            return
+        rows = (tf.cast(batch.which.value_rowids(), tf.int32) for batch in batches)
+        vectors = map(self.tf_idf.vectors, batches, rows, (len(batch.words.truncated) for batch in batches))
+        self.class_means.adapt(
+            sparse.vstack([sparse.csr_array(part.numpy()) for part in vectors]), data.truth
+        )
 
-    def encoder_trainer(self) -> EncoderTrainer:
-        layers = (self.tokenizer, self.encoder, self.head, self.class_means)
-        return EncoderTrainer(*layers, self.classes, self._loss_weights(), self.settings)
+    def encoder_trainer(self, data: Labelled, backlog: Sequence[str] = ()) -> EncoderTrainer:
+        """What fits the encoder's input to `data` or to parts of it. It leaves long texts' encoder frozen."""
+        layers = (self.tokenizer, self.vectors, self.head, self.class_means)
+        tunes = None if self.settings.encoder_epochs and not data.are_long else False
+        return EncoderTrainer(*layers, self.classes, self._loss_weights(), self.settings, backlog, tunes)
+
+    def fitted_weights(self, with_encoder: bool = True) -> dict[str, keras.Variable]:
+        """What supervised training sets, by the names under which a run stores its folds' values."""
+        groups = {
+            "words": [self.features.table, self.tf_idf.idf, *(self.pairs.weights if self.pairs else ())],
+            "lstm": [self.cell.kernel, self.cell.recurrent_kernel, self.cell.bias, *self.critic.weights],
+            "vectors": [self.class_means.means, *(self.head.weights if self.encoder is not None else ())],
+            "encoder": tuned_weights(self.encoder) if self.encoder is not None and with_encoder else [],
+        }
+        return {
+            f"{group}_{n}": weight for group, weights in groups.items() for n, weight in enumerate(weights)
+        }
 
     def reset_policy(self) -> None:
         """Makes the actor keep every word, and gives up the calibration."""

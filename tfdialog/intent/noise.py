@@ -12,13 +12,16 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.intent.labels import FOLDS, Labelled
+from tfdialog.intent.labels import FOLDS, Labelled, first_rows
 from tfdialog.intent.linear import class_means, fit_logistic
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.sentences import OBSERVATIONS, observe_sentences, split_sentences
+from tfdialog.progress import say
 
 _MOST_CLEAN = 3000
 _WRAPPED = 600
+_MOST_BYTES = 200_000  # of the clean texts, all of whose sentences are encoded
+_TEXT_CHARACTERS = 800  # the policy trains on the start of a longer text
 _SIMILARITY_WEIGHT = 2.0  # a larger input needs a smaller weight, which is penalised less
 _INVERSE_PENALTY = 3.0
 _CLASS_WEIGHT = 500.0  # the signal and the noise each weigh as much as this many examples
@@ -67,16 +70,20 @@ class Pool(NamedTuple):
     """[N, words, OBSERVATIONS]"""
     is_noise: tf.RaggedTensor | None = None
     """[N, words]"""
+    word_logits: tf.RaggedTensor | None = None
+    """[N, words, K]: what the texts' vectors add to the logits, from `IntentClassifier.word_logits`."""
 
     def draw(self, size: int, noise: float, rng: np.random.Generator) -> tuple[tf.Tensor, ...]:
-        """A batch with this share of wrapped texts: texts, class numbers, observations and `is_noise`."""
+        """A batch with this share of wrapped texts: texts, class numbers, and the three arrays by word."""
         wrapped = round(size * noise) if self.clean < len(self.text) else 0
         rows = rng.integers(self.clean, size=size)
         rows[:wrapped] = rng.integers(self.clean, len(self.text), size=wrapped) if wrapped else []
         texts = tf.constant(self.text[rows]), tf.constant(self.truth[rows], tf.int32)
-        if self.observations is None:
-            return *texts, tf.zeros([0, OBSERVATIONS]), tf.zeros([0], tf.bool)
-        return *texts, tf.gather(self.observations, rows).values, tf.gather(self.is_noise, rows).values
+        by_word = (self.observations, self.is_noise, self.word_logits)
+        blanks = (tf.zeros([0, OBSERVATIONS]), tf.zeros([0], tf.bool), tf.zeros([0, 0]))
+        return *texts, *(
+            b if a is None else tf.gather(a, rows).values for a, b in zip(by_word, blanks, strict=True)
+        )
 
 
 def wrapped_copies(data: Labelled, count: int, seed: int) -> tuple[Labelled, np.ndarray]:
@@ -86,14 +93,24 @@ def wrapped_copies(data: Labelled, count: int, seed: int) -> tuple[Labelled, np.
     rows = [rng.randrange(len(corpus)) for _ in range(count)]
     mails = [wrap(corpus[row], corpus, rng) for row in rows]
     text = np.array([mail.text.encode() for mail in mails], object)
-    return Labelled(text, data.truth[rows]), np.array([(mail.begin, mail.end) for mail in mails])
+    return Labelled(text, data.truth[rows]), np.array(
+        [(mail.begin, mail.end) for mail in mails], int
+    ).reshape(-1, 2)
 
 
-def noisy_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
-    """Wraps some texts, fits the model's sentence relevance to them, and observes every text once."""
-    rng = np.random.default_rng(seed)
-    clean = data.take(rng.permutation(len(data.text))[:_MOST_CLEAN])
-    wrapped, spans = wrapped_copies(clean, _WRAPPED, seed)
+def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
+    """Computes all that is frozen while the policy trains, once for each text.
+
+    If the actor sees sentences, it also wraps some texts and fits the model's sentence relevance to them.
+    """
+    if not (model.sees_sentences or model.vector_gain):
+        return Pool(*data, len(data.text))
+    clean = data.take(np.random.default_rng(seed).permutation(len(data.text))[:_MOST_CLEAN])
+    starts = [text.decode(errors="replace")[:_TEXT_CHARACTERS].encode() for text in clean.text]
+    clean = Labelled(np.array(starts, object), clean.truth)
+    clean = clean.take(first_rows(clean.text, _MOST_BYTES // (2 if data.are_long else 1)))
+    count = min(_WRAPPED, len(clean.text)) if data.are_long else _WRAPPED
+    wrapped, spans = wrapped_copies(clean, count * model.sees_sentences, seed)
     text, truth = (np.concatenate(pair) for pair in zip(clean, wrapped, strict=True))
     spans = np.concatenate([np.tile([0, 2**31 - 1], (len(clean.text), 1)), spans])
 
@@ -101,7 +118,14 @@ def noisy_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     sentences = split_sentences(tf.constant(text), batch.words, model.tokenizer.max_tokens)
     begin, (first, last) = batch.words.begin.values.numpy(), spans[batch.which.value_rowids().numpy()].T
     is_noise = (begin < first) | (begin >= last)
-    vectors = model.text_vectors(batch, sentences.of_word, tf.size(sentences.row))[0].numpy()
+    say(f"reading {len(sentences.row):,} sentences for the policy")
+    vectors = model.text_vectors(batch, sentences.of_word, tf.size(sentences.row)).numpy()
+    pool = Pool(text, truth, len(clean.text))
+    if model.vector_gain:
+        logits = model.word_logits(batch, sentences.of_word, vectors)
+        pool = pool._replace(word_logits=batch.which.with_values(logits))
+    if not model.sees_sentences:
+        return pool
     row, quoted = sentences.row.numpy(), sentences.quoted.numpy()
     signal = row < len(clean.text)
     noise = (np.bincount(sentences.of_word.numpy(), ~is_noise) == 0) & ~quoted
@@ -112,7 +136,9 @@ def noisy_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     scores, weights = _fit_relevance(vectors, truth[row], len(model.classes), fold, signal, noise)
     model.context.relevance.set_weights(weights)
     observations = observe_sentences(tf.constant(scores), sentences, model.tf_idf.word_idf(batch))
-    return Pool(text, truth, len(clean.text), *map(batch.which.with_values, (observations, is_noise)))
+    return pool._replace(
+        observations=batch.which.with_values(observations), is_noise=batch.which.with_values(is_noise)
+    )
 
 
 def _fit_relevance(

@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from tfdialog.errors import InputError
 from tfdialog.intent.agent import WordAgent
-from tfdialog.intent.labels import Labelled, labelled_texts
-from tfdialog.intent.measures import TEXTS_AT_ONCE, Evaluator, Predictions
+from tfdialog.intent.folds import Folds
+from tfdialog.intent.labels import Labelled, first_rows, labelled_texts
+from tfdialog.intent.measures import Evaluator, InputLogits, Predictions
 from tfdialog.intent.model import IntentClassifier
-from tfdialog.intent.noise import Pool, noisy_pool, wrapped_copies
+from tfdialog.intent.noise import Pool, make_pool, wrapped_copies
 from tfdialog.intent.rewards import delayed_reward
 from tfdialog.intent.settings import Calibration, WordTuning
 from tfdialog.nn.tuning import Folder, log_scalars, tune_agent
@@ -23,11 +24,11 @@ from tfdialog.settings.parsing import resolve
 History = list[dict[str, Any]]
 
 _MOST_TEXTS = 200_000
-_VALIDATED_TRAINING_TEXTS = 256
-_VALIDATED_WITH_ENCODER = 1000
+_BATCH_BYTES = 6400
+_VALIDATED_BYTES, _VALIDATED_BYTES_WITH_ENCODER = 400_000, 80_000
 _VALIDATED_MAILS = 64
 _SHOWN_MASKS = 12
-_TEXTS_TIMES_CLASSES = 40_000  # bounds a batch's memory, since the reward needs every class at every word
+_TEXTS_TIMES_CLASSES = 40_000
 
 
 def tune_word_policy(
@@ -39,10 +40,15 @@ def tune_word_policy(
     checkpoint_dir: Folder = None,
     **changes: Any,
 ) -> dict[str, Any]:
-    """`tune_policy` for an intent model. With `validation`, the model is then calibrated on that."""
+    """`tune_policy` for an intent model. With `validation`, it also fits the gains and the calibration."""
     settings = resolve(WordTuning(), changes)
     if changes.get("noise") and not model.measures_distance:
         raise InputError("`noise` needs the model's class means. Fit the model to a tf.data.Dataset first.")
+    if validation is not None:
+        model.set_gains(model.starting_gains())
+        held_out = InputLogits(model)
+        held_out.add(labelled_texts(validation, model.labels))
+        held_out.fit_gains()
     history = reinforce_words(model, dataset, validation, settings, log_dir, checkpoint_dir)
     if validation is not None:
         evaluator = Evaluator(model)
@@ -53,7 +59,8 @@ def tune_word_policy(
 def tuning_metrics(history: History) -> dict[str, Any]:
     """The figures of the policy that was chosen, and those from before tuning."""
     compared = [name for name in history[0] if name.endswith(("accuracy", "reward"))]
-    return _best(history) | {f"supervised_{name}": history[0][name] for name in compared}
+    last = {f"last_{name}": history[-1][name] for name in ("accuracy", "no_gain")}
+    return _best(history) | last | {f"supervised_{name}": history[0][name] for name in compared}
 
 
 def reinforce_words(
@@ -63,41 +70,51 @@ def reinforce_words(
     settings: WordTuning,
     log_dir: Folder,
     checkpoint_dir: Folder,
+    folds: Folds | None = None,
 ) -> History:
     """Trains the actor, and leaves the model with the best policy that was validated.
 
-    Without `validation`, some training texts stand in. Returns each validation's figures, from update 0 on.
+    Without `validation`, training texts stand in, out of fold if there are `folds`.
+    Returns each validation's figures, from update 0 on.
     """
     data = labelled_texts(dataset, model.labels, max(settings.steps * settings.batch_size, _MOST_TEXTS))
     model.calibration = Calibration()
-    pool = Pool(*data, len(data.text))
-    if settings.steps and settings.noise and model.measures_distance:
-        pool, model.sees_sentences = noisy_pool(model, data, settings.seed), True
-        model.test_function = model.predict_function = None
-    elif model.sees_sentences and settings.steps:
-        model.reset_policy()
-    agent, size = WordAgent(model, settings), _bounded(settings.batch_size, model)
-    validator = _Validator(model, data, validation, settings)
+    if settings.steps:
+        sees_sentences = bool(settings.noise and model.measures_distance)
+        if model.sees_sentences and not sees_sentences:
+            model.reset_policy()
+        model.sees_sentences, model.test_function, model.predict_function = sees_sentences, None, None
+    pool = make_pool(model, data, settings.seed) if settings.steps else Pool(*data, len(data.text))
+    # The reward needs every class at every word, so a batch's memory and time are bounded by both.
+    size = min(_TEXTS_TIMES_CLASSES // len(model.classes), settings.batch_size)
+    if model.settings.votes:
+        size = min(size, int(_BATCH_BYTES / np.mean(list(map(len, pool.text[: pool.clean])))))
+    agent, size = WordAgent(model, settings), max(size, min(4, settings.batch_size))
+    validator = _Validator(model, data, validation, settings, folds)
 
     def update(step: int, random: np.random.Generator, history: History) -> dict[str, Any]:
         # Accuracy comes first: each validation at which the masks cost too much halves their rewards.
         scale = 0.5 ** sum(found["too_costly"] for found in history)
         return agent.update(pool.draw(size, settings.noise, random), step, scale)
 
-    return tune_agent(agent, settings, update, validator.measure, _best, dict, log_dir, checkpoint_dir)
-
-
-def _bounded(texts: int, model: IntentClassifier) -> int:
-    return min(texts, max(_TEXTS_TIMES_CLASSES // len(model.classes), 4))
+    history = tune_agent(agent, settings, update, validator.measure, _best, dict, log_dir, checkpoint_dir)
+    if settings.steps and not _best(history)["step"] and history[0]["kept_fraction"] == 1:
+        model.reset_policy()  # an actor that keeps everything need not read sentences
+    return history
 
 
 def _best(history: History) -> dict[str, Any]:
-    """The first validation with the highest reward, of those whose masks did not cost too much accuracy."""
-    return max((found for found in history if not found["too_costly"]), key=lambda found: found["reward"])
+    """The first validation with the highest reward, of those that passed the checks on their answers."""
+    passed = (found for found in history if not (found["too_costly"] or found["no_gain"]))
+    return max(passed, key=lambda found: found["reward"])
 
 
 class _Validator:
-    """Measures the policy on clean texts and, if it trains on noise, on some of them wrapped as e-mails."""
+    """Measures the policy on clean texts and, if it trains on noise, on some of them wrapped as e-mails.
+
+    Queries have no noise of their own, so their masks must only cost little. Long texts have, so there the
+    policy must answer better than both keeping everything and a plain filter of sentences.
+    """
 
     def __init__(
         self,
@@ -105,47 +122,61 @@ class _Validator:
         train: Labelled,
         validation: tf.data.Dataset | None,
         settings: WordTuning,
+        folds: Folds | None,
     ) -> None:
-        self._model, self._settings = model, settings
-        reward = functools.partial(
-            delayed_reward, model.step_opinions, settings=settings, mask_weight=settings.mask_weight
-        )
-        self._evaluator = Evaluator(model, reward)
-        texts, most = train, _VALIDATED_TRAINING_TEXTS
-        if validation is not None:
-            texts = labelled_texts(validation, model.labels)
-            most = len(texts.text) if model.encoder is None else _VALIDATED_WITH_ENCODER
-        texts = texts.take(np.random.default_rng(0).permutation(len(texts.text))[:most])
-        self._clean = self._batches(texts)
-        mails = wrapped_copies(texts, _VALIDATED_MAILS, settings.seed + 1)[0]
-        self._mails = self._batches(mails) if model.sees_sentences else None
+        self._labels, self._settings = np.array([label.encode() for label in model.labels]), settings
+        reward = functools.partial(delayed_reward, model, settings=settings, mask_weight=settings.mask_weight)
+        self._evaluator, self._out_of_fold = Evaluator(model, folds, reward), bool(folds)
+        self._must_gain = train.are_long and settings.max_accuracy_loss < 1
+        texts = train if validation is None else labelled_texts(validation, model.labels)
+        texts = texts.take(folds.of(texts.text) >= 0) if folds else texts
+        texts = texts.take(np.random.default_rng(0).permutation(len(texts.text)))
+        most = _VALIDATED_BYTES if model.encoder is None else _VALIDATED_BYTES_WITH_ENCODER
+        self._clean = texts.take(first_rows(texts.text, most))
+        wraps = model.sees_sentences and not self._must_gain
+        self._mails = wrapped_copies(self._clean, _VALIDATED_MAILS, settings.seed + 1)[0] if wraps else None
         # Measured before a checkpoint is restored, so that a resumed run compares with the same answers.
-        self._before = self._evaluator.predict(self._clean)
+        self._before = self._predict(self._clean, self._out_of_fold)
+        self._filtered = None
+        if self._must_gain and model.sees_sentences:
+            self._filtered = self._evaluator.rescored(self._before, self._before.passes_filter)
 
     def measure(self, step: int) -> dict[str, Any]:
-        found = self._evaluator.predict(self._clean) if step else self._before
+        found = self._predict(self._clean, self._out_of_fold) if step else self._before
         figures = {
             "accuracy": float(found.right.mean()),
             "kept_fraction": found.kept_fraction,
             "reward": float(found.reward.mean()),
         }
         if self._mails:
-            noisy, share = self._evaluator.predict(self._mails), self._settings.noise
+            noisy, share = self._predict(self._mails, False), self._settings.noise
             figures["noisy_accuracy"] = float(noisy.right.mean())
             figures["reward"] = (1 - share) * figures["reward"] + share * float(noisy.reward.mean())
+        if self._filtered:
+            figures["filter_accuracy"] = float(self._filtered.right.mean())
         log_scalars("policy_validation", figures, step)
         tf.summary.text("policy_validation/masks", _masks(found), step)
-        # The loss must exceed the allowed one by a standard error, or a text or two would decide.
-        lost, gained = (self._before.right & ~found.right).sum(), (~self._before.right & found.right).sum()
-        allowed = self._settings.max_accuracy_loss * len(found.text) + math.sqrt(lost + gained)
-        return {"step": step, **figures, "too_costly": bool(lost - gained > allowed)}
+        # A difference must exceed its standard error, or a text or two would decide.
+        allowed = self._settings.max_accuracy_loss * len(found.text)
+        too_costly = _lead(self._before, found) > allowed
+        rivals = filter(None, (self._before, self._filtered))
+        no_gain = bool(step and self._must_gain and any(_lead(found, rival) <= 0 for rival in rivals))
+        return {
+            "step": step,
+            "texts": len(found.text),
+            **figures,
+            "too_costly": too_costly,
+            "no_gain": no_gain,
+        }
 
-    def _batches(self, texts: Labelled) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        labels = np.array(self._model.labels, object)[texts.truth]
-        parts = np.array_split(
-            np.arange(len(labels)), len(labels) // _bounded(TEXTS_AT_ONCE, self._model) + 1
-        )
-        return [(tf.constant(texts.text[rows]), tf.constant(labels[rows])) for rows in parts]
+    def _predict(self, texts: Labelled, out_of_fold: bool) -> Predictions:
+        return self._evaluator.predict([(texts.text, self._labels[texts.truth])], out_of_fold=out_of_fold)
+
+
+def _lead(one: Predictions, other: Predictions) -> float:
+    """How many more texts `one` has right than `other`, less the standard error of that number."""
+    gained, lost = int((one.right & ~other.right).sum()), int((~one.right & other.right).sum())
+    return gained - lost - math.sqrt(gained + lost)
 
 
 def _masks(found: Predictions) -> str:

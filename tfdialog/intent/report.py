@@ -20,6 +20,13 @@ from tfdialog.reports.page import Cell, Chapter, Marked, Plot, Table, Text
 _WORDS_OF_A_CLASS = 10
 _COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
 _FEW_TEXTS_A_CLASS = 30
+_INPUTS = {
+    "lstm": "the LSTM's state",
+    "ngrams": "n-grams",
+    "centroids": "cosines to the classes' mean TF-IDF",
+    "encoder": "the encoder's vector",
+    "opening": "its vector of the first words",
+}
 
 
 def held_out_chapters(
@@ -57,8 +64,29 @@ def threshold_chapter(found: Predictions, answers: Mapping[str, np.ndarray]) -> 
     )
 
 
-def encoder_chapter(source: EncoderSource, tuned: bool, unlabelled: int) -> Chapter:
-    state = "tuned" if tuned else "left frozen"
+def inputs_chapter(figures: Mapping[str, Any]) -> Chapter:
+    rows: list[list[Cell]] = [
+        [
+            title,
+            *(
+                figures.get(key)
+                for key in (f"{name}_gain", f"{name}_alone_accuracy", f"without_{name}_accuracy")
+            ),
+        ]
+        for name, title in _INPUTS.items()
+        if f"{name}_gain" in figures
+    ]
+    caption = (
+        "The head adds up its inputs' logits, each times its gain. On the held-out texts that the gains were "
+        f"fitted to, with every word kept, it is right on {figures['all_inputs_accuracy']:.1%}."
+    )
+    return Chapter(
+        "Inputs", [Table(["input", "gain", "accuracy alone", "accuracy without it"], rows, caption)]
+    )
+
+
+def encoder_chapter(source: EncoderSource, tuned: bool | None, unlabelled: int) -> Chapter:
+    state = "tuned, since that helped on held-out texts" if tuned else "left frozen"
     text = f"{source.name} (revision {source.revision}, licence: {source.licence}) was {state}."
     if unlabelled:
         text += (
@@ -75,7 +103,7 @@ def accuracy_chapter(metrics: Mapping[str, Any]) -> Chapter:
         low, high = wilson_interval(round(accuracy * count), count)
         return [name, accuracy, f"{low:.3f} to {high:.3f}", metrics[f"{prefix}macro_f1"]]
 
-    names = {"this model": "", "TF-IDF and a linear SVM": "tfidf_", "the majority class": "majority_"}
+    names = {"this model": "", _baseline(metrics): "tfidf_", "the majority class": "majority_"}
     rows = [row(name, prefix) for name, prefix in names.items() if f"{prefix}accuracy" in metrics]
     return Chapter(
         "Accuracy", [Table(["", "accuracy", "95% interval", "macro-F1"], rows, f"On {count:,} texts.")]
@@ -89,12 +117,10 @@ def words_chapter(metrics: Mapping[str, Any], found: Predictions, labels: Sequen
         "all but the kept words": "accuracy_deleting_kept",
         "all but as many random words": "accuracy_deleting_random",
     }
-    if metrics.get("out_of_fold"):
-        readings = {"every word": "accuracy_keeping_all"}
     words = found.most_kept_words(_WORDS_OF_A_CLASS)
     accuracies = Table(
         ["the classifier reads", "accuracy"],
-        [[name, metrics[key]] for name, key in readings.items()],
+        [[name, metrics[key]] for name, key in readings.items() if key in metrics],
         f"The policy keeps {found.kept_fraction:.1%} of the words.",
     )
     typical = Table(
@@ -132,7 +158,7 @@ def abstention_chapter(threshold: Threshold, count: int) -> Chapter:
     )
 
 
-def tuning_chapter(history: Sequence[Mapping[str, float]], held_out: bool) -> Chapter:
+def tuning_chapter(history: Sequence[Mapping[str, float]]) -> Chapter:
     names = {
         "accuracy": "accuracy",
         "as e-mails": "noisy_accuracy",
@@ -144,8 +170,9 @@ def tuning_chapter(history: Sequence[Mapping[str, float]], held_out: bool) -> Ch
         for name, key in names.items()
         if key in history[0]
     }
-    texts = "on validation texts" if held_out else "on training texts"
-    return Chapter("Word policy", [Plot(series, "update", texts, "At update 0, every word is kept.")])
+    return Chapter(
+        "Word policy", [Plot(series, "update", "on held-out texts", "At update 0, every word is kept.")]
+    )
 
 
 def verdict(report: Mapping[str, Any]) -> list[Text]:
@@ -158,7 +185,9 @@ def verdict(report: Mapping[str, Any]) -> list[Text]:
         answered = f"It answers {metrics['coverage']:.1%} of these texts and abstains on the rest"
         blocks.append(Text(f"{answered}. Of its answers, {metrics['precision']:.1%} are right."))
     if report["tuning"]:
-        blocks.append(Text(_tuning(report["tuning"], not report["validation"].get("out_of_fold"))))
+        blocks.append(Text(_tuning(report["tuning"])))
+    if problem := report["training"].get("encoder_problem"):
+        blocks.append(Text(problem, warning=True))
     return [*blocks, Text(f"Next: {_advice(report)}")]
 
 
@@ -166,7 +195,7 @@ def _accuracy(report: Mapping[str, Any], part: str) -> Text:
     metrics, examples = report[part], report["examples"]
     claim, texts = "is right on", f"{metrics['examples']:,} {part} texts"
     if metrics.get("out_of_fold"):
-        texts = f"its {metrics['examples']:,} training texts, each judged by a model that had not seen it"
+        texts = f"{metrics['examples']:,} training texts, each judged by a model that had not seen it"
     elif examples.get(f"{part}_model_labelled"):
         claim, texts = "agrees with its teacher on", f"{texts}, which are model-labelled"
     low, high = metrics["accuracy_low"], metrics["accuracy_high"]
@@ -177,21 +206,28 @@ def _accuracy(report: Mapping[str, Any], part: str) -> Text:
         sentences.append(f"Its teacher gets {teacher:.1%}.")
     if (svm := metrics.get("tfidf_accuracy")) is not None:
         judged = "better" if svm > high else "worse" if svm < low else "too close to tell apart"
-        sentences.append(f"A TF-IDF baseline gets {svm:.1%}, which is {judged}.")
+        sentences.append(f"The baseline, {_baseline(metrics)}, gets {svm:.1%}, which is {judged}.")
     if metrics.get("out_of_fold"):
-        tuned = "encoder" in report["training"] and report["settings"]["model"]["encoder_epochs"]
-        also = " and tuned its encoder" if tuned else ""
-        sentences.append(f"The published model learned from all the texts{also}, so it usually does better.")
+        sentences.append("The published model was made in the same way from all the texts.")
     return Text(" ".join(sentences), warning=svm is not None and svm > high)
 
 
-def _tuning(metrics: Mapping[str, Any], held_out: bool) -> str:
+def _baseline(metrics: Mapping[str, Any]) -> str:
+    return "a linear SVM on TF-IDF" + " and the frozen encoder" * metrics.get("baseline_reads_encoder", False)
+
+
+def _tuning(metrics: Mapping[str, Any]) -> str:
+    if not metrics["step"] and "filter_accuracy" in metrics:
+        return (
+            f"Every word is kept. On {metrics['texts']:,} held-out texts, the word policy got "
+            f"{metrics['last_accuracy']:.1%}, which does not clearly beat both keeping everything "
+            f"({metrics['accuracy']:.1%}) and a plain filter of sentences ({metrics['filter_accuracy']:.1%})."
+        )
     if not metrics["step"]:
         return "No word policy did better than keeping every word, so all are kept."
-    texts = "validation texts" if held_out else "training texts, which the model has learned"
     text = (
-        f"The word policy keeps {metrics['kept_fraction']:.0%} of the words. On {texts}, that took accuracy "
-        f"from {metrics['supervised_accuracy']:.1%} to {metrics['accuracy']:.1%}"
+        f"The word policy keeps {metrics['kept_fraction']:.0%} of the words. While it was tuned, that took "
+        f"accuracy from {metrics['supervised_accuracy']:.1%} to {metrics['accuracy']:.1%}"
     )
     if "noisy_accuracy" in metrics:
         text += (
@@ -208,7 +244,7 @@ def _advice(report: Mapping[str, Any]) -> str:
     if "model_labelled" in examples:
         return "give the student more unlabelled texts, or its teacher more labels."
     if "encoder" not in report["training"]:
-        return "train with --encoder minilm, or multilingual. It is slower, and usually more accurate."
+        return "train with --encoder minilm, or multilingual. It is usually more accurate."
     labelled = examples["train"] - examples.get("train_without_label", 0)
     if labelled < _FEW_TEXTS_A_CLASS * report["labels"]["label_values"]:
         return "let tfdialog triage choose the texts to label, and add the others with --unlabelled."

@@ -69,6 +69,15 @@ def join_words(words: Words, group: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.strings.unsorted_segment_join(pieces, group, count), [None])
 
 
+def kept_texts(words: Words, keep: tf.Tensor | bool, most: int) -> tf.Tensor:
+    """Texts [N] of the first `most` of each text's words that `keep` [W] names."""
+    row = tf.cast(words.written.value_rowids(), tf.int32)
+    kept = tf.cast(tf.logical_and(row >= 0, keep), tf.int32)
+    before = tf.cumsum(kept, exclusive=True)
+    place = before - tf.gather(before, tf.gather(words.written.row_starts(), row))
+    return join_words(words, tf.where((kept > 0) & (place < most), row, -1), tf.size(words.truncated))
+
+
 class SentenceContext(keras.layers.Layer):
     """Scores each sentence's relevance, and holds the part of the actor that looks at those scores.
 
@@ -127,6 +136,11 @@ def observe_sentences(scores: tf.Tensor, sentences: Sentences, idf: tf.Tensor) -
     count = tf.cast(highest(place) + highest(-place) + 1, tf.float32)
     by_sentence = tf.stack([1 - lesser, *scaled, lesser * tf.minimum(count / 2 - 2, 1.0)], 1)
     return tf.concat([tf.gather(by_sentence, sentences.of_word), idf[:, None]], 1)
+
+
+def passes_filter(observations: tf.Tensor) -> tf.Tensor:
+    """The policy's baseline [W]: a text's most relevant sentence, and all others that score above zero."""
+    return (observations[:, 0] > 0) | (observations[:, 1] > 0)
 
 
 def _lines(text: tf.Tensor, words: Words, limit: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -21,7 +21,7 @@ class WordSettings(Section, frozen=True):
 
     size: Annotated[int, Meta(ge=1, description="Most words that are learned.")] = 20_000
     min_count: Annotated[int, Meta(ge=1, description="Rarer words are known by their n-grams alone.")] = 1
-    max_tokens: Annotated[int, Meta(ge=1, le=1024, description="A text is cut after this many words.")] = 512
+    max_tokens: Annotated[int, Meta(ge=1, le=8192, description="A text is cut after this many words.")] = 4096
 
 
 class ClassifierSettings(Section, frozen=True):
@@ -45,7 +45,12 @@ class ClassifierSettings(Section, frozen=True):
         Literal["max", "last"], Meta(description="The critic reads the states' maximum, or the last state.")
     ] = "max"
     votes: Annotated[
-        bool, Meta(description="Average the critic with a linear classifier over the kept words.")
+        bool,
+        Meta(description="Give the head a linear classifier on the kept words' n-grams, beside the LSTM."),
+    ] = True
+    sublinear: Annotated[
+        bool,
+        Meta(description="That classifier reads TF-IDF, in which n uses of a word count as `sqrt(n)`."),
     ] = True
     dropout: Annotated[
         float, Meta(ge=0, lt=1, description="Dropout on n-grams, word vectors and the critic's input.")
@@ -59,7 +64,11 @@ class ClassifierSettings(Section, frozen=True):
         bool, Meta(description="Ignore accents and skin tones, and know a new number by its shape.")
     ] = True
     encoder_epochs: Annotated[
-        int, Meta(ge=0, description="Passes in which a pretrained encoder is tuned; 0 leaves it frozen.")
+        int,
+        Meta(
+            ge=0,
+            description="Passes in which a pretrained encoder is tuned, if that pays; 0 leaves it frozen.",
+        ),
     ] = 4
     encoder_rate: Annotated[float, Meta(gt=0, description="The highest step size in those.")] = 1.5e-4
 
@@ -148,6 +157,7 @@ class IntentSettings(Settings, frozen=True):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {
             "data.cross_validate_below": 0,
+            "text.max_tokens": 512,
             "model.subwords": 0,
             "model.learned_scale": 0.25,
             "model.sees_word": False,

@@ -182,6 +182,13 @@ class HashedTfIdf(keras.layers.Layer):
             tf.math.unsorted_segment_min(by_key, keys.word, tf.size(batch.distinct)), batch.which.values
         )
 
+    def squared_lengths(self, batch: TextBatch) -> tf.Tensor:
+        """The squared length [U] of each distinct word's own vector, over the keys that training saw."""
+        keys = batch.features.keys
+        key_idf = tf.gather(self.idf.value, keys.row)
+        squares = tf.square(tf.where(key_idf < 1, key_idf, 0.0) * keys.weight)
+        return tf.math.unsorted_segment_sum(squares, keys.word, tf.size(batch.distinct))
+
     def vectors(self, batch: TextBatch, group: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         """The `count` vectors of the words in each `group` [W], where -1 is none, without punctuation.
 

@@ -31,7 +31,9 @@ def evaluator(store: Store, steps: Steps, trained: Trained, tuned: Tuned, data: 
     def write(draft: Evaluated) -> None:
         model = load_model(tuned.model, kind.settings.seed)
         migrate.add_missing_parts(model, steps, data)
-        draft.write_findings(steps.calibrate(model, data), "answers")
+        draft.write_findings(
+            steps.calibrate(model, dataclasses.replace(data, evaluated=draft.path)), "answers"
+        )
         model.save(draft.model)
         for split in HELD_OUT:
             if data.splits.get(split):

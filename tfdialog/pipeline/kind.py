@@ -27,6 +27,8 @@ from tfdialog.startup import start_tensorflow
 
 S = TypeVar("S", bound=Settings)
 K = TypeVar("K", bound="Kind")
+AUTO = "auto"
+"""The `--encoder` that `encoder_choice` replaces, once the texts are read."""
 _OPTIONAL_SOURCES = ("unlabelled", "teacher", "replies")
 
 
@@ -44,6 +46,7 @@ class Data:
         context_attributes: The labels that only other speakers than the replying one had. Each replying turn
             now has the latest value before it.
         trained: The folder in which `Steps.train` left its files, once it has run.
+        evaluated: The folder in which `Steps.calibrate` may leave `.npz` files for the published version.
     """
 
     splits: Mapping[str, Sequence[Dialog]]
@@ -52,6 +55,7 @@ class Data:
     cross_validated: Sequence[str] = ()
     context_attributes: Sequence[str] = ()
     trained: Path | None = None
+    evaluated: Path | None = None
 
     @property
     def controls(self) -> list[str]:
@@ -77,11 +81,15 @@ class Kind(Generic[S]):
     """The `data` settings that `--init-from` passes on, besides all of `text` and `model`."""
     decisions: ClassVar[tuple[str, ...]] = ("bless.at_least", "bless.at_most")
     """The settings that a run keeps from one `train` to the next."""
+    default_encoder: ClassVar[str] = ""
+    """What `train` without `--encoder` means. A recipe's step without one has none."""
     headline_metric: ClassVar[str] = "accuracy"
     """What a recipe's summary shows by default."""
 
     step: TrainStep
     settings: S
+    encoder_problem: str = ""
+    """Why `--encoder auto` found no encoder, and what that costs."""
 
     @classmethod
     def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
@@ -93,7 +101,13 @@ class Kind(Generic[S]):
             inherited = {name: getattr(before.data, name) for name in cls.inherited}
             data = msgspec.structs.replace(defaults.data, **inherited)
             defaults = msgspec.structs.replace(defaults, data=data, text=before.text, model=before.model)
-        return cls(step, resolve(defaults, step.settings))
+        settings = resolve(defaults, step.settings)
+        is_paper = flatten(step.settings).get("preset") == "paper"
+        if step.encoder == "none" or (
+            step.encoder == AUTO and (earlier or step.teacher or step.vectors or is_paper)
+        ):
+            step = msgspec.structs.replace(step, encoder="")
+        return cls(step, settings)
 
     @classmethod
     def reopen(cls, version: Version, data: Data, changes: Mapping[str, Any], replies: str = "") -> Self:

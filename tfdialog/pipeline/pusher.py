@@ -66,8 +66,8 @@ def pusher(run: RunFolder, steps: Steps, candidate: Candidate) -> Outcome:
             _write_reports(record, steps, candidate, checks, version.number)
             link(candidate.evaluated.model, record / "model.keras")
             link(candidate.features.path / Transform.FILE, record / Transform.FILE)
-            for path in candidate.trained.records:
-                link(path, record / path.name)
+            for name, path in (candidate.trained.records | candidate.evaluated.records).items():
+                link(path, record / name)
             write_checksums(record)
     run.copy_published_to_top()
     remove(run.rejected)

@@ -162,7 +162,9 @@ def policy_tuner(store: Store, steps: Steps, trained: Trained, data: Data, logs:
         checkpoints = store.workspace(target)
         checkpoints.mkdir(exist_ok=True)
         try:
-            findings = steps.tune(model, data, checkpoints, logs / target.name)
+            findings = steps.tune(
+                model, dataclasses.replace(data, trained=trained.path), checkpoints, logs / target.name
+            )
         except tf.errors.InvalidArgumentError as error:
             if "CheckNumerics" not in error.message:  # TF-Agents' check of its loss
                 raise

@@ -16,9 +16,10 @@ from tfdialog.kinds import part_of
 from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.pipeline.blessing import check_thresholds
 from tfdialog.pipeline.cluster import Cluster
+from tfdialog.pipeline.encoder_choice import choose_encoder
 from tfdialog.pipeline.evaluator import evaluator
 from tfdialog.pipeline.example_gen import example_gen, store_records
-from tfdialog.pipeline.kind import Kind, load_steps
+from tfdialog.pipeline.kind import AUTO, Kind, load_steps
 from tfdialog.pipeline.pusher import Outcome, pusher
 from tfdialog.pipeline.transform import model_data, transform
 from tfdialog.pipeline.validator import validator
@@ -49,7 +50,7 @@ def run_pipeline(
     cluster = Cluster.current()
     with _open_run(out, step.train, other_stores, cluster) as (run, store):
         with _undone_on_bad_input(store):
-            kind.step = store_records(store, step, records)
+            kind.step = store_records(store, kind.step, records)
             examples = example_gen(store, kind)
             features = transform(store, kind, examples, earlier)
             statistics = validator(store, examples)
@@ -58,6 +59,7 @@ def run_pipeline(
                 vectors = vectors or examples.vectors
             data = model_data(examples, features, vectors)
             kind.keep_decisions(run.published() if run.versions else earlier, data)
+            choose_encoder(kind, data.train)
 
             # Everything that can be checked without TensorFlow is in order, so it is loaded now.
             steps = load_steps(kind)
@@ -105,7 +107,7 @@ def configure(step: TrainStep) -> tuple[Kind, Version | None]:
     kind_class = part_of(step.train, "kind")
     earlier = RunFolder.open(step.init_from, step.train).published() if step.init_from else None
     kind = kind_class.configure(step, earlier)
-    if step.encoder:
+    if kind.step.encoder not in ("", AUTO):
         find_encoder(step.encoder)
     if step.vectors and not Path(step.vectors).is_file():
         raise InputError(f"There is no file of word vectors at {step.vectors}.")

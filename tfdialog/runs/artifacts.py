@@ -62,6 +62,11 @@ class _Model(Artifact):
     def model(self) -> Path:
         return self.path / "model.keras"
 
+    @property
+    def records(self) -> dict[str, Path]:
+        """The arrays that a published version keeps, such as its training texts' hashes, by file name."""
+        return {path.name: path for path in self.path.glob("*.np[yz]")}
+
 
 class Records(Artifact):
     """Data that was given in memory, as JSON Lines."""
@@ -109,11 +114,6 @@ class Trained(_Model):
     """The model of the best supervised epoch."""
 
     step = "trained"
-
-    @property
-    def records(self) -> list[Path]:
-        """The arrays that a published version keeps, such as the hashes of its training texts."""
-        return sorted(self.path.glob("*.np[yz]"))
 
 
 class Tuned(_Model):

@@ -5,8 +5,11 @@ files are left as they are, and converted each time that they are read.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tfdialog.progress import say
 from tfdialog.settings.parsing import flatten
@@ -15,7 +18,7 @@ _ADDED: dict[str, dict[str, dict[str, Any]]] = {
     "chat": {"answers": {"emphasis": 0.0, "whole_sentences": False}},
     "intent": {
         "data": {"cross_validate_below": 0},
-        "model": {"learned_scale": 0.25, "plain_spelling": False},
+        "model": {"learned_scale": 0.25, "plain_spelling": False, "sublinear": False},
         "rl": {"noise": 0.0, "max_accuracy_loss": 1.0},
     },
 }
@@ -66,35 +69,25 @@ def model_config(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
         saved = config["_saved"] | _linear_tables(config)
         config["_saved"] = saved if "keys" in saved else saved | _hashed_words(config)
         config = {name: value for name, value in config.items() if name not in _INTENT_SWITCHES}
+    if kind == "intent" and "gains" not in config["_saved"]:
+        config["_saved"] = config["_saved"] | {"gains": _blend(config)}
     return config
 
 
 def intent_weights(model: Any, config: Mapping[str, Any]) -> None:
     """Prepares an intent model, just built from a file's `config`, for the weights of format 1 to 4.
 
-    A part that the file lacks keeps its initial weights, with which it adds nothing to an answer. The file
-    also chose the share of each of the critic's heads in the blend, so their weights are scaled to suit
-    today's shares.
+    A part that the file lacks keeps its initial weights, with which it adds nothing to an answer.
     """
     if not _has_switches(config):
         return
     switches = _INTENT_SWITCHES | dict(config)
-    features, critic, context = model.features, model.critic, model.context
+    critic, context = model.critic, model.context
     lacking = [] if switches["svm"] else [critic]  # its only weight of its own is the linear head's bias
     if not switches["distance"]:
         lacking += [model.tf_idf, model.class_means, context.relevance, context.hidden, context.choice]
     if model.pairs is not None and not _linear_tables(config)["has_pairs"]:
         lacking.append(model.pairs)
-
-    share = config["_saved"].get("network_share", 0.6)
-    if config["votes"] and share != critic.share:
-        network, linear = share / critic.share, (1 - share) / (1 - critic.share)
-        _scale_when_loaded(critic.scores, critic.scores.weights, network)
-        _scale_when_loaded(features, [features.table], [1.0] * features.dim + [linear] * features.classes)
-        if critic.linear_bias is not None:
-            _scale_when_loaded(critic, [critic.linear_bias], linear)
-        if model.pairs is not None:
-            _scale_when_loaded(model.pairs, model.pairs.weights, linear)
 
     def prepare_optimizer(store: Any) -> None:
         """Keras compiles a model after `from_config`, and loads the model itself before its parts."""
@@ -105,6 +98,25 @@ def intent_weights(model: Any, config: Mapping[str, Any]) -> None:
         _load_with(layer, lambda store: None)
     if lacking:
         _load_with(model, prepare_optimizer)
+
+
+def _blend(config: Mapping[str, Any]) -> dict[str, float]:
+    """The constants by which formats 1 to 4 blended an intent model's scorers, as the head's gains."""
+    saved = config["_saved"]
+    share = saved.get("network_share", 0.6)
+    gains = {"lstm": share, "ngrams": 1 - share} if saved["has_linear"] else {"lstm": 1.0}
+    if config.get("encoder") and saved.get("measures_distance"):
+        return {name: 0.1 * gain for name, gain in gains.items()} | {"encoder": 1.0}
+    by_cosine = config["votes"] and not saved["has_linear"] and saved.get("measures_distance")
+    return {"lstm": share, "centroids": 1.0} if by_cosine else gains
+
+
+def fold_scores(trained: Path) -> dict[str, np.ndarray] | None:
+    """Up to format 4, a cross-validated run kept its folds' scores, by the texts' `hashes`, and no models."""
+    if not (trained / "out-of-fold.npz").exists():
+        return None
+    with np.load(trained / "out-of-fold.npz") as arrays:
+        return dict(arrays)
 
 
 def _has_switches(config: Mapping[str, Any]) -> bool:
@@ -126,15 +138,6 @@ def _load_with(part: Any, load: Callable[[Any], None]) -> None:
         load(store)
 
     vars(part)["load_own_variables"] = once
-
-
-def _scale_when_loaded(layer: Any, weights: Sequence[Any], factor: float | list[float]) -> None:
-    def load(store: Any) -> None:
-        layer.load_own_variables(store)
-        for weight in weights:
-            weight.assign(weight.numpy() * factor)
-
-    _load_with(layer, load)
 
 
 def _load_slots(optimizer: Any, store: Any) -> None:

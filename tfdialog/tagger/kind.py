@@ -15,6 +15,6 @@ class TaggerKind(Kind[TaggerSettings]):
     @classmethod
     def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
         kind = super().configure(step, earlier)
-        if step.encoder and kind.settings.model.form == "history":
+        if kind.step.encoder and kind.settings.model.form == "history":
             raise InputError("--encoder has no effect with model.form=history, which reads no text.")
         return kind

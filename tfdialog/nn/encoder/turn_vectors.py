@@ -45,15 +45,28 @@ class TurnVectors:
 
     def __call__(self, text: tf.Tensor) -> tf.Tensor:
         """The vectors [N, D] of texts [N]."""
-        if not self.encoder:
-            return tf.zeros([tf.size(text), 0])
+        return self.encode(text)[0] if self.encoder else tf.zeros([tf.size(text), 0])
+
+    def encode(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The vectors [N, D] of texts [N], and how many bytes each text has for one of its pieces [N]."""
+        assert self.encoder
+        encode = self.encoder.encode
         if _uncached.get():
-            return self.encoder.encode(text)[0]
-        encode, none = self.encoder.encode, tf.zeros([0, self.width])
+            return encode(text)[::2]
+
+        def encoded() -> tf.Tensor:
+            vectors, _, piece_bytes = encode(new)
+            return tf.concat([vectors, piece_bytes[:, None]], 1)
+
         new = tf.ensure_shape(tf.numpy_function(self._missing, [text], tf.string), [None])
-        encoded = tf.cond(tf.size(new) > 0, lambda: encode(new)[0], lambda: none)
-        vectors = tf.numpy_function(self._look_up, [text, new, tf.stop_gradient(encoded)], tf.float32)
-        return tf.ensure_shape(vectors, [None, self.width])
+        rows = tf.cond(tf.size(new) > 0, encoded, lambda: tf.zeros([0, self.width + 1]))
+        rows = tf.numpy_function(self._look_up, [text, new, tf.stop_gradient(rows)], tf.float32)
+        rows = tf.ensure_shape(rows, [None, self.width + 1])
+        return rows[:, :-1], rows[:, -1]
+
+    def forget(self) -> None:
+        """Call this when the encoder's weights have changed, so that the cache for the new ones is found."""
+        vars(self).pop("_cache", None)
 
     def among(self, known: tf.Tensor) -> VectorsOf:
         """Reads distinct texts once, for several parts of a graph that each need some of them."""
@@ -77,7 +90,7 @@ class TurnVectors:
         found = dict(zip(new, vectors.copy(), strict=True))
         self._cache.update(list(found.items())[: self._room()])
         rows = [found[text] if text in found else self._cache[text] for text in texts]
-        return np.array(rows, np.float32).reshape(-1, self.width)
+        return np.array(rows, np.float32).reshape(-1, self.width + 1)
 
     def _room(self) -> int:
         """How many more vectors the cache takes."""
@@ -91,9 +104,9 @@ class TurnVectors:
         return _cache_of(repr(self.encoder.settings), checksums)
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(8)  # enough for the folds of a cross-validation
 def _cache_of(*_: Any) -> dict[bytes, np.ndarray]:
-    """The latest encoder's cache outlives its model, since each step of a run loads the model anew."""
+    """A cache outlives its model, since each step of a run loads the model anew."""
     return {}
 
 

@@ -33,13 +33,16 @@ function statement({ label, confidence, vacuity, dissonance, abstain }, rival) {
   return `It is sure enough to answer, but ${reason}.`;
 }
 
-/** The text as typed. Neighbouring words that were both kept or both masked share one mark. */
-function markedText(between, { length, begin, end, keep, truncated }) {
+/** The text as typed. A kept word is shaded by its weight, and neighbouring masked words share one mark. */
+function markedText(between, { length, begin, end, keep, weight = keep, truncated }) {
   const node = element("p", { class: "words", dir: "auto" });
+  const heaviest = Math.max(1e-9, ...weight.slice(0, length));
   let read = 0;
   for (let first = 0, last = 0; first < length; first = ++last) {
-    while (last + 1 < length && keep[last + 1] === keep[first]) last++;
-    node.append(between(read, begin[first]), element(keep[first] ? "mark" : "s", {}, between(begin[first], end[last])));
+    while (last + 1 < length && !keep[first] && !keep[last + 1]) last++;
+    const mark = element(keep[first] ? "mark" : "s", {}, between(begin[first], end[last]));
+    mark.style.setProperty("--shade", `${Math.round((100 * Math.max(weight[first], 0)) / heaviest)}%`);
+    node.append(between(read, begin[first]), mark);
     read = end[last];
   }
   node.append(element("span", { class: "hint" }, truncated && " [Not read from here:]", between(read)));
@@ -59,7 +62,7 @@ function evidence({ label, belief, vacuity, dissonance }, labels) {
   );
 }
 
-/** The critic's opinion after each word. It is not the answer's opinion, so it goes by other names. */
+/** The paper's opinion after each word. It ignores distance from the training texts, so it has other names. */
 function wordTable(between, { length, begin, end, keep, belief, vacuity, dissonance }) {
   const rows = Array.from({ length }, (_, word) => [
     element(keep[word] ? "span" : "s", { dir: "auto" }, between(begin[word], end[word])),
@@ -101,7 +104,7 @@ export function intentView(model) {
     const rival = probabilities.find(([label]) => label !== answer.label)?.[0];
     return [
       verdict(answer.abstain ? "No answer" : answer.label, answer, statement(answer, rival)),
-      heading("What it read: masked words are struck out"),
+      heading("What it read: darker words add more to the label, and masked ones are struck out"),
       markedText(between, words),
       details(
         "The figures behind the answer",
@@ -113,8 +116,8 @@ export function intentView(model) {
       details(
         "The word policy, word by word",
         hint(
-          `The policy's own critic keeps a running guess while it reads: how far it leans to ${words.label}, ` +
-            "is undecided, or is torn between labels. The answer's figures are worked out apart from this guess.",
+          `The model's guess after each word: how far it leans to ${words.label}, ` +
+            "is undecided, or is torn between labels. Unlike the answer's figures, these ignore whether the text is familiar.",
         ),
         wordTable(between, words),
       ),

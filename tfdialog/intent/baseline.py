@@ -1,0 +1,99 @@
+"""The report's baseline: one linear SVM on TF-IDF and, if the model has an encoder, on its frozen vectors."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+
+from tfdialog.intent.folds import hashes_of
+from tfdialog.intent.linear import MOST_CLASSES, fit_svm
+from tfdialog.pipeline.kind import Data
+
+_VECTORS = "baseline/vectors.npz"
+_MOST_TEXTS = 20_000
+
+VectorsOf = Callable[[np.ndarray], np.ndarray]
+"""From texts [N], as bytes, to their vectors [N, D]."""
+
+
+class SvmBaseline:
+    """It reads the TF-IDF of words, word pairs and character 2- to 5-grams, and the texts' vectors.
+
+    Args:
+        text: The training texts [N], as bytes.
+        labels: Their labels [N].
+        vectors_of: A frozen encoder, or None.
+    """
+
+    def __init__(self, text: np.ndarray, labels: np.ndarray, vectors_of: VectorsOf | None = None) -> None:
+        self.text, self._labels, self.vectors_of = text, labels, vectors_of
+        self._counters = [
+            CountVectorizer(token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2)),
+            CountVectorizer(analyzer="char_wb", ngram_range=(2, 5)),
+        ]
+        self._counts = [counter.fit_transform(text) for counter in self._counters]
+        self._whole: Any = None
+
+    def predict(self, text: np.ndarray) -> np.ndarray:
+        """The labels [N] of new texts."""
+        self._whole = self._whole or self._fit(np.ones(len(self.text), bool))
+        return self._whole([counter.transform(text) for counter in self._counters], text)
+
+    def out_of_fold(self, text: np.ndarray, fold: np.ndarray) -> np.ndarray:
+        """The labels [N] of some training texts, each by an SVM that did not learn the texts of its fold."""
+        row_of = {each: row for row, each in enumerate(self.text)}
+        guesses = np.full(len(text), "", object)
+        for number in np.unique(fold):
+            own = text[fold == number]
+            rows = [row_of[each] for each in own]
+            predict = self._fit(~np.isin(self.text, own))
+            guesses[fold == number] = predict([counts[rows] for counts in self._counts], own)
+        return guesses
+
+    def _fit(self, rows: np.ndarray) -> Callable[[Sequence[Any], np.ndarray], np.ndarray]:
+        """A function from texts' counts and the texts to labels, which knows only these rows' n-grams."""
+        if len(set(self._labels[rows])) < 2:
+            return lambda counts, text: np.repeat(self._labels[rows][:1], len(text))
+        counts = [counts[rows] for counts in self._counts]
+        seen = [np.unique(part.indices) for part in counts]
+        weighers = [
+            TfidfTransformer(sublinear_tf=True).fit(c[:, s]) for c, s in zip(counts, seen, strict=True)
+        ]
+
+        def features(counts: Sequence[Any], text: np.ndarray) -> Any:
+            parts = [w.transform(c[:, s]) for w, c, s in zip(weighers, counts, seen, strict=True)]
+            return sparse.hstack([*parts, self.vectors_of(text)] if self.vectors_of else parts, "csr")
+
+        svm = fit_svm(features(counts, self.text[rows]), self._labels[rows])
+        return lambda counts, text: svm.predict(features(counts, text))
+
+
+def report_baseline(
+    rows: Sequence[tuple[str, str]], trained: Path | None, sample: bool
+) -> SvmBaseline | None:
+    """The baseline for a run's (text, label) rows, or for a `sample` of very many."""
+    rows = rows[:: math.ceil(len(rows) / _MOST_TEXTS) or 1] if sample else rows
+    if not 1 < len({label for _, label in rows}) <= MOST_CLASSES:
+        return None
+    text, labels = np.array([(text.encode(errors="replace"), label) for text, label in rows], object).T
+    if trained is None or not (trained / _VECTORS).exists():
+        return SvmBaseline(text, labels)
+    with np.load(trained / _VECTORS) as arrays:
+        vector_of = dict(zip(arrays["hashes"].tolist(), arrays["vectors"].astype(np.float32), strict=True))
+    return SvmBaseline(
+        text, labels, lambda text: np.array([vector_of[key] for key in hashes_of(text).tolist()])
+    )
+
+
+def write_frozen_vectors(trained: Path, data: Data, encode: VectorsOf) -> None:
+    """Keeps the vectors of a run's labelled texts, since the encoder may be tuned before they are needed."""
+    turns = (
+        dialog.turns[-1] for part in ("train", "validation", "test") for dialog in data.splits.get(part, ())
+    )
+    text = np.array([turn.text.encode(errors="replace") for turn in turns if turn.labels], object)
+    (trained / _VECTORS).parent.mkdir()
+    np.savez(trained / _VECTORS, hashes=hashes_of(text), vectors=encode(text).astype(np.float16))

@@ -1,0 +1,72 @@
+"""Comparing two versions of a cross-validated intent model, by their out-of-fold answers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfdialog.data.records import LABEL, Dialog
+from tfdialog.intent.folds import hashes_of
+from tfdialog.intent.measures import Evaluator, Predictions, in_order
+from tfdialog.intent.settings import IntentSettings
+from tfdialog.pipeline.blessing import not_compared
+from tfdialog.pipeline.kind import Check
+from tfdialog.pipeline.transform import Transform
+from tfdialog.runs.artifacts import Candidate
+from tfdialog.runs.folder import Version
+from tfdialog.runs.model_files import load_model
+from tfdialog.runs.trained_on import not_trained_on, text_hashes
+
+FILE = "out-of-fold.npz"
+"""The out-of-fold `logits` and their `classes`. It knows the texts only by their `hashes`."""
+
+
+def write_answers(folder: Path, found: Predictions, classes: Sequence[str]) -> None:
+    np.savez(
+        folder / FILE, hashes=hashes_of(found.text), classes=np.array(classes), logits=found.class_logits
+    )
+
+
+def no_worse_out_of_fold(settings: IntentSettings, candidate: Candidate, served: Version) -> Check:
+    """Compares a cross-validated classifier with `served`, on answers to texts that neither had learned.
+
+    Where both have out-of-fold answers, only those count: a whole model would have an unfair lead over a
+    fold's. The folds are drawn anew as the data changes, so the loss must also exceed its sampling error.
+    """
+    new = _stored_answers(candidate.evaluated.path / FILE)
+    old = _stored_answers(served.file(FILE)) if (served.path / FILE).exists() else {}
+    train = [dialog for dialog in candidate.features.splits["train"] if dialog.turns[-1].labels]
+    hashed = [pair for pair in zip(text_hashes(train).tolist(), train, strict=True) if pair[0] in new]
+    learned = set(Transform.read(served.file(Transform.FILE)).labels[LABEL])
+    # A class that was renamed or added in the data would be an easy win for the new model.
+    hashed = [(key, dialog) for key, dialog in hashed if dialog.turns[-1].labels[LABEL] in learned]
+    if rows := [(key, dialog) for key, dialog in hashed if key in old]:
+        old_score = _accuracy(old, rows)
+    else:
+        unseen = not_trained_on([dialog for _, dialog in hashed], served)
+        if not unseen:
+            return not_compared(f"version {served.number} has no held-out text in common")
+        rows = list(zip(text_hashes(unseen).tolist(), unseen, strict=True))
+        evaluator = Evaluator(load_model(served.model, settings.seed))
+        old_score = float(evaluator.predict(in_order(unseen)).right.mean())
+    new_score = _accuracy(new, rows)
+    error = math.sqrt((new_score * (1 - new_score) + old_score * (1 - old_score)) / len(rows))
+    error = max(error, 1.001 / len(rows))  # Near a perfect score, the formula would not allow even one text.
+    return Check(
+        old_score - new_score <= settings.bless.tolerance * old_score + error,
+        f"out-of-fold accuracy is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
+        f"on {len(rows):,} examples, with a sampling error of {error:.2g}",
+    )
+
+
+def _accuracy(answers: Mapping[int, str], rows: Sequence[tuple[int, Dialog]]) -> float:
+    return sum(answers[key] == dialog.turns[-1].labels[LABEL] for key, dialog in rows) / len(rows)
+
+
+def _stored_answers(path: Path) -> dict[int, str]:
+    """The class that each text was given, by the text's hash."""
+    with np.load(path) as arrays:
+        stored = dict(arrays)
+    answers = stored["classes"][stored["logits"].argmax(1)]
+    return dict(zip(stored["hashes"].tolist(), answers.tolist(), strict=True))

@@ -1,0 +1,67 @@
+"""Fitting the weight, or gain, of each of the head's inputs to their logits for held-out texts."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import optimize, special
+
+_OPTIONAL = ("opening", "lstm")  # these cost time in every answer, so each must earn its place
+_PULL_TO_EQUAL = 1.0
+_PULL_TO_ZERO = 0.01  # without it, gains would grow for ever on texts that are all answered rightly
+
+Logits = Mapping[str, np.ndarray]
+"""Each input's logits [N, K], by its name."""
+
+
+def fit_gains(logits: Logits, truth: np.ndarray) -> dict[str, float]:
+    """The gains `g >= 0` for which `softmax(sum of g * logits)` has the least log-loss. Zeros are left out.
+
+    An optional input stays only if it lowers the total loss by more than one nat, as in Akaike's criterion.
+    """
+    gains, loss = _minimise(logits, truth)
+    for name in _OPTIONAL:
+        if name in gains and len(gains) > 1:
+            without, its_loss = _minimise({other: logits[other] for other in gains if other != name}, truth)
+            if its_loss < loss + 1:
+                gains, loss = without, its_loss
+    return gains
+
+
+def input_figures(logits: Logits, truth: np.ndarray, gains: Mapping[str, float]) -> dict[str, float]:
+    """Each input's gain, its accuracy alone, and the accuracy of the others without it."""
+
+    def accuracy(weights: Mapping[str, float]) -> float:
+        total = np.sum([weight * logits[name] for name, weight in weights.items()], 0)
+        return float((total.argmax(1) == truth).mean())
+
+    figures = {"all_inputs_accuracy": accuracy(gains)}
+    for name in logits:
+        figures |= {f"{name}_gain": gains.get(name, 0.0), f"{name}_alone_accuracy": accuracy({name: 1.0})}
+        if others := {other: logits[other] for other in logits if other != name}:
+            figures[f"without_{name}_accuracy"] = accuracy(fit_gains(others, truth))
+    return figures
+
+
+def least_loss(logits: np.ndarray, truth: np.ndarray) -> float:
+    """The total log-loss of logits [N, K] at the temperature that suits them best."""
+    return _minimise({"": logits}, truth)[1]
+
+
+def _minimise(logits: Logits, truth: np.ndarray) -> tuple[dict[str, float], float]:
+    """With few texts, the penalty keeps the gains of the standardised inputs near to each other."""
+    inputs = np.stack(list(logits.values()), 2).astype(np.float64)
+    present = inputs[:, np.unique(truth)]  # a class with no texts has an arbitrarily low logit
+    scale = np.maximum((present - present.mean(1, keepdims=True)).std((0, 1)), 1e-3)
+    inputs /= scale
+    of_truth = inputs[np.arange(len(truth)), truth].sum(0)
+
+    def loss(gains: np.ndarray) -> tuple[float, np.ndarray]:
+        total, spread = inputs @ gains, gains - gains.mean()
+        value = special.logsumexp(total, 1).sum() - of_truth @ gains
+        slope = np.einsum("nk,nki->i", special.softmax(total, 1), inputs) - of_truth
+        value += _PULL_TO_EQUAL * spread @ spread + _PULL_TO_ZERO * gains @ gains
+        return value, slope + 2 * _PULL_TO_EQUAL * spread + 2 * _PULL_TO_ZERO * gains
+
+    found = optimize.minimize(loss, np.ones(len(scale)), jac=True, bounds=[(0, None)] * len(scale))
+    gains = found.x if found.x.any() else np.ones(len(scale))  # no input did better than chance
+    return {name: float(gain) for name, gain in zip(logits, gains / scale, strict=True) if gain}, found.fun

@@ -1,0 +1,227 @@
+"""Supervised training of an intent model, and the held-out answers of that same procedure.
+
+One procedure makes a model from texts: an SVM starts the n-gram weights, gradient steps train those and the
+LSTM, and the encoder is tuned if that pays. Cross-validation runs it on each fold. The held-out logits then
+give the gains of the head's inputs.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import tensorflow as tf
+
+from tfdialog.data.dialog_files import Selection
+from tfdialog.data.records import LABEL, Dialog, Turn
+from tfdialog.errors import InputError
+from tfdialog.intent.baseline import write_frozen_vectors
+from tfdialog.intent.encoder_training import EncoderTrainer
+from tfdialog.intent.folds import Folds
+from tfdialog.intent.labels import Labelled, assign_folds, labelled_texts
+from tfdialog.intent.measures import TEXTS_AT_ONCE, InputLogits, in_order
+from tfdialog.intent.model import IntentClassifier
+from tfdialog.intent.settings import IntentSettings
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.fitting import compile_for_fit, fit
+from tfdialog.nn.model import warm_start
+from tfdialog.pipeline.kind import Data, Training
+from tfdialog.progress import say
+from tfdialog.text.datasets import text_dataset
+from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.word_keys import choose_keys, pack_hashes
+
+# An epoch goes through a small corpus several times, up to the first of these limits.
+_EPOCH_TEXTS, _EPOCH_CHARACTERS, _MOST_PASSES = 1500, 250_000, 8
+_ENOUGH_JUDGED = 400  # tuning an encoder is slow, so its folds end once they have held out this many texts
+_WORD_LAYERS = ("features", "pairs", "cell", "critic", "tf_idf")
+
+
+def train_model(
+    settings: IntentSettings, data: Data, training: Training
+) -> tuple[IntentClassifier, dict[str, Any]]:
+    """The supervised model, with the figures of its inputs and of its encoder."""
+    untrained: list[np.ndarray] = []
+
+    def adapted() -> IntentClassifier:
+        model = build(settings, data, training.previous)
+        untrained.extend(model.get_weights() if data.cross_validated else ())
+        model.adapt(_texts(data.train, model.labels))
+        return model
+
+    def batches(model: IntentClassifier, shuffled: bool) -> tf.data.Dataset | None:
+        if shuffled:
+            return _training_batches(data.splits.get("distilled", data.train), settings)
+        return in_order(data.validation) if data.validation else None
+
+    # The encoder joins afterwards, so that checkpoints and replicas need not hold it.
+    words = training.fit(adapted, batches)
+    if training.folder is None:
+        return words, {}
+    model, texts = _with_encoder(words, training.encoder, training.previous), _texts(data.train, words.labels)
+    validation = _known(data.validation, model.labels)
+    held_out, trainer = InputLogits(model), None
+    figures: dict[str, Any] = {}
+    if model.encoder is not None:
+        backlog = [dialog.turns[-1].text for dialog in data.splits.get("unlabelled", ())]
+        trainer = model.encoder_trainer(texts, backlog)
+        write_frozen_vectors(training.folder, data, trainer.encode)
+    if data.cross_validated:
+        finished, refit = words.get_weights(), _refitter(words, untrained, settings)
+        _cross_validate(model, refit, trainer, texts, held_out, settings.data.split_seed, training.folder)
+        words.set_weights(finished)
+        _copy_word_layers(words, model)
+    if trainer:
+        trainer.fit(texts, check=validation)
+        figures["encoder_tuned"] = bool(trainer.tunes)
+    if validation:
+        held_out = InputLogits(model)
+        held_out.add(validation)
+    return model, figures | held_out.fit_gains()
+
+
+def _cross_validate(
+    model: IntentClassifier,
+    refit: Callable[[Labelled], IntentClassifier],
+    trainer: EncoderTrainer | None,
+    texts: Labelled,
+    held_out: InputLogits,
+    seed: int,
+    folder: Path,
+) -> None:
+    """Fits `model` to the rest of each fold in turn, and stores its weights and its logits for that fold."""
+    fold, judged = assign_folds(texts, seed), 0
+    for number in np.unique(fold):
+        say(f"cross-validating: fold {number + 1} of at most {fold.max() + 1}")
+        rest, unseen = texts.take(fold != number), texts.take(fold == number)
+        answerable = unseen.take(np.isin(unseen.truth, rest.truth))
+        _copy_word_layers(refit(rest), model)
+        if trainer:
+            trainer.fit(rest, check=answerable)
+        held_out.add(answerable)
+        tuned = bool(trainer and trainer.tunes)
+        Folds.write(folder, number, model.fitted_weights(with_encoder=tuned), unseen.text)
+        judged += len(unseen.text)
+        if tuned and judged >= _ENOUGH_JUDGED:
+            break
+
+
+def _refitter(
+    words: IntentClassifier, untrained: Sequence[np.ndarray], settings: IntentSettings
+) -> Callable[[Labelled], IntentClassifier]:
+    """A function that trains a model without an encoder from its `untrained` weights.
+
+    It reuses `words`, whose training step is traced already, unless that step needs other replicas.
+    """
+    if words.distribute_strategy.num_replicas_in_sync > 1:
+        words = _with_encoder(words, None, None)
+        compile_for_fit(words, settings.fit)
+
+    def refit(texts: Labelled) -> IntentClassifier:
+        words.set_weights(untrained)
+        for variable in words.optimizer.variables:
+            variable.assign(tf.zeros_like(variable))
+        words.adapt(texts)
+        rows = zip(texts.text, texts.truth, strict=True)
+        dialogs = [Dialog((Turn(text.decode(), {LABEL: words.classes[number]}),)) for text, number in rows]
+        fit(words, None, lambda: _training_batches(dialogs, settings), None, settings.fit, [], None)
+        return words
+
+    return refit
+
+
+def _training_batches(dialogs: Sequence[Dialog], settings: IntentSettings) -> tf.data.Dataset:
+    turns = (dialog.turns[-1] for dialog in dialogs)
+    sizes = {row: len(turn.text) for row, turn in enumerate(turns) if turn.labels.get(LABEL)}
+    passes = round(
+        min(_EPOCH_TEXTS / len(sizes), _EPOCH_CHARACTERS / (sum(sizes.values()) + 1), _MOST_PASSES)
+    )
+    rows = list(sizes) * max(passes, 1)
+    return text_dataset(Selection(dialogs, rows), batch_size=settings.fit.batch_size, seed=settings.seed)
+
+
+def build(settings: IntentSettings, data: Data, previous: IntentClassifier | None) -> IntentClassifier:
+    """A model for the data, new or grown from `previous`. It gets its encoder once the LSTM is fitted."""
+    counts: Counter[str] = Counter()
+
+    def counted() -> Iterator[str]:
+        for turn in (dialog.turns[-1] for dialog in data.train):
+            if label := turn.labels.get(LABEL):
+                counts[label] += 1
+                yield turn.text
+
+    tokenizer = Tokenizer.from_texts(counted(), **msgspec.structs.asdict(settings.text))
+    sizes = msgspec.structs.asdict(settings.model)
+    if previous is None:
+        return IntentClassifier(tokenizer, counts, vectors=data.vectors, **sizes)
+
+    if absent := [label for label in previous.labels if label not in counts]:
+        say(
+            f"warning: the model keeps labels that the new data lacks: {', '.join(absent):.300}. "
+            "If they were renamed or removed, use `tfdialog export --rename OLD=NEW` or `--drop-label NAME` "
+            "on the earlier run first."
+        )
+    keys = choose_keys(tokenizer.vocabulary, settings.model.subwords, settings.model.plain_spelling)
+    saved: dict[str, Any] = {"keys": pack_hashes(np.union1d(previous.features.keys, keys))}
+    counts = Counter(dict.fromkeys(previous.labels, 1) | counts)
+    if data.vectors:
+        model = IntentClassifier(tokenizer, counts, vectors=data.vectors, _saved=saved, **sizes)
+        if model.features.vector_dim != previous.features.vector_dim:
+            raise InputError(
+                f"The run that --init-from names has {previous.features.vector_dim or 'no'} numbers in a "
+                f"pretrained vector, but {data.vectors} has {model.features.vector_dim}. Leave out --vectors."
+            )
+    else:
+        saved["vector_keys"] = pack_hashes(previous.features.vector_keys)
+        saved["vector_dim"] = previous.features.vector_dim
+        model = IntentClassifier(tokenizer, counts, _saved=saved, **sizes)
+        if previous.features.vector_dim:
+            model.features.pretrained.assign(previous.features.pretrained)
+    warm_start(model, previous)
+    if previous.encoder is None:
+        _inherit_means(model, previous)
+    return model
+
+
+def _with_encoder(
+    model: IntentClassifier, encoder: PretrainedEncoder | None, previous: IntentClassifier | None
+) -> IntentClassifier:
+    """A copy of `model` that holds the encoder, and the class means of a `previous` model that held it."""
+    config = model.get_config()
+    config.update(tokenizer=model.tokenizer, encoder=encoder)
+    del config["_saved"]["gains"]
+    joined = IntentClassifier(**config)
+    _copy_word_layers(model, joined)
+    if previous is not None and previous.encoder is not None:
+        _inherit_means(joined, previous)
+    return joined
+
+
+def _copy_word_layers(source: IntentClassifier, target: IntentClassifier) -> None:
+    """Copies all that does not depend on an encoder."""
+    for name in (*_WORD_LAYERS, *(["class_means"] if target.encoder is None else [])):
+        if layer := getattr(source, name):
+            getattr(target, name).set_weights(layer.get_weights())
+
+
+def _inherit_means(model: IntentClassifier, previous: IntentClassifier) -> None:
+    """Copies the class means, so that a class that the new data lacks is still near to its own texts."""
+    if previous.measures_distance:
+        labels = list(previous.label_of.values())
+        rows = [row for row, label in enumerate(labels) if label]
+        classes = np.array([model.classes.index(labels[row]) for row in rows])
+        model.class_means.adapt(previous.class_means.means.numpy()[rows], classes)
+
+
+def _texts(dialogs: Sequence[Dialog], labels: Sequence[str]) -> Labelled:
+    """The labelled texts, or of very many a random sample."""
+    return labelled_texts(text_dataset(dialogs, batch_size=TEXTS_AT_ONCE), labels)
+
+
+def _known(dialogs: Sequence[Dialog], labels: Sequence[str]) -> Labelled | None:
+    """The held-out texts whose labels the model has, if there are any."""
+    turns = (dialog.turns[-1] for dialog in dialogs)
+    usable = any(turn.labels.get(LABEL) in labels and turn.text.strip() for turn in turns)
+    return _texts(dialogs, labels) if usable else None
