@@ -15,8 +15,8 @@ GLOVE = "the 0.5 -1\nçà 1e-2 2\n. . . 3 4\n2 5 6\nthe 9 9\n"
         ("glove.txt", GLOVE.encode()),
         ("word2vec.vec", ("5 2\n" + GLOVE.replace("\n", " \n")).encode()),
         ("windows.txt", GLOVE.replace("\n", "\r\n\r\n").encode("utf-8-sig")),
-        ("glove.txt.gz", gzip.compress(GLOVE.encode())),
-        ("gzipped.txt", gzip.compress(GLOVE.encode())),
+        ("glove.txt.gz", gzip.compress(GLOVE.encode(), mtime=0)),
+        ("gzipped.txt", gzip.compress(GLOVE.encode(), mtime=0)),
         ("cut word.vec", "5 2\nяя".encode()[:-1] + b" 7 7\n" + GLOVE.encode()),
     ],
 )
@@ -37,7 +37,7 @@ def test_every_form_of_the_file_reads_alike(tmp_path, name, content):
         ("table.csv", b"text,label\n", "line 1"),
         ("empty.txt", b"", "holds no word vectors"),
         ("binary.bin", b"1 2\na \xff\xfe\x80\x81", "text format"),
-        ("cut.gz", gzip.compress(GLOVE.encode())[:-9], "cannot be read"),
+        ("cut.gz", gzip.compress(GLOVE.encode(), mtime=0)[:-9], "cannot be read"),
         ("missing.txt", None, "No such file"),
     ],
 )
