@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.intent.labels import FOLDS, Labelled
+from tfdialog.intent.labels import FOLDS, Labelled, assign_folds
 from tfdialog.intent.linear import class_means, fit_logistic
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.sentences import OBSERVATIONS, observe_sentences, split_sentences
@@ -106,9 +106,11 @@ def noisy_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     signal = row < len(clean.text)
     noise = (np.bincount(sentences.of_word.numpy(), ~is_noise) == 0) & ~quoted
 
-    originals = (t.decode(errors="replace")[a:b].encode() for t, (a, b) in zip(text, spans, strict=True))
-    fold = np.array([zlib.crc32(original) % FOLDS for original in originals])[row]
-    fold[noise] = [zlib.crc32(vector.tobytes()) % FOLDS for vector in vectors[noise].round(3) + 0.0]
+    # A text shares its fold with its wrapped copies, and a sentence of noise with its repeats.
+    originals = [t.decode(errors="replace")[a:b].encode() for t, (a, b) in zip(text, spans, strict=True)]
+    fold = assign_folds(Labelled(np.array(originals, object), truth), seed)[row]
+    repeats = np.array([b"%d" % zlib.crc32(vector.tobytes()) for vector in vectors[noise].round(3) + 0.0])
+    fold[noise] = assign_folds(Labelled(repeats, np.zeros(len(repeats))), seed)
     scores, weights = _fit_relevance(vectors, truth[row], len(model.classes), fold, signal, noise)
     model.context.relevance.set_weights(weights)
     observations = observe_sentences(tf.constant(scores), sentences, model.tf_idf.word_idf(batch))
