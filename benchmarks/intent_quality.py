@@ -64,6 +64,24 @@ def sentence_filter(run: tfdialog.Run, train: list[str], mails: list[str]) -> li
     ]
 
 
+def deletion_figures(run: tfdialog.Run, texts: list[str]) -> dict[str, float]:
+    """The share of labels that change when the heaviest fifth of a text's words is deleted, or a random one."""
+    rng, explained = np.random.default_rng(0), run.predict(texts, "explain")
+
+    def changed(weights: list[np.ndarray]) -> float:
+        shortened = []
+        for text, row, weight in zip(texts, explained, weights, strict=True):
+            for word in sorted(np.argsort(-weight)[: max(round(len(weight) / 5), 1)], reverse=True):
+                text = text[: row["begin"][word]] + text[row["end"][word] :]
+            shortened.append(text)
+        return np.mean(columns(run, shortened)["label"] != [row["label"] for row in explained])
+
+    return {
+        "changed_by_heaviest": changed([np.array(row["weight"]) for row in explained]),
+        "changed_by_random": changed([rng.random(row["length"]) for row in explained]),
+    }
+
+
 def measure_model(arguments: argparse.Namespace) -> dict[str, Any]:
     name, part = arguments.set, arguments.part
     kind = [
@@ -91,8 +109,11 @@ def measure_model(arguments: argparse.Namespace) -> dict[str, Any]:
     texts, labels = examples(name, part)
     found, whole = columns(run, texts), run.report["test" if name.endswith("-ten") else part]
     right, step = found["label"] == labels, -(-len(texts) // MOST_MAILS)
-    figures |= {key: whole[key] for key in ("accuracy", "accuracy_keeping_all", "kept_fraction")}
     figures |= {
+        key: whole[key] for key in ("accuracy", "tfidf_accuracy", "accuracy_keeping_all", "kept_fraction")
+    }
+    figures |= {
+        "reported_accuracy": run.report["validation"]["accuracy"],
         "calibration_error": whole["calibration_error"],
         "coverage": 1 - found["abstain"].mean(),
         "risk_by_uncertainty": mean_risk(found["uncertainty"], right),
@@ -100,6 +121,8 @@ def measure_model(arguments: argparse.Namespace) -> dict[str, Any]:
         "sample_bare": right[::step].mean(),
         "sample_as_mails": np.mean(columns(run, as_mails(texts[::step]))["label"] == labels[::step]),
     }
+    figures |= deletion_figures(run, texts[:: 2 * step])
+    figures |= {key: value for key, value in run.report["training"].items() if key.endswith("_accuracy")}
     if name != "trec":
         outside, threshold = columns(run, off_topic(part)), np.quantile(found["uncertainty"], 0.95)
         is_outside = np.repeat([0, 1], [len(texts), len(outside["label"])])

@@ -88,7 +88,6 @@ class IntentClassifier(TextModel):
         sees_word: Show the actor the word, beside the candidate state.
         pooling: The critic reads the states' maximum, or the last state.
         votes: Give the head a linear classifier on the kept words' n-grams, beside the LSTM.
-        sublinear: That classifier reads TF-IDF, in which n uses of a word count as `sqrt(n)`.
         dropout: Dropout on n-grams, word vectors and the critic's input.
         word_dropout: Share of words skipped in training.
         l2: The paper's alpha: weight of the squared weights.
@@ -117,7 +116,7 @@ class IntentClassifier(TextModel):
         *("features.table", "pairs", "tf_idf", "critic.hidden", "critic.scores", "critic.linear_bias"),
         *("cell.kernel", "cell.recurrent_kernel", "cell.bias"),  # not the actor, which starts by keeping all
     )
-    shape_settings = ("units", "embedding_dim", "critic_units", "votes", "sublinear", "plain_spelling")
+    shape_settings = ("units", "embedding_dim", "critic_units", "votes", "plain_spelling")
 
     def __init__(
         self,
@@ -136,7 +135,6 @@ class IntentClassifier(TextModel):
         sees_word: bool = _DEFAULT.sees_word,
         pooling: Literal["max", "last"] = _DEFAULT.pooling,
         votes: bool = _DEFAULT.votes,
-        sublinear: bool = _DEFAULT.sublinear,
         dropout: float = _DEFAULT.dropout,
         word_dropout: float = _DEFAULT.word_dropout,
         l2: float = _DEFAULT.l2,
@@ -156,6 +154,8 @@ class IntentClassifier(TextModel):
         self.calibration = Calibration(**saved.get("calibration", {}))
         self.measures_distance: bool = saved.get("measures_distance", False)  # the class means are fitted
         self.sees_sentences: bool = saved.get("sees_sentences", False)  # the actor was tuned with them
+        self.sublinear: bool = saved.get("sublinear", False)  # n-grams are weighed as suits long texts
+        self._trains_ngrams = True
         self.classes, self.counts = count_labels(labels)
         self.relabel(saved.get("relabelled", ()))
 
@@ -266,6 +266,7 @@ class IntentClassifier(TextModel):
                 "vector_dim": self.features.vector_dim,
                 "measures_distance": self.measures_distance,
                 "sees_sentences": self.sees_sentences,
+                "sublinear": self.sublinear,
                 "relabelled": [[name, label] for name, label in self.label_of.items() if name != label],
             },
         }
@@ -492,8 +493,7 @@ class IntentClassifier(TextModel):
         return by_label(logits, self.label_of) / self.calibration.temperature
 
     def _term_weights(self, batch: TextBatch, rollout: Rollout) -> tf.Tensor:
-        weighs = self.settings.sublinear and self.measures_distance
-        return critic.term_weights(rollout, self.tf_idf.squared_lengths(batch) if weighs else None)
+        return critic.term_weights(rollout, self.tf_idf.squared_lengths(batch) if self.sublinear else None)
 
     def _ngram_shares(self, batch: TextBatch, rollout: Rollout, dropout: float = 0.0) -> tf.Tensor:
         """What each packed word, and the pair that it ends, add to the n-grams' logits [P, K]."""
@@ -530,7 +530,8 @@ class IntentClassifier(TextModel):
         inputs = [self.critic.at_end(rollout, training=True)]
         if self.features.classes:
             shares = self._ngram_shares(batch, rollout, self.settings.dropout)
-            inputs.append(packing.sum(shares) + self.critic.linear_bias)
+            logits = packing.sum(shares) + self.critic.linear_bias
+            inputs.append(logits if self._trains_ngrams else tf.stop_gradient(logits))
         count = tf.math.count_nonzero(truth >= 0, dtype=tf.float32)
         loss = tf.reduce_mean(
             [critic.cross_entropy(logits, truth, self._loss_weights()) for logits in inputs]
@@ -545,20 +546,25 @@ class IntentClassifier(TextModel):
 
     def adapt(self, data: Labelled) -> None:
         """Fits all that needs the whole data at once: the IDF, the SVM, the class means and the encoder."""
-        if not self.measures_distance:
-            self.measures_distance = True
+        table, keys = self.features.table.numpy().copy(), self.features.table.shape[0]
+        linear = table[:, self.features.dim :]
+        starts = bool(linear.size) and not linear.any() and len(set(data.truth)) > 1
+        if starts and not self.measures_distance:
+            self.sublinear = data.are_long
+        # On long texts, gradient steps only made the SVM's weights worse.
+        state = True, not (starts and self.sublinear)
+        if state != (self.measures_distance, self._trains_ngrams):
+            self.measures_distance, self._trains_ngrams = state
             self.train_function = self.test_function = self.predict_function = None
         batches = [self.read(tf.constant(data.text[rows], tf.string)) for rows in batch_rows(data.text)]
         read = [
             (b, self.follow(b, tf.ones_like(b.which.values, tf.bool), with_states=False)) for b in batches
         ]
-        table, keys = self.features.table.numpy().copy(), self.features.table.shape[0]
         counts = (critic.linear_inputs(b, r, np.ones(len(r.which)), keys, None) for b, r in read)
         self.tf_idf.adapt(
             np.sum([np.bincount(part.indices, minlength=keys) for part in counts], 0), len(data.text)
         )
-        linear = table[:, self.features.dim :]
-        if linear.size and not linear.any() and len(set(data.truth)) > 1:
+        if starts:
             parts = [
                 critic.linear_inputs(b, r, self._term_weights(b, r).numpy(), keys, self.pairs)
                 for b, r in read

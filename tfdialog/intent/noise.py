@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.intent.labels import FOLDS, Labelled, first_rows
+from tfdialog.intent.labels import FOLDS, Labelled, assign_folds, first_rows
 from tfdialog.intent.linear import class_means, fit_logistic
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.sentences import OBSERVATIONS, observe_sentences, split_sentences
@@ -93,9 +93,8 @@ def wrapped_copies(data: Labelled, count: int, seed: int) -> tuple[Labelled, np.
     rows = [rng.randrange(len(corpus)) for _ in range(count)]
     mails = [wrap(corpus[row], corpus, rng) for row in rows]
     text = np.array([mail.text.encode() for mail in mails], object)
-    return Labelled(text, data.truth[rows]), np.array(
-        [(mail.begin, mail.end) for mail in mails], int
-    ).reshape(-1, 2)
+    spans = np.array([(mail.begin, mail.end) for mail in mails], int).reshape(-1, 2)
+    return Labelled(text, data.truth[rows]), spans
 
 
 def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
@@ -130,9 +129,11 @@ def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     signal = row < len(clean.text)
     noise = (np.bincount(sentences.of_word.numpy(), ~is_noise) == 0) & ~quoted
 
-    originals = (t.decode(errors="replace")[a:b].encode() for t, (a, b) in zip(text, spans, strict=True))
-    fold = np.array([zlib.crc32(original) % FOLDS for original in originals])[row]
-    fold[noise] = [zlib.crc32(vector.tobytes()) % FOLDS for vector in vectors[noise].round(3) + 0.0]
+    # A text shares its fold with its wrapped copies, and a sentence of noise with its repeats.
+    originals = [t.decode(errors="replace")[a:b].encode() for t, (a, b) in zip(text, spans, strict=True)]
+    fold = assign_folds(Labelled(np.array(originals, object), truth), seed)[row]
+    repeats = np.array([b"%d" % zlib.crc32(vector.tobytes()) for vector in vectors[noise].round(3) + 0.0])
+    fold[noise] = assign_folds(Labelled(repeats, np.zeros(len(repeats))), seed)
     scores, weights = _fit_relevance(vectors, truth[row], len(model.classes), fold, signal, noise)
     model.context.relevance.set_weights(weights)
     observations = observe_sentences(tf.constant(scores), sentences, model.tf_idf.word_idf(batch))

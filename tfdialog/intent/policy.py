@@ -92,7 +92,9 @@ def reinforce_words(
     agent, size = WordAgent(model, settings), max(size, min(4, settings.batch_size))
     validator = _Validator(model, data, validation, settings, folds)
 
-    def update(step: int, random: np.random.Generator, history: History) -> dict[str, Any]:
+    def update(step: int, random: np.random.Generator, history: History) -> dict[str, Any] | None:
+        if history[-1]["no_gain"]:  # long texts are slow, so a policy that has not helped gets no more time
+            return None
         # Accuracy comes first: each validation at which the masks cost too much halves their rewards.
         scale = 0.5 ** sum(found["too_costly"] for found in history)
         return agent.update(pool.draw(size, settings.noise, random), step, scale)

@@ -48,10 +48,6 @@ class ClassifierSettings(Section, frozen=True):
         bool,
         Meta(description="Give the head a linear classifier on the kept words' n-grams, beside the LSTM."),
     ] = True
-    sublinear: Annotated[
-        bool,
-        Meta(description="That classifier reads TF-IDF, in which n uses of a word count as `sqrt(n)`."),
-    ] = True
     dropout: Annotated[
         float, Meta(ge=0, lt=1, description="Dropout on n-grams, word vectors and the critic's input.")
     ] = 0.3

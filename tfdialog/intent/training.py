@@ -165,6 +165,7 @@ def build(settings: IntentSettings, data: Data, previous: IntentClassifier | Non
         )
     keys = choose_keys(tokenizer.vocabulary, settings.model.subwords, settings.model.plain_spelling)
     saved: dict[str, Any] = {"keys": pack_hashes(np.union1d(previous.features.keys, keys))}
+    saved["sublinear"] = previous.sublinear
     counts = Counter(dict.fromkeys(previous.labels, 1) | counts)
     if data.vectors:
         model = IntentClassifier(tokenizer, counts, vectors=data.vectors, _saved=saved, **sizes)

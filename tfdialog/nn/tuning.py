@@ -32,7 +32,7 @@ class Schedule(Protocol):
 def tune_agent(
     agent: Any,
     schedule: Schedule,
-    update: Callable[[int, np.random.Generator, list[V]], Mapping[str, Any]],
+    update: Callable[[int, np.random.Generator, list[V]], Mapping[str, Any] | None],
     validate: Callable[[int], V],
     best: Callable[[list[V]], V],
     validation_type: Any,
@@ -45,7 +45,7 @@ def tune_agent(
         agent: Its `weights` are the policy's, and its `state` is all that an update changes.
         schedule: How many updates to make, and how often to validate.
         update: Makes one update, given its step, its random numbers and the validations so far. It returns
-            the figures to log, among them `reward`.
+            the figures to log, among them `reward`, or None to end the tuning.
         validate: Measures the policy after the given step. Its result holds that `step`.
         best: Picks the validation whose policy is kept.
         validation_type: What `validate` returns, for reading a checkpoint.
@@ -69,6 +69,8 @@ def tune_agent(
         with Progress("tuning the policy", schedule.steps, done) as progress:
             for step in range(done + 1, schedule.steps + 1):
                 figures = update(step, np.random.default_rng([schedule.seed, step]), history)
+                if figures is None:
+                    break
                 log_scalars("policy", figures, step)
                 if step % schedule.validate_every == 0 or step == schedule.steps:
                     record(step)

@@ -18,7 +18,7 @@ _ADDED: dict[str, dict[str, dict[str, Any]]] = {
     "chat": {"answers": {"emphasis": 0.0, "whole_sentences": False}},
     "intent": {
         "data": {"cross_validate_below": 0},
-        "model": {"learned_scale": 0.25, "plain_spelling": False, "sublinear": False},
+        "model": {"learned_scale": 0.25, "plain_spelling": False},
         "rl": {"noise": 0.0, "max_accuracy_loss": 1.0},
     },
 }

@@ -1,5 +1,6 @@
 """How a model passes from one step to the next."""
 
+import gc
 import json
 import zipfile
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 from tfdialog.errors import TRAIN_AGAIN, InputError
 from tfdialog.kinds import KINDS, part_of
 
+_LARGE_BYTES = 50 * 2**20
+
 
 def load_model(path: Path, seed: int) -> Any:
     """Loads a `.keras` file, uncompiled. It sets the seed first, so that a step's result is repeatable."""
@@ -15,6 +18,8 @@ def load_model(path: Path, seed: int) -> Any:
 
     for kind in KINDS:
         part_of(kind, "signatures")  # importing a model's class registers it with Keras
+    if path.is_file() and path.stat().st_size > _LARGE_BYTES:
+        gc.collect()  # the last step's copy of the model is held only by cycles among its layers and graphs
     keras.utils.set_random_seed(seed)
     try:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
