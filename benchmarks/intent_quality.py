@@ -65,7 +65,7 @@ def sentence_filter(run: tfdialog.Run, train: list[str], mails: list[str]) -> li
 
 
 def deletion_figures(run: tfdialog.Run, texts: list[str]) -> dict[str, float]:
-    """The share of labels that change when the heaviest fifth of a text's words is deleted, or a random one."""
+    """The share of labels that change when a text loses the heaviest fifth of its words, or a random one."""
     rng, explained = np.random.default_rng(0), run.predict(texts, "explain")
 
     def changed(weights: list[np.ndarray]) -> float:

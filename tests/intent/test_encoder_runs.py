@@ -14,14 +14,17 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfdialog
 from tests.conftest import INTENTS
 from tests.guides import Guide, write_csv
+from tests.intent.inputs import whole_text_logits
 from tests.nn.gpu_kernels import loop_nodes, without_gpu_kernel
 from tests.nn.test_export import ALLOWED_OPS
 from tests.server.toys import eventually
 from tfdialog import InputError, RunFailure
 from tfdialog.client import Client
-from tfdialog.intent.encoder_training import spread_labels
+from tfdialog.intent.encoder_training import EncoderTrainer, spread_labels
+from tfdialog.intent.kind import IntentKind
 from tfdialog.intent.labels import Labelled, assign_folds
 from tfdialog.nn.encoder.files import ALIASES
+from tfdialog.pipeline import training
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.text.word_keys import word_hashes
@@ -103,13 +106,45 @@ def test_noise_is_masked_and_the_encoder_reads_only_the_kept_words(run, model):
     (found,) = run.predict([MAIL])
     assert found["label"] == "weather" and "rain" in found["kept_text"]
     assert not {"Dear", "neighbours", "Marta", "jazz"} & set(found["kept_text"].split())
-    vector = model.encoder_trainer().encode(np.array([found["kept_text"]], object))
+    vector = model.encoder.encode(tf.constant([found["kept_text"]]))[0]
     assert_allclose(run.predict([MAIL], "embed")[0]["vector"], vector[0], atol=1e-4)
-    kept = model.read([found["kept_text"]])
-    critic = model.critic.blend(model.head_logits(kept, kept.which.values >= 0))
-    expected = tf.nn.softmax((model.head(vector) + 0.1 * critic) / model.calibration.temperature)[0]
+    expected = tf.nn.softmax(whole_text_logits(model, [found["kept_text"]]) / model.calibration.temperature)[
+        0
+    ]
     assert_allclose(list(found["probabilities"].values()), expected, atol=1e-4)
     assert model.classify([MAIL])[0]["vacuity"] == pytest.approx(found["vacuity"], abs=1e-4)
+
+
+def test_the_heaviest_word_of_a_query_is_the_one_that_gives_its_label(run):
+    for found in run.predict(["it is some jazz now", "it is some rain now"], "explain"):
+        assert np.argmax(found["weight"]) == 3
+
+
+def test_the_report_gives_each_inputs_worth_and_a_baseline_with_the_frozen_encoder(run, model):
+    figures = run.report["training"]
+    assert (
+        {name: figures[f"{name}_gain"] for name in model.gains} == dict(model.gains) != model.starting_gains()
+    )
+    assert figures["all_inputs_accuracy"] == run.report["validation"]["accuracy_keeping_all"]
+    assert "a linear SVM on TF-IDF and the frozen encoder" in (run.folder / "report.html").read_text("utf-8")
+
+
+def test_ruined_tuning_is_left_out_and_if_it_is_forced_the_model_is_refused(
+    copy, tiny_encoder, monkeypatch, capsys
+):
+    ruinous = SMALL | {"model.encoder_rate": 3.0, "model.votes": False, "fit.max_steps": 1, "rl.steps": 0}
+    with monkeypatch.context() as patch:
+        patch.setattr(EncoderTrainer, "fit", lambda self, data, check=None: self._fit(data, tunes=True))
+        with pytest.raises(RunFailure, match=r"out-of-fold accuracy is 0\.[0-5]"):
+            tfdialog.train("intent", ROWS, copy.folder, encoder=tiny_encoder, set=ruinous)
+    model = tfdialog.IntentClassifier(
+        tfdialog.Tokenizer(["jazz"]), list(INTENTS), encoder=tiny_encoder, units=2, encoder_rate=3.0
+    )
+    before = model.encoder.get_weights()
+    model.compile()
+    model.fit(tfdialog.text_dataset([row["text"] for row in ROWS], [row["label"] for row in ROWS]), epochs=0)
+    assert all(map(np.array_equal, before, model.encoder.get_weights()))
+    assert "so it stays frozen" in capsys.readouterr().err
 
 
 def test_distance_is_vacuity_and_nearness_to_two_classes_is_dissonance(run):
@@ -266,6 +301,67 @@ def test_an_argument_that_could_do_nothing_is_refused(arguments, message, tmp_pa
     with pytest.raises(InputError, match=message):
         tfdialog.train("intent", ROWS, tmp_path / "run", **arguments)
     assert not (tmp_path / "run").exists()
+
+
+class Planned(Exception):
+    pass
+
+
+@pytest.fixture
+def chosen(monkeypatch, tmp_path, tiny_encoder):
+    """Runs `train` with its real default until the model would be built, and gives the run's `Kind`."""
+
+    def stop(kind):
+        raise Planned(kind)
+
+    def plan(data, **flags):
+        with pytest.raises(Planned) as stopped:
+            tfdialog.train("intent", data, tmp_path / "run", **flags)
+        return stopped.value.args[0]
+
+    monkeypatch.setattr(IntentKind, "default_encoder", "auto")
+    monkeypatch.setattr(training, "load_steps", stop)
+    for name in ALIASES:
+        monkeypatch.setitem(ALIASES, name, str(tiny_encoder))
+    return plan
+
+
+CHINESE = [
+    {"text": text + "吗" * n, "label": text} for text in ("我的包裹在哪里", "我要退款") for n in range(5)
+]
+
+
+def test_the_default_encoder_follows_the_language_and_is_announced(chosen, capsys):
+    assert [chosen(data).step.encoder for data in (ROWS, CHINESE)] == ["minilm", "multilingual"]
+    assert "so the encoder is multilingual (480 MB" in capsys.readouterr().err
+    assert chosen(CHINESE, encoder="minilm").step.encoder == "minilm"
+    assert "Try --encoder multilingual" in capsys.readouterr().err
+
+
+def test_the_default_is_no_encoder_where_something_else_takes_its_place(chosen, run, tmp_path):
+    (vectors := tmp_path / "vectors.txt").write_text("jazz 1 0\n")
+    for flags in (
+        {"encoder": "none"},
+        {"set": {"preset": "paper"}},
+        {"vectors": vectors},
+        {"init_from": run},
+    ):
+        assert chosen(ROWS, **flags).step.encoder == ""
+
+
+def test_without_the_hub_the_default_trains_without_and_a_named_encoder_fails(
+    chosen, monkeypatch, capsys, tmp_path
+):
+    def unreachable(name):
+        raise InputError("The model hub cannot be reached.")
+
+    monkeypatch.setitem(ALIASES, "minilm", "some/model")
+    monkeypatch.setattr("tfdialog.nn.encoder.files._download", unreachable)
+    kind = chosen(ROWS)
+    assert kind.step.encoder == "" and "points of accuracy" in kind.encoder_problem
+    assert kind.encoder_problem in capsys.readouterr().err
+    with pytest.raises(InputError, match="cannot be reached"):
+        tfdialog.train("intent", ROWS, tmp_path / "named", encoder="minilm")
 
 
 def test_folds_share_each_class_evenly_and_keep_copies_together():

@@ -4,8 +4,10 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
+from tests.intent.inputs import input_logits, whole_text_logits
 from tfdialog import InputError, IntentClassifier, Tokenizer, opinions, text_dataset
 from tfdialog.intent.answers import Scores, decide
+from tfdialog.intent.gains import fit_gains
 from tfdialog.intent.settings import Calibration
 from tfdialog.nn.model import warm_start
 from tfdialog.opinions import CONFLICTING
@@ -33,11 +35,22 @@ def test_the_answer_is_that_of_the_kept_words_alone(model):
     found = model.answer(tf.constant(TEXTS))
     kept = model.read(found["kept_text"])
     assert 0 < len(kept.which.values) < len(model.read(tf.constant(TEXTS)).which.values)
-    logits = model.critic.blend(model.head_logits(kept, kept.which.values >= 0))
+    logits = whole_text_logits(model, found["kept_text"])
     assert_allclose(found["probabilities"], tf.nn.softmax(logits), atol=1e-5)
 
 
-def test_the_opinion_after_a_word_is_that_of_the_text_so_far(model):
+def test_the_words_weights_add_up_to_the_labels_lead_and_the_last_opinion_is_the_answers(model):
+    found, log_p = model.explain(TEXTS[2:3])[0], np.log(model([TEXTS[2], ""]))
+    label = model.labels.index(found["label"])
+    lead, without_words = log_p[:, label] - log_p[:, 1 - label]
+    assert sum(found["weight"]) == pytest.approx(lead - without_words, abs=1e-4)
+    assert [weight != 0 for weight in found["weight"]] == found["keep"]
+    vacuity = opinions.maximize_vacuity(log_p[:1], [0.6, 0.4]).vacuity
+    assert found["vacuity"][-1] == pytest.approx(float(vacuity[0]), abs=1e-5)
+
+
+def test_in_the_papers_model_the_opinion_after_a_word_is_that_of_the_text_so_far():
+    model = random_model(pooling="last", votes=False, subwords=0)
     found = model.explanation(tf.constant(TEXTS))
     prefixes = [TEXTS[2][:end] for end in found["end"][2, : found["length"][2]]]
     opinion = opinions.maximize_vacuity(tf.math.log(model(prefixes)), [0.6, 0.4])
@@ -57,8 +70,7 @@ def test_a_policy_that_masks_every_word_still_gives_an_answer():
 
 def test_the_linear_head_tells_word_order_unless_there_are_too_many_classes(monkeypatch):
     def linear(model):
-        reading = model.read(tf.constant(["play jazz", "jazz play"]))
-        return model.head_logits(reading, reading.which.values >= 0)[1].numpy()
+        return input_logits(model, ["play jazz", "jazz play"])["ngrams"]
 
     monkeypatch.setattr("tfdialog.intent.critic.MOST_PAIR_CLASSES", 2)
     assert not np.allclose(*linear(random_model()), atol=1e-3)
@@ -92,6 +104,42 @@ def test_very_many_classes_need_no_linear_weights():
     model.fit(text_dataset(texts, texts), epochs=0)
     assert model.features.table.shape[1] == 4
     assert [found["label"] for found in model.classify(["ITEM17", "item512!"])] == [texts[17], texts[512]]
+    first, second = model.explain(["please item17"])[0]["weight"]
+    assert second > 3 * abs(first)
+
+
+def test_long_texts_are_read_to_their_end_and_a_repeated_word_counts_less_each_time():
+    filler = "some words that every ticket has " * 120
+    texts, labels = [filler + word for word in ("refund", "parcel") * 3], ["money", "post"] * 3
+    model = IntentClassifier(Tokenizer.from_texts(texts, max_tokens=2048), labels, units=4)
+    model.compile()
+    model.fit(text_dataset(texts, labels), epochs=0)
+    started = input_logits(model, texts)["ngrams"]
+    model.fit(text_dataset(texts, labels).repeat(), epochs=1, steps_per_epoch=2, verbose=0)
+    assert_allclose(input_logits(model, texts)["ngrams"], started, err_msg="steps leave the SVM's weights")
+    assert [(row["label"], row["truncated"]) for row in model.classify(texts[:2])] == [
+        ("money", False),
+        ("post", False),
+    ]
+    model.set_gains({"ngrams": 1.0})
+    once, repeated = (model.explain([f"refund {'parcel ' * n}"])[0] for n in (1, 9))
+    ratios = [abs(sum(row["weight"][1:]) / row["weight"][0]) for row in (once, repeated)]
+    assert ratios[1] / ratios[0] == pytest.approx(3, rel=0.2)
+    (cut,) = model.explain([filler * 2])
+    assert (cut["length"], cut["truncated"]) == (1024, True)
+
+
+def test_gains_follow_what_each_input_is_worth_whatever_its_scale():
+    random = np.random.default_rng(0)
+    truth = random.integers(3, size=3000)
+
+    def seen(signal):
+        """With this noise, the true log-odds are `signal` times the values."""
+        return signal * np.eye(3)[truth] + random.normal(size=(3000, 3))
+
+    logits = {"lstm": seen(0), "ngrams": 10 * seen(1), "encoder": seen(2)}
+    assert fit_gains(logits, truth) == pytest.approx({"ngrams": 0.1, "encoder": 2}, rel=0.12)
+    assert fit_gains({"ngrams": -seen(2)}, truth)["ngrams"] > 0, "a model that has no gain could not answer"
 
 
 @pytest.fixture(scope="module")

@@ -75,13 +75,13 @@ def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
     thresholds = tf.constant([-9.0, 9, -9, 9, -9, -9, 9, 9, -9])  # stand in for the actor's decisions
     roll_out = IntentClassifier.roll_out
     monkeypatch.setattr(
-        IntentClassifier, "roll_out", lambda self, batch, _=None: roll_out(self, batch, thresholds)
+        IntentClassifier, "roll_out", lambda self, batch, _=None: roll_out(self, batch, None, thresholds)
     )
     text = tf.constant(["one red two six green", "five blue", "green four"])
     settings = WordTuning(certainty=certainty, certainty_weight=0.2)
-    rollout = model.roll_out(model.read(text))
-    logits = model.final_logits(rollout)
-    reward = delayed_reward(model.step_opinions, rollout, logits, tf.constant([0, 2, 1]), settings, 0.5)
+    rollout = model.roll_out(batch := model.read(text))
+    shares = model.shares(batch, rollout, None)
+    reward = delayed_reward(model, rollout, shares, tf.constant([0, 2, 1]), settings, 0.5)
     words, probabilities = model.explanation(text), model(text)
     assert 0 < np.sum(words["keep"]) < 9
     for row, (length, truth) in enumerate([(5, 0), (2, 2), (2, 1)]):
@@ -99,7 +99,7 @@ def test_the_agents_gradient_is_reinforce_over_real_words_only(model, entropy, m
     agent, applied = WordAgent(model, WordTuning(entropy=entropy)), []
     monkeypatch.setattr(agent._actor_optimizer, "apply_gradients", lambda pairs, **_: applied.extend(pairs))
     text = tf.constant(["one red two six", "blue", "green five"])
-    rollout, advantage = agent._sample(text, None, None, [0, 3]), tf.linspace(-1.0, 1.0, 15)
+    rollout, advantage = agent._sample(text, None, None, [0, 3])[1], tf.linspace(-1.0, 1.0, 15)
     assert 0 < np.mean(rollout.keep) < 1
     agent._reinforce(rollout, tf.gather(advantage, rollout.packing.row))
     with tf.GradientTape() as tape:
@@ -142,6 +142,21 @@ def test_a_model_without_an_encoder_learns_to_mask_an_e_mails_noise(model):
         ["Afternoon,\nWe have builders in.\none red six\nGratefully,\nMarta\n> blue blue"]
     )
     assert "red" in found["kept_text"] and set(found["kept_text"].split()) <= {"one", "red", "six"}
+
+
+def test_on_long_texts_a_policy_that_answers_no_better_is_given_up_early(model, monkeypatch):
+    texts, labels, _ = planted(60, 2)
+    dataset = text_dataset([f"{text}.\n" * 25 for text in texts], labels)
+    update, steps = WordAgent.update, []
+    monkeypatch.setattr(WordAgent, "update", lambda *given: steps.append(given[2]) or update(*given))
+    figures = tune_policy(model, dataset, validation=dataset, steps=6, validate_every=2)
+    assert (figures["step"], figures["last_no_gain"], figures["filter_accuracy"], steps) == (
+        0,
+        True,
+        1,
+        [1, 2],
+    )
+    assert not model.sees_sentences
 
 
 def test_bad_settings_and_data_are_refused(model):

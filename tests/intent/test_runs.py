@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
+from tests.intent.inputs import input_logits
 from tfdialog import InputError, train
 from tfdialog.cli.main import cli
 from tfdialog.data.corpus import open_corpus
@@ -76,6 +77,7 @@ def test_the_report_holds_baselines_and_shows_that_the_mask_means_something(run)
         "Reliability",
         "Choosing a threshold",
         "Kept words",
+        "accuracy without it",
         "Worst errors",
     ):
         assert part in page
@@ -134,9 +136,8 @@ def test_a_model_grown_by_words_and_labels_starts_where_the_earlier_one_stood(ru
     assert model.labels == ("<b>money</b>", "greet", "music", "weather")
     assert "lacks: <b>money</b>, music. If they were renamed" in capsys.readouterr().err
     assert "hello" in model.tokenizer.vocabulary
-    ours, theirs = (
-        m.final_logits(m.roll_out(m.read(["jazz one", "two refund"]))).numpy() for m in (model, previous)
-    )
-    assert_allclose(ours[:, [0, 2, 3]], theirs, atol=1e-5)
+    ours, theirs = (input_logits(m, ["jazz one", "two refund"]) for m in (model, previous))
+    for name, logits in theirs.items():
+        assert_allclose(ours[name][:, [0, 2, 3]], logits, atol=1e-5)
     with pytest.raises(InputError, match=r"model\.units must stay"):
         build(IntentSettings(), data, previous)
