@@ -150,9 +150,9 @@ def test_on_long_texts_a_policy_that_answers_no_better_is_given_up_early(model, 
     update, steps = WordAgent.update, []
     monkeypatch.setattr(WordAgent, "update", lambda *given: steps.append(given[2]) or update(*given))
     figures = tune_policy(model, dataset, validation=dataset, steps=6, validate_every=2)
-    assert (figures["step"], figures["last_no_gain"], figures["filter_accuracy"], steps) == (
+    assert (figures["step"], figures["last_accuracy"], figures["filter_accuracy"], steps) == (
         0,
-        True,
+        1,
         1,
         [1, 2],
     )

@@ -14,7 +14,7 @@ from tfdialog.intent.linear import MOST_CLASSES, fit_svm
 from tfdialog.pipeline.kind import Data
 
 _VECTORS = "baseline/vectors.npz"
-_MOST_TEXTS = 20_000
+_MOST_TEXTS, _MOST_BYTES = 20_000, 10_000_000
 
 VectorsOf = Callable[[np.ndarray], np.ndarray]
 """From texts [N], as bytes, to their vectors [N, D]."""
@@ -50,7 +50,8 @@ class SvmBaseline:
         for number in np.unique(fold):
             own = text[fold == number]
             rows = [row_of[each] for each in own]
-            predict = self._fit(~np.isin(self.text, own))
+            held_out = set(own)
+            predict = self._fit(np.array([each not in held_out for each in self.text]))
             guesses[fold == number] = predict([counts[rows] for counts in self._counts], own)
         return guesses
 
@@ -76,24 +77,32 @@ def report_baseline(
     rows: Sequence[tuple[str, str]], trained: Path | None, sample: bool
 ) -> SvmBaseline | None:
     """The baseline for a run's (text, label) rows, or for a `sample` of very many."""
-    rows = rows[:: math.ceil(len(rows) / _MOST_TEXTS) or 1] if sample else rows
-    if not 1 < len({label for _, label in rows}) <= MOST_CLASSES:
+    text, labels = (
+        np.array([(t.encode(errors="replace"), label) for t, label in rows], object).reshape(-1, 2).T
+    )
+    chosen, vectors_of = np.arange(len(text)), None
+    if trained and (trained / _VECTORS).exists():
+        with np.load(trained / _VECTORS) as arrays:
+            hashes, vectors = arrays["hashes"], arrays["vectors"]
+        chosen, row_of = (
+            chosen[np.isin(hashes_of(text), hashes)],
+            {k: n for n, k in enumerate(hashes.tolist())},
+        )
+
+        def vectors_of(text: np.ndarray) -> np.ndarray:
+            return vectors[[row_of[key] for key in hashes_of(text).tolist()]].astype(np.float32)
+
+    if sample:
+        excess = max(len(chosen) / _MOST_TEXTS, sum(map(len, text[chosen])) / _MOST_BYTES)
+        chosen = chosen[:: math.ceil(excess) or 1]
+    if not 1 < len(set(labels[chosen])) <= MOST_CLASSES:
         return None
-    text, labels = np.array([(text.encode(errors="replace"), label) for text, label in rows], object).T
-    if trained is None or not (trained / _VECTORS).exists():
-        return SvmBaseline(text, labels)
-    with np.load(trained / _VECTORS) as arrays:
-        vector_of = dict(zip(arrays["hashes"].tolist(), arrays["vectors"].astype(np.float32), strict=True))
-    return SvmBaseline(
-        text, labels, lambda text: np.array([vector_of[key] for key in hashes_of(text).tolist()])
-    )
+    return SvmBaseline(text[chosen], labels[chosen], vectors_of)
 
 
-def write_frozen_vectors(trained: Path, data: Data, encode: VectorsOf) -> None:
-    """Keeps the vectors of a run's labelled texts, since the encoder may be tuned before they are needed."""
-    turns = (
-        dialog.turns[-1] for part in ("train", "validation", "test") for dialog in data.splits.get(part, ())
-    )
-    text = np.array([turn.text.encode(errors="replace") for turn in turns if turn.labels], object)
+def write_frozen_vectors(trained: Path, train: np.ndarray, data: Data, encode: VectorsOf) -> None:
+    """Keeps the vectors of the `train` texts and the held-out ones, from before the encoder is tuned."""
+    turns = (dialog.turns[-1] for part in ("validation", "test") for dialog in data.splits.get(part, ()))
+    text = np.array([*train, *(turn.text.encode(errors="replace") for turn in turns if turn.labels)], object)
     (trained / _VECTORS).parent.mkdir()
     np.savez(trained / _VECTORS, hashes=hashes_of(text), vectors=encode(text).astype(np.float16))

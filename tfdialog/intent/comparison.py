@@ -37,14 +37,21 @@ def no_worse_out_of_fold(settings: IntentSettings, candidate: Candidate, served:
     new = _stored_answers(candidate.evaluated.path / FILE)
     old = _stored_answers(served.file(FILE)) if (served.path / FILE).exists() else {}
     train = [dialog for dialog in candidate.features.splits["train"] if dialog.turns[-1].labels]
-    hashed = [pair for pair in zip(text_hashes(train).tolist(), train, strict=True) if pair[0] in new]
     learned = set(Transform.read(served.file(Transform.FILE)).labels[LABEL])
     # A class that was renamed or added in the data would be an easy win for the new model.
-    hashed = [(key, dialog) for key, dialog in hashed if dialog.turns[-1].labels[LABEL] in learned]
-    if rows := [(key, dialog) for key, dialog in hashed if key in old]:
-        old_score = _accuracy(old, rows)
+    train = [dialog for dialog in train if dialog.turns[-1].labels[LABEL] in learned]
+    learnable = list(zip(text_hashes(train).tolist(), train, strict=True))
+    new_rows = [(key, dialog) for key, dialog in learnable if key in new]
+    old_rows = [(key, dialog) for key, dialog in learnable if key in old]
+    if old_rows and new_rows:
+        shared = [(key, dialog) for key, dialog in old_rows if key in new]
+        # With a tuned encoder only some folds are judged, and two versions may have few of them in common.
+        rows, old_rows = (
+            (shared, shared) if 2 * len(shared) >= min(len(new_rows), len(old_rows)) else (new_rows, old_rows)
+        )
+        old_score = _accuracy(old, old_rows)
     else:
-        unseen = not_trained_on([dialog for _, dialog in hashed], served)
+        unseen = not_trained_on([dialog for _, dialog in new_rows], served)
         if not unseen:
             return not_compared(f"version {served.number} has no held-out text in common")
         rows = list(zip(text_hashes(unseen).tolist(), unseen, strict=True))

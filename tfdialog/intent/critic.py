@@ -197,8 +197,7 @@ def svm_weights(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The n-grams' weights [keys + pair rows, K] and bias [K], from an SVM on its `linear_inputs`.
 
-    The SVM sees each input times its IDF, in vectors of about unit length. It is fitted roughly, since
-    gradient steps follow.
+    The SVM sees each input times its IDF, in vectors of about unit length.
     """
     used, frequencies = np.unique(inputs.indices, return_counts=True)
     scale = scaled_idf(frequencies, len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)

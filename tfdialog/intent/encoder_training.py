@@ -78,10 +78,10 @@ class EncoderTrainer:
         changing = [self.means.means, *(tuned_weights(self._encoder) if self.tunes is not False else ())]
         self._start = [(weight, weight.numpy()) for weight in changing]
 
-    def encode(self, text: np.ndarray, most_words: int = 0) -> np.ndarray:
-        """The encoder's vectors [N, D] of texts, or of their first words."""
+    def encode(self, text: np.ndarray, opening: bool = False) -> np.ndarray:
+        """The encoder's vectors [N, D] of texts, or of their openings."""
         batches = track(batch_rows(text), "encoding texts")
-        parts = [self.vectors(self._as_read(text[rows], most_words)).numpy() for rows in batches]
+        parts = [self.vectors(self._as_read(text[rows], opening)).numpy() for rows in batches]
         return np.concatenate([np.zeros((0, self._encoder.width), np.float32), *parts])
 
     def fit(self, data: Labelled, check: Labelled | None = None) -> None:
@@ -130,7 +130,7 @@ class EncoderTrainer:
         self._examples = [Encoded(vectors, data.truth), Encoded(self.encode(names.text), names.truth)]
         self._examples.append(Encoded(means[absent], absent))
         if data.are_long:
-            self._examples.append(Encoded(self.encode(data.text, OPENING_WORDS), data.truth))
+            self._examples.append(Encoded(self.encode(data.text, opening=True), data.truth))
         self.head.set_weights(self.fit_head(self._examples))
         return check and np.nan_to_num(self.head(self.encode(check.text)).numpy())
 
@@ -170,9 +170,10 @@ class EncoderTrainer:
         chosen = np.flatnonzero((nearer <= len(text) // 10) & worded)
         return Labelled(text[chosen], chosen)
 
-    def _as_read(self, text: np.ndarray, most_words: int = 0) -> tf.Tensor:
+    def _as_read(self, text: np.ndarray, opening: bool = False) -> tf.Tensor:
         """Texts as the encoder gets them when every word is kept: repaired, cut and evenly spaced."""
-        return kept_texts(self.tokenizer.split(text), True, most_words or self._encoder.settings.max_pieces)
+        words = self.tokenizer.split(text)
+        return kept_texts(words, True, OPENING_WORDS) if opening else kept_texts(words, True)
 
 
 def tuned_weights(encoder: PretrainedEncoder) -> list[keras.Variable]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import optimize, special
 
-_OPTIONAL = ("opening", "lstm")  # these cost time in every answer, so each must earn its place
+_OPTIONAL = ("opening", "lstm")  # these are slow to compute, so each must earn its place
 _PULL_TO_EQUAL = 1.0
 _PULL_TO_ZERO = 0.01  # without it, gains would grow for ever on texts that are all answered rightly
 
@@ -37,7 +37,8 @@ def input_figures(logits: Logits, truth: np.ndarray, gains: Mapping[str, float])
     figures = {"all_inputs_accuracy": accuracy(gains)}
     for name in logits:
         figures |= {f"{name}_gain": gains.get(name, 0.0), f"{name}_alone_accuracy": accuracy({name: 1.0})}
-        if others := {other: logits[other] for other in logits if other != name}:
+        left_out = (name, "opening") if name == "encoder" else (name,)
+        if others := {other: logits[other] for other in logits if other not in left_out}:
             figures[f"without_{name}_accuracy"] = accuracy(fit_gains(others, truth))
     return figures
 
@@ -48,20 +49,25 @@ def least_loss(logits: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _minimise(logits: Logits, truth: np.ndarray) -> tuple[dict[str, float], float]:
-    """With few texts, the penalty keeps the gains of the standardised inputs near to each other."""
+    """The gains and their log-loss. With few texts, a penalty keeps the standardised inputs' gains alike."""
     inputs = np.stack(list(logits.values()), 2).astype(np.float64)
     present = inputs[:, np.unique(truth)]  # a class with no texts has an arbitrarily low logit
     scale = np.maximum((present - present.mean(1, keepdims=True)).std((0, 1)), 1e-3)
     inputs /= scale
     of_truth = inputs[np.arange(len(truth)), truth].sum(0)
 
-    def loss(gains: np.ndarray) -> tuple[float, np.ndarray]:
-        total, spread = inputs @ gains, gains - gains.mean()
-        value = special.logsumexp(total, 1).sum() - of_truth @ gains
+    def log_loss(gains: np.ndarray) -> tuple[float, np.ndarray]:
+        total = inputs @ gains
         slope = np.einsum("nk,nki->i", special.softmax(total, 1), inputs) - of_truth
-        value += _PULL_TO_EQUAL * spread @ spread + _PULL_TO_ZERO * gains @ gains
-        return value, slope + 2 * _PULL_TO_EQUAL * spread + 2 * _PULL_TO_ZERO * gains
+        return special.logsumexp(total, 1).sum() - of_truth @ gains, slope
+
+    def loss(gains: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = log_loss(gains)
+        pull = _PULL_TO_EQUAL * (gains - gains.mean()) + _PULL_TO_ZERO * gains
+        return value + pull @ gains, slope + 2 * pull
 
     found = optimize.minimize(loss, np.ones(len(scale)), jac=True, bounds=[(0, None)] * len(scale))
     gains = found.x if found.x.any() else np.ones(len(scale))  # no input did better than chance
-    return {name: float(gain) for name, gain in zip(logits, gains / scale, strict=True) if gain}, found.fun
+    return {name: float(gain) for name, gain in zip(logits, gains / scale, strict=True) if gain}, log_loss(
+        gains
+    )[0]

@@ -30,11 +30,14 @@ class IntentKind(Kind[IntentSettings]):
 
     @classmethod
     def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
-        """Turns cross-validation off for whoever asks for a held-out share, or trains a model further."""
+        """Turns cross-validation off for whoever asks for a held-out share, or trains a model further.
+
+        Joint tuning does so too, since it changes the finished model and not those of the folds.
+        """
         kind, given = super().configure(step, earlier), flatten(step.settings)
         shares = missing_shares({}, kind.settings.data)
         asks_for_share = any(f"data.{part}_fraction" in given for part in shares)
-        if (asks_for_share or earlier) and "data.cross_validate_below" not in given:
+        if (asks_for_share or earlier or kind.settings.rl.joint) and "data.cross_validate_below" not in given:
             kind.settings = resolve(kind.settings, {"data.cross_validate_below": 0})
         has_encoder = kind.step.encoder or (earlier and earlier.report["training"].get("encoder"))
         if step.teacher and not step.unlabelled:

@@ -112,7 +112,7 @@ def labelled_texts(
 
 def assign_folds(texts: Labelled, seed: int) -> np.ndarray:
     """Each row's fold [N]. Every class is dealt out evenly, and copies of a text stay together."""
-    keys = [b" ".join(text.decode().casefold().encode().split()) for text in texts.text]
+    keys = [b" ".join(text.decode(errors="replace").casefold().encode().split()) for text in texts.text]
     drawn = sorted(
         zip(texts.truth, (hashlib.sha256(b"%d %s" % (seed, key)).digest() for key in keys), keys, strict=True)
     )

@@ -69,7 +69,9 @@ class Predictions(NamedTuple):
     def take(self, rows: np.ndarray) -> "Predictions":
         """Some texts, in rising order, without their scores."""
         words = np.isin(np.repeat(np.arange(len(self.text)), self.lengths), rows)
-        return Predictions(*(column[rows] for column in self[:5]), *(column[words] for column in self[5:10]))
+        by_text = (self.text, self.label, self.truth, self.fold, self.lengths)
+        by_word = (self.tokens, self.begin, self.end, self.keep, self.passes_filter)
+        return Predictions(*(column[rows] for column in by_text), *(column[words] for column in by_word))
 
     def with_scores(self, by_class: Scores, label_of: Mapping[str, str]) -> "Predictions":
         scores = Scores(*map(np.asarray, by_class.relabelled(label_of)))
@@ -139,15 +141,14 @@ class Evaluator:
         """The predictions for some `rows` of `found`, or for all, when the words `keep` [W] are kept."""
         found = found._replace(keep=keep)
         found = found if rows is None else found.take(rows)
-        of_word, parts, order = np.repeat(np.arange(len(found.text)), found.lengths), [], []
+        kept, parts, order = np.split(found.keep, np.cumsum(found.lengths)[:-1]), [], []
         jobs = [(number, np.flatnonzero(found.fold == number)) for number in np.unique(found.fold)]
         for number, own in jobs:
             with self._weights_of(number):
                 batches = [own[part] for part in batch_rows(found.text[own], len(self.model.classes))]
                 for part in track(batches, "judging held-out texts"):
-                    parts.append(
-                        self._score(found.text[part], found.keep[np.isin(of_word, part)], found.truth[part])
-                    )
+                    flags = np.concatenate([kept[row] for row in part])
+                    parts.append(self._score(found.text[part], flags, found.truth[part]))
             order += batches
         places = np.argsort(np.concatenate(order))
         scores, reward = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces)[places], *parts)
@@ -247,7 +248,7 @@ class InputLogits:
 
     def fit_gains(self) -> dict[str, float]:
         """Gives the model the gains that suit the texts, and returns what each input is worth on them."""
-        if not sum(map(len, self._truth)):
+        if not self._truth or len(self._logits[0]) < 2:
             return {}
         logits = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *self._logits)
         truth = np.concatenate(self._truth)

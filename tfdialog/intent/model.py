@@ -28,6 +28,7 @@ from tfdialog.intent.labels import (
 from tfdialog.intent.linear import MOST_CLASSES, ClassMeans
 from tfdialog.intent.sentences import (
     SentenceContext,
+    first_kept,
     join_words,
     kept_texts,
     observe_sentences,
@@ -39,6 +40,7 @@ from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors, uncached
 from tfdialog.nn.model import NamedAxis, Tally, TextModel
 from tfdialog.nn.recurrence import pack
+from tfdialog.progress import say
 from tfdialog.runs import migrate
 from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.outputs import answer_rows, text_list
@@ -154,7 +156,7 @@ class IntentClassifier(TextModel):
         self.calibration = Calibration(**saved.get("calibration", {}))
         self.measures_distance: bool = saved.get("measures_distance", False)  # the class means are fitted
         self.sees_sentences: bool = saved.get("sees_sentences", False)  # the actor was tuned with them
-        self.sublinear: bool = saved.get("sublinear", False)  # n-grams are weighed as suits long texts
+        self.long_texts: bool = saved.get("long_texts", False)  # it was first fitted to long texts
         self._trains_ngrams = True
         self.classes, self.counts = count_labels(labels)
         self.relabel(saved.get("relabelled", ()))
@@ -207,7 +209,6 @@ class IntentClassifier(TextModel):
         """
         self.reset_policy()
         self.relabel(())
-        self.set_gains(self.starting_gains())
         dataset = tf.data.Dataset.from_tensors((as_tensor(x), as_tensor(y))) if y is not None else x
         if isinstance(dataset, tf.data.Dataset):
             endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
@@ -219,6 +220,7 @@ class IntentClassifier(TextModel):
             raise InputError(
                 "A model with an encoder is fitted to a tf.data.Dataset, such as text_dataset's."
             )
+        self.set_gains(self.starting_gains())
         return super().fit(x, y, *args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
@@ -266,7 +268,7 @@ class IntentClassifier(TextModel):
                 "vector_dim": self.features.vector_dim,
                 "measures_distance": self.measures_distance,
                 "sees_sentences": self.sees_sentences,
-                "sublinear": self.sublinear,
+                "long_texts": self.long_texts,
                 "relabelled": [[name, label] for name, label in self.label_of.items() if name != label],
             },
         }
@@ -297,7 +299,7 @@ class IntentClassifier(TextModel):
         """The outputs of `embed`: the encoder's vector of the kept words."""
         batch, rollout = self.choose_words(text)
         keep = rollout.in_text_order(rollout.keep).values
-        vectors, cut, _ = self.encoder.encode(kept_texts(batch.words, keep, self.encoder.settings.max_pieces))
+        vectors, cut, _ = self.encoder.encode(kept_texts(batch.words, keep))
         return {
             "vector": vectors,
             "error": tf.fill(tf.shape(text), ""),
@@ -337,13 +339,14 @@ class IntentClassifier(TextModel):
         return batch, self.roll_out(batch, self.observe(text, batch))
 
     def observe(self, text: tf.Tensor, batch: TextBatch) -> tf.Tensor | None:
-        """The actor's observations of each word's sentence, if it uses any. A lone one is not encoded."""
+        """The actor's observations of each word's sentence, if it uses any."""
         if not self.sees_sentences:
             return None
         sentences = split_sentences(text, batch.words, self.tokenizer.max_tokens)
         counts = tf.math.unsorted_segment_sum(tf.ones_like(sentences.row), sentences.row, tf.size(text))
+        # A text's only sentence is always kept, so it needs no score and is not encoded.
         scored = tf.cast(tf.gather(counts, sentences.row) > 1, tf.int32)
-        number = tf.cumsum(scored) * scored  # from 1, and 0 for a sentence that needs no score
+        number = tf.cumsum(scored) * scored  # from 1, and 0 for those
         vectors = self.text_vectors(batch, tf.gather(number - 1, sentences.of_word), tf.reduce_sum(scored))
         scores = self.context.scores(vectors, tf.reduce_max(self.class_means.similarities(vectors), 1))
         scores = tf.gather(tf.pad(scores, [[1, 0]]), number)
@@ -383,7 +386,8 @@ class IntentClassifier(TextModel):
         lstm = 0.6 if self.features.vector_dim else 0.3  # it deserves more trust with pretrained vectors
         gains = {"lstm": lstm, "ngrams": 1 - lstm} if self.features.classes else {"lstm": 1.0}
         if self.encoder is not None:
-            return {name: gain / 4 for name, gain in gains.items()} | {"encoder": 0.9, "opening": 0.1}
+            vector_gains = {"encoder": 0.5, "opening": 0.5} if self.long_texts else {"encoder": 1.0}
+            return {name: gain / 4 for name, gain in gains.items()} | vector_gains
         too_many_classes = self.settings.votes and not self.features.classes
         return {"lstm": lstm, "centroids": 1.0} if too_many_classes else gains
 
@@ -411,13 +415,15 @@ class IntentClassifier(TextModel):
             familiarity = familiarity_by_distance(similarities)
             inputs["centroids"] = _CENTROID_GAIN * similarities
         elif self.measures_distance:
-            limits = [self.encoder.settings.max_pieces, *[OPENING_WORDS] * ("opening" in gains)]
-            strings = tf.concat([kept_texts(batch.words, keep, most) for most in limits], 0)
+            strings = kept_texts(batch.words, keep)
+            if "opening" in gains:
+                strings = tf.concat([strings, kept_texts(batch.words, keep, OPENING_WORDS)], 0)
             encoded, piece_bytes = self.vectors.encode(strings)
             vectors, opening = encoded[:texts], encoded[tf.size(strings) - texts :]
             inputs |= {"encoder": self.head(vectors), "opening": self.head(opening)}
             similarities = self.class_means.similarities(vectors)
-            # An encoder gives even gibberish some meaning. Codes count if training had their like.
+            # An encoder gives even gibberish some meaning, so a text that it splits into single letters is
+            # familiar only as far as its n-grams are.
             readable = tf.clip_by_value(2 * (piece_bytes[:texts] - _GIBBERISH_PIECE_BYTES), 0.0, 1.0)
             familiarity = familiarity_by_distance(similarities) * tf.maximum(readable, familiarity)
             vectors += gains.get("opening", 0.0) / (self.vector_gain or 1) * (opening - vectors)
@@ -468,10 +474,20 @@ class IntentClassifier(TextModel):
         return shares
 
     def explained_shares(self, batch: TextBatch, rollout: Rollout, readout: Readout) -> tf.Tensor:
-        """`shares` with which `step_logits` ends at the readout's logits."""
-        keep = rollout.in_text_order(rollout.keep).values
-        group = tf.where(keep, tf.cast(batch.which.value_rowids(), tf.int32), -1)
-        word_logits = self.word_logits(batch, group, readout.vectors) if self.vector_gain else None
+        """The words' `shares` of this readout, so that the logits after the last word are the answer's."""
+        if not self.vector_gain:
+            return self.shares(batch, rollout, None)
+        keep, row = rollout.in_text_order(rollout.keep).values, batch.which.value_rowids()
+        most = self.tokenizer.max_tokens if self.encoder is None else self.encoder.settings.max_pieces
+        group = first_kept(batch.words, keep, most)
+        # The words that the encoder has read take the shares of those beyond its limit.
+        kept, read = (tf.cast(flags, tf.float32) for flags in (keep, group >= 0))
+        ratio = tf.math.divide_no_nan(
+            *(tf.math.unsorted_segment_sum(x, row, batch.which.nrows()) for x in (kept, read))
+        )
+        word_logits = (
+            self.word_logits(batch, group, readout.vectors) * (read * tf.gather(ratio, row))[:, None]
+        )
         return self.shares(batch, rollout, word_logits)
 
     def final_logits(self, rollout: Rollout, shares: tf.Tensor) -> tf.Tensor:
@@ -493,7 +509,7 @@ class IntentClassifier(TextModel):
         return by_label(logits, self.label_of) / self.calibration.temperature
 
     def _term_weights(self, batch: TextBatch, rollout: Rollout) -> tf.Tensor:
-        return critic.term_weights(rollout, self.tf_idf.squared_lengths(batch) if self.sublinear else None)
+        return critic.term_weights(rollout, self.tf_idf.squared_lengths(batch) if self.long_texts else None)
 
     def _ngram_shares(self, batch: TextBatch, rollout: Rollout, dropout: float = 0.0) -> tf.Tensor:
         """What each packed word, and the pair that it ends, add to the n-grams' logits [P, K]."""
@@ -510,10 +526,8 @@ class IntentClassifier(TextModel):
         text, truth = self._labelled(batch)
         if not training:
             return critic.validation_loss(self.infer(text).scores.logits, truth, self._balancing_weights())
-        # The SVM has read all of a long text, so the steps can spare the LSTM most of it.
-        words = self.read(
-            text, True, _TRAINING_WINDOW if self.settings.votes and self.measures_distance else 0
-        )
+        # Where the SVM has the last word on the n-grams, a step can spare the LSTM most of a long text.
+        words = self.read(text, True, 0 if self._trains_ngrams else _TRAINING_WINDOW)
         draws = keras.random.uniform((tf.size(words.which.values),), seed=self.seeds)
         return self.training_loss(words, draws >= self.settings.word_dropout, truth)
 
@@ -548,13 +562,13 @@ class IntentClassifier(TextModel):
         """Fits all that needs the whole data at once: the IDF, the SVM, the class means and the encoder."""
         table, keys = self.features.table.numpy().copy(), self.features.table.shape[0]
         linear = table[:, self.features.dim :]
-        starts = bool(linear.size) and not linear.any() and len(set(data.truth)) > 1
-        if starts and not self.measures_distance:
-            self.sublinear = data.are_long
-        # On long texts, gradient steps only made the SVM's weights worse.
-        state = True, not (starts and self.sublinear)
-        if state != (self.measures_distance, self._trains_ngrams):
-            self.measures_distance, self._trains_ngrams = state
+        fits_svm = bool(linear.size) and not linear.any() and len(set(data.truth)) > 1
+        if not (self.measures_distance or linear.any()):
+            self.long_texts = data.are_long
+        # On long texts, gradient steps make the SVM's weights worse.
+        trains_ngrams = not (fits_svm and self.long_texts)
+        if not self.measures_distance or trains_ngrams != self._trains_ngrams:
+            self.measures_distance, self._trains_ngrams = True, trains_ngrams
             self.train_function = self.test_function = self.predict_function = None
         batches = [self.read(tf.constant(data.text[rows], tf.string)) for rows in batch_rows(data.text)]
         read = [
@@ -564,7 +578,7 @@ class IntentClassifier(TextModel):
         self.tf_idf.adapt(
             np.sum([np.bincount(part.indices, minlength=keys) for part in counts], 0), len(data.text)
         )
-        if starts:
+        if fits_svm:
             parts = [
                 critic.linear_inputs(b, r, self._term_weights(b, r).numpy(), keys, self.pairs)
                 for b, r in read
@@ -586,9 +600,16 @@ class IntentClassifier(TextModel):
         )
 
     def encoder_trainer(self, data: Labelled, backlog: Sequence[str] = ()) -> EncoderTrainer:
-        """What fits the encoder's input to `data` or to parts of it. It leaves long texts' encoder frozen."""
-        layers = (self.tokenizer, self.vectors, self.head, self.class_means)
-        tunes = None if self.settings.encoder_epochs and not data.are_long else False
+        """What fits the encoder and its part of the head to `data`, or to parts of it."""
+        layers, settings = (self.tokenizer, self.vectors, self.head, self.class_means), self.settings
+        tunes = None if settings.encoder_epochs else False
+        by_default = (settings.encoder_epochs, settings.encoder_rate) == (
+            _DEFAULT.encoder_epochs,
+            _DEFAULT.encoder_rate,
+        )
+        if data.are_long and by_default:
+            say("the encoder stays frozen on texts this long; another model.encoder_epochs tries tuning it")
+            tunes = False
         return EncoderTrainer(*layers, self.classes, self._loss_weights(), self.settings, backlog, tunes)
 
     def fitted_weights(self, with_encoder: bool = True) -> dict[str, keras.Variable]:

@@ -59,7 +59,7 @@ def tune_word_policy(
 def tuning_metrics(history: History) -> dict[str, Any]:
     """The figures of the policy that was chosen, and those from before tuning."""
     compared = [name for name in history[0] if name.endswith(("accuracy", "reward"))]
-    last = {f"last_{name}": history[-1][name] for name in ("accuracy", "no_gain")}
+    last = {"last_accuracy": history[-1]["accuracy"]}
     return _best(history) | last | {f"supervised_{name}": history[0][name] for name in compared}
 
 
@@ -160,9 +160,9 @@ class _Validator:
         tf.summary.text("policy_validation/masks", _masks(found), step)
         # A difference must exceed its standard error, or a text or two would decide.
         allowed = self._settings.max_accuracy_loss * len(found.text)
-        too_costly = _lead(self._before, found) > allowed
+        too_costly = _sure_lead(self._before, found) > allowed
         rivals = filter(None, (self._before, self._filtered))
-        no_gain = bool(step and self._must_gain and any(_lead(found, rival) <= 0 for rival in rivals))
+        no_gain = bool(step and self._must_gain and any(_sure_lead(found, rival) <= 0 for rival in rivals))
         return {
             "step": step,
             "texts": len(found.text),
@@ -175,7 +175,7 @@ class _Validator:
         return self._evaluator.predict([(texts.text, self._labels[texts.truth])], out_of_fold=out_of_fold)
 
 
-def _lead(one: Predictions, other: Predictions) -> float:
+def _sure_lead(one: Predictions, other: Predictions) -> float:
     """How many more texts `one` has right than `other`, less the standard error of that number."""
     gained, lost = int((one.right & ~other.right).sum()), int((~one.right & other.right).sum())
     return gained - lost - math.sqrt(gained + lost)

@@ -208,7 +208,7 @@ def _accuracy(report: Mapping[str, Any], part: str) -> Text:
         judged = "better" if svm > high else "worse" if svm < low else "too close to tell apart"
         sentences.append(f"The baseline, {_baseline(metrics)}, gets {svm:.1%}, which is {judged}.")
     if metrics.get("out_of_fold"):
-        sentences.append("The published model was made in the same way from all the texts.")
+        sentences.append("The published model was made in the same way from all of them.")
     return Text(" ".join(sentences), warning=svm is not None and svm > high)
 
 

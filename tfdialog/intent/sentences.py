@@ -15,6 +15,7 @@ _QUOTE_PENALTY = 12.0
 _STOP = r"[.!?…؟।]+"
 _WIDE_STOP = r"[。！？]"  # no space follows these
 _ABBREVIATION = r"\pL|\p{Lu}\p{Ll}"  # as in "U.S." and "Dr."
+_MOST_ENCODED_WORDS = 2048  # more than an encoder reads, even where each character is a word
 _OPENING_WORDS = 4  # a comma after this many words or fewer may end a greeting or a closing
 _WRAPPED_LINE = r"([^\n]{60,})\n(\p{Ll})"
 _QUOTE = r"\s*>.*"
@@ -69,13 +70,18 @@ def join_words(words: Words, group: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.strings.unsorted_segment_join(pieces, group, count), [None])
 
 
-def kept_texts(words: Words, keep: tf.Tensor | bool, most: int) -> tf.Tensor:
-    """Texts [N] of the first `most` of each text's words that `keep` [W] names."""
+def first_kept(words: Words, keep: tf.Tensor | bool, most: int) -> tf.Tensor:
+    """Each word's text [W], if it is among the first `most` there that `keep` [W] names, and else -1."""
     row = tf.cast(words.written.value_rowids(), tf.int32)
     kept = tf.cast(tf.logical_and(row >= 0, keep), tf.int32)
     before = tf.cumsum(kept, exclusive=True)
     place = before - tf.gather(before, tf.gather(words.written.row_starts(), row))
-    return join_words(words, tf.where((kept > 0) & (place < most), row, -1), tf.size(words.truncated))
+    return tf.where((kept > 0) & (place < most), row, -1)
+
+
+def kept_texts(words: Words, keep: tf.Tensor | bool, most: int = _MOST_ENCODED_WORDS) -> tf.Tensor:
+    """Texts [N] of the `first_kept` words."""
+    return join_words(words, first_kept(words, keep, most), tf.size(words.truncated))
 
 
 class SentenceContext(keras.layers.Layer):

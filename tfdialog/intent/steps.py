@@ -16,6 +16,7 @@ from tfdialog.intent.baseline import SvmBaseline, report_baseline
 from tfdialog.intent.comparison import no_worse_out_of_fold, write_answers
 from tfdialog.intent.folds import Folds, hashes_of
 from tfdialog.intent.kind import IntentKind
+from tfdialog.intent.labels import Labelled, assign_folds
 from tfdialog.intent.measures import TEXTS_AT_ONCE, Evaluator, Predictions, in_order
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.settings import Abstention
@@ -93,14 +94,14 @@ class IntentSteps(Steps[IntentKind]):
             **classification.summary(found.truth, answers["probabilities"]),
             "examples": len(found.text),
             "kept_fraction": found.kept_fraction,
-            # An earlier release kept no models of its folds, so its masks cannot be judged.
-            **(evaluator.mask_figures(found) if found.fold.min() >= 0 or not folded else {}),
             "coverage": float(answered.mean()),
             "precision": float(found.right[answered].mean()) if answered.any() else None,
             "accuracy_with_abstention": float((found.right & answered).mean()),
         }
         if folded:
-            metrics["out_of_fold"] = True
+            metrics |= {"out_of_fold": True, "accuracy_keeping_all": metrics["accuracy"]}
+        if not folded or found.fold.min() >= 0:  # stored scores, without their models, cannot judge masks
+            metrics |= evaluator.mask_figures(found)
         if off_topic := data.splits.get(f"out_of_scope_{split}"):
             scores = evaluator.predict(in_order(off_topic), unlabelled=True).scores
             outside = evaluator.answers(scores)
@@ -164,9 +165,13 @@ class IntentSteps(Steps[IntentKind]):
             rows = ((turn.text, model.label_of.get(turn.labels.get(LABEL, ""))) for turn in turns)
             labelled = [(text, label) for text, label in rows if label]
             self._svm = report_baseline(labelled, data.trained, sample=not data.cross_validated)
-        if self._svm is None or (folded and found.fold.min() < 0):
+        if self._svm is None:
             return guesses
-        labels = self._svm.out_of_fold(found.text, found.fold) if folded else self._svm.predict(found.text)
+        if folded:
+            drawn = assign_folds(Labelled(found.text, found.truth), self.settings.data.split_seed)
+            labels = self._svm.out_of_fold(found.text, np.where(found.fold < 0, drawn, found.fold))
+        else:
+            labels = self._svm.predict(found.text)
         return guesses | {"tfidf": classification.class_numbers(labels, model.labels)}
 
 

@@ -56,23 +56,23 @@ def train_model(
             return _training_batches(data.splits.get("distilled", data.train), settings)
         return in_order(data.validation) if data.validation else None
 
-    # The encoder joins afterwards, so that checkpoints and replicas need not hold it.
-    words = training.fit(adapted, batches)
+    # The plain model has no encoder, so that checkpoints and replicas need not hold one.
+    plain = training.fit(adapted, batches)
     if training.folder is None:
-        return words, {}
-    model, texts = _with_encoder(words, training.encoder, training.previous), _texts(data.train, words.labels)
+        return plain, {}
+    model, texts = _with_encoder(plain, training.encoder, training.previous), _texts(data.train, plain.labels)
     validation = _known(data.validation, model.labels)
     held_out, trainer = InputLogits(model), None
     figures: dict[str, Any] = {}
     if model.encoder is not None:
         backlog = [dialog.turns[-1].text for dialog in data.splits.get("unlabelled", ())]
         trainer = model.encoder_trainer(texts, backlog)
-        write_frozen_vectors(training.folder, data, trainer.encode)
+        write_frozen_vectors(training.folder, texts.text, data, trainer.encode)
     if data.cross_validated:
-        finished, refit = words.get_weights(), _refitter(words, untrained, settings)
+        finished, refit = plain.get_weights(), _refitter(plain, untrained, settings)
         _cross_validate(model, refit, trainer, texts, held_out, settings.data.split_seed, training.folder)
-        words.set_weights(finished)
-        _copy_word_layers(words, model)
+        plain.set_weights(finished)
+        _copy_word_layers(plain, model)
     if trainer:
         trainer.fit(texts, check=validation)
         figures["encoder_tuned"] = bool(trainer.tunes)
@@ -109,25 +109,28 @@ def _cross_validate(
 
 
 def _refitter(
-    words: IntentClassifier, untrained: Sequence[np.ndarray], settings: IntentSettings
+    plain: IntentClassifier, untrained: Sequence[np.ndarray], settings: IntentSettings
 ) -> Callable[[Labelled], IntentClassifier]:
     """A function that trains a model without an encoder from its `untrained` weights.
 
-    It reuses `words`, whose training step is traced already, unless that step needs other replicas.
+    It reuses `plain`, whose training step is traced already, unless that step needs other replicas.
     """
-    if words.distribute_strategy.num_replicas_in_sync > 1:
-        words = _with_encoder(words, None, None)
-        compile_for_fit(words, settings.fit)
+    if plain.distribute_strategy.num_replicas_in_sync > 1:
+        plain = _with_encoder(plain, None, None)
+        compile_for_fit(plain, settings.fit)
 
     def refit(texts: Labelled) -> IntentClassifier:
-        words.set_weights(untrained)
-        for variable in words.optimizer.variables:
+        plain.set_weights(untrained)
+        for variable in plain.optimizer.variables:
             variable.assign(tf.zeros_like(variable))
-        words.adapt(texts)
+        plain.adapt(texts)
         rows = zip(texts.text, texts.truth, strict=True)
-        dialogs = [Dialog((Turn(text.decode(), {LABEL: words.classes[number]}),)) for text, number in rows]
-        fit(words, None, lambda: _training_batches(dialogs, settings), None, settings.fit, [], None)
-        return words
+        dialogs = [
+            Dialog((Turn(text.decode(errors="replace"), {LABEL: plain.classes[number]}),))
+            for text, number in rows
+        ]
+        fit(plain, None, lambda: _training_batches(dialogs, settings), None, settings.fit, [], None)
+        return plain
 
     return refit
 
@@ -165,7 +168,7 @@ def build(settings: IntentSettings, data: Data, previous: IntentClassifier | Non
         )
     keys = choose_keys(tokenizer.vocabulary, settings.model.subwords, settings.model.plain_spelling)
     saved: dict[str, Any] = {"keys": pack_hashes(np.union1d(previous.features.keys, keys))}
-    saved["sublinear"] = previous.sublinear
+    saved["long_texts"] = previous.long_texts
     counts = Counter(dict.fromkeys(previous.labels, 1) | counts)
     if data.vectors:
         model = IntentClassifier(tokenizer, counts, vectors=data.vectors, _saved=saved, **sizes)

@@ -96,7 +96,7 @@ def fit(
 
     Args:
         model: As `compile_for_fit` leaves it.
-        checkpoint_file: Training resumes from it, if it exists. A fold's model, which is not kept, has none.
+        checkpoint_file: Training resumes from it, if it exists. A fold's model has none.
         batches: Makes the training data anew, with the same passes in the same order each time.
         validation: Batches for the validation loss. Without any, the last epoch is kept.
         settings: When to stop.

@@ -38,8 +38,8 @@ def choose_encoder(kind: Kind, train: Sequence[Dialog]) -> None:
         if kind.step.unlabelled:  # only a model with an encoder can learn from those texts
             raise
         kind.encoder_problem = (
-            f"The encoder {name} could not be had, so this model has none. With few examples a class, that "
-            f"often costs ten points of accuracy. To add it, train again once this is mended: {error}"
+            f"The encoder {name} could not be downloaded, so this model has none. With few examples a "
+            f"class, that often costs ten points of accuracy. Train again to add it. {error}"
         )
         say(f"warning: {kind.encoder_problem}")
         name = ""

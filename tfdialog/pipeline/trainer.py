@@ -41,7 +41,7 @@ def trainer(
     made_from = {
         "features": features,
         "vectors": data.vectors and digest(data.vectors),
-        "encoder": encoder and find_encoder(encoder)[1],
+        "encoder": find_encoder(encoder)[1] if encoder else bool(steps.kind.encoder_problem),
         "init_from": earlier and earlier.digest,
         **{name: getattr(settings, name) for name in ("seed", "data", "text", "model", "fit")},
         "kind": steps.kind.fingerprint(Trained),

@@ -68,9 +68,8 @@ def model_config(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
     if kind == "intent" and _has_switches(config):
         saved = config["_saved"] | _linear_tables(config)
         config["_saved"] = saved if "keys" in saved else saved | _hashed_words(config)
+        config["_saved"]["gains"] = _blend(config)
         config = {name: value for name, value in config.items() if name not in _INTENT_SWITCHES}
-    if kind == "intent" and "gains" not in config["_saved"]:
-        config["_saved"] = config["_saved"] | {"gains": _blend(config)}
     return config
 
 
