@@ -22,7 +22,6 @@ import tfdialog
 from tfdialog.data.rows import Row
 from tfdialog.intent.answers import Scores, decide, familiarity_by_distance
 from tfdialog.intent.encoder_training import Encoded
-from tfdialog.intent.labels import Labelled
 from tfdialog.intent.linear import class_means
 from tfdialog.intent.triage import Case, Model, collapse, rank
 from tfdialog.text.outputs import answer_rows
@@ -56,9 +55,9 @@ class Refitted:
         self.source, self.network, self.description = source, network, source.description
         texts = encoded(source, network, rows)
         present = np.isin(names.truth, texts.truth)
-        self.kernel, self.bias = network.encoder_trainer(
-            Labelled(rows["text"].to_numpy(), texts.truth)
-        ).fit_head([texts, Encoded(*(part[present] for part in names))])
+        self.kernel, self.bias = network.encoder_trainer().fit_head(
+            [texts, Encoded(*(part[present] for part in names))]
+        )
         self.means = class_means(*texts, len(network.labels))
 
     def predict(self, texts: Iterable[str], signature: str = "serving_default") -> list[dict[str, Any]]:

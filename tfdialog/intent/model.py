@@ -591,7 +591,7 @@ class IntentClassifier(TextModel):
                 if self.pairs is not None:
                     self.pairs.table.assign(weights[keys:])
         if self.encoder is not None:
-            self.encoder_trainer(data).fit(data)
+            self.encoder_trainer().fit(data)
             return
         rows = (tf.cast(batch.which.value_rowids(), tf.int32) for batch in batches)
         vectors = map(self.tf_idf.vectors, batches, rows, (len(batch.words.truncated) for batch in batches))
@@ -599,15 +599,15 @@ class IntentClassifier(TextModel):
             sparse.vstack([sparse.csr_array(part.numpy()) for part in vectors]), data.truth
         )
 
-    def encoder_trainer(self, data: Labelled, backlog: Sequence[str] = ()) -> EncoderTrainer:
-        """What fits the encoder and its part of the head to `data`, or to parts of it."""
+    def encoder_trainer(self, backlog: Sequence[str] = ()) -> EncoderTrainer:
+        """What fits the encoder and its part of the head."""
         layers, settings = (self.tokenizer, self.vectors, self.head, self.class_means), self.settings
         tunes = None if settings.encoder_epochs else False
         by_default = (settings.encoder_epochs, settings.encoder_rate) == (
             _DEFAULT.encoder_epochs,
             _DEFAULT.encoder_rate,
         )
-        if data.are_long and by_default:
+        if self.long_texts and by_default:
             say("the encoder stays frozen on texts this long; another model.encoder_epochs tries tuning it")
             tunes = False
         return EncoderTrainer(*layers, self.classes, self._loss_weights(), self.settings, backlog, tunes)

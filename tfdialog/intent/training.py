@@ -66,7 +66,7 @@ def train_model(
     figures: dict[str, Any] = {}
     if model.encoder is not None:
         backlog = [dialog.turns[-1].text for dialog in data.splits.get("unlabelled", ())]
-        trainer = model.encoder_trainer(texts, backlog)
+        trainer = model.encoder_trainer(backlog)
         write_frozen_vectors(training.folder, texts.text, data, trainer.encode)
     if data.cross_validated:
         finished, refit = plain.get_weights(), _refitter(plain, untrained, settings)
