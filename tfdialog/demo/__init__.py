@@ -74,7 +74,7 @@ def train_models(out: Path, quick: bool) -> None:
     say(f"Training {out / 'intent'}")
     settings = QUICK_INTENT | ({"model.encoder_epochs": 0} if encoder else {}) if quick else {}
     with resources.as_file(POSTS) as posts:
-        train("intent", posts, out / "intent", encoder=encoder, set=settings | replace)
+        train("intent", posts, out / "intent", encoder=encoder or "none", set=settings | replace)
 
 
 def reachable_encoder() -> str | None:
