@@ -5,7 +5,6 @@ running again resumes.
 """
 
 import dataclasses
-import functools
 import itertools
 import re
 import statistics
@@ -102,12 +101,9 @@ def _check_early(job: Job, out: Path) -> None:
 
 
 def plan(recipe: Recipe, changes: Mapping[str, str], only: Sequence[str] = ()) -> list[Job]:
-    """The recipe's jobs in order.
+    """The recipe's jobs in order. If `only` names steps, just those and the steps that they use.
 
-    Args:
-        recipe: What to run.
-        changes: Each key is `STEP.KEY` for one step, or `KEY` for all steps that have it.
-        only: If given, just these steps and those that they use.
+    Each key of `changes` is `STEP.KEY` for one step, or `KEY` for all steps that have it.
     """
     general = {key: value for key, value in changes.items() if key.partition(".")[0] not in recipe.steps}
     sources = {key: general.pop(key) for key in SOURCES if key in general}
@@ -131,8 +127,8 @@ def plan(recipe: Recipe, changes: Mapping[str, str], only: Sequence[str] = ()) -
             else:
                 step = msgspec.structs.replace(step, **{key: own.pop(key) for key in SOURCES if key in own})
                 made = list(_expand_grid(name, step, shared, general, own))
-            for job in made:
-                map_sources(job.step, functools.partial(_check_reference, earlier=jobs))
+            for field, source in (pair for job in made for pair in _references(job.step)):
+                _check_reference(field, source, jobs)
         except InputError as error:
             raise InputError(f"Step {name}: {error}") from None
         jobs += made
@@ -150,20 +146,20 @@ def plan(recipe: Recipe, changes: Mapping[str, str], only: Sequence[str] = ()) -
     needed = set(only or recipe.steps)
     for job in reversed(jobs):
         if job.name in needed:
-            needed.update(_references(job.step))
+            needed.update(source[1:] for _, source in _references(job.step))
     return [job for job in jobs if job.name in needed]
 
 
-def _references(step: Step) -> list[str]:
-    """The names of the earlier steps that `step` uses."""
+def _references(step: Step) -> list[tuple[str, str]]:
+    """Each `@name` by which `step` uses an earlier step, with the field that holds it."""
     found = []
 
-    def collect(_: str, source: str) -> str:
-        found.append(source)
+    def collect(field: str, source: str) -> str:
+        found.append((field, source))
         return source
 
     map_sources(step, collect)
-    return [source[1:] for source in found if source.startswith("@")]
+    return [(field, source) for field, source in found if source.startswith("@")]
 
 
 def _expand_grid(
@@ -192,10 +188,8 @@ def _expand_grid(
             yield Job(name, single, variant, point)
 
 
-def _check_reference(field: str, source: str, earlier: list[Job]) -> str:
+def _check_reference(field: str, source: str, earlier: list[Job]) -> None:
     """Refuses an `@name` unless it stands for one earlier job that makes what `field` needs."""
-    if not source.startswith("@"):
-        return source
     found = [job.step for job in earlier if job.name == source[1:]]
     if not found:
         raise InputError(f"{source} is not the name of an earlier step.")
@@ -207,7 +201,6 @@ def _check_reference(field: str, source: str, earlier: list[Job]) -> str:
     wants_run = wants_tagger or field in ("init_from", "teacher")
     if field in ("vectors", "encoder", "replies") or wants_run != isinstance(found[0], TrainStep):
         raise InputError(f"What {source} makes cannot be used as `{field}`.")
-    return source
 
 
 def summarize(
@@ -229,12 +222,10 @@ def summarize(
         if not any(name in row["metrics"] for row in rows):
             say(f"warning: no run's report.json has a number at {name}")
     table = _table(rows, names)
-    note = Text(
-        "Each figure is the mean over seeds, ± the sample standard deviation where there are several."
-    )
+    note = "Each figure is the mean over seeds, ± the sample standard deviation where there are several."
     plots = [_plot(rows, wanted.plot)] if wanted.plot else []
     write_json(out / "summary.json", {"title": title, "rows": rows})
-    write_page(out / "summary.html", title, [Chapter("Results", [note, table, *plots])])
+    write_page(out / "summary.html", title, [Chapter("Results", [Text(note), table, *plots])])
     return table
 
 

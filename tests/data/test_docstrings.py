@@ -10,7 +10,7 @@ import tfdialog.data
 
 ENTRY_POINTS = {
     *("open_corpus", "Corpus", "ReadOptions", "as_json_lines", "read_rows", "read_table", "Rows", "Row"),
-    *("Dialog", "Turn", "dialog_json", "fold_rare", "relabel", "merge_speakers", "pair_key", "split"),
+    *("Dialog", "Turn", "dialog_json", "fold_rare", "merge_speakers", "pair_key", "split"),
     *("fit_computed", "Computed", "profile", "Profile", "SplitProfile"),
     *("write_dialogs", "DialogFile", "write_sheet", "check_sheet_path", "fresh_names"),
 }

@@ -8,9 +8,12 @@ import pytest
 from tfdialog.data.computed import COMPUTED, Computed, fit_computed
 from tfdialog.data.keys import pair_key
 from tfdialog.data.profiling import profile
-from tfdialog.data.records import LABEL, Dialog, Turn, fold_rare, merge_speakers, relabel
+from tfdialog.data.records import LABEL, Dialog, Turn, fold_rare, merge_speakers
 from tfdialog.data.splits import split
 from tfdialog.errors import InputError
+from tfdialog.pipeline.transform import Transform
+
+TENTHS = {"validation": 0.1, "test": 0.1}
 
 
 def text(words, label=""):
@@ -25,24 +28,24 @@ def test_each_class_is_split_in_proportion_and_unlabelled_texts_stay():
     rows = [
         text(f"{label} {n}", label) for label, size in (("a", 200), ("b", 20), ("", 30)) for n in range(size)
     ]
-    parts = split(rows)
+    parts = split(rows, TENTHS)
     counts = {
         name: Counter(dialog.turns[0].labels.get(LABEL) for dialog in part) for name, part in parts.items()
     }
     assert counts["validation"] == counts["test"] == {"a": 20, "b": 2}
-    assert list(parts["test"]) == list(split(rows[::-1])["test"])[::-1]
-    assert list(parts["test"]) != list(split(rows, seed=1)["test"])
+    assert list(parts["test"]) == list(split(rows[::-1], TENTHS)["test"])[::-1]
+    assert list(parts["test"]) != list(split(rows, TENTHS, seed=1)["test"])
 
 
 def test_small_classes_and_tiny_corpora_still_give_held_out_rows():
     many = [text(f"{label} {n}", str(label)) for label in range(50) for n in range(3)]
-    assert [len(part) for part in split(many).values()] == [120, 15, 15]
-    assert [len(part) for part in split([talk("a", str(n)) for n in range(4)]).values()] == [2, 1, 1]
+    assert [len(part) for part in split(many, TENTHS).values()] == [120, 15, 15]
+    assert [len(part) for part in split([talk("a", str(n)) for n in range(4)], TENTHS).values()] == [2, 1, 1]
 
 
 def test_the_branches_of_a_reply_tree_stay_together():
     branches = [talk(f"root {tree}", f"reply {n}", name=str(tree)) for tree in range(20) for n in range(3)]
-    assert [len({dialog.id for dialog in part}) for part in split(branches).values()] == [16, 2, 2]
+    assert [len({dialog.id for dialog in part}) for part in split(branches, TENTHS).values()] == [16, 2, 2]
 
 
 def test_profile_of_texts():
@@ -78,14 +81,13 @@ def test_pair_key():
     )
 
 
-def test_rare_values_fold_and_unseen_ones_become_unlabelled():
+def test_rare_values_fold_and_labels_that_were_not_chosen_are_left_out():
     counts = {"b": 5, "other": 9, "a": 5, "c": 1}
     assert fold_rare(counts, max_values=1) == {"a": "a", "b": "other", "c": "other", "other": "other"}
-    mapping = {"act": fold_rare(counts, min_count=2)}
-    dialog = Dialog(
-        (Turn("1", {"act": "c", "mood": "x"}), Turn("2", {"act": "new"}), Turn("3", {"act": "b"}))
-    )
-    assert [turn.labels for turn in relabel(dialog, mapping).turns] == [{"act": "other"}, {}, {"act": "b"}]
+    assert fold_rare(counts, min_count=2) == {"a": "a", "b": "b", "c": "other", "other": "other"}
+    transform = Transform({"act": ["a", "b", "other"]}, {"act": {"c"}}, False, False)
+    dialog = Dialog((Turn("1", {"act": "c", "mood": "x"}), Turn("2"), Turn("3", {"act": "b"})))
+    assert [turn.labels for turn in transform.apply(dialog).turns] == [{"act": "other"}, {}, {"act": "b"}]
 
 
 def test_only_known_speakers_are_merged():

@@ -137,7 +137,8 @@ def test_a_split_loses_nothing_and_leaks_nothing(rows, seed):
         Dialog((Turn(f"TEXT {n}!" if loud else f"text {n}", {LABEL: str(n % 4)}),), str(index))
         for index, (n, loud) in enumerate(rows)
     ]
-    parts = [[int(dialog.id) for dialog in part] for part in split(dialogs, seed=seed).values()]
+    fractions = {"validation": 0.1, "test": 0.1}
+    parts = [[int(dialog.id) for dialog in part] for part in split(dialogs, fractions, seed).values()]
     assert sorted(index for part in parts for index in part) == list(range(len(rows)))
     assert sum(len({rows[index][0] for index in part}) for part in parts) == len({n for n, _ in rows})
     assert {rows[index][0] % 4 for index in parts[0]} == {n % 4 for n, _ in rows}

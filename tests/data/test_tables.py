@@ -240,3 +240,9 @@ def test_cells_that_look_like_several_labels_get_a_warning(save):
 def test_json_of_nothing_but_punctuation_is_refused_by_its_start(save, texts_of, item):
     with pytest.raises(InputError, match="no texts in its first"):  # the broken end is never reached
         texts_of(save("t.json", "[" + f"{item}," * 200_000))
+
+
+def test_a_gzipped_file_gives_its_whole_name_as_the_label(save, tmp_path, texts_of):
+    save("hours.txt.gz", gzip.compress(b"when do you open"))
+    save("refund.TXT.GZ", gzip.compress(b"my money back"))
+    assert texts_of(tmp_path) == [("when do you open", "hours"), ("my money back", "refund")]

@@ -128,7 +128,7 @@ def _swap_handlers(old: object, new: "signal._HANDLER") -> None:
 
 
 def _remove_all_and_die(number: int, _frame: object) -> None:
-    """Raises no exception, since unwinding could wait for other workers, or be caught on the way."""
+    """The signal handler. It raises nothing, since unwinding could wait for other workers, or be caught."""
     for path, owner in reversed(list(_owners.items())):
         if owner == os.getpid():
             with contextlib.suppress(OSError):

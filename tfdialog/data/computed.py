@@ -62,8 +62,6 @@ class Computed(msgspec.Struct, frozen=True):
 
     def apply(self, dialog: Dialog) -> Dialog:
         """`dialog` with the computed labels added to each turn."""
-        if not self.names:
-            return dialog
         turns = (turn.with_labels({**turn.labels, **self.labels(turn.text)}) for turn in dialog.turns)
         return Dialog(tuple(turns), dialog.id)
 
@@ -74,13 +72,7 @@ def fit_computed(
     """Fits attributes that are computed from a turn's text, on a sample of the training dialogs.
 
     `question` is whether the text has a question mark. `length` (in words) and `specificity` (the words' mean
-    IDF) are cut into thirds. `cluster` is the nearest k-means centre.
-
-    Args:
-        train: The training dialogs.
-        names: Which of `COMPUTED` to fit.
-        seed: Chooses the sample and the first centres.
-        clusters: The number of centres.
+    IDF) are cut into thirds. `cluster` is the nearest of `clusters` k-means centres.
 
     >>> from tfdialog.data.records import Turn
     >>> train = [Dialog((Turn("word " * count),)) for count in range(1, 10)]

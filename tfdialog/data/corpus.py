@@ -6,12 +6,12 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from tfdialog.data.dialog_files import Spool
+from tfdialog.data.files import File
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
 from tfdialog.data.records import Dialog, Shape
 from tfdialog.data.sources import Data, Source, locate
@@ -26,14 +26,8 @@ from tfdialog.progress import Progress
 def open_corpus(source: Data, options: ReadOptions = NO_OPTIONS, shape: Shape | None = None) -> "Corpus":
     """Opens data to train on or to measure with. Files are read when `splits` is first used.
 
-    Args:
-        source: A file, a folder, a zip, the name of a data set, a DataFrame or a list of records.
-        options: Which columns and rows to read, and how.
-        shape: "texts" for labelled texts, each a dialog of one turn; "dialogs" for conversations;
-            None for whichever the data holds.
-
-    Raises:
-        InputError: There is no such file or data set.
+    `shape` is "texts" for labelled texts, each a dialog of one turn, "dialogs" for conversations, and None
+    for whichever the data holds.
 
     >>> corpus = open_corpus([{"question": "Tea?", "answer": "Yes."}])
     >>> [turn.text for turn in corpus.splits["train"][0].turns]
@@ -92,8 +86,7 @@ class Corpus:
         if self.source.content is not None:  # the same as for a file that holds these lines
             digest.update(b".jsonl" + hashlib.sha256(self.source.content).digest())
         for path in self.source.paths:
-            suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-            digest.update(os.fsencode(suffix if path == root else path.relative_to(root)))
+            digest.update(os.fsencode(File.at(path).suffix if path == root else path.relative_to(root)))
             try:
                 with path.open("rb") as stream:
                     digest.update(hashlib.file_digest(stream, "sha256").digest())
@@ -119,7 +112,7 @@ class Corpus:
         if rejected or spellings:
             for name, dialogs in splits.items():
                 splits[name] = Spool(_corrected(dialog, rejected, spellings) for dialog in dialogs)
-        return _Content(splits, context.notes.lines(), assembler.shape)
+        return _Content(dict(splits), context.notes.lines(), assembler.shape)
 
 
 def _with_progress(rows: NumberedRows, progress: Progress) -> NumberedRows:

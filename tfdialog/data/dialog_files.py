@@ -1,5 +1,6 @@
 """Dialogs on disk, read one at a time."""
 
+import itertools
 import os
 import tempfile
 import weakref
@@ -65,13 +66,20 @@ class Selection(_LazyDialogs):
         return self._dialogs[self._indices[index]]
 
 
-class _DialogsOnDisk(_LazyDialogs):
-    """Dialogs in an open file. Only their offsets are in memory, and threads can read at once."""
+class DialogFile(_LazyDialogs):
+    """The dialogs of a file that `write_dialogs` wrote. Only offsets are in memory, and threads can share it.
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self._offsets = array("q", [0])
-        weakref.finalize(self, stream.close)
+    >>> from tfdialog.data.records import Turn
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = write_dialogs(f"{folder}/train.jsonl", [Dialog((Turn("Hi"),))])
+    ...     DialogFile(f"{folder}/train.jsonl")[0].turns[0].text
+    'Hi'
+    """
+
+    def __init__(self, file: str | Path | IO[bytes]) -> None:
+        self._stream = Path(file).open("rb") if isinstance(file, str | Path) else file  # noqa: SIM115
+        self._offsets = array("q", itertools.accumulate(map(len, self._stream), initial=0))
+        weakref.finalize(self, self._stream.close)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -81,27 +89,7 @@ class _DialogsOnDisk(_LazyDialogs):
         return _DECODER.decode(os.pread(self._stream.fileno(), end - start, start))
 
 
-class DialogFile(_DialogsOnDisk):
-    """The dialogs of a file that `write_dialogs` wrote.
-
-    >>> from tfdialog.data.records import Turn
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = write_dialogs(f"{folder}/train.jsonl", [Dialog((Turn("Hi"),))])
-    ...     DialogFile(f"{folder}/train.jsonl")[0].turns[0].text
-    'Hi'
-    """
-
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        super().__init__(self.path.open("rb"))
-        for line in self._stream:
-            self._offsets.append(self._offsets[-1] + len(line))
-
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return DialogFile, (self.path,)
-
-
-class Spool(_DialogsOnDisk):
+class Spool(DialogFile):
     """Dialogs in a temporary file that has no name, so that even a killed process leaves nothing behind."""
 
     def __init__(self, dialogs: Iterable[Dialog] = ()) -> None:
@@ -110,7 +98,7 @@ class Spool(_DialogsOnDisk):
             self.append(dialog)
 
     def append(self, dialog: Dialog) -> None:
-        self._offsets.append(self._offsets[-1] + self._stream.write(_ENCODER.encode(dialog)))
+        self._offsets.append(self._offsets[-1] + self._stream.write(_ENCODER.encode(dialog) + b"\n"))
 
     def _load(self, index: int) -> Dialog:
         self._stream.flush()

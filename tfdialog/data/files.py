@@ -77,7 +77,7 @@ class File:
 
     @property
     def stem(self) -> str:
-        return self.path.name.removesuffix(".gz")[: -len(self.suffix) or None]
+        return re.sub(r"(?i)\.gz$", "", self.path.name)[: -len(self.suffix) or None]
 
     @property
     def split(self) -> str:

@@ -51,9 +51,7 @@ class Turn(msgspec.Struct, frozen=True, omit_defaults=True):
 class Dialog(msgspec.Struct, frozen=True, omit_defaults=True):
     """Turns in order. A classification row is a dialog of one turn.
 
-    Args:
-        turns: The turns.
-        id: Its name in the source, or "". The branches of one thread share it.
+    `id` is its name in the source, or "". The branches of one thread share it.
 
     >>> len(Dialog((Turn("Tea?"), Turn("Yes."))).turns)
     2
@@ -78,17 +76,15 @@ def dialog_json(dialog: Dialog) -> dict[str, Any]:
 
 
 def ranked(counts: Mapping[str, int]) -> Counter[str]:
-    """The most common first, and equals by name, so that the order of rows has no effect."""
+    """The counts from the highest down, with ties by name so that the order of rows has no effect."""
     return Counter(dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))))
 
 
 def fold_rare(counts: Mapping[str, int], *, min_count: int = 1, max_values: int = 0) -> dict[str, str]:
     """What each value of a label becomes: itself, or `other` if it is rare.
 
-    Args:
-        counts: How often each value occurs.
-        min_count: A value that occurs less often is folded.
-        max_values: Only this many of the commonest are kept; 0 is all.
+    A value is rare if it occurs less than `min_count` times, or is not among the `max_values` commonest.
+    A `max_values` of 0 sets no limit.
 
     >>> fold_rare({"joy": 9, "awe": 1}, min_count=2)
     {'joy': 'joy', 'awe': 'other'}
@@ -96,20 +92,6 @@ def fold_rare(counts: Mapping[str, int], *, min_count: int = 1, max_values: int 
     common = [value for value, count in ranked(counts).items() if count >= min_count and value != OTHER]
     kept = set(common[: max_values or None])
     return {value: value if value in kept else OTHER for value in ranked(counts)}
-
-
-def relabel(dialog: Dialog, mappings: Mapping[str, Mapping[str, str]]) -> Dialog:
-    """`dialog` with its labels' values renamed. A label or a value that `mappings` lacks is left out.
-
-    >>> dialog = Dialog((Turn("Wow", {"emotion": "awe", "act": "inform"}),))
-    >>> relabel(dialog, {"emotion": {"awe": "other"}}).turns[0].labels
-    {'emotion': 'other'}
-    """
-    turns = []
-    for turn in dialog.turns:
-        kept = [(name, value) for name, value in turn.labels.items() if value in mappings.get(name, ())]
-        turns.append(turn.with_labels({name: mappings[name][value] for name, value in kept}))
-    return Dialog(tuple(turns), dialog.id)
 
 
 def merge_speakers(dialog: Dialog) -> Dialog:

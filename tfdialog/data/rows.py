@@ -22,7 +22,6 @@ from tfdialog.data.sources import Data, Source, locate
 from tfdialog.data.tables.attributes import label_of
 from tfdialog.data.tables.columns import Columns, has_text, turns_column
 from tfdialog.data.tables.layout import Layout
-from tfdialog.data.tables.ordering import Ordering
 from tfdialog.data.tables.table import Cells, ReadContext, Table, as_text, clean_text, parse_json, text_of
 from tfdialog.data.tables.turns import RecordReader, TurnReader
 from tfdialog.errors import InputError
@@ -58,8 +57,7 @@ class Rows:
     """The rows that `read_rows` found. Each iteration streams the source anew.
 
     Attributes:
-        columns: The names of all the columns.
-        text_column: The one that holds the texts, unless the rows hold lists of turns.
+        text_column: The one of `columns` that holds the texts, unless the rows hold lists of turns.
         label_column: The one that holds the labels, if any does.
         verdict_columns: Those in which a labelling tool recorded whether each label was accepted.
         notes: What was left out or looks wrong. It is complete once the rows have been gone through.
@@ -125,7 +123,7 @@ class Rows:
         context = _row_by_row(self._options)
         table = next(table for table in self._source.tables(context) if table.name == layout.table.name)
         again = Layout(table, context, filtered=False)  # a row that --where leaves out is still history
-        reader = TurnReader(columns, context, Ordering(context.notes), nested=False)
+        reader = TurnReader(columns, context)
         reader.roles.pop("split", None)
         used_roles |= {"dialog_id", "private", *reader.roles}
         histories = {}
@@ -143,15 +141,11 @@ def read_rows(
     """Opens data whose rows are each to be answered, such as the file given to `predict`.
 
     Args:
-        source: A path, a named set, a DataFrame, a list of records, or `-` for standard input.
-        options: Which columns and rows to read, and how.
+        source: The data, or `-` for standard input.
         shape: With "dialogs" each row has a `context`: its list of turns, the lines of its text, or the
             turns of its dialog so far.
         live: Whether to give plain lines and JSON Lines on standard input as they arrive. They can then
             be gone through once, and `columns` are those of the first line.
-
-    Returns:
-        The rows, in the order of the source.
 
     >>> table = [{"dialog_id": 1, "text": "Tea?"}, {"dialog_id": 1, "text": "Yes."}]
     >>> [row.context for row in read_rows(table, shape="dialogs")]

@@ -93,19 +93,11 @@ def check_sheet_path(path: str | Path) -> None:
 
 
 def write_sheet(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> int:
-    """Writes rows whole or not at all. No text can run as a formula, and each reads back as it was given.
+    """Streams the `columns` of `rows` into a file, whole or not at all, and returns the number of rows.
 
-    In xlsx, a text that is too long for a cell is cut with a warning, and a full sheet goes on in the next.
+    No text can run as a formula, and each reads back as it was given. Lists and mappings become JSON. In
+    xlsx, a text that is too long for a cell is cut with a warning, and a full sheet goes on in the next.
 
-    Args:
-        path: A file whose suffix is .csv, .tsv, .xlsx or .jsonl.
-        columns: The keys to write, in order.
-        rows: The rows, which are streamed. Lists and mappings in them become JSON.
-
-    Returns:
-        The number of rows.
-
-    >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     write_sheet(f"{folder}/answers.csv", ["text"], [{"text": "=1+1"}])
     1

@@ -3,11 +3,9 @@
 import difflib
 import importlib.util
 import os
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ import msgspec
 
 from tfdialog.data.files import File, is_run, open_files, paths_under
 from tfdialog.data.formats.dispatch import read_tables
+from tfdialog.data.formats.json_rows import cells_of
 from tfdialog.data.formats.marked_lines import read_sst_phrases
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
 from tfdialog.data.tables.table import ReadContext, Table, as_cell, as_json
@@ -72,8 +71,7 @@ class Source:
 
 @cache
 def catalog() -> dict[str, Entry]:
-    text = resources.files(__package__).joinpath("catalog.toml").read_text("utf-8")
-    return msgspec.convert(tomllib.loads(text), dict[str, Entry])
+    return msgspec.toml.decode(Path(__file__).with_name("catalog.toml").read_bytes(), type=dict[str, Entry])
 
 
 def locate(source: Data) -> Source:
@@ -136,12 +134,7 @@ def as_json_lines(data: Any) -> bytes:
     >>> as_json_lines([{"text": "hi", "label": 1.0}, {"text": "bye", "label": float("nan")}])
     b'{"text":"hi","label":"1"}\\n{"text":"bye","label":null}\\n'
     """
-    lines = []
-    for record in map(as_cell, _records(data)):
-        if not isinstance(record, dict):
-            record = {"turns" if isinstance(record, list) else "text": record}
-        lines.append(as_json(record) + b"\n")
-    return b"".join(lines)
+    return b"".join(as_json(cells_of(as_cell(record))) + b"\n" for record in _records(data))
 
 
 def _records(data: Any) -> Iterable[Any]:

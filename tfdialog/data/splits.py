@@ -4,7 +4,6 @@ import hashlib
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 
 from tfdialog.data.dialog_files import Selection
 from tfdialog.data.keys import dialog_key
@@ -13,29 +12,18 @@ from tfdialog.errors import InputError
 
 
 def split(
-    dialogs: Sequence[Dialog],
-    fractions: Mapping[str, float] = MappingProxyType({"validation": 0.1, "test": 0.1}),
-    *,
-    seed: int = 0,
+    dialogs: Sequence[Dialog], fractions: Mapping[str, float], seed: int = 0
 ) -> dict[str, Sequence[Dialog]]:
-    """Holds out parts of a corpus, class by class.
+    """Holds out `fractions` of a corpus, class by class. The rest is "train". Each part keeps the order.
 
     Each class keeps a row in train, and unlabelled texts all stay there. Duplicates stay together, as do
     dialogs with one id and one opening, which are the branches of a reply tree. The draw goes by a hash of
     the text, so it ignores the order of rows and changes little as rows are added.
 
-    Args:
-        dialogs: What to divide.
-        fractions: The share to hold out for each part.
-        seed: Chooses the draw.
-
-    Returns:
-        "train" and each part of `fractions`, all in the given order.
-
     >>> from tfdialog.data.records import Turn
-    >>> parts = split([Dialog((Turn(f"text {number}"),)) for number in range(20)])
+    >>> parts = split([Dialog((Turn(f"text {number}"),)) for number in range(20)], {"test": 0.1})
     >>> {name: len(part) for name, part in parts.items()}
-    {'train': 16, 'validation': 2, 'test': 2}
+    {'train': 18, 'test': 2}
     """
     if min(fractions.values(), default=0) < 0 or sum(fractions.values()) >= 1:
         raise InputError("The held-out fractions must not be negative, and must add up to less than 1.")

@@ -37,14 +37,13 @@ class Agreement(NamedTuple):
     same_rows: int
     """The rows whose texts, flags and whole numbers are all equal."""
     largest_difference: float
-    """Between the floats of those rows. It is NaN if one of them is."""
+    """The largest difference between the floats of those rows. It is NaN if one of them is."""
 
 
 def gpu_name() -> str | None:
     """The GPU on which sessions place their ops, which is the first that TensorFlow sees."""
-    for gpu in tf.config.list_physical_devices("GPU")[:1]:
-        return tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
-    return None
+    gpu = next(iter(tf.config.list_physical_devices("GPU")), None)
+    return gpu and tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
 
 
 def text_signatures(servable: Servable) -> dict[str, Signature]:

@@ -132,7 +132,8 @@ def read_switchboard(files: list[File], context: ReadContext) -> list[Table]:
     transcripts = [file for file in files if file.path.name.endswith(".utt.csv")]
     lists = [file for file in files if transcripts and file.path.name.endswith("_split.txt")]
     splits = {number: file.split for file in lists for number in re.findall(r"\d+", file.document())}
-    return [Table(file.name, ["id", "split", "turns"], _call(file, splits, context)) for file in transcripts]
+    columns = ["id", "split", "turns"]
+    return [Table(file.name, columns, _switchboard_row(file, splits, context)) for file in transcripts]
 
 
 @cache
@@ -142,15 +143,14 @@ def act_of(tag: str) -> str:
     return _ACT_OF_TAG.get(tag) or _ACT_OF_TAG.get(re.sub(r"(?<=.)\^.*|[()@*]", "", tag), "")
 
 
-def _call(file: File, splits: dict[str, str], context: ReadContext) -> NumberedRows:
+def _switchboard_row(file: File, splits: dict[str, str], context: ReadContext) -> NumberedRows:
     turns: list[Cells] = []
     latest: dict[str, Cells] = {}
     conversation_id = ""
     rows = csv.DictReader(file.lines(), restval="")
     if not set(_SWITCHBOARD_COLUMNS) <= set(rows.fieldnames or ()):
-        raise InputError(
-            f"{file.name}: a Switchboard file has the columns {', '.join(_SWITCHBOARD_COLUMNS)}."
-        )
+        wanted = ", ".join(_SWITCHBOARD_COLUMNS)
+        raise InputError(f"{file.name}: a Switchboard file has the columns {wanted}.")
     for number, row in enumerate(rows, 2):
         conversation_id, tag, speaker, text = (row[column] for column in _SWITCHBOARD_COLUMNS)
         act, text = act_of(tag), _SWITCHBOARD_MARKUP.sub(" ", text)

@@ -23,7 +23,7 @@ _ONE_COLUMN = "\uffff"  # Unicode reserves this code point, so no text is split 
 # A spreadsheet that expects another separator does not honour a quote in the middle of a line. It starts a
 # cell after each of its own separators and after each line break, so a formula could begin at any of those.
 _CURLY = "\u2019"
-"""The mark inside a text. Reading would take a straight one out of texts such as `f(x, '-v')`."""
+"""The apostrophe that escapes a sign inside a text. A straight one would be unescaped in `f(x, '-v')` too."""
 _SIGNS = r"=+\-@\uff1d\uff0b\uff0d\uff20"
 _PADDING = rf"""(?:(?![\t\r\n])['"{_CURLY}\s\x00-\x1f\x7f-\x9f\u200b-\u200f\u2060\ufeff])*"""
 _AT_START = re.compile(rf"{_PADDING}[{_SIGNS}\t\r\n]")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from tfdialog.data.files import File
 from tfdialog.data.formats.plain import unquoted
@@ -72,21 +71,18 @@ def _table(file: File, columns: list[str], parse: Callable[[str], list[Cells]]) 
 def _fasttext_parser(file: File) -> Callable[[str], list[Cells]]:
     """The parser for fastText's lines, which are also saved as tables. A label in a cell can have spaces."""
     lines = file.head_lines()
-    if 2 * sum("\t" in line for line in lines) >= len(lines):
-        return lambda line: _fasttext(_FASTTEXT_CELL if "\t" in line.strip() else _FASTTEXT, line)
-    return _fasttext_in_csv if file.suffix == ".csv" else partial(_fasttext, _FASTTEXT)
+    has_tabs = 2 * sum("\t" in line for line in lines) >= len(lines)
+    is_csv = file.suffix == ".csv" and not has_tabs
+    usual = _FASTTEXT_IN_CSV if is_csv else _FASTTEXT
 
+    def parse(line: str) -> list[Cells]:
+        label = _FASTTEXT_CELL if has_tabs and "\t" in line.strip() else usual
+        labels, text = sorted({name.strip() for name in label.findall(line)}), label.sub("", line).strip()
+        if len(labels) > 1:
+            raise ValueError(f"it has the labels {', '.join(labels[:5])}. {ONE_LABEL_ADVICE.rstrip('.')}")
+        return [{"text": unquoted(text.strip(",; ")) if is_csv else text, "label": "".join(labels)}]
 
-def _fasttext(label: re.Pattern[str], line: str) -> list[Cells]:
-    labels = sorted({name.strip() for name in label.findall(line)})
-    if len(labels) > 1:
-        raise ValueError(f"it has the labels {', '.join(labels[:5])}. {ONE_LABEL_ADVICE.rstrip('.')}")
-    return [{"text": label.sub("", line).strip(), "label": "".join(labels)}]
-
-
-def _fasttext_in_csv(line: str) -> list[Cells]:
-    (cells,) = _fasttext(_FASTTEXT_IN_CSV, line)
-    return [cells | {"text": unquoted(cells["text"].strip(",; "))}]
+    return parse
 
 
 def _trec(line: str) -> list[Cells]:

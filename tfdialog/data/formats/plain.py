@@ -30,18 +30,11 @@ def read_lines(file: File, context: ReadContext) -> list[Table]:
 
 
 def _paragraphs(file: File) -> NumberedRows:
-    has_no_blank_line = not re.search(r"\S\s*?(\n[ \t\r]*\n|\r[ \t]*\r)\s*\S", file.head)
-    turns: list[str] = []
-    start = 1
-    for number, line in file.numbered_lines():
-        if line.strip():
-            start = start if turns else number
-            turns.append(line)
-        if turns and (not line.strip() or (has_no_blank_line and len(turns) == MAX_TURNS)):
-            yield start, {"turns": turns}
-            turns = []
-    if turns:
-        yield start, {"turns": turns}
+    """Each paragraph is a dialog. Where there is only one, it is cut into dialogs of `MAX_TURNS`."""
+    has_several = re.search(r"\S\s*?(\n[ \t\r]*\n|\r[ \t]*\r)\s*\S", file.head)
+    for is_text, lines in itertools.groupby(file.numbered_lines(), lambda item: bool(item[1].strip())):
+        while is_text and (dialog := dict(itertools.islice(lines, None if has_several else MAX_TURNS))):
+            yield min(dialog), {"turns": list(dialog.values())}
 
 
 def read_transcript(file: File, context: ReadContext) -> list[Table]:

@@ -24,7 +24,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 def rasa_project_files(files: list[File]) -> list[File]:
-    """All NLU data under `data/`, which Rasa trains on, and under `tests/`. None unless this is a project."""
+    """All NLU data under `data/`, which Rasa trains on, and under `tests/`. Only a project has any."""
     roots = {
         PurePosixPath(*file.path.parts[:index])
         for file in files

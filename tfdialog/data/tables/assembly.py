@@ -10,7 +10,7 @@ from tfdialog.data.tables.attributes import Attributes, is_formula_error
 from tfdialog.data.tables.columns import Columns, name_key
 from tfdialog.data.tables.internal_notes import NoteMarks
 from tfdialog.data.tables.layout import Layout
-from tfdialog.data.tables.ordering import Ordering, TurnRecord
+from tfdialog.data.tables.ordering import TurnRecord
 from tfdialog.data.tables.splits import split_of
 from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, text_of
 from tfdialog.data.tables.turns import RecordReader, TurnReader
@@ -31,8 +31,6 @@ class Assembler:
 
     Attributes:
         shape: What the tables turned out to hold.
-        attributes: The reader of the labels, which counts their values.
-        records: The reader of the turns.
         speakers: How often each spelling of each speaker occurred.
     """
 
@@ -139,7 +137,7 @@ class Assembler:
     def _pairs(self, layout: Layout, text: str, reply: str) -> SplitDialogs:
         """A row is a dialog of a message and its answer. The attributes are the answer's."""
         split = layout.columns.optional("split") or ""
-        names = self.attributes.among(layout.columns, {text, reply, split}, flat=True)
+        names = self.attributes.names_in(layout.columns, {text, reply, split}, flat=True)
         self._used_roles |= {"split", "reply"}
         for cells, place in self._unmarked_rows(layout, are_messages=True):
             message, answer = text_of(cells.get(text), place), text_of(cells.get(reply), place)
@@ -163,9 +161,9 @@ class Assembler:
 
     def _flat_dialogs(self, layout: Layout) -> SplitDialogs:
         """A row is a turn of a longer dialog, or two."""
-        reader = TurnReader(layout.columns, self._context, Ordering(self._notes), nested=False)
+        reader = TurnReader(layout.columns, self._context)
         used = {*reader.roles.values(), layout.columns.optional("dialog_id")}
-        names = self.attributes.among(layout.columns, used, flat=True)
+        names = self.attributes.names_in(layout.columns, used, flat=True)
         self._used_roles |= {"dialog_id", *reader.roles}
 
         def label(cells: Cells, _: TurnReader, place: str) -> dict[str, str]:
@@ -177,15 +175,14 @@ class Assembler:
     def _nested_dialogs(self, layout: Layout) -> SplitDialogs:
         """A row holds a list of turns, and perhaps the response to them."""
         columns, attributes = layout.columns, self.attributes
-        self._used_roles.update(
-            filter(columns.find, filter(columns.is_given, ("split", "reply", "dialog_id")))
-        )
+        given = filter(columns.is_given, ("split", "reply", "dialog_id"))
+        self._used_roles.update(filter(columns.find, given))
         split, closing_columns = columns.find("split") or "", _closing_columns(columns)
         own_id = None if columns.is_given("dialog_id") else columns.named("id")
         dialog_id = own_id or columns.find("dialog_id") or ""
         # A whole dialog's value goes to each of its turns only if the user asks for it.
-        shared = attributes.among(columns, (), flat=False) if attributes.chosen else {}
-        names_of = cache(lambda reader: attributes.among(reader.columns, reader.roles.values(), flat=False))
+        shared = attributes.names_in(columns, ()) if attributes.chosen else {}
+        names_of = cache(lambda reader: attributes.names_in(reader.columns, reader.roles.values()))
         # A mark beside the list is about the response, if there is one, and else about the whole dialog.
         has_marks = closing_columns or columns.is_given("private")
         marks = NoteMarks(columns, self._context)

@@ -76,14 +76,13 @@ class Attributes:
 
     def __init__(self, context: ReadContext) -> None:
         self._context, self._notes = context, context.notes
-        given, recalled = _label_columns(context.options.roles()), _label_columns(context.options.recalled())
+        given = _label_columns(context.options.roles())
         self.chosen = list(filter(None, given)) if given else None
-        self._recalled = recalled
         self._values: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._in_flat_tables: set[str] = set()
         self._known_attributes = set(_USUAL_ATTRIBUTES)
 
-    def among(self, columns: Columns, used: Collection[str | None], flat: bool) -> dict[str, str]:
+    def names_in(self, columns: Columns, used: Collection[str | None], flat: bool = False) -> dict[str, str]:
         """The attribute that each column would give. `used` columns have other roles."""
         flags = set(filter(is_note_flag, NoteMarks(columns, self._context).names))
         if self.chosen is not None:
@@ -101,7 +100,7 @@ class Attributes:
             is_filter = name_key(name) in filtered and name not in _USUAL_ATTRIBUTES
             if not (column in used or column in flags or is_filter or _BOOKKEEPING.fullmatch(name)):
                 names[column] = name
-        for column in filter(None, map(columns.named, self._recalled)):
+        for column in filter(None, map(columns.named, _label_columns(self._context.options.recalled()))):
             names[column] = attribute_name(column)
             self._known_attributes.add(names[column])
         if MODEL_LABELLED in columns.names:  # what `annotate` wrote is all labels
@@ -115,7 +114,7 @@ class Attributes:
         labels = {}
         for column, name in names.items():
             cell = cells.get(column)
-            if isinstance(cell, list | dict) and not _is_one_value(cell):
+            if isinstance(cell, dict) or (isinstance(cell, list) and (len(cell) > 1 or not is_flat(cell))):
                 if name == LABEL or self.chosen:
                     raise InputError(f"{place}: {column} holds {clean_text(cell)[:60]}. {ONE_LABEL_ADVICE}")
             elif value := label_of(cell):
@@ -173,7 +172,3 @@ class Attributes:
 
 def _label_columns(roles: dict[str, list[str]]) -> list[str]:
     return [*roles.get("attribute", ()), *roles.get("label", ())]
-
-
-def _is_one_value(cell: list[Any] | Cells) -> bool:
-    return isinstance(cell, list) and len(cell) < 2 and is_flat(cell)

@@ -91,8 +91,6 @@ class Columns:
     """The columns of one table, or the keys of one turn.
 
     Attributes:
-        names: Their names.
-        options: The user's flags, which give roles to columns.
         place: What messages call the table or the turn.
         samples: The first rows, for where a name alone is no proof of a role.
         has_header: Whether the names were read from a row, which may have been data.

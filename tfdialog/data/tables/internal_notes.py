@@ -25,7 +25,7 @@ _TYPE = re.compile(
     rf"({_OF_A_MESSAGE}|thread|event|conversationpart)(type|kind|visibility)|element|direction"
 )
 _ORIGINS = ("channel", "source", "via", "role", "speaker", "author", "sender")
-"""Their values count only if they name a note, since a channel can be private and an author internal."""
+"""Columns that mark a note only by naming it, since a channel can be private and an author internal."""
 _NOTE = re.compile(
     r"(internal|private|work|agent|staff)?notes?|(internal|private)comment|note(internal|private|and\w+)"
 )
@@ -45,13 +45,10 @@ def is_note_flag(column: str) -> bool:
 
 
 class NoteMarks:
-    """The columns of one table that can mark a record as an internal note.
+    """The columns of one table, in `names`, that can mark a record as an internal note.
 
     A column that the user filters by, or names as the label, marks nothing: its values are wanted.
     If `strict`, a flag that is neither true nor false is an error, except where every row is to be answered.
-
-    Attributes:
-        names: The columns that can mark a note.
     """
 
     def __init__(self, columns: Columns, context: ReadContext, strict: bool = True) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
@@ -60,37 +60,31 @@ class SplitCollector:
 
     def __init__(self) -> None:
         self._spools: defaultdict[str, Spool] = defaultdict(Spool)
-        self._doubtful: list[tuple[Table, Spool]] = []
+        self._doubtful: defaultdict[tuple[str, str], Spool] = defaultdict(Spool)  # by table name and split
         self._has_unnamed_file = False
 
     def add(self, table: Table, dialogs: Iterable[tuple[str, Dialog]]) -> None:
         """`dialogs` come with the splits that their cells name, which win over their file's."""
-        file_name, held_apart = PurePath(table.name).name, None
+        file_name = PurePath(table.name).name
         self._has_unnamed_file |= not table.split
         is_doubtful = table.split != "train" and split_in_name(file_name) and not split_named(file_name)
         for split, dialog in dialogs:
-            if split or not (table.split and is_doubtful):
+            if is_doubtful and table.split and not split:
+                self._doubtful[table.name, table.split].append(dialog)
+            else:
                 self._spools[split or table.split or "train"].append(dialog)
-                continue
-            if held_apart is None:
-                self._doubtful.append((table, held_apart := Spool()))
-            held_apart.append(dialog)
 
-    def splits(self, name: str, notes: Notes) -> dict[str, Sequence[Dialog]]:
+    def splits(self, name: str, notes: Notes) -> dict[str, Spool]:
         """Those of `SPLITS` that have dialogs. Call it once, after the last table."""
         check_topics = self._doubtful and self._has_unnamed_file
         trained = _classes(self._spools.get("train", ())) if check_topics else set()
-        for table, dialogs in self._doubtful:
+        for (place, split), dialogs in self._doubtful.items():
             is_topic = trained and (classes := _classes(dialogs)) and trained.isdisjoint(classes)
             if is_topic:
-                notes.count(
-                    "Files with a split in their name but classes of their own, read as train", table.name
-                )
+                notes.count("Files with a split in their name but classes of their own, read as train", place)
             for dialog in dialogs:
-                self._spools["train" if is_topic else table.split].append(dialog)
-        splits: dict[str, Sequence[Dialog]] = {
-            part: self._spools[part] for part in SPLITS if part in self._spools
-        }
+                self._spools["train" if is_topic else split].append(dialog)
+        splits = {part: self._spools[part] for part in SPLITS if part in self._spools}
         if (first := next(iter(splits), "")) in ("validation", "test"):
             if len(splits) > 1:
                 notes.add(f"{name} has no train part, so its {first} part is read as train.")

@@ -21,7 +21,7 @@ NumberedRows = Iterable[tuple[int, Cells]]
 
 MAX_DEPTH = 100
 MAX_VALUES = 10_000_000
-"""In one document, counted by its brackets and commas. Each can cost a hundred times its length in memory."""
+"""The brackets and commas in one JSON document. A value can cost a hundred times its length in memory."""
 
 _ENCODER = msgspec.json.Encoder(enc_hook=lambda number: number.tolist())  # for NumPy's numbers and arrays
 _INVISIBLE = " \0\u200b\u200e\u200f\u2060\ufeff"
@@ -82,7 +82,6 @@ class ReadContext:
     """What a format's reader is told, and where it reports.
 
     Attributes:
-        options: The user's flags.
         shape: What the caller needs, or None for whichever the data holds.
         row_by_row: Whether each row is to be answered. A line of plain text is then a row as it stands.
         notes: What was left out or looks wrong.

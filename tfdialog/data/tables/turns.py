@@ -38,19 +38,17 @@ Labeller = Callable[[Cells, "TurnReader", str], dict[str, str]]
 class TurnReader:
     """Reads the records that have the given columns, so that each role means the same in every format.
 
-    Args:
-        columns: The columns of the table, or the keys of the item.
-        context: Where notes go.
-        ordering: Shared by all the records of one table.
-        nested: Whether the records are items of a list, which is in order unless it says otherwise.
+    The items of lists are in order unless they say otherwise, and all their readers share `list_ordering`.
+    The rows of a flat table have none.
 
     Attributes:
         roles: The column of each role that the records have.
         passes: Whether an item of a list passes --where.
     """
 
-    def __init__(self, columns: Columns, context: ReadContext, ordering: Ordering, nested: bool) -> None:
-        self.columns, self._context, self.ordering = columns, context, ordering
+    def __init__(self, columns: Columns, context: ReadContext, list_ordering: Ordering | None = None) -> None:
+        self.columns, self._context, nested = columns, context, list_ordering is not None
+        self.ordering = list_ordering or Ordering(context.notes)
         self.passes = columns.row_filter(strict=False)
         self._order_is_optional = nested and not columns.is_given("order")
         find = columns.find if nested else columns.optional
@@ -72,8 +70,9 @@ class TurnReader:
         times = () if "order" in self.roles else _TIME_COLUMNS
         self._time = next(filter(None, map(columns.named, times)), None)
 
-    def read(self, cells: Cells, labels: dict[str, str], number: int, place: str) -> TurnRecord:
+    def read(self, cells: Cells, number: int, place: str, label: Labeller | None) -> TurnRecord:
         """One record. Its `turns` are empty if it has no text."""
+        labels = label(cells, self, place) if label else {}
         found = {role: cells.get(column) for role, column in self.roles.items()}
         record = TurnRecord(number, place, self._turns(found, cells, labels, place))
         if "parent_id" in found:
@@ -149,9 +148,7 @@ class RecordReader:
             elif not (reader := self._reader(cells, place)).passes(cells):
                 self._notes.count("Turns left out by --where", place)
             else:
-                records.append(
-                    reader.read(cells, label(cells, reader, place) if label else {}, number, place)
-                )
+                records.append(reader.read(cells, number, place, label))
                 if not (records[-1].turns or self._context.row_by_row):
                     self._notes.count("Turns without text, skipped", place)
         if self._first_columns and "text" not in self.roles:
@@ -166,7 +163,7 @@ class RecordReader:
             if len(self._readers) > _MAX_READERS:
                 self._readers.clear()
             columns = Columns(keys, self._context.options, place, [cells])
-            self._readers[keys] = TurnReader(columns, self._context, self.ordering, nested=True)
+            self._readers[keys] = TurnReader(columns, self._context, self.ordering)
             self._first_columns = self._first_columns or columns
             self.keys.update(dict.fromkeys(keys))
             self.roles.update(self._readers[keys].roles)
@@ -182,7 +179,7 @@ class RecordReader:
 
         def records() -> Iterator[tuple[str, TurnRecord]]:
             for number, place, cells in layout.rows:
-                record = reader.read(cells, label(cells, reader, place) if label else {}, number, place)
+                record = reader.read(cells, number, place, label)
                 name = clean_text(cells.get(dialog_id)) if dialog_id else ""
                 if not record.turns:
                     self._notes.count("Rows without text, skipped", place)
