@@ -149,6 +149,12 @@ def test_summing_attributes_out_is_exact_or_a_lower_bound():
     assert (scorer.marginal(contexts, replies, 2) < exact).all()
 
 
+def test_a_model_that_reads_no_context_still_tags_replies():
+    model = untrained(context_turns=0)
+    model.tagger.logits.bias.assign([0, 0, 50, 0, 50])
+    assert Scorer(model).tags(["Why tea?"]).tolist() == [[2, 1]]
+
+
 def test_the_optimizer_is_keras_adam_on_dense_weights():
     results = []
     for optimizer in (

@@ -99,6 +99,11 @@ def test_it_abstains_on_a_strange_or_empty_context_and_still_suggests(run):
     assert run.report["validation"]["coverage"] >= 0.9
 
 
+def test_a_reply_that_training_held_with_its_placeholders_is_not_unseen(run):
+    """The first exchanges of four dialogs in six were learned, and two of those four hold a placeholder."""
+    assert run.report["validation"]["unseen_fraction"] == pytest.approx(8 / 12, abs=0.04)
+
+
 def test_the_other_speakers_attribute_is_read_or_supplied_but_is_no_control(run):
     assert run.description["attributes"] == {"act": ["confirm", "goodbye", "inform", "request"]}
     assert run.description["limits"]["context_turns"] == 6

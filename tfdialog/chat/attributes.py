@@ -6,13 +6,14 @@ In a tensor, a value is its position among its attribute's values, and -1 stands
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tfdialog.chat.settings import HREDSettings
 from tfdialog.chat.word_table import NEVER
 from tfdialog.errors import InputError
+from tfdialog.nn.model import built_dense
 from tfdialog.nn.recurrence import Recurrence, pack
 
 _RULED_OUT = -1000.0  # a logit that no sample reaches, yet small enough that others can be added to it
@@ -133,8 +134,8 @@ def encode_windows(
 class AttributeEmbedding(keras.layers.Layer):
     """One vector for each attribute's value, side by side: [N, K] to [N, K * dim]."""
 
-    def __init__(self, counts: Sequence[int], dim: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, counts: Sequence[int], dim: int) -> None:
+        super().__init__()
         *starts, rows = itertools.accumulate((count + 1 for count in counts), initial=0)
         self.starts, self.width = tuple(starts), len(counts) * dim
         normal = keras.initializers.RandomNormal(stddev=0.5)
@@ -150,13 +151,11 @@ class AttributeEmbedding(keras.layers.Layer):
 class AttributeHeads(keras.layers.Layer):
     """An MLP that gives each attribute its logits: [N, D] to K tensors [N, values]."""
 
-    def __init__(self, input_dim: int, units: int, counts: Sequence[int], **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, input_dim: int, units: int, counts: Sequence[int]) -> None:
+        super().__init__()
         self.counts = tuple(counts)
-        self.hidden = keras.layers.Dense(units, activation="relu")
-        self.logits = keras.layers.Dense(sum(counts))
-        self.hidden.build((None, input_dim))
-        self.logits.build((None, units))
+        self.hidden = built_dense(input_dim, units, activation="relu")
+        self.logits = built_dense(units, sum(counts))
         self.built = True
 
     def call(self, features: tf.Tensor) -> list[tf.Tensor]:
@@ -166,11 +165,11 @@ class AttributeHeads(keras.layers.Layer):
 class AttributePolicy(keras.layers.Layer):
     """Predicts the next turn's attributes from the context vector and a GRU over the earlier turns' ones."""
 
-    def __init__(self, context_dim: int, units: int, counts: Sequence[int], dim: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.embedding = AttributeEmbedding(counts, dim)
-        self.history = Recurrence(self.embedding.width, 2 * dim)
-        self.heads = AttributeHeads(context_dim + 2 * dim, units, counts)
+    def __init__(self, sizes: HREDSettings, counts: Sequence[int]) -> None:
+        super().__init__()
+        self.embedding = AttributeEmbedding(counts, sizes.attribute_dim)
+        self.history = Recurrence(self.embedding.width, 2 * sizes.attribute_dim)
+        self.heads = AttributeHeads(sizes.units + self.history.units, sizes.mlp_units, counts)
         self.built = True
 
     def run(

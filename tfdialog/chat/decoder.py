@@ -11,7 +11,9 @@ import keras
 import tensorflow as tf
 
 from tfdialog.chat.attributes import AttributeEmbedding
+from tfdialog.chat.settings import HREDSettings
 from tfdialog.chat.word_table import WordTable
+from tfdialog.nn.model import built_dense
 from tfdialog.nn.recurrence import Packing, Recurrence, concatenated, pack, scan
 from tfdialog.text.tokenizer import END
 
@@ -27,25 +29,15 @@ class ReplyDecoder(keras.layers.Layer):
         h_n = GRU(h_n-1, [word_n-1; condition]);  features_n = W h_n + U condition
 
     Its output is a feature vector for each step, from which the word table scores the next word.
-
-    Args:
-        embedding_dim: The width of a word vector, and of the features.
-        units: The width of the state.
-        condition_dim: The width of a condition.
-        recurrence: `layers`, `dropout` and `precision`, as for `Recurrence`.
     """
 
-    def __init__(
-        self, embedding_dim: int, units: int, condition_dim: int, recurrence: dict[str, Any], **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        self.recurrence = Recurrence(embedding_dim, units, condition_dim=condition_dim, **recurrence)
-        self.first_state = keras.layers.Dense(units * recurrence["layers"], activation="tanh")
-        self.from_state = keras.layers.Dense(embedding_dim, use_bias=False)
-        self.from_condition = keras.layers.Dense(embedding_dim, kernel_initializer="zeros")
-        self.first_state.build((None, condition_dim))
-        self.from_state.build((None, units))
-        self.from_condition.build((None, condition_dim))
+    def __init__(self, sizes: HREDSettings, condition_dim: int) -> None:
+        super().__init__()
+        width, units = sizes.embedding_dim, sizes.units
+        self.recurrence = Recurrence(width, units, condition_dim=condition_dim, **sizes.recurrence)
+        self.first_state = built_dense(condition_dim, units * sizes.layers, activation="tanh")
+        self.from_state = built_dense(units, width, use_bias=False)
+        self.from_condition = built_dense(condition_dim, width, kernel_initializer="zeros")
         self.no_condition = self.add_weight(shape=(condition_dim,), initializer="zeros", name="no_condition")
         self.built = True
 

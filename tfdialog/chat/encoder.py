@@ -5,12 +5,13 @@ Shapes: N turns, M contexts, P words in all, and K attributes.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tfdialog.chat.attributes import AttributeHeads, encode_windows, likeliest
+from tfdialog.chat.settings import HREDSettings
 from tfdialog.chat.word_table import WordTable
 from tfdialog.nn.encoder.turn_vectors import TurnVectors, VectorProjection, VectorsOf
 from tfdialog.nn.recurrence import Packing, Recurrence, pack
@@ -20,22 +21,13 @@ from tfdialog.text.words import Words
 
 
 class DialogEncoder(keras.layers.Layer):
-    """A GRU over each turn's words, and another over the turns of each context.
+    """A GRU over each turn's words, and another over the turns of each context."""
 
-    Args:
-        embedding_dim: The width of a word vector.
-        units: The width of a turn vector and of a context vector.
-        recurrence: `layers`, `dropout` and `precision`, as for `Recurrence`.
-        pretrained_dim: The width of a pretrained encoder's turn vectors, or 0.
-    """
-
-    def __init__(
-        self, embedding_dim: int, units: int, recurrence: dict[str, Any], pretrained_dim: int, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        self.over_words = Recurrence(embedding_dim, units, **recurrence)
-        self.over_turns = Recurrence(units, units, **recurrence)
-        self.from_pretrained = VectorProjection(pretrained_dim, units) if pretrained_dim else None
+    def __init__(self, sizes: HREDSettings, pretrained_dim: int) -> None:
+        super().__init__()
+        self.over_words = Recurrence(sizes.embedding_dim, sizes.units, **sizes.recurrence)
+        self.over_turns = Recurrence(sizes.units, sizes.units, **sizes.recurrence)
+        self.from_pretrained = VectorProjection(pretrained_dim, sizes.units) if pretrained_dim else None
         self.built = True
 
     def run(

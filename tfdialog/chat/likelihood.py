@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import stats
 
+from tfdialog.chat.attributes import likeliest
 from tfdialog.chat.model import HRED
 from tfdialog.data.placeholders import as_words
 from tfdialog.inference.batches import batched
@@ -27,8 +28,6 @@ class Contexts(NamedTuple):
     """What the supervised model makes of B contexts."""
 
     vector: np.ndarray
-    tags: np.ndarray
-    """[B, K]: the last turn's attributes; -1 for an empty context."""
     policy: list[np.ndarray]
     """For each attribute, the next turn's log-probabilities [B, values]."""
 
@@ -37,10 +36,13 @@ class Scorer:
     """Scores replies. It never reads the tuned policy, so tuning cannot change a score."""
 
     def __init__(self, model: HRED) -> None:
-        self._model, language = model, model.language
+        self._model, reader, language = model, model.reader, model.language
         conditions = tf.TensorSpec([None, *model.decoder.no_condition.shape])
         graph = functools.partial(tf.function, autograph=False)
         self._encode = graph(self._encode_graph, [_STRINGS])
+        self._tags = graph(
+            lambda turn: likeliest(reader.tag_logits(reader.ids(model.tokenizer.split(turn))[0])), [_STRINGS]
+        )
         self._prior = graph(lambda reply: language.prior_log_prob(model.reply_ids(reply)), [_STRINGS])
         self._score = graph(
             lambda condition, reply: language.log_prob(condition, model.reply_ids(reply)),
@@ -52,7 +54,7 @@ class Scorer:
 
     def tags(self, turns: Sequence[str]) -> np.ndarray:
         """The attributes that the model finds in each turn, [B, K]."""
-        return self.encode([" ".join(turn.splitlines()) for turn in turns]).tags
+        return self._tags(as_tensor(turns)).numpy()
 
     def lengths(self, replies: Sequence[str]) -> np.ndarray:
         """How many words of each reply are scored, its end included unless it was cut."""
@@ -76,15 +78,15 @@ class Scorer:
         That is exact if there are no more than `count`, and otherwise a lower bound.
         """
         if not contexts.policy:
-            return self.conditional(contexts, contexts.tags, replies)
-        likeliest, own = _likeliest_combinations(contexts.policy, count), np.maximum(self.tags(replies), 0)
+            return self.conditional(contexts, np.zeros((len(replies), 0)), replies)
+        best, own = _likeliest_combinations(contexts.policy, count), self.tags(replies)
 
         def joint(values: np.ndarray) -> np.ndarray:
             prior = sum(part[np.arange(len(part)), values[:, k]] for k, part in enumerate(contexts.policy))
             return prior + self.conditional(contexts, values, replies)
 
-        terms = [joint(values) for values in likeliest.transpose(1, 0, 2)]
-        counted = (likeliest == own[:, None]).all(2).any(1)
+        terms = [joint(values) for values in best.transpose(1, 0, 2)]
+        counted = (best == own[:, None]).all(2).any(1)
         if not counted.all():
             terms.append(np.where(counted, -np.inf, joint(own)))
         return functools.reduce(np.logaddexp, terms)
@@ -147,12 +149,8 @@ class Scorer:
 
     def _encode_graph(self, context: tf.Tensor) -> Contexts:
         encoded = self._model.reader.encode_contexts(context)
-        windows = encoded.windows
-        last = tf.where(windows.row_lengths() > 0, windows.row_limits(), 0)
-        turn = tf.gather(tf.pad(windows.values + 1, [[1, 0]]), last)
-        tags = tf.gather(tf.pad(encoded.tags, [[1, 0], [0, 0]], constant_values=-1), turn)
         policy = [tf.nn.log_softmax(part) for part in self._model.policy_logits(encoded)]
-        return Contexts(encoded.context, tags, policy)
+        return Contexts(encoded.context, policy)
 
 
 def _likeliest_combinations(policy: Sequence[np.ndarray], count: int) -> np.ndarray:

@@ -41,6 +41,17 @@ def embedding_metrics(vectors: WordVectors, replies: Replies, truths: Replies) -
     return dict(zip(EMBEDDING_METRICS, np.mean(scores or [(0, 0, 0)], axis=0).tolist(), strict=True))
 
 
+def reply_figures(
+    replies: Replies, log_prob: np.ndarray | None, truths: Replies, vectors: WordVectors | None
+) -> dict[str, float]:
+    """Variety and length, and also fluency given each reply's `log_prob`, and relevance given `vectors`."""
+    figures = {f"distinct_{n}": distinct(replies, n) for n in (1, 2)}
+    figures["length"] = float(np.mean(list(map(len, replies))))
+    if log_prob is not None:
+        figures["fluency"] = float(log_prob.mean())
+    return figures | (embedding_metrics(vectors, replies, truths) if vectors else {})
+
+
 def _cosines(a: np.ndarray, b: np.ndarray) -> tuple[float, float, float]:
     """The cosines of the mean vectors, of each word with its best match, and of each dimension's extremes."""
     matches = unit_length(a) @ unit_length(b).T

@@ -32,14 +32,12 @@ from tfdialog.chat.word_table import WordTable
 from tfdialog.data.placeholders import PLACEHOLDER, Placeholders
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder.layer import PretrainedEncoder
-from tfdialog.nn.encoder.turn_vectors import TurnVectors
-from tfdialog.nn.model import NamedAxis, Tally, TextModel
-from tfdialog.nn.recurrence import prefers_padding
+from tfdialog.nn.model import DialogModel, NamedAxis, Tally
 from tfdialog.pairs import join_pairs
 from tfdialog.settings.parsing import from_arguments, resolve
 from tfdialog.text.datasets import whole_dialogs
 from tfdialog.text.outputs import answer_rows, context_list
-from tfdialog.text.tokenizer import Tokenizer, screened
+from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.turns import batch_labels, batch_turns
 from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import as_tensor
@@ -80,7 +78,7 @@ def hred_loss(reply_log_prob: tf.Tensor, policy_log_prob: tf.Tensor, tag_log_pro
 
 
 @keras.saving.register_keras_serializable("tfdialog")
-class HRED(TextModel):
+class HRED(DialogModel):
     """Picks the next turn's attributes, then writes the reply.
 
     It trains on `dialog_dataset` batches, in which any label may be missing. It also learns to tag turns,
@@ -152,16 +150,11 @@ class HRED(TextModel):
         named = {key: tuple(dict.fromkeys(map(str, own))) for key, own in dict(attributes or {}).items()}
         combinations = tuple(map(tuple, combinations))
         check_attributes(named, combinations)
-        if isinstance(encoder, str | os.PathLike):
-            encoder = PretrainedEncoder.from_name(encoder)
         replies = resolve(ReplySettings(), answers or {})
         measures = ("loss", "perplexity", *(["attribute_accuracy"] if named else []))
-        super().__init__(screened(tokenizer, replies.allow_private), measures, name=name)
+        super().__init__(tokenizer.screened(replies.allow_private), measures, settings, encoder, name)
         self.attribute_names, self.attribute_values = tuple(named), tuple(named.values())
-        self.settings, self.answers, self.combinations, self.tuned = settings, replies, combinations, tuned
-        # Beside a GPU, training runs cuDNN on padded batches. An export never does, so it runs on any device.
-        self.padded = prefers_padding()
-        self.pretrained, self.turn_vectors = encoder, TurnVectors(encoder)
+        self.answers, self.combinations, self.tuned = replies, combinations, tuned
         self._make_layers(settings)
         # The pipeline sets these three. The last two serve the signature `suggest`.
         self.speaker = Speaker()
@@ -174,21 +167,16 @@ class HRED(TextModel):
 
     def _make_layers(self, sizes: HREDSettings) -> None:
         counts = [len(values) for values in self.attribute_values]
-        recurrence = {"layers": sizes.layers, "dropout": sizes.weight_dropout, "precision": sizes.precision}
-        encoder_sizes = (sizes.embedding_dim, sizes.units, recurrence, self.turn_vectors.width)
-        policy_sizes = (sizes.units, sizes.mlp_units, counts, sizes.attribute_dim)
-        condition_dim = sizes.units + len(counts) * sizes.attribute_dim
-        self.seeds = keras.random.SeedGenerator()
         self.words = WordTable(self.tokenizer.size, sizes.embedding_dim, sizes.cutoffs, sizes.precision)
-        self.encoder = DialogEncoder(*encoder_sizes)
-        self.decoder = ReplyDecoder(sizes.embedding_dim, sizes.units, condition_dim, recurrence)
+        self.encoder = DialogEncoder(sizes, self.turn_vectors.width)
+        self.decoder = ReplyDecoder(sizes, condition_dim=sizes.units + len(counts) * sizes.attribute_dim)
         self.attribute_vectors = AttributeEmbedding(counts, sizes.attribute_dim) if counts else None
         self.tagger = AttributeHeads(sizes.units, sizes.mlp_units, counts) if counts else None
         if counts:
-            self.policy = AttributePolicy(*policy_sizes)
+            self.policy = AttributePolicy(sizes, counts)
             # REINFORCE changes only these copies, so it cannot change the language or its own reward.
-            self.tuned_policy = AttributePolicy(*policy_sizes)
-            self.tuned_encoder = DialogEncoder(*encoder_sizes)
+            self.tuned_policy = AttributePolicy(sizes, counts)
+            self.tuned_encoder = DialogEncoder(sizes, self.turn_vectors.width)
             self.tuned_policy.trainable = self.tuned_encoder.trainable = False
         words, dropout = self.words, self._dropout
         self.reader = DialogReader(
@@ -370,12 +358,10 @@ class HRED(TextModel):
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            **msgspec.to_builtins(self.settings),
             "attributes": [list(pair) for pair in self.attributes.items()],  # JSON objects have no order
             "combinations": [list(combination) for combination in self.combinations],
             "answers": msgspec.to_builtins(self.answers),
             "tuned": self.tuned,
-            "encoder": self.pretrained and keras.saving.serialize_keras_object(self.pretrained),
             "speaker": msgspec.to_builtins(self.speaker),
             "ranker": self.ranker and self.ranker.get_config(),
             "approved": self.approved and self.approved.get_config(),
@@ -387,7 +373,9 @@ class HRED(TextModel):
         speaker, ranker, approved = (config.pop(name, None) for name in ("speaker", "ranker", "approved"))
         model = super().from_config(config)
         model.speaker = msgspec.convert(speaker or {}, Speaker)
-        model.ranker = ReplyRanker.restored(ranker, model.turn_vectors) if ranker else None
+        if ranker:
+            model.ranker = ReplyRanker(**ranker, turn_vectors=model.turn_vectors)
+            model.ranker.trainable = False  # as `train_ranker` left it
         model.approved = ApprovedReplies(**approved) if approved else None
         return model
 
@@ -406,6 +394,3 @@ class HRED(TextModel):
         hidden = keras.random.uniform(shape, seed=self.seeds) < self.settings.condition_dropout
         condition = self.language.condition(context, tf.where(hidden[:, 1:], -1, values))
         return tf.where(hidden[:, :1], self.decoder.no_condition, condition)
-
-    def _dropout(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
-        return keras.random.dropout(vectors, self.settings.dropout if training else 0.0, seed=self.seeds)

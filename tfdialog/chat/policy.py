@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.chat.agent import AttributeAgent, Rollout, SelfChat
-from tfdialog.chat.measures import PolicyScore, best_policy, distinct, embedding_metrics
+from tfdialog.chat.measures import PolicyScore, best_policy, reply_figures
 from tfdialog.chat.model import HRED
 from tfdialog.chat.report import log_replies, tuning_findings
 from tfdialog.chat.rewards import Reward, RewardMix
@@ -90,27 +90,19 @@ def tune_on_batches(
         held_out, train = train[: len(train) // 10 + 1], train[len(train) // 10 + 1 :] or train
     else:
         held_out = list(itertools.islice(_exchanges(validation, look_back), MOST_EXCHANGES))
-    places: dict[str, Any] = {"log_dir": log_dir, "checkpoint_dir": checkpoint_dir}
-    return dict(
-        tune_attribute_policy(model, train, held_out, settings, functions=functions, **places).metrics
+    findings = tune_attribute_policy(
+        model, train, held_out, settings, functions=functions, log_dir=log_dir, checkpoint_dir=checkpoint_dir
     )
+    return dict(findings.metrics)
 
 
 def _score_policy(step: int, rollout: Rollout, truths: Sequence[str], vectors: WordVectors) -> PolicyScore:
     """Measures a rollout against the true replies to its contexts."""
     words = word_lists(rollout.reply[:, 0].tolist())
-    similarity = embedding_metrics(vectors, words, word_lists(truths))
-    return PolicyScore(
-        step,
-        reward=float(rollout.reward.mean()),
-        length=float(np.mean([len(reply) for reply in words])),
-        fluency=float(rollout.log_prob[:, 0].mean()),
-        embedding_average=similarity["embedding_average"],
-        embedding_extrema=similarity["embedding_extrema"],
-        action_share=max(Counter(map(tuple, rollout.values[:, 0])).values()) / len(words),
-        distinct_1=distinct(words, 1),
-        distinct_2=distinct(words, 2),
-    )
+    figures = reply_figures(words, rollout.log_prob[:, 0], word_lists(truths), vectors)
+    del figures["embedding_greedy"]
+    share = max(Counter(map(tuple, rollout.values[:, 0])).values()) / len(words)
+    return PolicyScore(step, reward=float(rollout.reward.mean()), action_share=share, **figures)
 
 
 def _exchanges(dataset: tf.data.Dataset, look_back: int) -> Iterator[Exchange]:

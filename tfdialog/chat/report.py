@@ -15,7 +15,7 @@ from tfdialog.progress import track
 from tfdialog.reports.classification import wilson_interval
 from tfdialog.reports.page import Cell, Chapter, Findings, Plot, Table, Text
 from tfdialog.text.outputs import answer_rows
-from tfdialog.text.turns import Exchange, context_turns
+from tfdialog.text.turns import Exchange
 from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import as_tensor, word_lists
 
@@ -64,18 +64,17 @@ def reply_findings(
 ) -> Findings:
     """The model's replies beside the true ones and, if it was tuned, those of its `supervised` policy."""
     contexts, truths = [exchange.context for exchange in sample], [exchange.reply for exchange in sample]
-    generators = {"model": served, "supervised": supervised}
-    written = {name: generator.replies(contexts) for name, generator in generators.items() if generator}
+    written = {"model": served.replies(contexts)}
+    if supervised:
+        written["supervised"] = supervised.replies(contexts, eager=True)
     words = {name: word_lists(replies) for name, (replies, _, _) in written.items()}
-    words["corpus"] = word_lists(truths)
+    words["corpus"] = true_words = word_lists(truths)
 
-    figures: dict[str, dict[str, float]] = {}
-    for name, replies in words.items():
-        figures[name] = {f"distinct_{n}": measures.distinct(replies, n) for n in (1, 2)}
-        figures[name]["length"] = float(np.mean(list(map(len, replies))))
-        if name in written:
-            figures[name]["fluency"] = float(written[name][2].mean())
-            figures[name] |= measures.embedding_metrics(vectors, replies, words["corpus"]) if vectors else {}
+    figures = {
+        name: measures.reply_figures(words[name], log_prob, true_words, vectors)
+        for name, (_, _, log_prob) in written.items()
+    }
+    figures["corpus"] = measures.reply_figures(true_words, None, true_words, None)
     ours = figures["model"]
     before = figures.get("supervised", ours)
     metrics = {**ours, "measured_replies": len(sample)}
@@ -148,9 +147,7 @@ def suggestion_findings(
 ) -> Findings:
     """The ranker's accuracy and the suggestions, for exchanges that stand in a random order."""
     contexts, truths = [exchange.context for exchange in sample], [exchange.reply for exchange in sample]
-    turns, _ = context_turns(as_tensor(contexts), ranker.turns)
-    context_vectors = ranker.context_vectors(ranker.features(turns.text), turns.windows).numpy()
-    reply_vectors = ranker.reply_vectors(ranker.text_features(truths)).numpy()
+    context_vectors, reply_vectors = map(np.asarray, ranker.encode_pairs(*map(as_tensor, (contexts, truths))))
     accuracy = measures.first_among_candidates(context_vectors, reply_vectors, truths)
     candidates = min(measures.CANDIDATES, len(sample))
     metrics = {"ranking_accuracy": accuracy, "ranking_candidates": candidates}

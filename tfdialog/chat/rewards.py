@@ -18,7 +18,6 @@ from tfdialog.chat.settings import AttributeTuning
 from tfdialog.data.corpus import open_corpus
 from tfdialog.errors import InputError
 from tfdialog.idf import idf
-from tfdialog.text.turns import context_turns
 from tfdialog.text.words import as_tensor, word_lists
 
 Reward = Callable[[Sequence[str], Sequence[str]], ArrayLike]
@@ -55,7 +54,7 @@ def ease_of_answering(model: HRED, dull: Sequence[str]) -> Reward:
     def reward(contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
         after = scorer.encode(list(map("\n".join, zip(contexts, replies, strict=True))))
         row = np.repeat(np.arange(len(replies)), len(answers))
-        pairs = Contexts(after.vector[row], after.tags[row], [part[row] for part in after.policy])
+        pairs = Contexts(after.vector[row], [part[row] for part in after.policy])
         log_prob = scorer.marginal(pairs, answers * len(replies), count=0)
         return -(log_prob.reshape(len(replies), len(answers)) / lengths).mean(axis=1)
 
@@ -193,11 +192,7 @@ def relevance(model: HRED) -> Reward:
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)] * 2, autograph=False)
     def score(context: tf.Tensor, reply: tf.Tensor) -> tf.Tensor:
-        turns, _ = context_turns(context, ranker.turns)
-        features = ranker.features(tf.concat([turns.text, reply], 0))
-        replies = features.take(tf.size(turns.text) + tf.range(tf.size(reply)))
-        contexts = ranker.context_vectors(features, turns.windows)
-        return tf.reduce_sum(contexts * ranker.reply_vectors(replies), 1)
+        return tf.reduce_sum(tf.multiply(*ranker.encode_pairs(context, reply)), 1)
 
     return lambda contexts, replies: score(as_tensor(contexts), as_tensor(replies)).numpy()
 
@@ -233,13 +228,9 @@ def rating(texts: Sequence[str], ratings: Sequence[float]) -> Reward:
 
 
 class RewardMix:
-    """A weighted sum of rewards.
+    """The weighted sum of the rewards that `settings` names, and of further `functions`.
 
-    Args:
-        model: The supervised model.
-        turns: The corpus's turns, from which IDF and the dull replies are counted.
-        settings: Names the rewards.
-        functions: Further rewards and their weights.
+    `turns` are the corpus's, from which IDF and the dull replies are counted.
     """
 
     def __init__(

@@ -22,10 +22,6 @@ _SPREAD, _COVERAGE = 2.5, 0.9
 SUGGESTION_DEFAULTS = {"answers.spread": _SPREAD, "answers.coverage": _COVERAGE}
 """The settings that count only beside approved replies."""
 
-_Spread = Annotated[
-    float, Meta(ge=0, le=20, description="How far a suggestion loses rank for being like a better one.")
-]
-
 
 class ChatDataSettings(DialogDataSettings, frozen=True):
     """How a corpus of dialogs is split, and which turns and labels are learned."""
@@ -74,6 +70,11 @@ class HREDSettings(Section, frozen=True):
         Meta(description="Of training's large products. `bfloat16` needs hardware that has it to be fast."),
     ] = "float32"
 
+    @property
+    def recurrence(self) -> dict[str, Any]:
+        """The arguments of `Recurrence` that the three GRUs share."""
+        return {"layers": self.layers, "dropout": self.weight_dropout, "precision": self.precision}
+
 
 class DecodingOptions(Section, frozen=True):
     """How a reply is searched for. A request can override each of these."""
@@ -101,19 +102,12 @@ class DecodingOptions(Section, frozen=True):
         float, Meta(ge=0, le=10, description="How far candidates gain rank for showing forced attributes.")
     ] = 0.3
     emphasis: Annotated[
-        float,
-        Meta(ge=0, le=4, description="How far forced attributes are overstated. More costs fluency."),
+        float, Meta(ge=0, le=4, description="How far forced attributes are overstated. More costs fluency.")
     ] = 1.0
 
     def __post_init__(self) -> None:
         if self.min_length > self.max_length:
             raise ValueError("min_length is above max_length")
-
-
-class SuggestOptions(Section, frozen=True):
-    """How suggestions are picked. A request can override this."""
-
-    spread: _Spread = _SPREAD
 
 
 class ReplySettings(DecodingOptions, frozen=True):
@@ -129,10 +123,11 @@ class ReplySettings(DecodingOptions, frozen=True):
     seen_combinations: Annotated[
         bool, Meta(description="Pick only combinations of attributes that occur in training.")
     ] = True
-    spread: _Spread = _SPREAD
+    spread: Annotated[
+        float, Meta(ge=0, le=20, description="How far a suggestion loses rank for being like a better one.")
+    ] = _SPREAD
     coverage: Annotated[
-        float,
-        Meta(gt=0, le=1, description="Share of validation contexts that `suggest` answers."),
+        float, Meta(gt=0, le=1, description="Share of validation contexts that `suggest` answers.")
     ] = _COVERAGE
 
 

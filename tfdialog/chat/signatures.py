@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import msgspec
 import tensorflow as tf
 
 from tfdialog.chat.decoding.generator import FIXED_SEED
 from tfdialog.chat.model import HRED
 from tfdialog.chat.settings import MAX_CANDIDATES, MAX_REPLY_WORDS, SUGGESTIONS, DecodingOptions
 from tfdialog.nn.export import describe, signature
-from tfdialog.text.turns import CONTEXT_BYTES
 
 
 def signatures(model: HRED) -> dict[str, Any]:
@@ -24,26 +22,18 @@ def signatures(model: HRED) -> dict[str, Any]:
         answer = functions["generate"](context, blank, tf.fill(tf.shape(context), FIXED_SEED))
         return {key: value for key, value in answer.items() if not key.startswith("candidate")}
 
-    description: dict[str, Any] = {
-        "kind": model.kind,
-        "default_reply": "approved" if suggester else "written",
-        "attributes": model.space.controls,
-        "context_attributes": {name: model.attributes[name] for name in model.speaker.context_attributes},
-        "defaults": {name: getattr(model.answers, name) for name in DecodingOptions.__struct_fields__},
-        "limits": {
-            "context_turns": model.settings.context_turns,
-            "context_bytes": CONTEXT_BYTES,
-            "max_tokens": model.tokenizer.max_tokens,
-            "max_length": MAX_REPLY_WORDS,
-            "candidates": MAX_CANDIDATES,
-        },
-    }
+    description = model.description(
+        model.settings.context_turns,
+        default_reply="approved" if suggester else "written",
+        attributes=model.space.controls,
+        context_attributes={name: model.attributes[name] for name in model.speaker.context_attributes},
+        defaults={name: getattr(model.answers, name) for name in DecodingOptions.__struct_fields__},
+    )
+    description["limits"] |= {"max_length": MAX_REPLY_WORDS, "candidates": MAX_CANDIDATES}
     if suggester:
         functions["suggest"] = request(suggester.answer)
         description["approved_replies"] = len(suggester.approved.replies)
         description["limits"] |= {"suggest_turns": suggester.ranker.turns, "suggestions": SUGGESTIONS}
-    if model.pretrained:
-        description["encoder"] = msgspec.to_builtins(model.pretrained.source)
     return {"serving_default": serving_default, **functions, "describe": describe(description)}
 
 

@@ -43,7 +43,9 @@ from tfdialog.text.turns import MOST_EXCHANGES, Exchange, exchanges, sample_exch
 from tfdialog.text.word_vectors import WordVectors
 
 _HELD_OUT_BATCH = 32
-_LOGGED_REPLIES, _CALIBRATION_CONTEXTS = 4000, 1000
+_FEW_EPOCHS = 6  # writing so many batches of sample replies eagerly takes as long as tracing their graph
+_PRIOR_REPLIES = 4000  # the training replies from which each approved reply's prior is counted
+_CALIBRATION_CONTEXTS = 1000
 
 
 class ChatSteps(Steps[ChatKind]):
@@ -58,6 +60,8 @@ class ChatSteps(Steps[ChatKind]):
     def __init__(self, kind: ChatKind) -> None:
         super().__init__(kind)
         self.settings = kind.settings
+        # A model is evaluated on several splits, and these graphs take seconds to trace.
+        self._graphs = functools.cache(lambda model: (Scorer(model), model.generator(model.tuned)))
 
     def train(self, data: Data, training: Training) -> tuple[HRED, Findings]:
         """Fits the HRED, and then the ranker of suggestions."""
@@ -74,9 +78,10 @@ class ChatSteps(Steps[ChatKind]):
         def sample_replies(model: HRED, log_dir: Path) -> list[keras.callbacks.Callback]:
             shown = sample_exchanges(self._exchanges(model, data.validation), report.REPLIES_LOGGED)
             contexts, generator = [exchange.context for exchange in shown], model.generator(None)
+            eager = self.settings.fit.epochs <= _FEW_EPOCHS
 
             def log(epoch: int, _: Any) -> None:
-                replies, attributes, _ = generator.replies(contexts)
+                replies, attributes, _ = generator.replies(contexts, eager=eager)
                 with summaries_to(log_dir / "samples"):
                     report.log_replies(contexts, attributes, replies, epoch)
 
@@ -131,12 +136,10 @@ class ChatSteps(Steps[ChatKind]):
         model.approved = approved = ApprovedReplies(self.kind.replies, list(map(len, model.attribute_values)))
         suggester = model.suggester()
         assert suggester
-        log = self._for_ranker(suggester.ranker, data.train, _LOGGED_REPLIES)
-        finder = (
-            model.speaker.fact_finder
-            if model.speaker.names
-            else Placeholders.from_texts(e.reply for e in log)
-        )
+        log = self._for_ranker(suggester.ranker, data.train, _PRIOR_REPLIES)
+        finder = model.speaker.fact_finder
+        if not finder.names:
+            finder = Placeholders.from_texts(exchange.reply for exchange in log)
         approved.adapt(suggester.ranker, log, finder)
         if model.attribute_names:
             approved.tag(model.space, model.reader.tag_logits(model.reply_ids(approved.texts)))
@@ -150,12 +153,14 @@ class ChatSteps(Steps[ChatKind]):
         sample = sample_exchanges(self._exchanges(model, dialogs), answers.measured_replies)
         if not sample:
             raise InputError(f"No turn of this data is spoken by {self.settings.data.reply_as!r}.")
-        trained_on = {pair_key(e.previous, e.reply) for e in exchanges(data.splits.get("train", ()), 0)}
+        trained_on = {
+            pair_key(e.previous, e.reply) for e in self._exchanges(model, data.splits.get("train", ()))
+        }
 
         def is_new(exchange: Exchange) -> bool:
             return bool(trained_on) and pair_key(exchange.previous, exchange.reply) not in trained_on
 
-        scorer, served = Scorer(model), model.generator(model.tuned)
+        scorer, served = self._graphs(model)
         supervised = model.generator(None) if model.tuned else None
         metrics = scorer.metrics(self._exchanges(model, dialogs), answers.summed_combinations, is_new)
         taggers = {name: self._reply_tagger(name, model.space.controls) for name in answers.taggers}

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfdialog.nn.model import built_dense
 from tfdialog.nn.recurrence import mixed_matmul
 
 NEVER = -1e9
@@ -24,27 +25,18 @@ class WordTable(keras.layers.Layer):
 
     The head holds the frequent words and one entry for each cluster of rarer ones:
     `p(rare word) = p(cluster) * p(word | cluster)`. That is a proper distribution, and training computes
-    a cluster only for the targets in it.
-
-    Args:
-        size: The number of ids, the most frequent first.
-        dim: The width of a vector.
-        cutoffs: The ids at which clusters begin. With none, this is the plain softmax.
-        precision: Of the matrix products while training.
+    a cluster only for the targets in it. Ids stand in order of frequency, and clusters begin at `cutoffs`.
+    With none, this is the plain softmax.
     """
 
-    def __init__(
-        self, size: int, dim: int, cutoffs: Sequence[int] = (), precision: str = "float32", **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, size: int, dim: int, cutoffs: Sequence[int] = (), precision: str = "float32") -> None:
+        super().__init__()
         self.bounds = (0, *sorted({cutoff for cutoff in cutoffs if cutoff < size}), size)
         self.precision = precision
         normal = keras.initializers.RandomNormal(stddev=dim**-0.5)
         self.vectors = self.add_weight(shape=(size, dim), initializer=normal, name="vectors")
         self.bias = self.add_weight(shape=(size,), initializer="zeros", name="bias")
-        self.clusters = keras.layers.Dense(len(self.bounds) - 2) if len(self.bounds) > 2 else None
-        if self.clusters:
-            self.clusters.build((None, dim))
+        self.clusters = built_dense(dim, len(self.bounds) - 2) if len(self.bounds) > 2 else None
         self.built = True
 
     def embed(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:

@@ -79,12 +79,10 @@ def _write_warm_up(path: Path, functions: dict[str, Any]) -> None:
     path.parent.mkdir()
     with tf.io.TFRecordWriter(str(path)) as writer:
         for name, function in functions.items():
-            specs = tf.nest.flatten(function.structured_input_signature)
+            inputs = [spec.name for spec in tf.nest.flatten(function.structured_input_signature)]
+            texts = {key: _WARM_UP_TEXT if key in ("text", "context") else "" for key in inputs}
             for rows in _WARM_UP_ROWS:
-                request = predict_pb2.PredictRequest()
-                request.model_spec.signature_name = name
-                for spec in specs:
-                    text = _WARM_UP_TEXT if spec.name in ("text", "context") else ""
-                    request.inputs[spec.name].CopyFrom(tf.make_tensor_proto([text] * rows))
+                tensors = {key: tf.make_tensor_proto([text] * rows) for key, text in texts.items()}
+                request = predict_pb2.PredictRequest(model_spec={"signature_name": name}, inputs=tensors)
                 log = prediction_log_pb2.PredictLog(request=request)
                 writer.write(prediction_log_pb2.PredictionLog(predict_log=log).SerializeToString())

@@ -1,22 +1,26 @@
-"""The base class of the models: Keras's training calls on raw strings, and starting from a trained model."""
+"""The models' base classes: Keras's training calls on raw strings, and starting from a trained model."""
 
 import contextlib
+import os
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Self
 
 import keras
+import msgspec
 import numpy as np
 import tensorflow as tf
 import tensorflow_text as tf_text
 
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad, whole_gradients
 from tfdialog.runs import migrate
 from tfdialog.text.outputs import text_list
-from tfdialog.text.tokenizer import Tokenizer, screen_by_dialog
+from tfdialog.text.tokenizer import Tokenizer
+from tfdialog.text.turns import CONTEXT_BYTES
 from tfdialog.text.words import as_tensor
 
 NamedAxis = tuple[keras.Variable, int, Sequence[Hashable]]
@@ -197,7 +201,7 @@ class TextModel(keras.Model):
         gradient of the whole batch.
         """
         self.set_class_weights(class_weight)
-        if self.stores_words and screen_by_dialog(self.tokenizer, (*args, *kwargs.values())):
+        if self.stores_words and self.tokenizer.screen_by_dialog((*args, *kwargs.values())):
             self.train_function = self.test_function = self.predict_function = None  # they hold the old words
         if self.compiled and not self.optimizer.built:  # else the step is traced twice
             with self.distribute_strategy.scope():
@@ -295,6 +299,45 @@ class TextModel(keras.Model):
             return logs
 
         return steps
+
+
+class DialogModel(TextModel):
+    """A model that reads the turns of dialogs, with a frozen pretrained encoder if it is given one."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, measures: Sequence[str], settings: Any, encoder: Any, name: str | None
+    ) -> None:
+        if isinstance(encoder, str | os.PathLike):
+            encoder = PretrainedEncoder.from_name(encoder)
+        super().__init__(tokenizer, measures, name=name)
+        self.settings, self.pretrained, self.turn_vectors = settings, encoder, TurnVectors(encoder)
+        # Beside a GPU, training runs cuDNN on padded batches. An export never does, so it runs on any device.
+        self.padded = bool(tf.config.get_visible_devices("GPU"))
+        self.seeds = keras.random.SeedGenerator()
+
+    def description(self, context_turns: int, **own: Any) -> dict[str, Any]:
+        """What the export's `describe` signature says, with the entries that are the kind's `own`."""
+        limits = {
+            "context_turns": context_turns,
+            "context_bytes": CONTEXT_BYTES,
+            "max_tokens": self.tokenizer.max_tokens,
+        }
+        encoder = {"encoder": msgspec.to_builtins(self.pretrained.source)} if self.pretrained else {}
+        return {"kind": self.kind, **own, "limits": limits, **encoder}
+
+    def get_config(self) -> dict[str, Any]:
+        encoder = self.pretrained and keras.saving.serialize_keras_object(self.pretrained)
+        return {**super().get_config(), **msgspec.to_builtins(self.settings), "encoder": encoder}
+
+    def _dropout(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
+        return keras.random.dropout(vectors, self.settings.dropout if training else 0.0, seed=self.seeds)
+
+
+def built_dense(inputs: int, units: int, **options: Any) -> keras.layers.Dense:
+    """A dense layer whose weights exist at once, as all of a model's must."""
+    layer = keras.layers.Dense(units, **options)
+    layer.build((None, inputs))
+    return layer
 
 
 def warm_start(model: TextModel, previous: TextModel) -> None:

@@ -205,13 +205,8 @@ class Recurrence(keras.layers.Layer):
     Stock Keras GRUs hold the weights. They also do the work when `padded` is asked for, which on a GPU
     means cuDNN. Otherwise padding costs nothing and a condition is projected once for its sequence.
 
-    Args:
-        input_dim: The width of an element.
-        units: The width of each layer's state.
-        layers: How many are stacked.
-        condition_dim: The width of a condition.
-        dropout: The share of hidden-to-hidden weights dropped, with one mask for the batch.
-        precision: Of the packed path's matrix products while training.
+    `dropout` is the share of hidden-to-hidden weights that are dropped, with one mask for the batch.
+    `precision` is that of the packed path's matrix products while training.
     """
 
     def __init__(
@@ -222,9 +217,8 @@ class Recurrence(keras.layers.Layer):
         condition_dim: int = 0,
         dropout: float = 0.0,
         precision: str = "float32",
-        **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__()
         self.input_dim, self.units, self.dropout, self.precision = input_dim, units, dropout, precision
         self.seeds = keras.random.SeedGenerator()
         self.grus = [keras.layers.GRU(units, return_sequences=True) for _ in range(layers)]
@@ -309,8 +303,3 @@ class Recurrence(keras.layers.Layer):
             with keras.StatelessScope([(gru.cell.recurrent_kernel, kernel)]):
                 sequences = gru(sequences, initial_state=pad_rows(start, rows))
         return tf.gather_nd(sequences, positions)
-
-
-def prefers_padding() -> bool:
-    """Whether training should use padded batches, as cuDNN wants."""
-    return bool(tf.config.get_visible_devices("GPU"))

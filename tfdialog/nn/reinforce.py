@@ -21,34 +21,6 @@ with keras_2(), contextlib.redirect_stderr(io.StringIO()):
 __all__ = ["ReinforceAgent", "choice_spec", "episodes", "reinforce_agent"]
 
 
-class _Actor(Network):
-    """Lends Keras 3 weights to TF-Agents, whose networks are Keras 2 layers and cannot track them."""
-
-    def __init__(
-        self,
-        observation_spec: Any,
-        logits: Callable[[Any], Any],
-        weights: Callable[[], list[tf.Variable]],
-        penalty: Callable[[], tf.Tensor] | None,
-    ) -> None:
-        super().__init__(observation_spec, name="actor")
-        self._logits, self._borrowed, self._penalty = logits, weights, penalty
-
-    @property
-    def trainable_weights(self) -> list[tf.Variable]:
-        return self._borrowed()
-
-    @property
-    def losses(self) -> list[tf.Tensor]:
-        return [self._penalty() if self._penalty else tf.constant(0.0)]
-
-    def call(
-        self, observation: Any, step_type: Any = None, network_state: Any = (), training: bool = False
-    ) -> tuple[Any, Any]:
-        choices = tf.nest.map_structure(tfp.distributions.Categorical, self._logits(observation))
-        return choices, network_state
-
-
 def choice_spec(count: int) -> tf.TensorSpec:
     """An action that is one of `count` choices."""
     return tensor_spec.BoundedTensorSpec((), tf.int32, 0, count - 1)
@@ -80,11 +52,27 @@ def reinforce_agent(
         gamma: The discount.
     """
     optimizer.build(list(weights))
-    values = [weight.value for weight in weights]
+
+    class Actor(Network):
+        """Lends the Keras 3 weights to TF-Agents, whose networks are Keras 2 layers and cannot track them."""
+
+        @property
+        def trainable_weights(self) -> list[tf.Variable]:
+            return [weight.value for weight in weights]
+
+        @property
+        def losses(self) -> list[tf.Tensor]:
+            return [penalty() if penalty else tf.constant(0.0)]
+
+        def call(
+            self, observation: Any, step_type: Any = None, network_state: Any = (), training: bool = False
+        ) -> tuple[Any, Any]:
+            return tf.nest.map_structure(tfp.distributions.Categorical, logits(observation)), network_state
+
     agent = ReinforceAgent(
         time_step.time_step_spec(observation_spec),
         action_spec,
-        _Actor(observation_spec, logits, lambda: list(values), penalty),
+        Actor(observation_spec, name="actor"),
         optimizer,
         advantage_fn=(lambda returns, _: advantage(returns)) if advantage else None,
         gamma=gamma,

@@ -6,22 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import keras
-import msgspec
 import tensorflow as tf
 
 from tfdialog.data.records import LABEL
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder.layer import PretrainedEncoder
-from tfdialog.nn.encoder.turn_vectors import TurnVectors, VectorProjection
+from tfdialog.nn.encoder.turn_vectors import VectorProjection
 from tfdialog.nn.export import describe, signature
-from tfdialog.nn.model import Tally, TextModel
-from tfdialog.nn.recurrence import Recurrence, pack, prefers_padding
+from tfdialog.nn.model import DialogModel, Tally, built_dense
+from tfdialog.nn.recurrence import Recurrence, pack
 from tfdialog.progress import say
 from tfdialog.settings.parsing import from_arguments
 from tfdialog.tagger.settings import TaggerModelSettings
 from tfdialog.text.outputs import answer_rows, context_list
-from tfdialog.text.tokenizer import RESERVED, UNKNOWN, Tokenizer, screened
-from tfdialog.text.turns import CONTEXT_BYTES, any_in_window, batch_labels, context_turns
+from tfdialog.text.tokenizer import RESERVED, UNKNOWN, Tokenizer
+from tfdialog.text.turns import any_in_window, batch_labels, context_turns
 from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import as_tensor
 
@@ -42,7 +41,7 @@ class TurnLogits(NamedTuple):
 
 
 @keras.saving.register_keras_serializable("tfdialog")
-class Tagger(TextModel):
+class Tagger(DialogModel):
     """Labels each turn of a dialog from its text, from the labels of the turns before it, or from both.
 
     The earlier labels are not known in new data. So every turn is first tagged from its text, and then
@@ -118,29 +117,21 @@ class Tagger(TextModel):
         if settings.form == "history" and (encoder or vectors):
             given = "encoder" if encoder else "vectors"
             raise InputError(f"A tagger of the form `history` reads no words, so it takes no {given}.")
-        if isinstance(encoder, str | os.PathLike):
-            encoder = PretrainedEncoder.from_name(encoder)
-        super().__init__(screened(tokenizer), ("loss", "accuracy", "true_history_accuracy"), name=name)
-        self.labels, self.attribute, self.settings = values, attribute, settings
-        self.padded = prefers_padding()
-        self.pretrained, self.turn_vectors = encoder, TurnVectors(encoder)
-
-        self.seeds = keras.random.SeedGenerator()
+        measures = ("loss", "accuracy", "true_history_accuracy")
+        super().__init__(tokenizer.screened(), measures, settings, encoder, name)
+        self.labels, self.attribute = values, attribute
         if settings.form != "history":
             shape = (self.tokenizer.size, settings.embedding_dim)
             self.vectors = self.add_weight(shape, keras.initializers.RandomNormal(stddev=0.1), name="vectors")
             self.over_words = Recurrence(settings.embedding_dim, settings.units, settings.layers)
-            self.from_text = keras.layers.Dense(settings.units)
-            self.from_text.build((None, 2 * settings.units))
+            self.from_text = built_dense(2 * settings.units, settings.units)
         if encoder:
-            self.from_pretrained = VectorProjection(encoder.width, settings.units)
+            self.from_pretrained = VectorProjection(self.turn_vectors.width, settings.units)
         if settings.form != "text":
             self.over_labels = keras.layers.GRUCell(settings.history_units)
             self.over_labels.build((None, len(values)))
-            self.from_history = keras.layers.Dense(settings.units)
-            self.from_history.build((None, settings.history_units))
-        self.to_labels = keras.layers.Dense(len(values))
-        self.to_labels.build((None, settings.units))
+            self.from_history = built_dense(settings.history_units, settings.units)
+        self.to_labels = built_dense(settings.units, len(values))
         if vectors:
             found = WordVectors.read(vectors).initialize(self.vectors, self.tokenizer, _PRETRAINED_SCALE)
             say(f"{found:,} of {len(self.tokenizer.vocabulary):,} words have a pretrained vector")
@@ -205,13 +196,7 @@ class Tagger(TextModel):
         return super().prediction_batches(context_list(rows), batch_size)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            **msgspec.to_builtins(self.settings),
-            "labels": list(self.labels),
-            "attribute": self.attribute,
-            "encoder": self.pretrained and keras.saving.serialize_keras_object(self.pretrained),
-        }
+        return {**super().get_config(), "labels": list(self.labels), "attribute": self.attribute}
 
     def answer(self, context: tf.Tensor) -> dict[str, tf.Tensor]:
         """The outputs of the `serving_default` signature, which tags the last turn of each context [B]."""
@@ -299,29 +284,14 @@ class Tagger(TextModel):
         lengths = tf.math.unsorted_segment_sum(tf.cast(kept, tf.int64), row, ids.nrows())
         return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
 
-    def _dropout(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
-        return keras.random.dropout(vectors, self.settings.dropout if training else 0.0, seed=self.seeds)
-
 
 def _is_punctuation(word: str) -> bool:
     return all(unicodedata.category(character) == "Po" for character in word)
 
 
 def signatures(model: Tagger) -> dict[str, Any]:
-    description: dict[str, Any] = {
-        "kind": model.kind,
-        "attribute": model.attribute,
-        "labels": list(model.labels),
-        "defaults": {},
-        "limits": {
-            "context_turns": model.context_turns,
-            "context_bytes": CONTEXT_BYTES,
-            "max_tokens": model.tokenizer.max_tokens,
-        },
-    }
-    if model.pretrained:
-        description["encoder"] = msgspec.to_builtins(model.pretrained.source)
+    own = {"attribute": model.attribute, "labels": list(model.labels), "defaults": {}}
     return {
         "serving_default": signature("context")(lambda context: model.answer(context)),
-        "describe": describe(description),
+        "describe": describe(model.description(model.context_turns, **own)),
     }

@@ -22,6 +22,7 @@ from tfdialog.tagger.model import Tagger
 from tfdialog.text.datasets import dialog_dataset
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.word_vectors import WordVectors, merged_vocabulary
+from tfdialog.text.words import word_lists
 
 _DIALOGS_AT_ONCE = 128
 
@@ -135,6 +136,4 @@ def _has_history(dialogs: Sequence[Dialog]) -> bool:
 
 def _single_words(entries: Sequence[str]) -> list[str]:
     """Those entries of a file of vectors that the tokenizer reads as one word, as it reads them."""
-    tokens = Tokenizer().split(entries).tokens
-    whole = tf.ragged.boolean_mask(tokens, tokens.row_lengths() == 1)
-    return [word.decode() for word in whole.values.numpy() if word]
+    return [words[0] for words in word_lists(entries) if len(words) == 1 and words[0]]

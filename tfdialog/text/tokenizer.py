@@ -130,6 +130,35 @@ class Tokenizer(keras.layers.Layer):
             text = tf.strings.regex_replace(text, pattern, spacing)
         return text
 
+    def screened(self, allow_private: bool = False) -> "Tokenizer":
+        """A copy without private words and those of only one text, if `from_texts` made this tokenizer."""
+        if self.counted is None:
+            return self
+        copy = Tokenizer(self.counted.storable(self.vocabulary, allow_private), self.max_tokens)
+        copy.counted = self.counted
+        return copy
+
+    def screen_by_dialog(self, datasets: Iterable[Any]) -> bool:
+        """Blanks the words that stand in only one dialog of `datasets`, and says whether there were any.
+
+        `from_texts` knows only texts, and which of them form a dialog becomes known in `fit`. A word that
+        was counted more often than it occurs here also stands elsewhere, so it stays.
+        """
+        if (counted := self.counted) is None:
+            return False
+        given = (dataset for dataset in datasets if isinstance(dataset, tf.data.Dataset))
+        turns = turns_by_origin(dialog for dataset in given for dialog in source_dialogs(dataset))
+        found = count_words(((origin, turn.text) for origin, turn in turns), self.max_tokens)
+        keys = fold(as_tensor(self.vocabulary)).numpy()
+        doubtful = {key for key in keys if key and key not in found.recurring}
+        rare = {key for key in doubtful if found.counts[key] >= counted.counts[key]}
+        if rare:
+            words = zip(self.vocabulary, keys, strict=True)
+            self.vocabulary = tuple("" if key in rare else word for word, key in words)
+        if rare == doubtful:  # nothing is left for a later `fit` to decide
+            self.counted = None
+        return bool(rare)
+
     def compute_output_spec(self, text: Any) -> keras.KerasTensor:
         return keras.KerasTensor((text.shape[0], None), "int32")
 
@@ -205,34 +234,3 @@ def count_words(texts: Iterable[tuple[Hashable, str]], max_tokens: int) -> WordC
 
     usual = {key: min(found, key=lambda s: (-found[s], s.swapcase())) for key, found in spellings.items()}
     return WordCounts(counts, usual, recurrence.recurring, outside_links)
-
-
-def screened(tokenizer: Tokenizer, allow_private: bool = False) -> Tokenizer:
-    """A `from_texts` tokenizer's copy without private words and those of only one text. Any other stays."""
-    if tokenizer.counted is None:
-        return tokenizer
-    copy = Tokenizer(tokenizer.counted.storable(tokenizer.vocabulary, allow_private), tokenizer.max_tokens)
-    copy.counted = tokenizer.counted
-    return copy
-
-
-def screen_by_dialog(tokenizer: Tokenizer, datasets: Iterable[Any]) -> bool:
-    """Blanks the words that were counted only in one dialog of `datasets`, and says whether there were any.
-
-    `from_texts` knows only texts, and which of them form a dialog becomes known in `fit`. A word that was
-    counted more often than it occurs here also stands elsewhere, so it stays.
-    """
-    if (counted := tokenizer.counted) is None:
-        return False
-    given = (dataset for dataset in datasets if isinstance(dataset, tf.data.Dataset))
-    turns = turns_by_origin(dialog for dataset in given for dialog in source_dialogs(dataset))
-    found = count_words(((origin, turn.text) for origin, turn in turns), tokenizer.max_tokens)
-    keys = fold(as_tensor(tokenizer.vocabulary)).numpy()
-    doubtful = {key for key in keys if key and key not in found.recurring}
-    rare = {key for key in doubtful if found.counts[key] >= counted.counts[key]}
-    if rare:
-        words = zip(tokenizer.vocabulary, keys, strict=True)
-        tokenizer.vocabulary = tuple("" if key in rare else word for word, key in words)
-    if rare == doubtful:  # nothing is left for a later `fit` to decide
-        tokenizer.counted = None
-    return bool(rare)

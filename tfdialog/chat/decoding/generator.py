@@ -13,7 +13,7 @@ from tfdialog.chat.decoder import LanguageModel
 from tfdialog.chat.decoding.requests import Options, read_request, row_keys, uniforms
 from tfdialog.chat.decoding.search import Hypotheses, Searches, search
 from tfdialog.chat.encoder import DialogReader, Encoded
-from tfdialog.chat.settings import MAX_CANDIDATES, ReplySettings
+from tfdialog.chat.settings import MAX_CANDIDATES, DecodingOptions, ReplySettings
 from tfdialog.chat.word_table import NEVER, Threshold
 from tfdialog.data.details import is_private
 from tfdialog.data.placeholders import PHONE, PLACEHOLDER_WORD, Placeholders
@@ -26,9 +26,10 @@ from tfdialog.text.words import word_lists
 FIXED_SEED = "seed=0"
 """The options under which a model answers as its `serving_default` signature does."""
 
+_OPTIONS = (*DecodingOptions.__struct_fields__, "seed")
 _FULL_STOPS = set(".!?…。！？؟।")
 _MOST_NATS_FROM_CONTEXT = 2.0
-_LAST_RESORT = 10.0
+_LAST_RESORT_PENALTY = 10.0
 
 
 @dataclasses.dataclass(eq=False)
@@ -53,17 +54,25 @@ class ReplyGenerator:
         self._graph = tf.function(self.answer, input_signature=strings, autograph=False)
 
     def replies(
-        self, contexts: Sequence[str], attributes: Sequence[str] | None = None, options: str = FIXED_SEED
+        self,
+        contexts: Sequence[str],
+        attributes: Sequence[str] | None = None,
+        options: str = FIXED_SEED,
+        eager: bool = False,
     ) -> tuple[list[str], list[str], np.ndarray]:
-        """Each context's reply, its attributes, and its mean log-probability a word."""
+        """Each context's reply, its attributes, and its mean log-probability a word.
+
+        Tracing the graph takes seconds, so a caller with only a few batches in all does better to be `eager`.
+        """
         forced, given = attributes or [""] * len(contexts), [options] * len(contexts)
-        rows = answer_rows(self._graph, {"context": contexts, "attributes": forced, "options": given})
+        columns = {"context": contexts, "attributes": forced, "options": given}
+        rows = answer_rows(self.answer if eager else self._graph, columns)
         log_prob = np.array([row["log_prob"] for row in rows], np.float32)
         return [row["reply"] for row in rows], [join_pairs(row["attributes"]) for row in rows], log_prob
 
     def answer(self, context: tf.Tensor, attributes: tf.Tensor, options: tf.Tensor) -> dict[str, tf.Tensor]:
         """The outputs of the `generate` signature, for strings [B]."""
-        forced, given, error = read_request(attributes, options, self.space, self.settings)
+        forced, given, error = read_request(attributes, options, self.space, self.settings, _OPTIONS)
         temperature = given["temperature"]
         keys = row_keys(context, given["seed"], temperature > 0)
 
@@ -208,7 +217,7 @@ class ReplyGenerator:
             score += steer * shown
         windows = tf.gather(encoded.windows.to_tensor(-1), found.search)
         last_resort = _is_cut(found.ids) | _repeats_a_turn(found.ids, encoded.ids, windows)
-        return score - _LAST_RESORT * tf.cast(last_resort, tf.float32)
+        return score - _LAST_RESORT_PENALTY * tf.cast(last_resort, tf.float32)
 
 
 def check_block_list(block: Sequence[str]) -> None:

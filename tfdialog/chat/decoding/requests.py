@@ -3,13 +3,14 @@
 A bad row gets a message, and a row's random numbers are the same in any batch.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 from msgspec import inspect
 
 from tfdialog.chat.attributes import AttributeSpace
-from tfdialog.chat.settings import DecodingOptions, SuggestOptions
+from tfdialog.chat.settings import ReplySettings
 from tfdialog.settings.parsing import describe_type, fields
 from tfdialog.text.turns import position_in
 from tfdialog.text.words import repair
@@ -28,11 +29,15 @@ def read_request(
     attributes: tf.Tensor,
     options: tf.Tensor,
     space: AttributeSpace,
-    defaults: DecodingOptions | SuggestOptions,
+    defaults: ReplySettings,
+    names: Sequence[str],
 ) -> tuple[tf.Tensor, Options, tf.Tensor]:
-    """The forced values [B, K], with -1 for those left to the policy; the options; and each row's error."""
+    """The forced values [B, K], with -1 for those left to the policy; the options; and each row's error.
+
+    The options are those of the given `names`: settings that a request may override, or `seed`.
+    """
     forced, bad_attributes = _read_attributes(attributes, space)
-    given, bad_options = _read_options(options, defaults)
+    given, bad_options = _read_options(options, defaults, names)
     return forced, given, tf.where(bad_attributes == "", bad_options, bad_attributes)
 
 
@@ -99,11 +104,11 @@ def _read_attributes(text: tf.Tensor, space: AttributeSpace) -> tuple[tf.Tensor,
     return pairs.last(column, value, tf.fill([len(attributes)], -1)), errors
 
 
-def _read_options(text: tf.Tensor, defaults: DecodingOptions | SuggestOptions) -> tuple[Options, tf.Tensor]:
-    """The options of decoding also have `seed`."""
-    decodes = isinstance(defaults, DecodingOptions)
-    kinds = {field.key: field.type for field in fields(DecodingOptions() if decodes else defaults)}
-    kinds |= {"seed": _SEED} if decodes else {}
+def _read_options(
+    text: tf.Tensor, defaults: ReplySettings, names: Sequence[str]
+) -> tuple[Options, tf.Tensor]:
+    types = {field.key: field.type for field in fields(defaults)} | {"seed": _SEED}
+    kinds = {name: types[name] for name in names}
     usual = tf.constant([getattr(defaults, name, _NO_SEED) for name in kinds], tf.float64)
     whole = [isinstance(kind, inspect.IntType) for kind in kinds.values()]
     limits = tf.constant([[kind.ge, kind.le] for kind in kinds.values()], tf.float64)  # type: ignore[attr-defined]
@@ -129,7 +134,7 @@ def _read_options(text: tf.Tensor, defaults: DecodingOptions | SuggestOptions) -
         name: tf.cast(values, tf.int64 if name == "seed" else tf.int32 if is_whole else tf.float32)
         for name, values, is_whole in zip(kinds, columns, whole, strict=True)
     }
-    if not decodes:
+    if "min_length" not in options:
         return options, errors
     crossed = (errors == "") & (options["min_length"] > options["max_length"])
     return options, tf.where(crossed, "The option min_length is above max_length.", errors)

@@ -17,7 +17,7 @@ from tfdialog.data.placeholders import COPYABLE, Placeholders, facts
 from tfdialog.text.turns import Exchange, Turns
 
 _MOST_LOG_EVIDENCE = 40.0
-_ALIKE = 0.7  # a logged reply of this likeness is an example of an approved one
+_ALIKE = 0.7  # above this cosine, a logged reply counts as an example of an approved one
 _FEWEST_EXAMPLES, _LEAST_SHARE_COPIED = 5, 0.9
 _BEFORE, _AFTER = "\x01", "\x02"  # the marks round a fact
 

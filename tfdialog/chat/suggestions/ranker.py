@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -14,10 +14,12 @@ from tfdialog.data.placeholders import Placeholders
 from tfdialog.data.records import Dialog
 from tfdialog.idf import idf
 from tfdialog.nn.encoder.turn_vectors import TurnVectors, VectorsOf
+from tfdialog.nn.model import built_dense
 from tfdialog.progress import track
+from tfdialog.text.turns import context_turns
 from tfdialog.text.words import as_tensor, split_words
 
-_TURNS = 12  # that a new ranker reads
+_TURNS = 12  # how many turns of a context a new ranker reads
 _APART = 3  # the latest turns, which are read one by one; the earlier ones are averaged
 _MOST_WORDS = 64
 _BAG, _HIDDEN, _MEANING, _OVERLAP = 96, 384, 128, 384
@@ -30,6 +32,7 @@ _EPOCHS, _FEWEST_STEPS = 8, 60
 _BATCH, _MOST_PAIRS = 256, 100_000
 _LEARNING_RATE = 6e-3
 _TEXTS_AT_ONCE = 2048
+_sum = tf.math.unsorted_segment_sum
 
 
 class TurnFeatures(NamedTuple):
@@ -61,10 +64,8 @@ class ReplyRanker(keras.layers.Layer):
 
     width = _MEANING + _OVERLAP
 
-    def __init__(
-        self, buckets: int, turns: int, centres: int, turn_vectors: TurnVectors, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, buckets: int, turns: int, centres: int, turn_vectors: TurnVectors) -> None:
+        super().__init__()
         self.buckets, self.turns, self.turn_vectors = buckets, turns, turn_vectors
         encoded = turn_vectors.width
         normal = keras.initializers.RandomNormal(stddev=0.1)
@@ -73,11 +74,11 @@ class ReplyRanker(keras.layers.Layer):
         self.turn_weights = self.add_weight(shape=(_APART + 1,), initializer="zeros", name="turn_weights")
         self.seen = self.add_weight(shape=(buckets * _SEEN_PER_BUCKET,), initializer="zeros", trainable=False)
         self.centres = self.add_weight(shape=(centres, encoded), initializer="zeros", trainable=False)
-        self.from_encoder = _dense(max(encoded, 1), _BAG * 2)
+        self.from_encoder = built_dense(max(encoded, 1), _BAG * 2)
         turn = _BAG * 3 if encoded else _BAG
-        self.context_hidden = _dense((_APART + 1) * turn, _HIDDEN)
-        self.context_out = _dense(_HIDDEN, _MEANING)
-        self.reply_hidden, self.reply_out = _dense(turn, _HIDDEN), _dense(_HIDDEN, _MEANING)
+        self.context_hidden = built_dense((_APART + 1) * turn, _HIDDEN)
+        self.context_out = built_dense(_HIDDEN, _MEANING)
+        self.reply_hidden, self.reply_out = built_dense(turn, _HIDDEN), built_dense(_HIDDEN, _MEANING)
         self.built = True
 
     def features(self, text: tf.Tensor, vectors_of: VectorsOf | None = None) -> TurnFeatures:
@@ -99,6 +100,13 @@ class ReplyRanker(keras.layers.Layer):
         starts = track(range(0, len(texts), _TEXTS_AT_ONCE), "reading turns")
         parts = [self.features(as_tensor(texts[start : start + _TEXTS_AT_ONCE])) for start in starts]
         return TurnFeatures(*(tf.concat(part, 0) for part in zip(*parts, strict=True)))
+
+    def encode_pairs(self, context: tf.Tensor, reply: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The vectors [B, width] of contexts [B], and those of their replies [B]."""
+        turns, _ = context_turns(context, self.turns)
+        features = self.features(tf.concat([turns.text, reply], 0))
+        replies = features.take(tf.size(turns.text) + tf.range(tf.size(reply)))
+        return self.context_vectors(features, turns.windows), self.reply_vectors(replies)
 
     def context_vectors(
         self, turns: TurnFeatures, windows: tf.RaggedTensor, training: bool = False
@@ -172,12 +180,6 @@ class ReplyRanker(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {"buckets": self.buckets, "turns": self.turns, "centres": self.centres.shape[0]}
-
-    @classmethod
-    def restored(cls, config: dict[str, Any], turn_vectors: TurnVectors) -> Self:
-        ranker = cls(config["buckets"], config["turns"], config["centres"], turn_vectors)
-        ranker.trainable = False  # as `train_ranker` left it
-        return ranker
 
 
 def train_ranker(
@@ -270,20 +272,10 @@ def _batches(pairs: _Pairs, size: int, random: np.random.Generator) -> Iterator[
         yield from (rows[start : start + size] for start in range(0, max(len(rows) - size, 0) + 1, size))
 
 
-def _dense(inputs: int, units: int) -> keras.layers.Dense:
-    layer = keras.layers.Dense(units)
-    layer.build((None, inputs))
-    return layer
-
-
 def _turns_after(windows: tf.RaggedTensor) -> tf.Tensor:
     """For each turn of each window, how many follow it there."""
     ends = tf.gather(windows.row_limits(), windows.value_rowids())
     return ends - 1 - tf.range(tf.size(windows.values, tf.int64))
-
-
-def _sum(values: tf.Tensor, group: tf.Tensor, groups: tf.Tensor) -> tf.Tensor:
-    return tf.math.unsorted_segment_sum(values, group, groups)
 
 
 def _dropout(vectors: tf.Tensor, training: bool) -> tf.Tensor:

@@ -13,10 +13,11 @@ from tfdialog import opinions
 from tfdialog.chat.attributes import AttributeSpace
 from tfdialog.chat.decoding.requests import read_request
 from tfdialog.chat.encoder import DialogReader, Encoded
-from tfdialog.chat.settings import SUGGESTIONS, ReplySettings, SuggestOptions
+from tfdialog.chat.settings import SUGGESTIONS, ReplySettings
 from tfdialog.chat.suggestions.approved import ApprovedReplies, Evidence
 from tfdialog.chat.suggestions.ranker import ReplyRanker
 from tfdialog.chat.word_table import NEVER
+from tfdialog.inference.batches import batched
 from tfdialog.nn.abstention import choose_threshold
 from tfdialog.nn.encoder.turn_vectors import VectorsOf
 from tfdialog.text.turns import Turns, any_in_window, context_turns
@@ -24,7 +25,7 @@ from tfdialog.text.words import as_tensor
 
 _PRIOR_WEIGHT, _POLICY_WEIGHT = 0.5, 0.5
 _ALIKE = 0.8  # replies with this likeness say much the same
-_CONTENDERS = 9
+_CONTENDERS = 9  # the likeliest other replies, against which the suggested ones are weighed
 _BATCH_ROWS = 256
 _SIGN_WEIGHTS = np.array([1.0, 1.0, 0.5])  # each in its own standard deviations
 _LEAST_DEVIATIONS = np.array([0.05, 0.05, 1.0])
@@ -59,8 +60,8 @@ class Suggester:
 
     def answer(self, context: tf.Tensor, attributes: tf.Tensor, options: tf.Tensor) -> dict[str, tf.Tensor]:
         """The outputs of the `suggest` signature, for strings [B]."""
-        approved, defaults = self.approved, SuggestOptions(self.settings.spread)
-        forced, given, error = read_request(attributes, options, self.space, defaults)
+        approved = self.approved
+        forced, given, error = read_request(attributes, options, self.space, self.settings, ["spread"])
         choice = self.choose(context, forced, given["spread"])
         real = (choice.scores > NEVER / 2) & (error == "")[:, None]
         error = tf.where((error == "") & ~real[:, 0], "No approved reply has these attributes.", error)
@@ -123,8 +124,7 @@ class Suggester:
     def fit_evidence(self, contexts: Sequence[str]) -> Evidence:
         """Evidence that leaves the least familiar 7% of contexts half vacuous, and answers `coverage`."""
         parts = []
-        for start in range(0, len(contexts), _BATCH_ROWS):
-            batch = as_tensor(contexts[start : start + _BATCH_ROWS])
+        for batch in map(as_tensor, batched(contexts, _BATCH_ROWS)):
             free = tf.fill([len(batch), len(self.space.values)], -1)
             choice = self.choose(batch, free, tf.fill([len(batch)], self.settings.spread))
             parts.append((choice.signs, choice.shares))

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from tfdialog.errors import InputError
+from tfdialog.runs.storage import digest
 
 ALIASES = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
@@ -127,10 +128,10 @@ def check_download(folder: Path) -> bool:
             continue
         # The hub hashes a large file with SHA-256, and a small one as git does.
         if len(blob.name) == 64:
-            checksum = _digest(path)
+            checksum = digest(path)
         else:
-            checksum = hashlib.sha1(b"blob %d\0%b" % (path.stat().st_size, path.read_bytes())).digest()
-        if checksum.hex() != blob.name:
+            checksum = hashlib.sha1(b"blob %d\0%b" % (path.stat().st_size, path.read_bytes())).hexdigest()
+        if checksum != blob.name:
             raise Damaged(f"its {path.relative_to(folder)} is not the file that the hub holds")
     return complete
 
@@ -160,10 +161,5 @@ def _download(name: str) -> Path:
 def _checksum(folders: Iterable[Path]) -> str:
     """The checksum of the files that are read from these folders. It is empty if there are none."""
     paths = {path for folder in folders for pattern in _NEEDED for path in folder.glob(pattern)}
-    digests = b"".join(_digest(path) for path in sorted(paths) if path.is_file())
+    digests = bytes.fromhex("".join(digest(path) for path in sorted(paths) if path.is_file()))
     return hashlib.sha256(digests).hexdigest() if digests else ""
-
-
-def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
