@@ -23,7 +23,7 @@ def chat():
 
 def intent():
     model = IntentClassifier(Tokenizer.from_texts(TEXTS), LABELS, units=4, embedding_dim=4, dropout=0.3)
-    model.adapt(labelled_texts(model, text_dataset(TEXTS, LABELS)))  # as the pipeline does
+    model.adapt(labelled_texts(text_dataset(TEXTS, LABELS), model.labels))  # as the pipeline does
     return model, lambda: text_dataset(TEXTS, LABELS, batch_size=4)
 
 

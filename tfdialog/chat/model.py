@@ -374,7 +374,9 @@ class HRED(DialogModel):
         model = super().from_config(config)
         model.speaker = msgspec.convert(speaker or {}, Speaker)
         if ranker:
-            model.ranker = ReplyRanker(**ranker, turn_vectors=model.turn_vectors)
+            model.ranker = ReplyRanker(
+                ranker["buckets"], ranker["turns"], ranker["centres"], model.turn_vectors
+            )
             model.ranker.trainable = False  # as `train_ranker` left it
         model.approved = ApprovedReplies(**approved) if approved else None
         return model
