@@ -23,7 +23,7 @@ UPGRADE_STEPS = [
 """The breaks that CHANGELOG.md explains."""
 NEVER_PROMISED = [
     r"[\w.]+\.(HRED|IntentClassifier|Tagger) no longer offers \w+ = .*",
-    r"[\w.]+\.(get_config|compute_output_spec|max_execution_rows) is gone",
+    r"[\w.]+\.(get_config|compute_output_spec|max_e\w+_rows) is gone",
 ]
 """What the files of 0.2.0 and 0.3.0 record, but no manual promised: settings' defaults, and plumbing."""
 

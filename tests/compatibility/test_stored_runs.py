@@ -18,12 +18,13 @@ from tests.compatibility.store_runs import RELEASES
 from tfdialog import Run
 from tfdialog.errors import InputError
 from tfdialog.intent.settings import IntentSettings
-from tfdialog.kinds import KINDS
+from tfdialog.kinds import KINDS, part_of
 from tfdialog.pipeline.transform import Transform
 from tfdialog.runs.folder import FORMAT, RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.recipe import read_recipe
 from tfdialog.settings.parsing import resolve
+from tfdialog.text.outputs import answer_rows
 
 STORED = sorted(RELEASES.glob("*/*.tar.xz"))
 QUERIES = ["Do you like tea or rice?", "Try rice!", "qwvzx"]
@@ -85,20 +86,29 @@ def signature_types(saved_model):
     }
 
 
+class Unsaved:
+    """A model's signatures, called as an export's are. Saving them is tested with the whole run, below."""
+
+    def __init__(self, model):
+        self.signatures, self.labels = part_of(model.kind, "signatures")(model), model.labels
+        self.description = json.loads(self.signatures["describe"]([""])["description"].numpy()[0])
+
+    def predict(self, texts, name, **inputs):
+        first, *others = (spec.name for spec in self.signatures[name].input_signature)
+        columns = {first: texts} | {other: [inputs.get(other, "")] * len(texts) for other in others}
+        return answer_rows(self.signatures[name], columns, self.labels)
+
+
 def test_the_stored_export_answers_as_it_did(stored):
     run, expected = stored
     assert_answers_alike(tfdialog.load(run), expected)
 
 
-def test_the_stored_keras_model_answers_alike_through_todays_code(stored, tmp_path):
+def test_the_stored_keras_model_answers_alike_through_todays_code(stored):
     run, expected = stored
     version = RunFolder.open(run).published()
-    tfdialog.export(load_model(version.model, version.settings.seed), tmp_path / "1")
-    assert_answers_alike(tfdialog.load(tmp_path), expected)
-    stored_signatures, signatures = map(signature_types, (version.saved_model, tmp_path / "1"))
-    for name, (inputs, outputs) in stored_signatures.items():
-        assert signatures[name][0] == inputs, "REST has no optional inputs, so none may be added"
-        assert outputs.items() <= signatures[name][1].items()
+    model = Unsaved(load_model(version.model, version.settings.seed))
+    assert_answers_alike(model, expected)
 
 
 def test_the_stored_settings_and_label_rules_open(stored):
@@ -120,6 +130,10 @@ def test_the_stored_run_takes_new_answer_settings_and_keeps_the_rest(stored, tmp
     assert version.settings.model == load_model(version.model, 0).settings
     assert (outcome.is_new, version.number) == (True, 2)
     assert json.loads((run / "run.json").read_text())["format"] == FORMAT
+    stored_signatures, signatures = map(signature_types, (stored[0] / "serving/1", version.saved_model))
+    for name, (inputs, outputs) in stored_signatures.items():
+        assert signatures[name][0] == inputs, "REST has no optional inputs, so none may be added"
+        assert outputs.items() <= signatures[name][1].items()
 
 
 def test_a_stored_chat_run_can_be_given_replies_to_suggest(tmp_path):

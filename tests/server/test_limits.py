@@ -72,7 +72,11 @@ BODY = b'{"inputs": ["a"]}'
 
 @pytest.mark.parametrize(
     ("encoding", "body"),
-    [("gzip", gzip.compress(BODY)), ("deflate", zlib.compress(BODY)), ("deflate", zlib.compress(BODY)[2:-4])],
+    [
+        ("gzip", gzip.compress(BODY, mtime=0)),
+        ("deflate", zlib.compress(BODY)),
+        ("deflate", zlib.compress(BODY)[2:-4]),
+    ],
     ids=["gzip", "deflate", "raw deflate"],
 )
 def test_compressed_bodies(server, encoding, body):
@@ -82,7 +86,7 @@ def test_compressed_bodies(server, encoding, body):
 
 @pytest.mark.parametrize(
     "body",
-    [BODY, gzip.compress(BODY)[:-10], gzip.compress(BODY)[:-8] + bytes(8)],
+    [BODY, gzip.compress(BODY, mtime=0)[:-10], gzip.compress(BODY, mtime=0)[:-8] + bytes(8)],
     ids=["plain", "cut short", "wrong checksum"],
 )
 def test_bad_gzip_is_a_400_that_logs_nothing_and_keeps_the_connection(server, body, caplog):
@@ -91,7 +95,7 @@ def test_bad_gzip_is_a_400_that_logs_nothing_and_keeps_the_connection(server, bo
         connection.sendall(head.encode() % len(body) + body)
         status, answer = answer_on(connection)
         assert status == 400 and "cannot be read" in answer["error"]
-        connection.sendall(head.encode() % len(good := gzip.compress(BODY)) + good)
+        connection.sendall(head.encode() % len(good := gzip.compress(BODY, mtime=0)) + good)
         assert answer_on(connection)[0] == 200
     assert not caplog.records
 

@@ -1,6 +1,7 @@
 """The `tfdialog` command: finds the subcommand, and turns failures into a message and an exit status."""
 
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -82,6 +83,6 @@ def cli() -> None:
     startup.quiet = True
 
 
-def main() -> None:
+def main(args: Sequence[str] | None = None) -> None:
     """Runs the command line, and exits with 0 when done, 2 for bad input and 1 otherwise."""
-    cli.main(prog_name="tfdialog")
+    cli.main(args, prog_name="tfdialog")
