@@ -62,6 +62,7 @@ def run(tiny_encoder, tmp_path_factory):
     assert "16  weather" in guide.do("data show")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(ALIASES, "minilm", str(encoder))
+        patch.setattr(IntentKind, "default_encoder", "auto")
         guide.do("train", "--unlabelled=backlog.csv", settings=settings)
     shutil.rmtree(encoder)  # the run must not need it again
     return tfdialog.Run(folder / "runs/intent")
@@ -243,6 +244,7 @@ def test_a_backlog_is_triaged_and_learned_and_teaches_a_student_its_words(
     run, tiny_encoder, tmp_path, monkeypatch
 ):
     monkeypatch.setitem(ALIASES, "minilm", str(tiny_encoder))
+    monkeypatch.setattr(IntentKind, "default_encoder", "auto")
     folder, settings = shutil.copytree(run.folder.parents[1], tmp_path / "work"), SMALL | {"rl.steps": 0}
     test = rows(" what")
     write_csv(folder / "test.csv", test)

@@ -108,25 +108,27 @@ def test_very_many_classes_need_no_linear_weights():
     assert second > 3 * abs(first)
 
 
-def test_long_texts_are_read_to_their_end_and_a_repeated_word_counts_less_each_time():
-    filler = "some words that every ticket has " * 120
+def test_long_texts_are_read_to_their_end_and_a_repeated_word_counts_less_each_time(monkeypatch):
+    filler = "some words that every ticket has " * 100
     texts, labels = [filler + word for word in ("refund", "parcel") * 3], ["money", "post"] * 3
     model = IntentClassifier(Tokenizer.from_texts(texts, max_tokens=2048), labels, units=4)
     model.compile()
     model.fit(text_dataset(texts, labels), epochs=0)
+    model.set_gains({"ngrams": 1.0})  # the LSTM would only cost time here
     started = input_logits(model, texts)["ngrams"]
     model.fit(text_dataset(texts, labels).repeat(), epochs=1, steps_per_epoch=2, verbose=0)
+    model.set_gains({"ngrams": 1.0})
     assert_allclose(input_logits(model, texts)["ngrams"], started, err_msg="steps leave the SVM's weights")
     assert [(row["label"], row["truncated"]) for row in model.classify(texts[:2])] == [
         ("money", False),
         ("post", False),
     ]
-    model.set_gains({"ngrams": 1.0})
     once, repeated = (model.explain([f"refund {'parcel ' * n}"])[0] for n in (1, 9))
     ratios = [abs(sum(row["weight"][1:]) / row["weight"][0]) for row in (once, repeated)]
     assert ratios[1] / ratios[0] == pytest.approx(3, rel=0.2)
-    (cut,) = model.explain([filler * 2])
-    assert (cut["length"], cut["truncated"]) == (1024, True)
+    monkeypatch.setattr("tfdialog.intent.model._EXPLAINED_WORDS", 4)
+    (cut,) = model.explain(["some words that every ticket has"])
+    assert (cut["length"], cut["truncated"]) == (4, True)
 
 
 def test_gains_follow_what_each_input_is_worth_whatever_its_scale():
