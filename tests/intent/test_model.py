@@ -125,7 +125,7 @@ def test_long_texts_are_read_to_their_end_and_a_repeated_word_counts_less_each_t
     ]
     once, repeated = (model.explain([f"refund {'parcel ' * n}"])[0] for n in (1, 9))
     ratios = [abs(sum(row["weight"][1:]) / row["weight"][0]) for row in (once, repeated)]
-    assert ratios[1] / ratios[0] == pytest.approx(3, rel=0.2)
+    assert ratios[1] / ratios[0] == pytest.approx(9**0.25, rel=0.2)
     monkeypatch.setattr("tfdialog.intent.model._EXPLAINED_WORDS", 4)
     (cut,) = model.explain(["some words that every ticket has"])
     assert (cut["length"], cut["truncated"]) == (4, True)

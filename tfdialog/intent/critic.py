@@ -1,5 +1,6 @@
 """The head's two inputs that gradient steps train: the critic on the LSTM's states, and n-gram weights."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -22,7 +23,8 @@ _LINEAR_GAIN = 4.0
 _PAIR_ROWS = 2**17
 _HASHES = 2**31 - 1
 _MIXER = 1_000_003
-_PAIR_SCALE = 0.35
+_PAIR_SCALE = 0.5
+_TF_POWER = 0.25  # logs and code repeat a word hundreds of times
 _WORD_SQUARED_LENGTH = 0.4  # that of a typical word's TF-IDF
 _SVM_C = 2.0
 _MARGIN_GAIN = 8.0  # turns the SVM's margins into logits
@@ -139,25 +141,30 @@ def accuracy(logits: tf.Tensor, truth: tf.Tensor) -> Tally:
     return Tally(tf.math.count_nonzero(tf.argmax(logits, 1, tf.int32) == truth), tf.size(truth))
 
 
-def term_weights(rollout: Rollout, squared_lengths: tf.Tensor | None) -> tf.Tensor:
-    """What each packed word's n-gram weights are multiplied by [P]. It is 0 for a masked word.
+def term_weights(
+    rollout: Rollout, squared_lengths: tf.Tensor | None = None, pair_rows: tf.Tensor | None = None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """What the weights of each packed word, and of the pair that it ends, are multiplied by. Both are [P].
 
-    With the `squared_lengths` [U] of the distinct words' TF-IDF, a word that stands n times counts `sqrt(n)`
-    times, and each text has about the same length. Without them, the factor is `4 / sqrt(kept words)`.
+    For a kept word that is `4 / sqrt(kept words)`. Long texts give the `squared_lengths` [U] of the distinct
+    words' TF-IDF, and the `pair_rows` [P]. Then n uses of a word or a pair count as `n ** 0.25`, and each
+    text's vector gets about the same length.
     """
-    packing, weights = rollout.packing, tf.cast(rollout.keep, tf.float32)
-    squares = weights
+    packing, kept = rollout.packing, tf.cast(rollout.keep, tf.float32)
+
+    def uses(term: tf.Tensor) -> tf.Tensor:
+        distinct, which = tf.unique(tf.cast(packing.row, tf.int64) * 2**32 + tf.cast(term, tf.int64))
+        return tf.maximum(tf.gather(tf.math.unsorted_segment_sum(kept, which, tf.size(distinct)), which), 1.0)
+
+    words = pairs = squares = kept
     if squared_lengths is not None:
-        squares = weights * tf.gather(squared_lengths, rollout.which) / _WORD_SQUARED_LENGTH
-        row, which, words = (
-            tf.cast(x, tf.int64) for x in (packing.row, rollout.which, tf.size(squared_lengths))
-        )
-        terms, term = tf.unique(row * words + which)
-        counts = tf.math.unsorted_segment_sum(weights, term, tf.size(terms))
-        weights *= tf.gather(tf.math.rsqrt(tf.maximum(counts, 1.0)), term)
-    return (
-        _LINEAR_GAIN * weights * tf.gather(tf.math.rsqrt(tf.maximum(packing.sum(squares), 1.0)), packing.row)
-    )
+        counts = uses(rollout.which)
+        words = kept * counts ** (_TF_POWER - 1)
+        squares = counts * words**2 * tf.gather(squared_lengths, rollout.which) / _WORD_SQUARED_LENGTH
+    if pair_rows is not None:
+        pairs = kept * uses(pair_rows) ** (_TF_POWER - 1)
+    scale = _LINEAR_GAIN * tf.gather(tf.math.rsqrt(tf.maximum(packing.sum(squares), 1.0)), packing.row)
+    return scale * words, scale * pairs
 
 
 def running_sums(values: tf.Tensor, packing: Packing) -> tf.Tensor:
@@ -173,22 +180,23 @@ def running_sums(values: tf.Tensor, packing: Packing) -> tf.Tensor:
 
 
 def linear_inputs(
-    batch: TextBatch, rollout: Rollout, weights: np.ndarray, keys: int, pairs: PairWeights | None
+    batch: TextBatch, rollout: Rollout, weights: Sequence[Any], keys: int, pairs: PairWeights | None
 ) -> sparse.csr_array:
     """The matrix [N, keys + pair rows] whose product with the n-gram weights is their logits.
 
-    `weights` [P] are the words' `term_weights`.
+    `weights` are the `term_weights`.
     """
     found, row, texts = batch.features.keys, rollout.packing.row.numpy(), len(batch.words.truncated)
     known, words = found.row.numpy() > 0, len(batch.distinct)
     entries = found.weight.numpy()[known], (found.word.numpy()[known], found.row.numpy()[known])
-    inputs = sparse.csr_array((weights, (row, rollout.which.numpy())), (texts, words))
+    word_weights, pair_weights = map(np.asarray, weights)
+    inputs = sparse.csr_array((word_weights, (row, rollout.which.numpy())), (texts, words))
     inputs = inputs @ sparse.csr_array(entries, (words, keys))
     if pairs is None:
         return inputs
     listed = tf.gather(batch.features.listed, rollout.which)
     pair, known = (part.numpy() for part in pairs.rows(listed, rollout.keep, rollout.packing))
-    by_pair = sparse.csr_array((weights[known], (row[known], pair[known])), (texts, _PAIR_ROWS))
+    by_pair = sparse.csr_array((pair_weights[known], (row[known], pair[known])), (texts, _PAIR_ROWS))
     return sparse.hstack([inputs, by_pair], "csr")
 
 

@@ -508,16 +508,24 @@ class IntentClassifier(TextModel):
             logits += self.vector_gain * self.head.bias
         return by_label(logits, self.label_of) / self.calibration.temperature
 
-    def _term_weights(self, batch: TextBatch, rollout: Rollout) -> tf.Tensor:
-        return critic.term_weights(rollout, self.tf_idf.squared_lengths(batch) if self.long_texts else None)
+    def _term_weights(self, batch: TextBatch, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
+        if not self.long_texts:
+            return critic.term_weights(rollout)
+        listed = tf.gather(batch.features.listed, rollout.which)
+        pair_rows = self.pairs and self.pairs.rows(listed, rollout.keep, rollout.packing)[0]
+        return critic.term_weights(rollout, self.tf_idf.squared_lengths(batch), pair_rows)
 
     def _ngram_shares(self, batch: TextBatch, rollout: Rollout, dropout: float = 0.0) -> tf.Tensor:
         """What each packed word, and the pair that it ends, add to the n-grams' logits [P, K]."""
-        weights = tf.gather(batch.features.linear, rollout.which)
-        if self.pairs is not None:
-            listed = tf.gather(batch.features.listed, rollout.which)
-            weights += self.pairs.look_up(listed, rollout.keep, rollout.packing, dropout)
-        return weights * self._term_weights(batch, rollout)[:, None]
+        word_weights, pair_weights = self._term_weights(batch, rollout)
+        shares = tf.gather(batch.features.linear, rollout.which) * word_weights[:, None]
+        if self.pairs is None:
+            return shares
+        listed = tf.gather(batch.features.listed, rollout.which)
+        return (
+            shares
+            + self.pairs.look_up(listed, rollout.keep, rollout.packing, dropout) * pair_weights[:, None]
+        )
 
     # The rest serves training.
 
@@ -574,15 +582,12 @@ class IntentClassifier(TextModel):
         read = [
             (b, self.follow(b, tf.ones_like(b.which.values, tf.bool), with_states=False)) for b in batches
         ]
-        counts = (critic.linear_inputs(b, r, np.ones(len(r.which)), keys, None) for b, r in read)
+        counts = (critic.linear_inputs(b, r, critic.term_weights(r), keys, None) for b, r in read)
         self.tf_idf.adapt(
             np.sum([np.bincount(part.indices, minlength=keys) for part in counts], 0), len(data.text)
         )
         if fits_svm:
-            parts = [
-                critic.linear_inputs(b, r, self._term_weights(b, r).numpy(), keys, self.pairs)
-                for b, r in read
-            ]
+            parts = [critic.linear_inputs(b, r, self._term_weights(b, r), keys, self.pairs) for b, r in read]
             if (inputs := sparse.vstack(parts, "csr")).nnz:
                 weights, bias = critic.svm_weights(inputs, keys, data.truth, self._loss_weights())
                 linear[:] = weights[:keys]

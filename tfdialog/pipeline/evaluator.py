@@ -26,6 +26,7 @@ HELD_OUT = ("validation", "test")
 
 
 def evaluator(store: Store, steps: Steps, trained: Trained, tuned: Tuned, data: Data) -> Evaluated:
+    steps = type(steps)(steps.kind)  # its own, so that the model and graphs that it caches end with this step
     kind, data = steps.kind, dataclasses.replace(data, trained=trained.path)
 
     def write(draft: Evaluated) -> None:
