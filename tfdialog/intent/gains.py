@@ -16,36 +16,40 @@ Logits = Mapping[str, np.ndarray]
 def fit_gains(logits: Logits, truth: np.ndarray) -> dict[str, float]:
     """The gains `g >= 0` for which `softmax(sum of g * logits)` has the least log-loss. Zeros are left out.
 
-    An optional input stays only if it lowers the total loss by more than one nat, as in Akaike's criterion.
+    An optional input stays only if it lowers the total loss by more than one nat, as in Akaike's criterion,
+    and costs no accuracy.
     """
     gains, loss = _minimise(logits, truth)
     for name in _OPTIONAL:
         if name in gains and len(gains) > 1:
             without, its_loss = _minimise({other: logits[other] for other in gains if other != name}, truth)
-            if its_loss < loss + 1:
+            if its_loss < loss + 1 or _accuracy(logits, truth, without) > _accuracy(logits, truth, gains):
                 gains, loss = without, its_loss
     return gains
 
 
 def input_figures(logits: Logits, truth: np.ndarray, gains: Mapping[str, float]) -> dict[str, float]:
     """Each input's gain, its accuracy alone, and the accuracy of the others without it."""
-
-    def accuracy(weights: Mapping[str, float]) -> float:
-        total = np.sum([weight * logits[name] for name, weight in weights.items()], 0)
-        return float((total.argmax(1) == truth).mean())
-
-    figures = {"all_inputs_accuracy": accuracy(gains)}
+    figures = {"all_inputs_accuracy": _accuracy(logits, truth, gains)}
     for name in logits:
-        figures |= {f"{name}_gain": gains.get(name, 0.0), f"{name}_alone_accuracy": accuracy({name: 1.0})}
+        figures |= {
+            f"{name}_gain": gains.get(name, 0.0),
+            f"{name}_alone_accuracy": _accuracy(logits, truth, {name: 1.0}),
+        }
         left_out = (name, "opening") if name == "encoder" else (name,)
         if others := {other: logits[other] for other in logits if other not in left_out}:
-            figures[f"without_{name}_accuracy"] = accuracy(fit_gains(others, truth))
+            figures[f"without_{name}_accuracy"] = _accuracy(logits, truth, fit_gains(others, truth))
     return figures
 
 
 def least_loss(logits: np.ndarray, truth: np.ndarray) -> float:
     """The total log-loss of logits [N, K] at the temperature that suits them best."""
     return _minimise({"": logits}, truth)[1]
+
+
+def _accuracy(logits: Logits, truth: np.ndarray, gains: Mapping[str, float]) -> float:
+    total = np.sum([gain * logits[name] for name, gain in gains.items()], 0)
+    return float((total.argmax(1) == truth).mean())
 
 
 def _minimise(logits: Logits, truth: np.ndarray) -> tuple[dict[str, float], float]:

@@ -158,11 +158,11 @@ class _Validator:
             figures["filter_accuracy"] = float(self._filtered.right.mean())
         log_scalars("policy_validation", figures, step)
         tf.summary.text("policy_validation/masks", _masks(found), step)
-        # A difference must exceed its standard error, or a text or two would decide.
+        # A difference must exceed its sampling error, or a text or two would decide.
         allowed = self._settings.max_accuracy_loss * len(found.text)
-        too_costly = _sure_lead(self._before, found) > allowed
+        too_costly = _sure_lead(self._before, found, 1) > allowed
         rivals = filter(None, (self._before, self._filtered))
-        no_gain = bool(step and self._must_gain and any(_sure_lead(found, rival) <= 0 for rival in rivals))
+        no_gain = bool(step and self._must_gain and any(_sure_lead(found, rival, 2) <= 0 for rival in rivals))
         return {
             "step": step,
             "texts": len(found.text),
@@ -175,10 +175,10 @@ class _Validator:
         return self._evaluator.predict([(texts.text, self._labels[texts.truth])], out_of_fold=out_of_fold)
 
 
-def _sure_lead(one: Predictions, other: Predictions) -> float:
-    """How many more texts `one` has right than `other`, less the standard error of that number."""
+def _sure_lead(one: Predictions, other: Predictions, errors: int) -> float:
+    """How many more texts `one` has right than `other`, less so many of that number's standard `errors`."""
     gained, lost = int((one.right & ~other.right).sum()), int((~one.right & other.right).sum())
-    return gained - lost - math.sqrt(gained + lost)
+    return gained - lost - errors * math.sqrt(gained + lost)
 
 
 def _masks(found: Predictions) -> str:
