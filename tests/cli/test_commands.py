@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import random
+import re
 import select
 import shutil
 import subprocess
@@ -196,11 +197,12 @@ def test_explain_gives_offsets_in_the_text_as_written(intent_export):
     assert len(answer["keep"]) == len(answer["vacuity"]) == 5
 
 
-def test_kept_words_are_highlighted_and_control_characters_are_not_passed_on():
-    shown = highlighted(
-        "no \x1b[2J way", {"label": "x", "begin": [0, 8], "end": [2, 11], "keep": [True, False]}
-    )
-    assert "\x1b[7mno\x1b[0m" in shown and "\x1b[7mway" not in shown and "\x1b[2J" not in shown
+def test_words_are_shaded_by_weight_and_control_characters_are_not_passed_on():
+    words = {"label": "x", "begin": [0, 8, 12], "end": [2, 11, 15], "keep": [True, False, True]}
+    shown = highlighted("no \x1b[2J way out", words | {"weight": [2.0, 0.0, 0.5]})
+    assert re.findall(r"48;5;(\d+)m\S*?m(\w+)", shown) == [("220", "no"), ("230", "out")]
+    assert "\x1b[2mway" in shown and "\x1b[2J" not in shown
+    assert highlighted("no \x1b[2J way out", words).count("48;5;220m") == 2, "an old export has no weights"
 
 
 def test_on_a_terminal_a_line_is_explained_before_the_input_ends(intent_export):

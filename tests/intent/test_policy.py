@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import keras
 import numpy as np
 import pytest
@@ -157,6 +159,27 @@ def test_on_long_texts_a_policy_that_answers_no_better_is_given_up_early(model, 
         [1, 2],
     )
     assert not model.sees_sentences
+
+
+def test_on_long_texts_a_policy_is_kept_if_it_masks_noise_that_misleads(model, monkeypatch):
+    """The noise follows the request, and names another class more often."""
+    texts = [
+        f"{word} one.\n" + f"{other} two three four five six.\n" * 10
+        for word, other in permutations(SIGNALS, 2)
+    ]
+    dataset = text_dataset(texts * 2, [SIGNALS[text.split()[0]] for text in texts * 2])
+    roll_out = IntentClassifier.roll_out
+
+    def first_word_once_tuned(self, batch, observations=None, thresholds=None):
+        if thresholds is None:  # a stand-in for an actor that has found the best policy
+            place = tf.ragged.range(batch.which.row_lengths()).values
+            is_tuned = tf.reduce_any(self.cell.choice_kernel != 0)
+            thresholds = tf.where(is_tuned & (place > 0), np.inf, -np.inf)
+        return roll_out(self, batch, observations, thresholds)
+
+    monkeypatch.setattr(IntentClassifier, "roll_out", first_word_once_tuned)
+    figures = tune_policy(model, dataset, steps=1, noise=0)
+    assert (figures["step"], figures["supervised_accuracy"], figures["accuracy"]) == (1, 0, 1)
 
 
 def test_bad_settings_and_data_are_refused(model):

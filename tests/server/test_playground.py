@@ -321,14 +321,16 @@ def test_one_sentence_says_how_sure_an_intent_is_and_why(page, client):
         expect(view.locator(".verdict")).to_contain_text(sentence)
 
 
-def test_masked_sentences_are_struck_out_whole_and_the_unread_rest_is_marked(page):
+def test_words_are_shaded_by_weight_masked_sentences_are_struck_out_and_the_unread_rest_is_marked(page):
     # The tiny model's policy keeps every word, and it reads 32.
-    change_answers(
-        page, "intent", "explain", lambda row: {"keep": [5 <= at < 9 for at in range(len(row["keep"]))]}
-    )
+    weights = {5: 1.0, 6: -1.0, 7: 4.0, 8: 0.0}
+    kept = {"keep": [at in weights for at in range(32)], "weight": [weights.get(at, 0) for at in range(32)]}
+    change_answers(page, "intent", "explain", lambda row: kept)
     view, ending = card(page, "intent"), "Best wishes, " * 7 + "from us"
     send(view, f"Dear team 👍,\nplease\nplay some jazz. {ending} all here")
-    expect(view.locator(".words mark")).to_have_text(["play some jazz."])
+    expect(view.locator(".words mark")).to_have_text(["play", "some", "jazz", "."])
+    colours = view.locator(".words mark").evaluate_all("m => m.map(e => getComputedStyle(e).backgroundColor)")
+    assert [colour.partition("/")[2].strip(" )") for colour in colours] == ["0.25", "0", "", "0"]
     expect(view.locator(".words s")).to_have_text(["Dear team 👍,\nplease", ending])
     expect(view.locator(".words .hint")).to_have_text("[Not read from here:] all here")
 
