@@ -66,7 +66,7 @@ def write_corpus(path):
 def store(kind, target, encoder=None):
     folder = f"{kind}-encoder" if encoder else kind
     column = {"label": "act"} if kind == "intent" else {}
-    train(kind, "dialogs.jsonl", folder, set=SMALL | SETTINGS[kind], column=column, encoder=encoder)
+    train(kind, "dialogs.jsonl", folder, set=SMALL | SETTINGS[kind], column=column, encoder=encoder or "none")
     model = tfdialog.load(folder)
     answers = {
         "description": model.description,

@@ -198,7 +198,10 @@ def test_an_intent_model_keeps_the_blend_that_its_file_chose(release, share, tmp
     path = unpacked(RELEASES / release / "intent.tar.xz", tmp_path) / "model.keras"
 
     file = edited(path, lambda config, _: config["config"]["_saved"].update(network_share=share))
-    assert dict(keras.saving.load_model(file, compile=False).gains) == {"lstm": share, "ngrams": 1 - share}
+    assert dict(keras.saving.load_model(file, compile=False).classifier.gains) == {
+        "lstm": share,
+        "ngrams": 1 - share,
+    }
 
 
 def test_an_intent_model_keeps_weights_that_a_new_one_of_its_size_would_lack(tmp_path, monkeypatch):
@@ -229,11 +232,11 @@ def test_training_goes_on_from_the_first_releases_intent_run(tmp_path):
     run = tfdialog.train("intent", rows, tmp_path / "new", init_from=old, set=settings)
     before, after = (load_model(folder / "model.keras", 0) for folder in (old, run.folder))
     assert after.labels == ("directive", "inform", "new", "question") and after.settings == before.settings
-    after.set_gains(before.gains)
+    after.set_gains(before.classifier.gains)
     assert_allclose(
         whole_text_logits(after, QUERIES)[:, [0, 1, 3]], whole_text_logits(before, QUERIES), atol=1e-4
     )
-    assert after.measures_distance and not before.measures_distance
+    assert after.classifier.is_adapted and not before.classifier.is_adapted
 
 
 def test_a_recipe_with_retired_settings_opens_and_warns_where_a_value_differs(tmp_path, capsys):

@@ -124,7 +124,9 @@ def test_the_heaviest_word_of_a_query_is_the_one_that_gives_its_label(run):
 def test_the_report_gives_each_inputs_worth_and_a_baseline_with_the_frozen_encoder(run, model):
     figures = run.report["training"]
     assert (
-        {name: figures[f"{name}_gain"] for name in model.gains} == dict(model.gains) != model.starting_gains()
+        {name: figures[f"{name}_gain"] for name in model.classifier.gains}
+        == dict(model.classifier.gains)
+        != model.classifier.starting_gains(True)
     )
     assert figures["all_inputs_accuracy"] == run.report["validation"]["accuracy_keeping_all"]
     assert "a linear SVM on TF-IDF and the frozen encoder" in (run.folder / "report.html").read_text("utf-8")

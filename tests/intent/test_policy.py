@@ -82,7 +82,7 @@ def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
     text = tf.constant(["one red two six green", "five blue", "green four"])
     settings = WordTuning(certainty=certainty, certainty_weight=0.2)
     rollout = model.roll_out(batch := model.read(text))
-    shares = model.shares(batch, rollout, None)
+    shares = model.classifier.shares(batch, rollout, None)
     reward = delayed_reward(model, rollout, shares, tf.constant([0, 2, 1]), settings, 0.5)
     words, probabilities = model.explanation(text), model(text)
     assert 0 < np.sum(words["keep"]) < 9

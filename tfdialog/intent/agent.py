@@ -100,7 +100,9 @@ class WordAgent:
         if settings.min_kept:
             mask_weight *= tf.clip_by_value((kept - settings.min_kept) / _RAMP_SHARE, 0.0, 1.0)
         word_logits = tf.reshape(tf.tile(word_logits, [settings.episodes, 1]), [-1, len(model.classes)])
-        shares = model.shares(batch, rollout, word_logits if model.vector_gain else None)
+        shares = model.classifier.shares(
+            batch, rollout, word_logits if model.classifier.vector_gain else None
+        )
         reward = delayed_reward(
             model, rollout, shares, tf.tile(truth, [settings.episodes]), settings, mask_weight
         )

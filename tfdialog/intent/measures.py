@@ -131,7 +131,7 @@ class Evaluator:
         if not chosen.any():
             raise InputError("None of the texts has a label, so there is nothing to measure.")
         text, label, fold = text[chosen], label[chosen], fold[chosen]
-        self.model.vectors.forget()
+        self.model.classifier.encoded.forget()
         parts = [self._choose(text[rows]) for rows in batch_rows(text, len(self.model.classes))]
         words: Iterable[Any] = map(np.concatenate, zip(*parts, strict=True))
         found = Predictions(text, label, class_numbers(label, self.model.labels), fold, *words)
@@ -163,7 +163,7 @@ class Evaluator:
         """Fits the model's calibration, for the coverage or precision that its `answers` ask for."""
         model, scores, wanted = self.model, held_out.scores, self.model.answers
         temperature = fit_temperature(held_out.truth, scores.logits)
-        model.calibration = fit_evidence(scores, temperature, model.measures_distance)
+        model.calibration = fit_evidence(scores, temperature, model.classifier.is_adapted)
         answers = self.answers(scores)
         uncertainty = answers["vacuity"] + answers["dissonance"]
         found = choose_threshold(uncertainty, held_out.right, wanted.coverage, wanted.precision)
@@ -196,9 +196,9 @@ class Evaluator:
     def _weights_of(self, fold: int) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if self._folds and fold >= 0:
-                stack.callback(self.model.vectors.forget)
+                stack.callback(self.model.classifier.encoded.forget)
                 stack.enter_context(self._folds.in_place_of(self.model.fitted_weights(), fold))
-                self.model.vectors.forget()
+                self.model.classifier.encoded.forget()
             yield
 
     def _choose_graph(self, text: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -220,10 +220,12 @@ class Evaluator:
         """The scores by class and the rewards, when `keep` [W] stands in the policy's place."""
         model, batch = self.model, self.model.read(text)
         rollout = model.follow(batch, keep)
-        readout = model.read_out(batch, rollout)
+        readout = model.classifier.read_out(batch, rollout)
         if self._reward is None:
             return readout.scores, tf.zeros(tf.shape(text))
-        return readout.scores, self._reward(rollout, model.explained_shares(batch, rollout, readout), truth)
+        return readout.scores, self._reward(
+            rollout, model.classifier.exact_shares(batch, rollout, readout), truth
+        )
 
 
 class InputLogits:
@@ -241,7 +243,7 @@ class InputLogits:
         held_out = held_out.take(
             np.arange(len(held_out.text))[:: len(held_out.text) // _MOST_TEXTS_FOR_GAINS + 1]
         )
-        self._model.vectors.forget()
+        self._model.classifier.encoded.forget()
         for rows in batch_rows(held_out.text, len(self._model.classes)):
             self._logits.append(self._read(held_out.text[rows]))
             self._truth.append(held_out.truth[rows])
@@ -258,7 +260,7 @@ class InputLogits:
     def _graph(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         model, batch = self._model, self._model.read(text)
         rollout = model.follow(batch, tf.ones_like(batch.which.values, tf.bool))
-        inputs = model.read_out(batch, rollout).inputs
+        inputs = model.classifier.read_out(batch, rollout).inputs
         return {name: by_label(logits, model.label_of) for name, logits in inputs.items()}
 
 

@@ -1,20 +1,19 @@
 """The intent classifier of Guo et al. (2023): its policy chooses words, and only those are classified."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Self
 
 import keras
 import msgspec
 import numpy as np
 import tensorflow as tf
-from scipy import sparse
 
 from tfdialog.errors import InputError
 from tfdialog.intent import critic
-from tfdialog.intent.answers import Inference, Scores, familiarity_by_distance
-from tfdialog.intent.critic import running_sums
-from tfdialog.intent.encoder_training import OPENING_WORDS, EncoderTrainer, tuned_weights
+from tfdialog.intent.answers import Inference
+from tfdialog.intent.encoder_training import EncoderTrainer, tuned_weights
+from tfdialog.intent.head import Head
 from tfdialog.intent.keep_mask import KeepMaskCell, Rollout
 from tfdialog.intent.labels import (
     Labelled,
@@ -28,8 +27,6 @@ from tfdialog.intent.labels import (
 from tfdialog.intent.linear import MOST_CLASSES, ClassMeans
 from tfdialog.intent.sentences import (
     SentenceContext,
-    first_kept,
-    join_words,
     kept_texts,
     observe_sentences,
     split_sentences,
@@ -52,19 +49,6 @@ from tfdialog.text.words import as_tensor
 _DEFAULT = ClassifierSettings()
 _EXPLAINED_WORDS = 1024  # every output of `explain` is padded to this width
 _TRAINING_WINDOW = 128  # a gradient step reads this many consecutive words of a longer text
-_CENTROID_GAIN = 25.0  # turns cosines into logits
-_GIBBERISH_PIECE_BYTES = 1.5  # an encoder splits random letters into pieces about this short
-
-
-class Readout(NamedTuple):
-    """What the head makes of the kept words of N texts."""
-
-    scores: Scores
-    """By class."""
-    inputs: dict[str, tf.Tensor]
-    """Each input's logits [N, K], before its gain."""
-    vectors: tf.Tensor | None
-    """[N, D]: the texts' vectors, averaged with those of their openings by the gains of the two."""
 
 
 @keras.saving.register_keras_serializable("tfdialog")
@@ -154,9 +138,7 @@ class IntentClassifier(TextModel):
         super().__init__(tokenizer, ("loss", "accuracy"), name=name)
         self.settings, self.answers = settings, resolve(Abstention(), answers or {})
         self.calibration = Calibration(**saved.get("calibration", {}))
-        self.measures_distance: bool = saved.get("measures_distance", False)  # the class means are fitted
         self.sees_sentences: bool = saved.get("sees_sentences", False)  # the actor was tuned with them
-        self.long_texts: bool = saved.get("long_texts", False)  # it was first fitted to long texts
         self._trains_ngrams = True
         self.classes, self.counts = count_labels(labels)
         self.relabel(saved.get("relabelled", ()))
@@ -193,8 +175,14 @@ class IntentClassifier(TextModel):
             self.head.build((None, width))
         self.tf_idf = HashedTfIdf(keys)
         self.class_means, self.context = ClassMeans(classes, width), SentenceContext(width)
-        self.vectors = TurnVectors(encoder)
-        self.set_gains(saved.get("gains") or self.starting_gains())
+        self.classifier = Head(
+            *(self.features, self.pairs, self.critic, self.tf_idf, self.class_means, TurnVectors(encoder)),
+            dense=None if encoder is None else self.head,
+            is_adapted=saved.get("measures_distance", False),
+            long_texts=saved.get("long_texts", False),
+            gains={},
+        )
+        self.set_gains(saved.get("gains"))
         self.mark_built()
 
     def call(self, text: tf.Tensor | Sequence[str]) -> tf.Tensor:
@@ -212,19 +200,19 @@ class IntentClassifier(TextModel):
         dataset = tf.data.Dataset.from_tensors((as_tensor(x), as_tensor(y))) if y is not None else x
         if isinstance(dataset, tf.data.Dataset):
             endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
-            if not (endless and self.measures_distance):
+            if not (endless and self.classifier.is_adapted):
                 self.set_class_weights(kwargs.get("class_weight"))
                 texts = labelled_texts(dataset, self.labels)
                 self.adapt(texts if dataset.cardinality() >= 0 else texts.distinct())
-        elif self.encoder is not None and not self.measures_distance:
+        elif self.encoder is not None and not self.classifier.is_adapted:
             raise InputError(
                 "A model with an encoder is fitted to a tf.data.Dataset, such as text_dataset's."
             )
-        self.set_gains(self.starting_gains())
+        self.set_gains(None)
         return super().fit(x, y, *args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        self.vectors.forget()  # the encoder's weights may have been replaced
+        self.classifier.encoded.forget()  # the encoder's weights may have been replaced
         return super().evaluate(*args, **kwargs)
 
     def classify(self, texts: Iterable[str]) -> list[dict[str, Any]]:
@@ -260,15 +248,15 @@ class IntentClassifier(TextModel):
             "answers": msgspec.to_builtins(self.answers),
             "_saved": {
                 "calibration": msgspec.to_builtins(self.calibration),
-                "gains": dict(self.gains),
+                "gains": dict(self.classifier.gains),
                 "has_linear": self.features.classes > 0,
                 "has_pairs": self.pairs is not None,
                 "keys": pack_hashes(self.features.keys),
                 "vector_keys": pack_hashes(self.features.vector_keys),
                 "vector_dim": self.features.vector_dim,
-                "measures_distance": self.measures_distance,
+                "measures_distance": self.classifier.is_adapted,
                 "sees_sentences": self.sees_sentences,
-                "long_texts": self.long_texts,
+                "long_texts": self.classifier.long_texts,
                 "relabelled": [[name, label] for name, label in self.label_of.items() if name != label],
             },
         }
@@ -288,9 +276,10 @@ class IntentClassifier(TextModel):
     @uncached()
     def explanation(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         batch, rollout = self.choose_words(text)
-        readout = self.read_out(batch, rollout)
-        steps = self.step_logits(rollout, self.explained_shares(batch, rollout, readout))
-        start = self._calibrated(0.0, lambda: self.critic.logits(tf.zeros([1, self.cell.units])))
+        head = self.classifier
+        readout = head.read_out(batch, rollout)
+        steps = self.calibrated(head.after_each_word(rollout, head.exact_shares(batch, rollout, readout)))
+        start = self.calibrated(head.before_any_word())
         found = Inference(batch.words, rollout, readout.scores.relabelled(self.label_of))
         width = min(self.tokenizer.max_tokens, _EXPLAINED_WORDS)
         return found.explanation(self.labels, self.base_rate, start, steps, width)
@@ -308,7 +297,8 @@ class IntentClassifier(TextModel):
 
     def infer(self, text: tf.Tensor) -> Inference:
         batch, rollout = self.choose_words(text)
-        return Inference(batch.words, rollout, self.read_out(batch, rollout).scores.relabelled(self.label_of))
+        scores = self.classifier.read_out(batch, rollout).scores
+        return Inference(batch.words, rollout, scores.relabelled(self.label_of))
 
     def read(self, text: tf.Tensor, training: bool = False, window: int = 0) -> TextBatch:
         """Splits texts into words and looks those up, with dropout if `training`.
@@ -347,7 +337,8 @@ class IntentClassifier(TextModel):
         # A text's only sentence is always kept, so it needs no score and is not encoded.
         scored = tf.cast(tf.gather(counts, sentences.row) > 1, tf.int32)
         number = tf.cumsum(scored) * scored  # from 1, and 0 for those
-        vectors = self.text_vectors(batch, tf.gather(number - 1, sentences.of_word), tf.reduce_sum(scored))
+        group = tf.gather(number - 1, sentences.of_word)
+        vectors = self.classifier.text_vectors(batch, group, tf.reduce_sum(scored))
         scores = self.context.scores(vectors, tf.reduce_max(self.class_means.similarities(vectors), 1))
         scores = tf.gather(tf.pad(scores, [[1, 0]]), number)
         return observe_sentences(scores, sentences, self.tf_idf.word_idf(batch))
@@ -358,174 +349,23 @@ class IntentClassifier(TextModel):
         """Keeps each word whose log-odds, by the actor, exceed its threshold [W]."""
         packing = pack(batch.which.row_lengths())
         which = packing.take(batch.which)
-        thresholds += (
-            tf.zeros(tf.shape(which)) if observations is None else -self.context.keep_offsets(observations)
+        offsets = (
+            tf.zeros(tf.shape(which)) if observations is None else self.context.keep_offsets(observations)
         )
-        thresholds = tf.gather(thresholds, packing.places)
-        return Rollout(
-            packing, which, *self.cell.roll_out(batch.features.vectors, which, packing, thresholds)
-        )
+        thresholds = tf.gather(thresholds - offsets, packing.places)
+        candidates, keep = self.cell.roll_out(batch.features.vectors, which, packing, thresholds)
+        return Rollout(packing, which, candidates, keep)
 
     def follow(self, batch: TextBatch, keep: tf.Tensor, with_states: bool = True) -> Rollout:
         """The rollout in which `keep` [W] stands in the policy's place, with states if they are read."""
-        if with_states and "lstm" in self.gains:
+        if with_states and "lstm" in self.classifier.gains:
             return self.roll_out(batch, thresholds=tf.where(keep, -np.inf, np.inf))
         packing = pack(batch.which.row_lengths())
         return Rollout(packing, packing.take(batch.which), None, tf.gather(keep, packing.places))
 
-    def text_vectors(self, batch: TextBatch, group: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-        """The encoder's or TF-IDF vectors [count, D] of the words in each `group` [W], where -1 is none."""
-        if self.encoder is None:
-            return self.tf_idf.vectors(batch, group, count)
-        return self.vectors(join_words(batch.words, group, count))
-
-    # The head is linear in the critic's hidden layer, in the n-grams and in the encoder's vectors.
-
-    def starting_gains(self) -> dict[str, float]:
-        """The weights of the head's inputs, until there are held-out texts to fit them to."""
-        lstm = 0.6 if self.features.vector_dim else 0.3  # it deserves more trust with pretrained vectors
-        gains = {"lstm": lstm, "ngrams": 1 - lstm} if self.features.classes else {"lstm": 1.0}
-        if self.encoder is not None:
-            vector_gains = {"encoder": 0.5, "opening": 0.5} if self.long_texts else {"encoder": 1.0}
-            return {name: gain / 4 for name, gain in gains.items()} | vector_gains
-        too_many_classes = self.settings.votes and not self.features.classes
-        return {"lstm": lstm, "centroids": 1.0} if too_many_classes else gains
-
-    def set_gains(self, gains: Mapping[str, float]) -> None:
-        if dict(gains) != vars(self).get("gains"):
-            self.gains = dict(gains)
-            self.test_function = self.predict_function = None
-
-    def read_out(self, batch: TextBatch, rollout: Rollout) -> Readout:
-        """The logits are the sum over the inputs of `gain * that input's logits for the kept words`."""
-        inputs, gains, vectors = {}, self.gains, None
-        if "lstm" in gains:
-            inputs["lstm"] = self.critic.at_end(rollout)
-        if "ngrams" in gains:
-            inputs["ngrams"] = (
-                rollout.packing.sum(self._ngram_shares(batch, rollout)) + self.critic.linear_bias
-            )
-        keep, texts = rollout.in_text_order(rollout.keep).values, tf.size(rollout.packing.lengths)
-        similarities, familiarity = tf.zeros([texts, len(self.classes)]), batch.familiarity()
-        if self.measures_distance and self.encoder is None:
-            vectors = self.tf_idf.vectors(
-                batch, tf.where(keep, tf.cast(batch.which.value_rowids(), tf.int32), -1), texts
-            )
-            similarities = self.class_means.similarities(vectors)
-            familiarity = familiarity_by_distance(similarities)
-            inputs["centroids"] = _CENTROID_GAIN * similarities
-        elif self.measures_distance:
-            strings = kept_texts(batch.words, keep)
-            if "opening" in gains:
-                strings = tf.concat([strings, kept_texts(batch.words, keep, OPENING_WORDS)], 0)
-            encoded, piece_bytes = self.vectors.encode(strings)
-            vectors, opening = encoded[:texts], encoded[tf.size(strings) - texts :]
-            inputs |= {"encoder": self.head(vectors), "opening": self.head(opening)}
-            similarities = self.class_means.similarities(vectors)
-            # An encoder gives even gibberish some meaning, so a text that it splits into single letters is
-            # familiar only as far as its n-grams are.
-            readable = tf.clip_by_value(2 * (piece_bytes[:texts] - _GIBBERISH_PIECE_BYTES), 0.0, 1.0)
-            familiarity = familiarity_by_distance(similarities) * tf.maximum(readable, familiarity)
-            vectors += gains.get("opening", 0.0) / (self.vector_gain or 1) * (opening - vectors)
-        inputs = {name: logits for name, logits in inputs.items() if name in gains}
-        logits = tf.add_n([gains[name] * logits for name, logits in inputs.items()])
-        return Readout(Scores(logits, similarities, familiarity, batch.words.truncated), inputs, vectors)
-
-    @property
-    def vector_gain(self) -> float:
-        """The total gain of the inputs that read a text's vector."""
-        return self.measures_distance * sum(
-            self.gains.get(n, 0.0) for n in ("encoder", "opening", "centroids")
-        )
-
-    def word_logits(self, batch: TextBatch, group: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
-        """Logits [W, K] whose mean over each `group` [W] of words is what its vector [G, D] gives.
-
-        A text's vector is no sum over its words. So each word is also read alone, and the words of a group
-        differ from their mean as they would if the group's vector were the normalised sum of theirs.
-        """
-        if self.encoder is None:
-            words = tf.range(tf.size(batch.distinct))
-            each_once = batch._replace(which=tf.RaggedTensor.from_value_rowids(words, words, validate=False))
-            alone = self.tf_idf.vectors(each_once, words, tf.size(words))
-            kernel = _CENTROID_GAIN * tf.transpose(self.class_means.means)
-        else:
-            alone, kernel = self.vectors(batch.distinct), self.head.kernel
-        counted, count = tf.where(group >= 0)[:, 0], tf.shape(vectors)[0]
-        which, group = batch.which.values, tf.maximum(group, 0)
-        means = tf.sparse.segment_mean(
-            alone, tf.gather(which, counted), tf.gather(group, counted), num_segments=count
-        )
-        scale = tf.math.rsqrt(tf.maximum(tf.reduce_sum(means * means, 1, True), 0.01))
-        offsets = tf.gather(tf.matmul(vectors - scale * means, kernel), group)
-        return self.vector_gain * (
-            offsets + tf.gather(scale, group) * tf.gather(tf.matmul(alone, kernel), which)
-        )
-
-    def shares(self, batch: TextBatch, rollout: Rollout, word_logits: tf.Tensor | None) -> tf.Tensor:
-        """What each packed word adds to the logits [P, K], other than through the LSTM."""
-        packing, kept = rollout.packing, tf.cast(rollout.keep, tf.float32)
-        shares = tf.zeros([tf.size(kept), len(self.classes)])
-        if "ngrams" in self.gains:
-            shares = self.gains["ngrams"] * self._ngram_shares(batch, rollout)
-        if word_logits is not None:
-            weights = tf.math.divide_no_nan(kept, tf.gather(packing.sum(kept), packing.row))
-            shares += tf.gather(word_logits, packing.places) * weights[:, None]
-        return shares
-
-    def explained_shares(self, batch: TextBatch, rollout: Rollout, readout: Readout) -> tf.Tensor:
-        """The words' `shares` of this readout, so that the logits after the last word are the answer's."""
-        if not self.vector_gain:
-            return self.shares(batch, rollout, None)
-        keep, row = rollout.in_text_order(rollout.keep).values, batch.which.value_rowids()
-        most = self.tokenizer.max_tokens if self.encoder is None else self.encoder.settings.max_pieces
-        group = first_kept(batch.words, keep, most)
-        # The words that the encoder has read take the shares of those beyond its limit.
-        kept, read = (tf.cast(flags, tf.float32) for flags in (keep, group >= 0))
-        ratio = tf.math.divide_no_nan(
-            *(tf.math.unsorted_segment_sum(x, row, batch.which.nrows()) for x in (kept, read))
-        )
-        word_logits = (
-            self.word_logits(batch, group, readout.vectors) * (read * tf.gather(ratio, row))[:, None]
-        )
-        return self.shares(batch, rollout, word_logits)
-
-    def final_logits(self, rollout: Rollout, shares: tf.Tensor) -> tf.Tensor:
-        """The calibrated logits [N, labels] after each text's last word."""
-        return self._calibrated(rollout.packing.sum(shares), lambda: self.critic.at_end(rollout))
-
-    def step_logits(self, rollout: Rollout, shares: tf.Tensor) -> tf.Tensor:
-        """The calibrated logits [P, labels] after each packed word."""
-        return self._calibrated(running_sums(shares, rollout.packing), lambda: self.critic.at_steps(rollout))
-
-    def _calibrated(self, shares: Any, lstm_logits: Callable[[], tf.Tensor]) -> tf.Tensor:
-        logits = shares + tf.zeros([1, len(self.classes)])
-        if "lstm" in self.gains:
-            logits += self.gains["lstm"] * lstm_logits()
-        if "ngrams" in self.gains:
-            logits += self.gains["ngrams"] * self.critic.linear_bias
-        if self.encoder is not None:
-            logits += self.vector_gain * self.head.bias
+    def calibrated(self, logits: tf.Tensor) -> tf.Tensor:
+        """The head's logits by class as calibrated logits by label."""
         return by_label(logits, self.label_of) / self.calibration.temperature
-
-    def _term_weights(self, batch: TextBatch, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
-        if not self.long_texts:
-            return critic.term_weights(rollout)
-        listed = tf.gather(batch.features.listed, rollout.which)
-        pair_rows = self.pairs and self.pairs.rows(listed, rollout.keep, rollout.packing)[0]
-        return critic.term_weights(rollout, self.tf_idf.squared_lengths(batch), pair_rows)
-
-    def _ngram_shares(self, batch: TextBatch, rollout: Rollout, dropout: float = 0.0) -> tf.Tensor:
-        """What each packed word, and the pair that it ends, add to the n-grams' logits [P, K]."""
-        word_weights, pair_weights = self._term_weights(batch, rollout)
-        shares = tf.gather(batch.features.linear, rollout.which) * word_weights[:, None]
-        if self.pairs is None:
-            return shares
-        listed = tf.gather(batch.features.listed, rollout.which)
-        return (
-            shares
-            + self.pairs.look_up(listed, rollout.keep, rollout.packing, dropout) * pair_weights[:, None]
-        )
 
     # The rest serves training.
 
@@ -551,8 +391,7 @@ class IntentClassifier(TextModel):
         rollout = Rollout(packing, which, states, tf.ones_like(which, tf.bool))
         inputs = [self.critic.at_end(rollout, training=True)]
         if self.features.classes:
-            shares = self._ngram_shares(batch, rollout, self.settings.dropout)
-            logits = packing.sum(shares) + self.critic.linear_bias
+            logits = self.classifier.ngram_logits(batch, rollout, self.settings.dropout)
             inputs.append(logits if self._trains_ngrams else tf.stop_gradient(logits))
         count = tf.math.count_nonzero(truth >= 0, dtype=tf.float32)
         loss = tf.reduce_mean(
@@ -568,54 +407,42 @@ class IntentClassifier(TextModel):
 
     def adapt(self, data: Labelled) -> None:
         """Fits all that needs the whole data at once: the IDF, the SVM, the class means and the encoder."""
-        table, keys = self.features.table.numpy().copy(), self.features.table.shape[0]
-        linear = table[:, self.features.dim :]
-        fits_svm = bool(linear.size) and not linear.any() and len(set(data.truth)) > 1
-        if not (self.measures_distance or linear.any()):
-            self.long_texts = data.are_long
+        head, ngrams = self.classifier, self.features.table.numpy()[:, self.features.dim :]
+        fits_svm = bool(ngrams.size) and not ngrams.any() and len(set(data.truth)) > 1
+        if not (head.is_adapted or ngrams.any()):
+            head.long_texts = data.are_long
         # On long texts, gradient steps make the SVM's weights worse.
-        trains_ngrams = not (fits_svm and self.long_texts)
-        if not self.measures_distance or trains_ngrams != self._trains_ngrams:
-            self.measures_distance, self._trains_ngrams = True, trains_ngrams
+        trains_ngrams = not (fits_svm and head.long_texts)
+        if not head.is_adapted or trains_ngrams != self._trains_ngrams:
+            head.is_adapted, self._trains_ngrams = True, trains_ngrams
             self.train_function = self.test_function = self.predict_function = None
-        batches = [self.read(tf.constant(data.text[rows], tf.string)) for rows in batch_rows(data.text)]
-        read = [
-            (b, self.follow(b, tf.ones_like(b.which.values, tf.bool), with_states=False)) for b in batches
-        ]
-        counts = (critic.linear_inputs(b, r, critic.term_weights(r), keys, None) for b, r in read)
-        self.tf_idf.adapt(
-            np.sum([np.bincount(part.indices, minlength=keys) for part in counts], 0), len(data.text)
-        )
-        if fits_svm:
-            parts = [critic.linear_inputs(b, r, self._term_weights(b, r), keys, self.pairs) for b, r in read]
-            if (inputs := sparse.vstack(parts, "csr")).nnz:
-                weights, bias = critic.svm_weights(inputs, keys, data.truth, self._loss_weights())
-                linear[:] = weights[:keys]
-                self.features.table.assign(table)
-                self.critic.linear_bias.assign(bias)
-                if self.pairs is not None:
-                    self.pairs.table.assign(weights[keys:])
+        read = []
+        for rows in batch_rows(data.text):
+            batch = self.read(tf.constant(data.text[rows], tf.string))
+            read.append((batch, self.follow(batch, batch.which.values >= 0, with_states=False)))
+        head.adapt(read, data.truth, self._loss_weights(), fits_svm)
         if self.encoder is not None:
             self.encoder_trainer().fit(data)
-            return
-        rows = (tf.cast(batch.which.value_rowids(), tf.int32) for batch in batches)
-        vectors = map(self.tf_idf.vectors, batches, rows, (len(batch.words.truncated) for batch in batches))
-        self.class_means.adapt(
-            sparse.vstack([sparse.csr_array(part.numpy()) for part in vectors]), data.truth
-        )
 
     def encoder_trainer(self, backlog: Sequence[str] = ()) -> EncoderTrainer:
         """What fits the encoder and its part of the head."""
-        layers, settings = (self.tokenizer, self.vectors, self.head, self.class_means), self.settings
+        settings, head = self.settings, self.classifier
         tunes = None if settings.encoder_epochs else False
-        by_default = (settings.encoder_epochs, settings.encoder_rate) == (
-            _DEFAULT.encoder_epochs,
-            _DEFAULT.encoder_rate,
+        asked = (
+            settings.encoder_epochs != _DEFAULT.encoder_epochs
+            or settings.encoder_rate != _DEFAULT.encoder_rate
         )
-        if self.long_texts and by_default:
+        if head.long_texts and not asked:
             say("the encoder stays frozen on texts this long; another model.encoder_epochs tries tuning it")
             tunes = False
-        return EncoderTrainer(*layers, self.classes, self._loss_weights(), self.settings, backlog, tunes)
+        layers = (self.tokenizer, head.encoded, head.dense, head.means)
+        return EncoderTrainer(*layers, self.classes, self._loss_weights(), settings, backlog, tunes)
+
+    def set_gains(self, gains: Mapping[str, float] | None) -> None:
+        """Gives the head these gains, or with None its starting ones."""
+        gains = dict(gains or self.classifier.starting_gains(self.settings.votes))
+        if gains != self.classifier.gains:
+            self.classifier.gains, self.test_function, self.predict_function = gains, None, None
 
     def fitted_weights(self, with_encoder: bool = True) -> dict[str, keras.Variable]:
         """What supervised training sets, by the names under which a run stores its folds' values."""

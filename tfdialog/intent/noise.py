@@ -71,7 +71,7 @@ class Pool(NamedTuple):
     is_noise: tf.RaggedTensor | None = None
     """[N, words]"""
     word_logits: tf.RaggedTensor | None = None
-    """[N, words, K]: what the texts' vectors add to the logits, from `IntentClassifier.word_logits`."""
+    """[N, words, K]: what the texts' vectors add to the logits, from `Head.word_logits`."""
 
     def draw(self, size: int, noise: float, rng: np.random.Generator) -> tuple[tf.Tensor, ...]:
         """A batch with this share of wrapped texts: texts, class numbers, and the three arrays by word."""
@@ -102,7 +102,7 @@ def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
 
     If the actor sees sentences, it also wraps some texts and fits the model's sentence relevance to them.
     """
-    if not (model.sees_sentences or model.vector_gain):
+    if not (model.sees_sentences or model.classifier.vector_gain):
         return Pool(*data, len(data.text))
     clean = data.take(np.random.default_rng(seed).permutation(len(data.text))[:_MOST_CLEAN])
     starts = [text.decode(errors="replace")[:_TEXT_CHARACTERS].encode() for text in clean.text]
@@ -118,10 +118,10 @@ def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     begin, (first, last) = batch.words.begin.values.numpy(), spans[batch.which.value_rowids().numpy()].T
     is_noise = (begin < first) | (begin >= last)
     say(f"reading {len(sentences.row):,} sentences for the policy")
-    vectors = model.text_vectors(batch, sentences.of_word, tf.size(sentences.row)).numpy()
+    vectors = model.classifier.text_vectors(batch, sentences.of_word, tf.size(sentences.row)).numpy()
     pool = Pool(text, truth, len(clean.text))
-    if model.vector_gain:
-        logits = model.word_logits(batch, sentences.of_word, vectors)
+    if model.classifier.vector_gain:
+        logits = model.classifier.word_logits(batch, sentences.of_word, vectors)
         pool = pool._replace(word_logits=batch.which.with_values(logits))
     if not model.sees_sentences:
         return pool

@@ -42,10 +42,10 @@ def tune_word_policy(
 ) -> dict[str, Any]:
     """`tune_policy` for an intent model. With `validation`, it also fits the gains and the calibration."""
     settings = resolve(WordTuning(), changes)
-    if changes.get("noise") and not model.measures_distance:
+    if changes.get("noise") and not model.classifier.is_adapted:
         raise InputError("`noise` needs the model's class means. Fit the model to a tf.data.Dataset first.")
     if validation is not None:
-        model.set_gains(model.starting_gains())
+        model.set_gains(None)
         held_out = InputLogits(model)
         held_out.add(labelled_texts(validation, model.labels))
         held_out.fit_gains()
@@ -80,7 +80,7 @@ def reinforce_words(
     data = labelled_texts(dataset, model.labels, max(settings.steps * settings.batch_size, _MOST_TEXTS))
     model.calibration = Calibration()
     if settings.steps:
-        sees_sentences = bool(settings.noise and model.measures_distance)
+        sees_sentences = bool(settings.noise and model.classifier.is_adapted)
         if model.sees_sentences and not sees_sentences:
             model.reset_policy()
         model.sees_sentences, model.test_function, model.predict_function = sees_sentences, None, None

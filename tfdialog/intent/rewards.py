@@ -28,11 +28,13 @@ def delayed_reward(
     """
     by_word = mask_weight * tf.cast(~rollout.keep, tf.float32)
     if settings.certainty_weight:
-        opinion = maximize_vacuity(model.step_logits(rollout, shares), model.base_rate)
+        opinion = maximize_vacuity(
+            model.calibrated(model.classifier.after_each_word(rollout, shares)), model.base_rate
+        )
         uncertainty = opinion.vacuity if settings.certainty == "vacuity" else step_dissonance(opinion)
         by_word += settings.certainty_weight * (1 - uncertainty)
     lengths = tf.cast(tf.maximum(rollout.packing.lengths, 1), tf.float32)
-    logits = model.final_logits(rollout, shares)
+    logits = model.calibrated(model.classifier.after_last_word(rollout, shares))
     right = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(truth, logits.shape[1]), 1)
     return right + rollout.packing.sum(by_word) / lengths
 

@@ -168,7 +168,7 @@ def build(settings: IntentSettings, data: Data, previous: IntentClassifier | Non
         )
     keys = choose_keys(tokenizer.vocabulary, settings.model.subwords, settings.model.plain_spelling)
     saved: dict[str, Any] = {"keys": pack_hashes(np.union1d(previous.features.keys, keys))}
-    saved["long_texts"] = previous.long_texts
+    saved["long_texts"] = previous.classifier.long_texts
     counts = Counter(dict.fromkeys(previous.labels, 1) | counts)
     if data.vectors:
         model = IntentClassifier(tokenizer, counts, vectors=data.vectors, _saved=saved, **sizes)
@@ -212,7 +212,7 @@ def _copy_word_layers(source: IntentClassifier, target: IntentClassifier) -> Non
 
 def _inherit_means(model: IntentClassifier, previous: IntentClassifier) -> None:
     """Copies the class means, so that a class that the new data lacks is still near to its own texts."""
-    if previous.measures_distance:
+    if previous.classifier.is_adapted:
         labels = list(previous.label_of.values())
         rows = [row for row, label in enumerate(labels) if label]
         classes = np.array([model.classes.index(labels[row]) for row in rows])
