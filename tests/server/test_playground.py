@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import http.server
+import json
 import os
 import shutil
 import threading
@@ -20,6 +21,26 @@ expect.set_options(timeout=30_000)
 
 CHROMIUM = os.getenv("TFDIALOG_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = '👍 <img src=x onerror="alert(1)"> &amp; my card'
+LONG_LABELS = [
+    "balance_not_updated_after_cheque_or_cash_deposit",
+    "CHECK_PINCODE",
+    "PRODUCT_RECOMMENDATIONS",
+    "Kreditkartenabrechnung",
+    "comp.sys.ibm.pc.hardware.storage.controllers",
+    "BookRestaurantTableForTomorrowEveningIntent",
+]
+# The words in some elements that lie on more than one line.
+BROKEN_WORDS = """nodes => nodes.flatMap(node => {
+  const walker = document.createTreeWalker(node, NodeFilter.SHOW_TEXT), range = new Range(), broken = [];
+  for (let text; text = walker.nextNode(); ) {
+    for (const word of text.data.matchAll(/[A-Z]?[a-z]+|[A-Z]+/g)) {
+      range.setStart(text, word.index);
+      range.setEnd(text, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].map(box => box.top)).size > 1) broken.push(word[0]);
+    }
+  }
+  return broken;
+})"""
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH, and no TFDIALOG_TEST_CHROMIUM")
 
@@ -292,7 +313,7 @@ def test_intent(page, client):
     view = card(page, "intent")
     (intent,), (explanation,) = client.classify("intent", [MARKUP]), client.explain("intent", [MARKUP])
     view.get_by_role("textbox").fill(MARKUP)
-    view.get_by_role("textbox").press("Enter")
+    view.get_by_role("button", name="Classify").click()
     expect(view.locator(".words")).to_have_text(MARKUP)
     expect(view.locator(".verdict")).to_contain_text(intent.label)
     assert "%" not in view.inner_text()  # The figures are folded away.
@@ -301,8 +322,57 @@ def test_intent(page, client):
     assert [belief, intent.vacuity, intent.dissonance] == shown(view.locator(".evidence .value"))
     assert [word.belief for word in explanation.words] == shown(view.locator("td:nth-child(2)"))
 
-    send(view, " ")
-    expect(view.locator(".abstains")).to_contain_text("too unlike those it learned from")
+
+@pytest.mark.parametrize(("name", "keys"), [("intent", "Control+Enter"), ("tagger", "Meta+Enter")])
+def test_enter_starts_a_new_line_and_a_shortcut_sends_the_whole_text(page, name, keys):
+    view, text, sent = card(page, name), "Dear team,\n\nplay some jazz", []
+    page.on("request", lambda request: sent.extend(request.post_data_json["instances"][0].values()))
+    expect(view.get_by_text("+Enter sends the text")).to_be_visible()
+    view.get_by_role("textbox").press_sequentially(text)
+    page.keyboard.press(keys)
+    expect(view.locator(".verdict")).to_be_visible()
+    expect(view.get_by_role("textbox")).to_have_value(text)
+    assert set(filter(None, sent)) == {text}
+
+
+@pytest.mark.parametrize("name", ["intent", "tagger"])
+def test_a_blank_box_sends_nothing_and_asks_for_a_text(page, name):
+    view, sent = card(page, name), []
+    page.on("request", lambda request: sent.append(request))
+    for blank in ("", " \n\t"):
+        sent.clear()
+        send(view, blank)
+        expect(view.get_by_role("alert")).to_have_text("Type or paste a text first.")
+        expect(view.get_by_role("textbox")).to_be_focused()
+        assert not sent and view.locator(".verdict").count() == 0
+        send(view, "hello")
+        expect(view.locator(".verdict")).to_be_visible()
+        expect(view.locator(".error")).to_be_empty()
+
+
+@pytest.mark.parametrize("labels", [LONG_LABELS[:3], LONG_LABELS[3:], ["x" * 200, *LONG_LABELS[-2:]]])
+def test_long_labels_break_only_between_words(page, labels):
+    def relabel(route):
+        if route.request.post_data_json["signature_name"] == "describe":
+            route.fulfill(json={"predictions": [json.dumps({"labels": labels})]})
+        else:
+            answer = route.fetch().json()["predictions"][0]
+            route.fulfill(json={"predictions": [answer | row]})
+
+    view, row = card(page, "intent"), {}
+    page.route("**/intent:predict", relabel)
+    for label, abstain in zip(labels, [False, True, False], strict=True):
+        row |= {"label": label, "abstain": abstain}
+        send(view, "hello")
+        expect(view.locator(".verdict")).to_contain_text(label)
+        for summary in view.locator("summary").all():
+            summary.click()
+        for width in (1000, 500, 390, 320):
+            page.set_viewport_size({"width": width, "height": 600})
+            assert set(view.evaluate_all(BROKEN_WORDS)) <= {"x" * 200}
+            assert view.evaluate("card => card.scrollWidth <= card.clientWidth")
+            for short in view.locator(".label", has_text="CHECK_PINCODE").all():
+                assert short.bounding_box()["height"] < 30  # It is on one line.
 
 
 def test_one_sentence_says_how_sure_an_intent_is_and_why(page, client):
@@ -313,6 +383,7 @@ def test_one_sentence_says_how_sure_an_intent_is_and_why(page, client):
         (0.99, 0.1, 0.0, False, "It is sure: the text is like those it learned from"),
         (0.99, 0.8, 0.0, False, "It is sure enough to answer, but the text is only partly like those"),
         (0.6, 0.1, 0.05, False, f"It is sure enough to answer, but the text also looks like {second}."),
+        (0.5, 0.9, 0.1, True, "It abstains, because the text is too unlike those it learned from."),
         (0.5, 0.1, 0.9, True, f"because the text also looks like {second}. Its best guess is {first}."),
     ]:
         row |= {"label": first, "confidence": confidence, "probabilities": [confidence, 1 - confidence, 0]}

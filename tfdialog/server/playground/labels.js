@@ -1,21 +1,22 @@
 // The views of the two classifiers: an intent model with its words and its opinion, and a tagger.
 
-import { Requests, bar, details, element, form, hint, percent, table } from "./page.js";
+import { Requests, bar, breakable, details, element, form, hint, percent, table } from "./page.js";
 import { describe, predict } from "./server.js";
 
 const MAX_BARS = 5;
 // An answer is called sure if its label is this probable, and its uncertainty is below this.
 const SURE_PROBABILITY = 0.8;
 const SURE_UNCERTAINTY = 0.5;
+const SUBMIT_KEY = navigator.platform.startsWith("Mac") ? "⌘" : "Ctrl";
 
 const heading = (text) => element("h3", {}, text);
 const ranked = (labels, values) => labels.map((label, index) => [label, values[index]]).sort((a, b) => b[1] - a[1]);
 const bars = (pairs) => element("div", { class: "labels" }, ...pairs.slice(0, MAX_BARS).map((pair) => bar(...pair)));
 
-function verdict(title, { abstain, truncated }, sentence) {
+function verdict(title, { abstain, truncated }, sentence = "") {
   const cut = truncated && element("span", { class: "chip warning" }, "text cut");
-  const line = element("p", {}, element("strong", {}, title), " ", cut);
-  return element("div", { class: abstain ? "verdict abstains" : "verdict" }, line, element("p", {}, sentence));
+  const line = element("p", {}, element("strong", {}, breakable(title)), " ", cut);
+  return element("div", { class: abstain ? "verdict abstains" : "verdict" }, line, element("p", {}, breakable(sentence)));
 }
 
 /** How sure the model is, and why, in one sentence. The figures behind it are shown apart. */
@@ -75,6 +76,12 @@ function wordTable(between, { length, begin, end, keep, belief, vacuity, dissona
 function classifier(model, field, verb, view) {
   const requests = new Requests();
   const result = element("div", { class: "result", "aria-live": "polite" });
+  const keys = element("p", { class: "hint keys" }, `Enter starts a new line. ${SUBMIT_KEY}+Enter sends the text.`);
+  field.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey) || event.isComposing) return;
+    event.preventDefault();
+    field.form.requestSubmit();
+  });
   const entry = form(field, verb, (text) =>
     requests.run(async (signal) => {
       const ask = async (signature, row) => {
@@ -83,19 +90,18 @@ function classifier(model, field, verb, view) {
         return answer;
       };
       result.replaceChildren();
+      if (!text.trim()) {
+        field.focus();
+        throw new Error("Type or paste a text first.");
+      }
       result.append(...(await view(text, ask, (await describe(model, signal)).labels)));
     }),
   );
-  return [entry, requests.node, result];
+  return [entry, keys, requests.node, result];
 }
 
 export function intentView(model) {
   const field = element("textarea", { "aria-label": "Text", placeholder: "A message", rows: 3, dir: "auto" });
-  field.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    field.form.requestSubmit();
-  });
   return classifier(model, field, "Classify", async (text, ask, labels) => {
     const [answer, words] = await Promise.all([ask("serving_default", { text }), ask("explain", { text })]);
     const points = Array.from(text); // Offsets count code points, and JavaScript's strings do not.
@@ -116,8 +122,10 @@ export function intentView(model) {
       details(
         "The word policy, word by word",
         hint(
-          `The model's guess after each word: how far it leans to ${words.label}, ` +
-            "is undecided, or is torn between labels. Unlike the answer's figures, these ignore whether the text is familiar.",
+          breakable(
+            `The model's guess after each word: how far it leans to ${words.label}, ` +
+              "is undecided, or is torn between labels. Unlike the answer's figures, these ignore whether the text is familiar.",
+          ),
         ),
         wordTable(between, words),
       ),

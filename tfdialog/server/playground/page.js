@@ -2,6 +2,7 @@
 
 const SLOW_SECONDS = 2;
 const GIVE_UP_SECONDS = 35; // By default the server itself gives up after 30.
+const SEAMS = /(?<=_)(?=[^_])|(?<=[./:])(?=\p{L})|(?<=\p{Ll}{2})(?=\p{Lu}\p{Ll})/u;
 
 /** An element. Strings among the children become text nodes, so no text is ever read as HTML. */
 export function element(tag, attributes = {}, ...children) {
@@ -14,6 +15,15 @@ export function element(tag, attributes = {}, ...children) {
 export const hint = (text) => element("p", { class: "hint" }, text);
 export const percent = (fraction) => `${(100 * fraction).toFixed(1)}%`;
 export const reveal = (node) => node.scrollIntoView({ block: "nearest" });
+
+/** A text with labels in it. One that no line can hold breaks between its words, as in `a_b`, `a.b` and `oneTwo`. */
+export function breakable(text) {
+  const parts = text.split(/( )/).map((part) => {
+    const [first, ...rest] = part.split(SEAMS);
+    return rest.length ? element("span", { class: "label" }, first, ...rest.flatMap((word) => [element("wbr"), word])) : part;
+  });
+  return element("span", {}, ...parts);
+}
 
 export function button(text, onClick) {
   const node = element("button", { type: "button" }, text);
@@ -28,7 +38,7 @@ export function bar(name, fraction) {
   return element(
     "div",
     { class: "bar" },
-    element("span", { class: "name" }, name),
+    element("span", { class: "name" }, breakable(name)),
     element("span", { class: "track", "aria-hidden": true }, fill),
     element("span", { class: "value" }, percent(fraction)),
   );
