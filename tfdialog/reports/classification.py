@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special, stats
 from sklearn import metrics
 
-from tfdialog.reports.page import Cell, Chapter, Marked, Plot, Table
+from tfdialog.reports.page import Cell, Chapter, Marked, Plot, Table, Text
 
 SUMMARY_METRICS = ("accuracy", "accuracy_low", "accuracy_high", "macro_f1", "calibration_error")
 
@@ -22,6 +22,7 @@ _MATRIX_CLASSES = 20
 _LISTED = 25
 _CURVE_POINTS = 200
 _UNKNOWN = "(not in training)"
+_OTHERS = "(all others)"
 
 
 def class_numbers(values: Iterable[str], labels: Sequence[str]) -> np.ndarray:
@@ -96,31 +97,47 @@ def fit_temperature(truth: np.ndarray, logits: np.ndarray) -> float:
 
 
 def classes_chapter(truth: np.ndarray, guess: np.ndarray, labels: Sequence[str]) -> Chapter:
-    """Figures for each class, and the confusion matrix. Of many classes, it shows the most confused."""
+    """Figures for each class, and the confusion matrix. Of many classes, it shows the worst pairs."""
     figures = class_figures(truth, guess, len(labels))
     rows = [[label, *(column[place].item() for column in figures)] for place, label in enumerate(labels)]
+    by_class = Table(["label", "precision", "recall", "F1", "examples"], rows)
     names = [*labels, _UNKNOWN]
     pairs = Counter(zip(truth.tolist(), guess.tolist(), strict=True))
-    confused = [pair for pair, _ in pairs.most_common() if pair[0] != pair[1]]
-    ranked = dict.fromkeys([*(number for pair in confused for number in pair), *range(len(labels))])
-    shown = sorted(list(ranked)[:_MATRIX_CLASSES], key=lambda number: number % len(names))
-    columns = [number for number in shown if number >= 0]
+    errors = Counter({pair: count for pair, count in pairs.items() if pair[0] != pair[1]})
     supports = Counter(truth.tolist())
+    classes = [*range(len(labels)), *([-1] if supports[-1] else [])]
+    chosen = set(classes) if len(classes) <= _MATRIX_CLASSES else _worst_pairs(errors)
+    if not chosen:
+        return Chapter("Classes", [by_class, Text("No class was taken for another.")])
+    shown = [number for number in classes if number in chosen]
+    columns = [(names[number], [number]) for number in shown if number >= 0]
+    caption = "Confusion matrix: a row is the true label, a column the model's."
+    commonest = []
+    if len(shown) < len(classes):
+        columns.append((_OTHERS, [number for number in classes if number not in chosen]))
+        caption += f" It shows the {len(shown)} classes of the most confused pairs."
+        listed = [[names[true], names[taken], times] for (true, taken), times in errors.most_common(_LISTED)]
+        commonest = [Table(["true label", "taken for", "times"], listed, "The commonest confusions.")]
 
-    def cell(true: int, guessed: int) -> Cell:
-        count = pairs[true, guessed]
+    def cell(true: int, guesses: Sequence[int]) -> Cell:
+        count = sum(pairs[true, guessed] for guessed in guesses)
         return Marked([(f" {count:,} ", count / supports[true])]) if count else ""
 
-    part = "" if len(shown) == len(ranked) else f" The {len(shown)} most confused classes are shown."
     matrix = Table(
-        ["", *(names[number] for number in columns)],
-        [[names[true], *(cell(true, guessed) for guessed in columns)] for true in shown],
-        f"Confusion matrix: a row is the true label, a column the model's.{part}",
+        ["", *(name for name, _ in columns)],
+        [[names[true], *(cell(true, guesses) for _, guesses in columns)] for true in shown],
+        caption,
     )
-    confusions = [[names[true], names[guessed], pairs[true, guessed]] for true, guessed in confused[:_LISTED]]
-    commonest = Table(["true label", "taken for", "times"], confusions, "The commonest confusions.")
-    by_class = Table(["label", "precision", "recall", "F1", "examples"], rows)
-    return Chapter("Classes", [by_class, matrix, *([commonest] if part else [])])
+    return Chapter("Classes", [by_class, matrix, *commonest])
+
+
+def _worst_pairs(errors: Counter[tuple[int, int]]) -> set[int]:
+    """The classes of the pairs with the most errors in both directions, of which each fits a matrix whole."""
+    chosen: set[int] = set()
+    for pair in sorted(errors, key=lambda pair: (-errors[pair] - errors[pair[1], pair[0]], sorted(pair))):
+        if len(chosen.union(pair)) <= _MATRIX_CLASSES:
+            chosen.update(pair)
+    return chosen
 
 
 def confidence_chapter(truth: np.ndarray, probabilities: np.ndarray) -> Chapter:

@@ -7,6 +7,7 @@ import base64
 import io
 import itertools
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
@@ -18,8 +19,11 @@ import msgspec
 
 from tfdialog.data.atomic import staged
 
-_LONG_CELL = 16  # characters. A longer cell may break anywhere, so that an address cannot widen its column
-_LONG_CELL_WIDTHS = (13, 22)
+_LONG_CELL = 16  # characters. A longer cell may break between the words of a name
+_LONG_CELL_WIDTH = 13
+_LONGEST_WORD = 30  # A longer one may break anywhere, so that an address cannot widen its column.
+_CAPITAL_WIDTH = 1.2
+_SEAMS = re.compile(r"(?<=_)(?=[^_])|(?<=[./:])(?=[^\W\d])|(?<=[a-z]{2})(?=[A-Z][a-z])")
 _PADDING = 1.5
 _MOST_LEVEL_HEADINGS = 12
 _WIDTH_STEP = 2
@@ -110,26 +114,39 @@ def is_long(value: Cell) -> bool:
     return len(shown(value)) > _LONG_CELL
 
 
+def pieces(text: str) -> list[str]:
+    """A name cut between its words, as in `a_b`, `a.b` and `oneTwo`. A phrase is cut only after `_`."""
+    return re.split("(?<=_)", text) if " " in text else _SEAMS.split(text)
+
+
+def breaks_anywhere(cell: Cell) -> bool:
+    return any(len(word) > _LONGEST_WORD for word in _words(cell))
+
+
 def layout(table: Table) -> Layout:
     """The layout of a table. Its width is rounded up, since the page has a set of rules for each width."""
     turned = len(table.columns) > _MOST_LEVEL_HEADINGS
     width = 0.0
     for place, heading in enumerate(table.columns):
         cells = [cell for row in table.rows for cell in row[place : place + 1]]
-        heading_width = 3 if turned else _longest_word(heading.replace("_", "_ "))
+        heading_width = 3 if turned else _widest(" ".join(pieces(heading)).split())
         width += _PADDING + max([heading_width, *map(_width, cells)])
     return Layout(_WIDTH_STEP * math.ceil(width / _WIDTH_STEP), turned)
 
 
-def _width(cell: Cell) -> int:
-    if not is_long(cell):
-        return _longest_word(shown(cell))
-    least, most = _LONG_CELL_WIDTHS
-    return min(max(_longest_word(shown(cell).replace("_", "_ ")), least), most)
+def _width(cell: Cell) -> float:
+    width = _LONGEST_WORD if breaks_anywhere(cell) else _widest(_words(cell))
+    return max(width, _LONG_CELL_WIDTH) if is_long(cell) else width
 
 
-def _longest_word(text: str) -> int:
-    return max(map(len, text.split()), default=0)
+def _words(cell: Cell) -> list[str]:
+    """The parts of a cell between which a line may end."""
+    is_cut = is_long(cell) and not isinstance(cell, Marked)
+    return (" ".join(pieces(shown(cell))) if is_cut else shown(cell)).split()
+
+
+def _widest(words: Sequence[str]) -> float:
+    return max((sum(_CAPITAL_WIDTH if c.isupper() else 1 for c in word) for word in words), default=0)
 
 
 def write_page(path: Path, title: str, chapters: Sequence[Chapter]) -> None:
@@ -141,7 +158,7 @@ def write_page(path: Path, title: str, chapters: Sequence[Chapter]) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"shown": shown, "image": _image, "type": lambda value: type(value).__name__}
-    environment.filters |= {"is_long": is_long, "layout": layout}
+    environment.filters |= {each.__name__: each for each in (is_long, pieces, breaks_anywhere, layout)}
     tables = [block for chapter in chapters for block in chapter.blocks if isinstance(block, Table)]
     widths = sorted({layout(table).width for table in tables})
     page = environment.get_template("report.html").render(title=title, chapters=chapters, widths=widths)
