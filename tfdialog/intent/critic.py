@@ -9,10 +9,10 @@ import tensorflow as tf
 from scipy import sparse
 
 from tfdialog.intent.keep_mask import Rollout
-from tfdialog.intent.linear import dense_weights, fit_svm
+from tfdialog.intent.linear import dense_weights, fit_svm, log_count_ratios
 from tfdialog.intent.settings import ClassifierSettings
 from tfdialog.intent.word_features import TextBatch, scaled_idf
-from tfdialog.nn.model import Tally
+from tfdialog.nn.model import Tally, built_dense
 from tfdialog.nn.optimizer import SPARSE_ROWS
 from tfdialog.nn.recurrence import Packing, concatenated, scan
 
@@ -44,10 +44,8 @@ class Critic(keras.layers.Layer):
         super().__init__()
         self.pooling, self.dropout = settings.pooling, settings.dropout
         self.seeds = keras.random.SeedGenerator()
-        self.hidden = keras.layers.Dense(settings.critic_units, "relu")
-        self.scores = keras.layers.Dense(classes)
-        self.hidden.build((None, settings.units))
-        self.scores.build((None, settings.critic_units))
+        self.hidden = built_dense(settings.units, settings.critic_units, activation="relu")
+        self.scores = built_dense(settings.critic_units, classes)
         self.linear_bias: Any = (
             self.add_weight((classes,), "zeros", name="linear_bias") if has_linear else None
         )
@@ -201,16 +199,23 @@ def linear_inputs(
 
 
 def svm_weights(
-    inputs: sparse.csr_array, keys: int, truth: np.ndarray, class_weights: np.ndarray
+    inputs: sparse.csr_array, keys: int, truth: np.ndarray, class_weights: np.ndarray, long_texts: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The n-grams' weights [keys + pair rows, K] and bias [K], from an SVM on its `linear_inputs`.
 
-    The SVM sees each input times its IDF, in vectors of about unit length.
+    The SVM sees each input times its IDF, in vectors of about unit length. Most words of long texts are
+    beside the point, so there it sees them times their `log_count_ratios`, with words and pairs equally long.
     """
     used, frequencies = np.unique(inputs.indices, return_counts=True)
-    scale = scaled_idf(frequencies, len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)
-    scale[used >= keys] *= _PAIR_SCALE
-    svm = fit_svm(inputs[:, used].multiply(scale), truth, class_weights[truth], C=_SVM_C, dual=True, tol=1e-2)
+    seen, is_pair = sparse.csr_array(inputs[:, used]), (used >= keys).astype(int)
+    if long_texts:
+        scale = log_count_ratios(seen, truth)
+        squares = np.bincount(is_pair, seen.power(2).mean(0) * scale**2)
+        scale /= np.sqrt(np.maximum(_SVM_C * squares, 1e-12))[is_pair]
+    else:
+        scale = scaled_idf(frequencies, len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)
+        scale[used >= keys] *= _PAIR_SCALE
+    svm = fit_svm(seen.multiply(scale), truth, class_weights[truth], C=_SVM_C, dual=True, tol=1e-2)
     kernel, margins = dense_weights(svm)
     weights = np.zeros((inputs.shape[1], len(class_weights)), np.float32)
     bias = np.full(len(class_weights), -_MARGIN_GAIN, np.float32)  # a class with no texts is never chosen

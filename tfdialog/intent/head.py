@@ -128,7 +128,7 @@ class Head:
         self.tf_idf.adapt(frequencies, len(truth))
         parts = (linear_inputs(*each, self._term_weights(*each), keys, self.pairs) for each in read)
         if fits_svm and (inputs := sparse.vstack(list(parts), "csr")).nnz:
-            weights, bias = svm_weights(inputs, keys, truth, class_weights)
+            weights, bias = svm_weights(inputs, keys, truth, class_weights, self.long_texts)
             embeddings = self.features.table.numpy()[:, : self.features.dim]
             self.features.table.assign(np.concatenate([embeddings, weights[:keys]], 1))
             self.critic.linear_bias.assign(bias)

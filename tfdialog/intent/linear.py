@@ -13,6 +13,8 @@ from sklearn.svm import LinearSVC
 MOST_CLASSES = 500
 """With more, an SVM takes too much memory and logistic regression too long, so the class means stand in."""
 
+_PRIOR_COUNT = 3.0  # a class of mean size is taken to have each feature this many more times
+
 
 class ClassMeans(keras.layers.Layer):
     """The direction of each class's mean text vector. It holds no single training text's vector."""
@@ -38,6 +40,22 @@ def class_means(vectors: Any, truth: np.ndarray, classes: int) -> np.ndarray:
     sums = sparse.csr_array((np.ones(len(truth), np.float32), (truth, rows)), (classes, len(rows))) @ vectors
     sums = sums.toarray() if sparse.issparse(sums) else sums
     return sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
+
+
+def log_count_ratios(features: sparse.csr_array, truth: np.ndarray) -> np.ndarray:
+    """How well each feature [N, D] tells some class from the rest, as in NBSVM (Wang and Manning 2012). [D]
+
+    It is `max over the classes of |log(p / q)|`, where p and q are the smoothed shares of the class's texts
+    and of all others that have the feature.
+    """
+    classes, sizes = np.unique(truth, return_counts=True)
+    width, prior = features.shape[1], _PRIOR_COUNT / sizes.mean()
+    everywhere, ratios = np.bincount(features.indices, minlength=width), np.zeros(width)
+    for number, size in zip(classes, sizes, strict=True):
+        own = np.bincount(features[truth == number].indices, minlength=width)
+        ratio = (own / size + prior) / ((everywhere - own) / (len(truth) - size) + prior)
+        ratios = np.maximum(ratios, np.abs(np.log(ratio)))
+    return ratios
 
 
 def fit_logistic(
