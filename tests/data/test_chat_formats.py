@@ -57,6 +57,65 @@ def test_whatsapp_in_each_locale(save, stamps, end):
     assert spoken(save("chats/Chat with Val.txt", end.join(lines)).parent) == CHAT
 
 
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("<attached: 00000012-PHOTO-2024-02-03.jpg>", None),
+        ("\u200e<Anhang: 00000012-AUDIO.opus>", None),
+        ("Bill.pdf • \u200e2 pages \u200e<attached: 00000013-Bill.pdf>", None),
+        ("The lamp \u200e<attached: 00000012-PHOTO.jpg>", "The lamp"),
+        ("The lamp\n<attached: 00000012-PHOTO.jpg>", "The lamp"),
+        ("POLL:\nWhen?\nOPTION: Monday (1 vote)\nOPTION: Friday (0 votes)", None),
+        ("\u200eUMFRAGE:\nWann?\n\u200eOPTION: Montag (2 Stimmen)", None),
+        ("Order:\nLamps: red (2 pieces)", "Order: Lamps: red (2 pieces)"),
+        ("write to <my new address>", "write to <my new address>"),
+        ("Danke \u200e<Diese Nachricht wurde bearbeitet.>", "Danke"),
+    ],
+)
+def test_whatsapp_tells_its_own_words_from_peoples(save, turns_of, written, said):
+    path = save("a.txt", f"[03.02.24, 11:59:10] A: Hi\n[03.02.24, 11:59:20] B: {written}\n")
+    assert turns_of(path) == [["Hi", said] if said else ["Hi"]]
+
+
+@pytest.mark.parametrize(
+    ("dates", "sizes"),
+    [
+        (("03/02/24", "04/06/24"), [1, 1]),
+        (("31/01/24", "01/02/24"), [2]),
+        (("12/31/23", "1/1/24"), [2]),
+        (("1/13/24", "3/2/24", "4/2/24"), [1, 1, 1]),
+        (("3 Feb 2024", "4 Jun 2024"), [1, 1]),
+    ],
+)
+def test_whatsapp_joins_messages_across_one_midnight_only(save, turns_of, dates, sizes):
+    lines = [f"{date}, 23:59 - A: hi" for date in dates[:-1]] + [f"{dates[-1]}, 00:01 - B: yo"]
+    assert list(map(len, turns_of(save("a.txt", "\n".join(lines))))) == sizes
+
+
+def test_messenger_tells_its_notices_from_peoples_words(save, turns_of):
+    notices = ["You are now connected on Messenger.", "Ann liked a message", "Ann Lee named the group Tea."]
+    said = ["I never liked a message", "I sent an attachment.", "I reacted badly to your message"]
+    messages = [{"sender_name": "Ann Lee", "timestamp_ms": 1, "content": text} for text in notices + said]
+    assert turns_of(save("message_1.json", json.dumps({"messages": messages}))) == [said]
+
+
+@pytest.mark.parametrize(("kinds", "wrapped"), [(("Default", "Call", "Reply"), True), ((0, 6, 19), False)])
+def test_discord_from_the_exporter_or_the_api(save, kinds, wrapped):
+    turns = [CHAT[0][0], ("Shop", "Started a call."), CHAT[0][1], *CHAT[1]]
+    messages = [
+        {
+            "type": kind,
+            "channel_id": "2",
+            "timestamp": f"2024-02-0{day}T09:00:00.5+00:00",
+            "content": text,
+            "author": {"id": "1", "name" if wrapped else "username": name},
+        }
+        for (name, text), kind, day in zip(turns, (*kinds, kinds[0]), "3339", strict=True)
+    ]
+    export = {"guild": {}, "channel": {}, "messages": messages} if wrapped else messages[::-1]
+    assert spoken(save("a.json", json.dumps(export))) == CHAT
+
+
 def test_telegram_of_one_chat_or_a_whole_account(save):
     def message(name, text, hour, kind="message"):
         return {"id": hour, "type": kind, "date_unixtime": str(hour * 3600), "from": name, "text": text}
@@ -153,11 +212,25 @@ def test_lines_to_answer_stay_as_they_are(save):
             "a.txt",
             "text:Some tea?\tlabels:Yes, please.|Sure\tepisode_done:True\ntext:Any milk?\tlabels:No.\n",
         ),
+        ("a.txt", "Some tea?:Yes, please.\nAny milk?: No.\n"),
+        ("a.txt", "Some tea? | Yes, please.\nAny milk? | No.\n"),
         ("a.yml", "categories: [tea]\nconversations:\n- - Some tea?\n  - Yes, please.\n- [Any milk?, No.]\n"),
     ],
 )
 def test_pairs(save, turns_of, name, content):
     assert turns_of(save(name, content)) == [["Some tea?", "Yes, please."], ["Any milk?", "No."]]
+
+
+def test_a_pair_is_not_cut_within_a_time_and_an_unclear_one_is_refused(save, turns_of):
+    path = save("a.txt", "open at 9:30?:yes: come by\nand on sunday?:no\n")
+    assert turns_of(path) == [["open at 9:30?", "yes: come by"], ["and on sunday?", "no"]]
+    path = save("b.txt", "hello: hi\nthanks: welcome\nbye: see you\n")
+    with pytest.raises(InputError, match="--separator ':' --no-header --column text=1 --column reply=2"):
+        turns_of(path)
+    assert turns_of(path, separator=":", no_header=True, column=("text=1", "reply=2"))[2] == [
+        "bye",
+        "see you",
+    ]
 
 
 @pytest.mark.parametrize("content", ["hi you\tgreet\nyo you\tgreet\n", "1\thi\tyo\n2\ttea\tno\n"])

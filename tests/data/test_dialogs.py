@@ -25,9 +25,49 @@ def test_times_can_give_the_order(save, turns_of):
     assert turns_of(path, column=("order=sent",)) == [["a", "b"]]
 
 
-def test_a_log_with_the_newest_row_first_gets_a_warning(save):
-    path = save("d.csv", "dialog_id,Timestamp,text\n1,2024-05-02 09:00,b\n1,2024-05-01 10:00,a\n")
-    assert open_corpus(path).notes[0].startswith("Turns dated before the turn above them")
+@pytest.mark.parametrize("name", ["Timestamp", "created", "createdAt", "Sent At", "date", "ts"])
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("2024-05-02T09:00:00Z", "2024-05-02T10:00:00+02:00", "2024-05-02T10:00:00+02:00"),
+        ("13/05/2024 09:00", "01/05/2024 10:00", "01/05/2024 10:00"),
+        ("1700000900", "1700000060", "1700000000"),
+        ("1:05 PM", "12:59 PM", "11:59 AM"),
+    ],
+)
+def test_turns_that_come_newest_first_are_turned_round(save, turns_of, name, times):
+    turns = [{name: time, "text": text} for time, text in zip(times, "cba", strict=True)]
+    for source in ([{"turns": turns}], [{"dialog_id": 1, **turn} for turn in turns]):
+        assert turns_of(source) == [["a", "b", "c"]]
+        assert turns_of(source, column=("order=",)) == [["c", "b", "a"]]
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second", "order"),
+    [
+        ("date,time", "2024-05-02,09:00", "2024-05-01,10:00", "ba"),
+        ("date,time", "2024-05-02,10:00", "2024-05-02,09:00", "ba"),
+        ("turn,created", "1,2024-05-02", "2,2024-05-01", "ab"),
+        ("time", "23:59", "00:01", "ab"),
+        ("sent", "1", "0", "ab"),
+        ("created", "2024-05-02", "", "ab"),
+        ("date", "01/02/2024", "02/01/2024", "ab"),
+    ],
+)
+def test_which_cells_give_the_order(save, turns_of, header, first, second, order):
+    assert turns_of(save("d.csv", f"dialog_id,text,{header}\n1,a,{first}\n1,b,{second}\n")) == [list(order)]
+
+
+def test_system_notices_are_no_turns_but_an_agent_called_system_is():
+    turns = [
+        {"body": "changed the title", "system": True},
+        {"body": "joined", "type": "system_join_channel"},
+        {"body": "Hi", "system": False},
+        {"body": "Hello", "speaker": "SYSTEM", "type": "system"},
+    ]
+    corpus = open_corpus([{"turns": turns}])
+    assert [turn.text for turn in corpus.splits["train"][0].turns] == ["Hi", "Hello"]
+    assert corpus.notes[0].startswith("System notices, skipped: 2")
 
 
 def test_one_long_conversation_is_cut_into_dialogs(save, turns_of):

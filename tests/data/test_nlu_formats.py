@@ -1,6 +1,8 @@
 """The training data of bot frameworks and labelling tools, on small samples written here."""
 
 import json
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -188,6 +190,97 @@ def test_parquet_with_class_names_and_lists_of_turns(tmp_path, texts_of, turns_o
     assert turns_of(tmp_path / "b.parquet") == [["Hi"]]
 
 
+def write_parquet(path, columns, features=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(pa.table(columns).replace_schema_metadata(metadata), path)
+    return path
+
+
+CLASSES = {"names": ["inform", "question"], "_type": "ClassLabel"}
+
+
+@pytest.mark.parametrize("feature", [[CLASSES], {"feature": CLASSES, "_type": "Sequence"}])
+def test_parquet_lists_of_classes_keep_their_names(tmp_path, texts_of, turns_of, feature):
+    path = write_parquet(tmp_path / "a.parquet", {"text": ["a"], "labels": [[1]]}, {"labels": feature})
+    assert texts_of(path) == [("a", "question")]
+    path = write_parquet(path, {"dialog": [["Tea?", "Yes."]], "acts": [[1, 0]]}, {"acts": feature})
+    assert turns_of(path, "labels") == [[{"act": "question"}, {"act": "inform"}]]
+    assert texts_of(path) == [("Tea?", "question"), ("Yes.", "inform")]
+
+
+def test_parquet_turns_as_an_object_of_lists(tmp_path, turns_of):
+    features = {"turns": {"feature": {"act": CLASSES, "text": {}}, "_type": "Sequence"}}
+    path = write_parquet(tmp_path / "a.parquet", {"turns": [{"text": ["a", "b"], "act": [1, 0]}]}, features)
+    assert turns_of(path, "labels") == [[{"act": "question"}, {"act": "inform"}]]
+
+
+def test_parquet_nanoseconds_need_no_pandas(tmp_path):
+    stamps = pa.array([1_700_000_009_000_000_001, 1_700_000_000_000_000_001], pa.timestamp("ns"))
+    nested = pa.ListArray.from_arrays([0, 1, 2], pa.StructArray.from_arrays([stamps], ["at"]))
+    columns = {"dialog_id": [1, 1], "text": ["b", "a"], "created": stamps, "edits": nested}
+    program = (
+        "import sys\n"
+        "class Absent:\n"
+        "    def find_spec(self, name, *_):\n"
+        "        if name == 'pandas': raise ModuleNotFoundError(name)\n"
+        "sys.meta_path.insert(0, Absent())\n"
+        "from tfdialog.data.corpus import open_corpus\n"
+        "print(*(turn.text for turn in open_corpus(sys.argv[1]).splits['train'][0].turns))"
+    )
+    path = write_parquet(tmp_path / "a.parquet", columns)
+    assert subprocess.check_output([sys.executable, "-c", program, path], text=True) == "a b\n"
+
+
+def test_the_folders_of_a_partition_are_columns(tmp_path, texts_of):
+    for folder in ("split=train/label=test", "split=train/label=a%2Fb", "split=test/label=x"):
+        write_parquet(tmp_path / folder / "part-0.parquet", {"text": ["hi"]})
+    assert texts_of(tmp_path) == [("hi", "a/b"), ("hi", "test")]
+    assert texts_of(tmp_path, "test") == [("hi", "x")]
+
+
+def test_nested_choices_are_paths(save, texts_of):
+    tasks = [task("a", [["Card", "Lost"]]), task("b", [["Card"], ["Card", "Late"]]), task("c", [["Hours"]])]
+    assert texts_of(save("a.json", written(tasks))) == [
+        ("a", "Card/Lost"),
+        ("b", "Card/Late"),
+        ("c", "Hours"),
+    ]
+
+
+def test_a_wit_app_with_intents_is_read(save, tmp_path, texts_of):
+    save("app.json", '{"name": "shop", "lang": "en"}')
+    save("intents/hours.json", '{"name": "hours"}')
+    items = [{"text": "a", "entities": [], "traits": []}, {"text": "b", "traits": [], "intent": "hours"}]
+    save("utterances/utterances-1.json", written({"utterances": items}))
+    assert texts_of(tmp_path) == [("a", None), ("b", "hours")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"text":"a","cats":{"name":1.0,"y":0.0}}\n{"text":"b","cats":{"name":false,"y":true}}'),
+        ("a.json", '[["a", {"cats": {"name": 1, "y": 0}}], ["b", {"cats": {"name": 0.1, "y": 0.9}}]]'),
+        ("a.csv", "id,text,name,y,z\n0,a,1,0,0\n1,b,0,1,0\n"),
+        ("a.csv", "text,label_name,label_y\na,True,False\nb,False,True\n"),
+        ("a.csv", "text;name;y\na;1;\nb;;1\n"),
+    ],
+)
+def test_a_score_for_each_class_gives_the_label(save, texts_of, name, content):
+    assert texts_of(path := save(name, content)) == [("a", "name"), ("b", "y")]
+    assert [row.label for row in read_rows(path)] == ["name", "y"]
+
+
+def test_columns_of_classes_may_be_sorted_but_flags_are_no_classes(save, texts_of):
+    assert texts_of(save("a.csv", "text,x,y\n" + "a,1,0\n" * 150 + "b,0,1\n"))[-2:] == [
+        ("a", "x"),
+        ("b", "y"),
+    ]
+    for rows in ("a,1,0\nb,1,0\n", "a,1,1\nb,0,1\nc,1,0\nd,0,0\n"):
+        with pytest.raises(InputError, match="no label column"):
+            texts_of(save("a.csv", f"text,open,spam\n{rows}"))
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -196,7 +289,7 @@ def test_parquet_with_class_names_and_lists_of_turns(tmp_path, texts_of, turns_o
             {"lang": "en", "things": {"a": {}}},
             "the keys 'lang', 'things'.*Convert it to a list of rows",
         ),
-        ("a.json", [{"data": {"text": "a"}}], "no text column among 'data'. They hold lists or objects"),
+        ("a.json", [{"box": {"text": "a"}}], "no text column among 'box'. They hold lists.*dotted path"),
         ("a.json", [{"text": "a", "label": ["x", "y"]}], "item 1: label holds .*keep the main one"),
         ("a.json", [task("a", ["x", "y"])], "keep the main one"),
         ("a.json", [task("a")], "Only Choices and Taxonomy"),
@@ -209,6 +302,14 @@ def test_parquet_with_class_names_and_lists_of_turns(tmp_path, texts_of, turns_o
         ("a.yml", "type: intent\n---\ntype: entity\n", "has the keys 'type'.*Convert it"),
         ("a.parquet", "text,label\n", "cannot be read as Parquet"),
         ("messages.html", "<html>", "Export it again as JSON"),
+        ("a.json", [{"text": "a", "label": {"code": "x"}}], "has no name.*dotted path"),
+        ("a.json", [{"text": "a", "cats": {"x": 1, "y": 1}}], "keep the main one"),
+        ("a.json", [{"text": "a", "labels": [{"name": "x"}, {"name": "y"}]}], r'holds ."x","y"'),
+        ("a.json", {"data": [{"text": "a", "entities": [{"entity": "intent", "value": "x"}]}]}, "Wit.ai"),
+        ("a.json", {"utterances": [{"text": "a", "entities": [], "traits": []}]}, "Wit.ai"),
+        ("a.txt", "-DOCSTART- -X- -X- O\n\nTea NN B-NP B-FOOD\nis VBZ B-VP O\n", "a CoNLL file"),
+        ("a.tsv", "play\tO\njazz\tB-genre\n\nstop\tO\n", "a CoNLL file"),
+        ("a.conllu", "# text = Hi\n1\tHi\thi\tINTJ\tUH\t_\t0\troot\t_\t_\n", "a CoNLL file"),
         ("a.txt", "hello\tgreet\n", "--no-header --column text=NUMBER"),
     ],
 )

@@ -36,7 +36,6 @@ SAVED = {
     "titles.csv": "Messages\nExported,2024-01-01\n\n" + CLEAN,
     "gaps.csv": CLEAN.replace("\n", "\n,\n\n"),
     "extra.csv": CLEAN.replace("\n", ",seen,\n"),
-    "break.csv": CLEAN.replace("said ", "said\r\n"),
     "decomposed.csv": unicodedata.normalize("NFD", CLEAN),
     "padded.csv": CLEAN.replace(",order", ", order\xa0"),
     "spaced.csv": CLEAN.replace('",order', '" , "order" ').replace('",NA', '"  ,NA'),
@@ -49,6 +48,13 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_every_way_of_saving_reads_alike(save, texts_of, name):
     assert texts_of(save(name, SAVED[name])) == ROWS
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_labelled_text_keeps_its_lines_and_a_turn_does_not(save, texts_of, turns_of, end):
+    path = save("a.csv", 'text,label,reply\n"\nNew  card \n\n\n > old\n",x,y\n'.replace("\n", end))
+    assert texts_of(path) == [("New card\n\n> old", "x")]
+    assert turns_of(path) == [["New card > old", "y"]]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

@@ -81,7 +81,8 @@ def _label_lines(split: str, part: SplitProfile) -> list[str]:
 def _turn_lines(dialog: Dialog) -> list[str]:
     lines = []
     for turn in dialog.turns[:_TURNS_SHOWN]:
-        text = turn.text if len(turn.text) <= 80 else f"{turn.text[:77]}..."
+        text = " ".join(turn.text.split())
+        text = text if len(text) <= 80 else f"{text[:77]}..."
         labels = ", ".join(f"{name}={value}" for name, value in turn.labels.items())
         lines.append(f"  {turn.speaker and f'{turn.speaker}: '}{text}{labels and f'  [{labels}]'}")
     if len(dialog.turns) > _TURNS_SHOWN:

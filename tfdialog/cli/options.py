@@ -51,8 +51,9 @@ def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--column",
         multiple=True,
         metavar="ROLE=NAME",
-        help=f"Give a column its role: {', '.join(ROLES)}. A blank NAME turns the role off. A column that "
-        "a run was trained with need not be named again. Repeatable.",
+        help=f"Give a column its role: {', '.join(ROLES)}. A blank NAME turns the role off, and a "
+        "dotted NAME reaches a nested field. Several `text` columns are joined. A column that a run was "
+        "trained with need not be named again. Repeatable.",
     )
     @click.option(
         "--where",

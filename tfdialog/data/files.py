@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
+from urllib.parse import unquote
 
 import chardet
 
@@ -34,6 +35,7 @@ HEAD_SIZE = 2**18
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _NOT_DATA = re.compile(r"(^|/)(\.|~\$|__MACOSX/|(readme|licen[cs]e)(\.\w+)?$)", re.IGNORECASE)
+_PARTITION = re.compile(r"(\w[\w ]*)=(.*)")
 # Wide Unicode, and the code pages in which Windows and Excel save text. Rarer encodings need --encoding.
 _ENCODINGS = (
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -90,7 +92,14 @@ class File:
         return self._split_by(split_named)
 
     def _split_by(self, rule: Callable[[str], str]) -> str:
-        return next(filter(None, map(rule, () if self.alone else reversed(self.path.parts))), "")
+        parts = [part for part in reversed(self.path.parts) if not _PARTITION.fullmatch(part)]
+        return next(filter(None, map(rule, () if self.alone else parts)), "")
+
+    @property
+    def partitions(self) -> dict[str, str]:
+        """The cells that folders such as `label=refund` give to each of its rows."""
+        found = filter(None, map(_PARTITION.fullmatch, self.path.parent.parts))
+        return {part[1]: unquote(part[2]).replace("__HIVE_DEFAULT_PARTITION__", "") for part in found}
 
     def place(self, line: int) -> str:
         return f"{self.name}, line {line}"

@@ -25,6 +25,7 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 
     Args:
         column: `ROLE=NAME` items, which give columns their roles. A blank name turns a role off.
+            A dotted name reaches a nested field, and several `text` columns are joined.
         where: `COLUMN=VALUE` items. Only rows that match every column named are read.
         no_header: Whether the first row is data. Columns are then numbered from 1.
         no_quoting: Whether quotes are plain text, so that every line is a row.
@@ -56,8 +57,8 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         for role, names in self.roles().items():
             if role not in ROLES:
                 raise InputError(f"--column {role}=...: the roles are {', '.join(ROLES)}.")
-            if role != "attribute" and len(set(names)) > 1:
-                raise InputError(f"--column {role}=... is given twice; only `attribute` can be repeated.")
+            if role not in ("text", "attribute") and len(set(names)) > 1:
+                raise InputError(f"--column {role}=... is given twice; only `text` and `attribute` can be.")
 
     @property
     def delimiter(self) -> str:
@@ -89,9 +90,21 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         """The names of each role, whether they are given now or recalled from training."""
         return self.recalled() | self.roles()
 
-    def recalling(self, training: "ReadOptions") -> "ReadOptions":
-        """These options, with the columns that `training` names for the roles that they leave open."""
-        return _Recalling(**msgspec.structs.asdict(self), training=training.column)
+    def paths(self) -> list[str]:
+        """The names in flags that may be dotted paths to nested fields."""
+        named = (name for names in self.all_roles().values() for name in names)
+        return [name for name in (*named, *self.filters()) if "." in name]
+
+    def reads_subjects(self) -> bool:
+        """Whether a subject is put before its body where no flag names the text."""
+        return True
+
+    def recalling(self, training: "ReadOptions", subjects: bool = True) -> "ReadOptions":
+        """These options, with the columns that `training` names for the roles that they leave open.
+
+        Without `subjects`, they are for a model that learned from bodies alone.
+        """
+        return _Recalling(**msgspec.structs.asdict(self), training=training.column, subjects=subjects)
 
     def over(self, defaults: "ReadOptions") -> "ReadOptions":
         """These options, and those of `defaults` that they do not replace."""
@@ -111,6 +124,10 @@ class _Recalling(ReadOptions, frozen=True):
     """Options for later data, which also hold the `column` items that the model was trained with."""
 
     training: tuple[str, ...] = ()
+    subjects: bool = True
+
+    def reads_subjects(self) -> bool:
+        return self.subjects
 
     def recalled(self) -> dict[str, list[str]]:
         given = self.roles()

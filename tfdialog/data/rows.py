@@ -16,13 +16,15 @@ from tfdialog.data.atomic import scratch_folder
 from tfdialog.data.files import ENCODING_SAMPLE, MAX_LINE, File, guess_encoding, note_guess
 from tfdialog.data.formats.dispatch import is_plain_line, read_tables
 from tfdialog.data.formats.json_rows import cells_of
+from tfdialog.data.formats.mail import opens_mail
 from tfdialog.data.options import NO_OPTIONS, ReadOptions
 from tfdialog.data.records import Shape
 from tfdialog.data.sources import Data, Source, locate
 from tfdialog.data.tables.attributes import label_of
 from tfdialog.data.tables.columns import Columns, has_text, turns_column
 from tfdialog.data.tables.layout import Layout
-from tfdialog.data.tables.table import Cells, ReadContext, Table, as_text, clean_text, parse_json, text_of
+from tfdialog.data.tables.nested import text_of
+from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, parse_json
 from tfdialog.data.tables.turns import RecordReader, TurnReader
 from tfdialog.errors import InputError
 
@@ -38,7 +40,7 @@ class Row:
     Attributes:
         cells: Every column, as it was written.
         place: The file and the row, for messages.
-        text: The text as it was written. A row whose text is blank is still a row.
+        text: The text as it was written, below its subject. A row whose text is blank is still a row.
         label: The row's label, or "" if it has none or a person rejected it.
         context: The dialog's turns up to and including this row.
 
@@ -57,7 +59,7 @@ class Rows:
     """The rows that `read_rows` found. Each iteration streams the source anew.
 
     Attributes:
-        text_column: The one of `columns` that holds the texts, unless the rows hold lists of turns.
+        text_column: The one of `columns` that holds the texts, unless several do or the rows hold turns.
         label_column: The one that holds the labels, if any does.
         verdict_columns: Those in which a labelling tool recorded whether each label was accepted.
         notes: What was left out or looks wrong. It is complete once the rows have been gone through.
@@ -80,7 +82,8 @@ class Rows:
             self.verdict_columns.update(layout.verdicts.columns)
             if layout.table.columns and not layout.turns:
                 text, label = _text_and_label(layout.columns)
-                self.text_column, self.label_column = self.text_column or text, self.label_column or label
+                self.text_column = self.text_column or (text[0] if len(text) == 1 else None)
+                self.label_column = self.label_column or label
         self.columns = list(names)
 
     def __iter__(self) -> Iterator[Row]:
@@ -89,28 +92,31 @@ class Rows:
             if layout.turns:
                 yield from _dialog_rows(layout, context, used_roles)
             elif layout.table.columns:
-                yield from self._flat_rows(layout, used_roles)
+                yield from self._flat_rows(layout, context, used_roles)
         for role, column in self._given.named_roles():
             if role not in used_roles:
                 context.notes.add(f"--column {role}={column} has no effect on the answers to these rows.")
         self.notes = context.notes.lines()
 
     def _layouts(self, context: ReadContext) -> Iterator[Layout]:
-        return (Layout(table, context) for table in self._source.tables(context))
+        return (
+            Layout(table, context, tickets=self._shape == "texts") for table in self._source.tables(context)
+        )
 
-    def _flat_rows(self, layout: Layout, used_roles: set[str]) -> Iterator[Row]:
+    def _flat_rows(self, layout: Layout, context: ReadContext, used_roles: set[str]) -> Iterator[Row]:
         text, label = _text_and_label(layout.columns)
         histories = self._histories(layout, used_roles) if self._shape == "dialogs" else {}
+        layout.columns.note_prose([*text, layout.columns.first("reply") or ""], context.notes)
         for number, place, cells in layout.rows:
-            cell = cells.get(text)
-            words = text_of(cell, place) if isinstance(cell, list | dict) else as_text(cell)
+            words = text_of(cells, text, place)
             history: tuple[str, ...] = ()
             if number in histories and words.strip():
                 turns, index = histories[number]
                 history = tuple(turns[max(0, index + 1 - _CONTEXT_TURNS) : index + 1])
             elif self._shape == "dialogs":
-                history = tuple(filter(None, map(clean_text, words.splitlines())))
-            accepted = layout.verdicts.with_choice(cells) if layout.verdicts.accepts(cells) else {}
+                lines = words.splitlines() if len(text) == 1 else [words]  # a ticket is one turn
+                history = tuple(filter(None, map(clean_text, lines)))
+            accepted = layout.labelled(cells) if layout.verdicts.accepts(cells) else {}
             yield Row(cells, place, words, label_of(accepted.get(label or "")), history)
 
     def _histories(self, layout: Layout, used_roles: set[str]) -> dict[int, tuple[list[str], int]]:
@@ -178,9 +184,9 @@ def _row_by_row(options: ReadOptions) -> ReadContext:
     return ReadContext(options, "texts", row_by_row=True)
 
 
-def _text_and_label(columns: Columns) -> tuple[str, str | None]:
-    """The text column and the label column. Where several could be the label, none is taken."""
-    text = columns.required("text")
+def _text_and_label(columns: Columns) -> tuple[list[str], str | None]:
+    """The text's columns and the label column. Where several could be the label, none is taken."""
+    text = columns.texts()
     labels = [columns.required("label")] if columns.is_given("label") else columns.candidates("label")
     return text, labels[0] if len(labels) == 1 else None
 
@@ -250,7 +256,7 @@ def _decode(line: bytes, encoding: str) -> str:
 
 def _is_json_row(line: str, options: ReadOptions) -> bool | None:
     """True for a row of JSON Lines, False for a plain text, and None if lines do not stand by themselves."""
-    if not line.strip() or any(mark in line for mark in "\r\x1f\t"):
+    if not line.strip() or any(mark in line for mark in "\r\x1f\t") or opens_mail(line):
         return None
     if line.lstrip()[0] not in "{[":
         return False if is_plain_line(line, options) else None

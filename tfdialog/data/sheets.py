@@ -22,8 +22,7 @@ from openpyxl.cell import WriteOnlyCell
 from tfdialog.data.atomic import replacing
 from tfdialog.data.formats.delimited import escape_formula
 from tfdialog.data.formats.workbook import MAX_ROWS
-from tfdialog.data.tables.columns import name_key
-from tfdialog.data.tables.table import Notes, as_json, as_text
+from tfdialog.data.tables.table import Notes, as_json, as_text, name_key
 from tfdialog.errors import InputError
 from tfdialog.progress import say
 

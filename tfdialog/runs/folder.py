@@ -79,6 +79,13 @@ class Version:
     def __str__(self) -> str:
         return f"version {self.number} of {self.run}"
 
+    def reading(self, given: ReadOptions) -> ReadOptions:
+        """`given`, with what it takes to read later data as this version's training data was read."""
+        subjects = True
+        with contextlib.suppress(InputError):  # a damaged report does not keep the model from answering
+            subjects = migrate.learned_from_subjects(self.report)
+        return given.recalling(self.step.reading, subjects)
+
     def artifact(self, kind: type[A], checked: bool = True) -> A:
         """One of the artifacts that the version was made from. If `checked`, it is there and undamaged."""
         path = self.run / "artifacts" / self.report["artifacts"][kind.step]["name"]
@@ -247,7 +254,7 @@ def reading_for(path: Path, reading: ReadOptions) -> ReadOptions:
     if not (path / "run.json").exists():
         return reading
     version = RunFolder.open(path).published()
-    return reading.recalling(version.step.reading) if (version.path / "recipe.toml").exists() else reading
+    return version.reading(reading) if (version.path / "recipe.toml").exists() else reading
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -1,4 +1,4 @@
-"""The exports of messaging apps: Telegram, Messenger and Instagram, Slack, and WhatsApp.
+"""The exports of messaging apps: Telegram, Messenger and Instagram, Discord, Slack, and WhatsApp.
 
 Each is read into messages, and those into a table with a turn in each row. Notices, attachments and deleted
 messages are skipped and counted.
@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -17,8 +18,18 @@ import msgspec
 from tfdialog.data.files import File
 from tfdialog.data.formats.json_rows import convert
 from tfdialog.data.records import MAX_TURNS
+from tfdialog.data.tables.nested import names_of
 from tfdialog.data.tables.ordering import DATE, number_or_iso_time
-from tfdialog.data.tables.table import Cells, ReadContext, Table, as_text, clean_text, first_value, parse_json
+from tfdialog.data.tables.table import (
+    Cells,
+    ReadContext,
+    Table,
+    as_text,
+    clean_text,
+    first_value,
+    name_key,
+    parse_json,
+)
 
 _PAUSE = 6 * 3600
 """A silence of more seconds than this ends a dialog."""
@@ -26,8 +37,19 @@ _PAUSE = 6 * 3600
 _MESSENGER_PATH = re.compile(r"(.*/)?(inbox|archived_threads|e2ee_cutover)/[^/]+/message_\d+\.json")
 _MESSENGER_NOTICE_TYPES = ("Call", "Subscribe", "Unsubscribe", "placeholder")
 _MESSENGER_NOTICE = re.compile(
-    r"(.* )?([Rr]eacted \S+ to your message|[Ll]iked a message|sent an attachment\.) ?"
+    r"You are now connected on Messenger|You can now (call|message and call) each other.*|Liked a message"
+    r"|Say hi to your new Facebook friend, .+|The (video |audio )?(call|chat) ended"
+    r"|(\S+ ){0,4}[Rr]eacted \S[^A-Za-z\s]* to your message"
 )
+_MESSENGER_DEED = re.compile(
+    r"(?P<who>.{1,80}?) (liked a message|sent an attachment|(un)?pinned a message|unsent a message"
+    r"|waved at .+|named the group .+|(left|created) the group|(added .+ to|removed .+ from) the group"
+    r"|changed the (group photo|(chat )?theme( to .+)?)|(set|cleared) .{1,20} nickname (for|to) .+"
+    r"|set the (emoji|quick reaction) to .+|(started|joined) (an?|the) (video |audio )?(call|chat)"
+    r"|missed (a|your) (video )?(call|chat)( (from|with) .+)?)"
+)
+"""A notice only if `who` is the sender, since people write the same words of themselves and of others."""
+_DISCORD_SPOKEN = ("Default", "Reply", "0", "19", "20", "23")  # the last two are bots' answers to commands
 _TELEGRAM_KEYS = {"date_unixtime", "from_id", "actor_id"}
 
 _SLACK_DAY = re.compile(r'(?s)\s*\[\s*\{(?=.*?"ts"\s*:\s*"\d{9,}\.\d+")(?=.*?"type"\s*:\s*"message")')
@@ -52,12 +74,18 @@ _PLACEHOLDER = re.compile(
     r"<[^<>]+>|null|(IMG|VID|AUD|PTT|DOC|STK)-\d{8}-WA\d+\S* \(.+\)"
     r"|.+\.\w+ (\(file attached\)|<\u200e?attached>)"
     r"|(.*\u200e)?(image|video|audio|sticker|GIF|document|Contact card) omitted"
-    r"|Missed (voice|video) call"
+    r"|Missed (voice|video) call|\w+: https://maps\.google\.com/\S+|live location shared"
     r"|(This message was deleted|You deleted this message|Waiting for this message"
     r"|Diese Nachricht wurde gelöscht|Du hast diese Nachricht gelöscht|Se eliminó este mensaje"
     r"|Eliminaste este mensaje|Ce message a été supprimé|Vous avez supprimé ce message|Mensagem apagada)\.?"
 )
-_EDITED = re.compile(r"\s\u200e?<[^<>\d]+\s[^<>\d]+>\s*$")  # <This message was edited>
+_POLL = re.compile(r"[^\W\d]+ ?:\n(.+\n)*?.+: .*\(\d+ \w+\)(\n|$)")  # POLL:, and OPTION: Monday (2 votes)
+_ATTACHED = re.compile(r"(^.+\.\w+ • .*|\u200e)?<[^<>:\d]{1,25}: [^<>]+\.\w+>", re.MULTILINE)
+_EDITED = re.compile(
+    r"(\u200e<[^<>]+|<(This message was edited|Diese Nachricht wurde bearbeitet|Se editó este mensaje"
+    r"|Ce message a été modifié|Mensagem editada|Questo messaggio è stato modificato|Dit bericht is bewerkt)"
+    r"\.?)>\s*$"
+)
 
 
 class _Message(msgspec.Struct):
@@ -74,7 +102,7 @@ def _table(
     name: str, chats: list[list[_Message]], split: str, context: ReadContext, unit: str = "message"
 ) -> Table:
     """The turns of chats whose messages are in order. A dialog ends at a pause, or at `MAX_TURNS`."""
-    named = context.options.named_columns()
+    named = {name.partition(".")[0] for name in context.options.named_columns()}
     keys = {key for chat in chats for message in chat for key in message.fields} if named else set()
     own = ["dialog_id", "speaker", "text"]
     asked_for = sorted(key for key in keys if key.lower() in named and key not in own)
@@ -102,7 +130,7 @@ class _TelegramChat(msgspec.Struct):
 
 
 def read_chat_export(document: Any, file: File, context: ReadContext) -> list[Table]:
-    """Telegram Desktop's `result.json`, of one chat or of a whole account, or a chat as Meta exports it."""
+    """Telegram Desktop's `result.json`, of one chat or of a whole account, or a chat from Meta or Discord."""
     match document:
         case {"chats": {"list": list() as listed}}:
             chats = _telegram_chats(listed, file)
@@ -112,9 +140,27 @@ def read_chat_export(document: Any, file: File, context: ReadContext) -> list[Ta
             chats = _telegram_chats([document], file)
         case {"messages": [{"sender_name": _, "timestamp_ms": _} | {"senderName": _, "timestamp": _}, *_]}:
             chats = [_messenger_chat(convert(document["messages"], list[Cells], file, "a Messenger export"))]
+        case {"guild": _, "channel": _, "messages": list() as items} | (
+            [{"channel_id": _, "author": dict(), "timestamp": _, "type": _}, *_] as items
+        ):
+            numbered = enumerate(convert(items, list[Cells], file, "a Discord export"), 1)
+            chats = [[_discord_message(number, fields, file) for number, fields in numbered]]
         case _:
             return []
-    return [_table(file.name, chats, file.strict_split, context)]
+    return [_table(file.name, list(map(_oldest_first, chats)), file.strict_split, context)]
+
+
+def _oldest_first(messages: list[_Message]) -> list[_Message]:
+    if messages and messages[0].seconds > messages[-1].seconds:  # newest first, which also orders equal times
+        messages.reverse()
+    return sorted(messages, key=lambda message: message.seconds)
+
+
+def _discord_message(number: int, fields: Cells, file: File) -> _Message:
+    """A message as DiscordChatExporter writes it, or as Discord's API gives it."""
+    text = as_text(fields.get("content")) if fields.get("type", "0") in _DISCORD_SPOKEN else ""
+    speaker = "".join(names_of(fields.get("author"), f"{file.name}, message {number}"))
+    return _Message(number, number_or_iso_time(fields.get("timestamp")) or 0, speaker, text, fields)
 
 
 def _telegram_chats(listed: list[Any], file: File) -> list[list[_Message]]:
@@ -138,20 +184,26 @@ def messenger_files(files: list[File]) -> list[File]:
 
 
 def _messenger_chat(items: list[Cells]) -> list[_Message]:
-    """The messages, oldest first. The export of encrypted chats spells its keys in camel case."""
+    """The export of encrypted chats spells its keys in camel case."""
     messages = []
     for number, item in enumerate(items, 1):
         fields = {name: _repaired(value) for name, value in item.items()}
         text = as_text(first_value(fields, "content", "text"))
+        speaker = as_text(first_value(fields, "sender_name", "senderName"))
         is_notice = fields.get("type") in _MESSENGER_NOTICE_TYPES or "call_duration" in fields
-        if is_notice or _MESSENGER_NOTICE.fullmatch(text) or first_value(fields, "is_unsent", "isUnsent"):
+        if is_notice or _is_messenger_notice(text, speaker) or first_value(fields, "is_unsent", "isUnsent"):
             text = ""
         milliseconds = number_or_iso_time(first_value(fields, "timestamp_ms", "timestamp")) or 0
-        speaker = as_text(first_value(fields, "sender_name", "senderName"))
         messages.append(_Message(number, milliseconds / 1000, speaker, text, fields))
-    if messages[0].seconds > messages[-1].seconds:  # newest first, which also orders equal times
-        messages.reverse()
-    return sorted(messages, key=lambda message: message.seconds)
+    return messages
+
+
+def _is_messenger_notice(text: str, sender: str) -> bool:
+    """A notice calls its sender `You`, or by the whole name, the first name or an Instagram handle."""
+    if deed := _MESSENGER_DEED.fullmatch(text := text.rstrip(". ")):
+        names = ("you", sender.lower(), sender.lower().partition(" ")[0], name_key(sender))
+        return deed["who"].lower() in names or bool(re.fullmatch(r"\w*[._\d][\w.]*", deed["who"]))
+    return bool(_MESSENGER_NOTICE.fullmatch(text))
 
 
 def _repaired(value: Any) -> Any:
@@ -218,23 +270,39 @@ def _stamp(line: str) -> re.Match[str] | None:
 
 
 def _whatsapp_messages(file: File) -> Iterator[_Message]:
-    """A chat's messages. Times only serve to find pauses, so any new date counts as the next day."""
-    day, date = 0, None
-    for number, stamp, lines in _whatsapp_entries(file):
+    entries = _whatsapp_entries(file)
+    days = _day_numbers(list({stamp["date"]: None for _, stamp, _ in entries if stamp}))
+    for number, stamp, lines in entries:
         if not stamp or not (speaker := _SPEAKER.match(lines[0])):
             yield _Message(number, 0, "", "")
             continue
-        day, date = day + (stamp["date"] != date), stamp["date"]
-        hour, words = int(stamp["hour"]), stamp["before"] + stamp["after"]
+        day, hour, words = days[stamp["date"]], int(stamp["hour"]), stamp["before"] + stamp["after"]
         if _AFTERNOON.search(words) or _MORNING.search(words):
             hour = hour % 12 + 12 * bool(_AFTERNOON.search(words))
-        first = lines[0][speaker.end() :].strip()
+        text = "\n".join([lines[0][speaker.end() :].strip(), *lines[1:]])
+        is_poll = _POLL.match(text.replace(_LEFT_TO_RIGHT, "")) and text.partition("\n")[0].isupper()
+        first, _, rest = ("" if is_poll else _EDITED.sub("", _ATTACHED.sub("", text))).partition("\n")
         # iOS puts a left-to-right mark before all that the app wrote itself.
-        if first.startswith(_LEFT_TO_RIGHT) or _PLACEHOLDER.fullmatch(first):
+        if first.startswith(_LEFT_TO_RIGHT) or _PLACEHOLDER.fullmatch(first.strip()):
             first = ""
-        text = _EDITED.sub("", "\n".join([first, *lines[1:]]))
         name = speaker[1].replace(_LEFT_TO_RIGHT, "").lstrip("~")  # a tilde marks who is not a contact
-        yield _Message(number, ((day * 24 + hour) * 60 + int(stamp["minute"])) * 60, name, text)
+        yield _Message(number, ((day * 24 + hour) * 60 + int(stamp["minute"])) * 60, name, f"{first}\n{rest}")
+
+
+def _day_numbers(dates: list[str]) -> dict[str, int]:
+    """A number for each date. Of the orders of day, month and year, the one with the least jumps is taken."""
+    fields = (
+        [f"{int(x):02}" if x.isdecimal() else x[:3] for x in re.findall(r"\w+", date)] for date in dates
+    )
+    spelled, readings = list(map(" ".join, fields)), []
+    for order, year in itertools.product(("%d %m %Y", "%m %d %Y", "%Y %m %d", "%d %b %Y", "%b %d %Y"), "Yy"):
+        with suppress(ValueError):
+            readings.append(
+                [datetime.strptime(date, order.replace("Y", year)).toordinal() for date in spelled]
+            )
+    apart = list(range(0, 2 * len(dates), 2))  # under months in another language, each date begins a dialog
+    best = min(readings, key=lambda days: sum(abs(b - a) for a, b in itertools.pairwise(days)), default=apart)
+    return dict(zip(dates, best, strict=True))
 
 
 def _whatsapp_entries(file: File) -> list[tuple[int, re.Match[str] | None, list[str]]]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from tfdialog.data.files import MAX_LINE, File
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.tables.columns import Columns, header_score, name_key
-from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text
+from tfdialog.data.tables.columns import Columns, header_score
+from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, name_key
 from tfdialog.errors import InputError
 
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")

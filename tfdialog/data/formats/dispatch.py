@@ -4,6 +4,7 @@ The readers of one stage take the same arguments, and are tried in turn. Each gi
 the format.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -22,11 +23,18 @@ from tfdialog.data.formats.corpora import (
     read_switchboard,
 )
 from tfdialog.data.formats.delimited import DELIMITED_SUFFIXES, find_separator, read_delimited
-from tfdialog.data.formats.intents import read_dialogflow, read_intents, read_label_studio, read_luis
+from tfdialog.data.formats.intents import (
+    read_dialogflow,
+    read_intents,
+    read_label_studio,
+    read_luis,
+    wit_files,
+)
 from tfdialog.data.formats.json_rows import read_json_document, read_json_lines, require_text
+from tfdialog.data.formats.mail import is_mail, read_mail
 from tfdialog.data.formats.marked_lines import has_markup, read_marked_lines, read_parlai
 from tfdialog.data.formats.parquet import read_parquet
-from tfdialog.data.formats.plain import read_lines, read_tab_pairs, read_transcript
+from tfdialog.data.formats.plain import read_lines, read_marked_pairs, read_tab_pairs, read_transcript
 from tfdialog.data.formats.rasa import is_rasa_markdown, rasa_project_files, read_rasa_markdown, read_yaml
 from tfdialog.data.formats.workbook import read_workbook
 from tfdialog.data.options import ReadOptions
@@ -60,6 +68,7 @@ _UNREADABLE = {
         (".pdf", ".doc", ".docx", ".srt", ".vtt"), "Save its text as a .txt file, a turn on each line"
     ),
     **dict.fromkeys((".tar", ".tgz", ".7z", ".rar", ".zip"), "Unpack it, and give the folder"),
+    **dict.fromkeys((".msg", ".pst", ".ost", ".olm", ".emlx"), "Export the mail as .eml files or as an mbox"),
     **dict.fromkeys((".html", ".htm"), "Export it again as JSON or CSV"),
     **dict.fromkeys((".arrow", ".feather", ".pkl", ".pickle", ".db", ".sqlite"), "Save it as Parquet or CSV"),
 }
@@ -92,7 +101,14 @@ def _tables(files: list[File], context: ReadContext) -> Iterable[Table]:
     if tables := _first_tables(_FOLDER_READERS, files, context):
         note_others(tuple(table.name for table in tables))
         return tables
-    if selected := rasa_project_files(files) or messenger_files(files):
+    if mails := [file for file in files if file.suffix not in _DATA_SUFFIXES and is_mail(file)]:
+        names = {file.name for file in mails}
+        others = list(_data_files([file for file in files if file.name not in names], context))
+        if context.shape != "dialogs" or not others:
+            return itertools.chain(read_mail(mails, context), *(_read_file(file, context) for file in others))
+        context.notes.count("Files of mail, skipped", mails[0].name, len(mails))
+        files = others
+    elif selected := rasa_project_files(files) or messenger_files(files) or wit_files(files):
         note_others(tuple(file.name for file in selected))
         files = selected
     elif len(files) > 1:
@@ -100,8 +116,12 @@ def _tables(files: list[File], context: ReadContext) -> Iterable[Table]:
     if _is_label_folder(files, context):
         context.notes.add("Each file's name is taken as the label of its texts.")
         as_texts = replace(context, shape="texts")
-        return (_labelled(table, file) for file in files for table in _read_file(file, as_texts))
-    return (table for file in files for table in _read_file(file, context))
+        return (
+            _with_cells(replace(table, split=file.strict_split), {"label": file.stem})
+            for file in files
+            for table in _read_file(file, as_texts)
+        )
+    return (_with_cells(table, file.partitions) for file in files for table in _read_file(file, context))
 
 
 def _data_files(files: list[File], context: ReadContext) -> Iterator[File]:
@@ -135,9 +155,12 @@ def _is_label_folder(files: list[File], context: ReadContext) -> bool:
     )
 
 
-def _labelled(table: Table, file: File) -> Table:
-    rows = ((number, {**cells, "label": file.stem}) for number, cells in table.rows)
-    return Table(table.name, [*table.columns, "label"], rows, file.strict_split, table.unit)
+def _with_cells(table: Table, shared: dict[str, str]) -> Table:
+    """The table with more columns, each of which has one value. Its own columns win."""
+    if not (shared := {name: value for name, value in shared.items() if name not in table.columns}):
+        return table
+    rows = ((number, cells | shared) for number, cells in table.rows)
+    return replace(table, columns=[*table.columns, *shared], rows=rows)
 
 
 def _read_file(file: File, context: ReadContext) -> list[Table]:
@@ -172,7 +195,7 @@ def _read_text(file: File, context: ReadContext) -> list[Table]:
     separator, known_names = find_separator(file, options)
     if not is_plain_line(first, options) or (separator == "\t" and known_names):
         return read_delimited(file, context)
-    return _first_tables((read_transcript, read_tab_pairs, read_lines), file, context)
+    return _first_tables((read_transcript, read_tab_pairs, read_marked_pairs, read_lines), file, context)
 
 
 def is_plain_line(first: str, options: ReadOptions) -> bool:

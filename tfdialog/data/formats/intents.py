@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from tfdialog.data.files import File
-from tfdialog.data.formats.json_rows import convert, tables_by_split
+from tfdialog.data.formats.json_rows import cells_of, convert, tables_by_split
 from tfdialog.data.tables.columns import header_score
 from tfdialog.data.tables.table import Cells, Notes, ReadContext, Table, first_value, parse_json
 from tfdialog.errors import InputError
@@ -25,6 +25,8 @@ _RESPONSE_KEYS = ("responses", "response", "answers", "answer")
 
 _ES_PHRASES = re.compile(r"(?P<intent>.+)_usersays_(?P<language>[\w-]+)\.(?i:json)")
 _CX_PHRASES = re.compile(r"(?P<folder>(.*/)?(?P<name>[^/]+))/trainingPhrases/(?P<language>[\w-]+)\.(?i:json)")
+
+_WIT_EXAMPLES = re.compile(r"(utterances|expressions)(-\d+)?\.json")
 
 _LUIS_SECTION = re.compile(r"\s*[#@$]")
 _LUIS_INTENT = re.compile(r"\s*#+\s*(?!\s|#|\?)(.+)")  # `# ?` begins a question of QnA Maker
@@ -83,6 +85,17 @@ def read_intents(document: Any, file: File, context: ReadContext) -> list[Table]
         case {"rasa_nlu_data": data}:
             rasa = convert(data, _RasaData, file, "Rasa's NLU data")
             pairs = [(item.text, item.intent or "") for item in rasa.common_examples + rasa.intent_examples]
+        case {"utterances": [{"text": _, "traits": _}, *_] as items} if any(
+            "intent" in cells_of(x) for x in items
+        ):
+            pairs = [(item.get("text", ""), item.get("intent", "")) for item in map(cells_of, items)]
+        case {"utterances": [{"text": _, "traits": _, **rest}, *_]} | {
+            "data": [{"text": _, "entities": list(), **rest}, *_]
+        } if rest.keys() <= {"entities"} and not (context.row_by_row or context.options.column):
+            raise InputError(
+                f"{file.name} is a Wit.ai export that labels its texts only through entities or traits, "
+                "which cannot be read. Export the app again with intents, or give a table of text and label."
+            )
         case {"intents": [dict() as first, *_] as items} if list in map(type, map(first.get, _EXAMPLE_KEYS)):
             return [_patterns(items, file, context)]
         case ([{"patterns": list()}, *_] as items) | {"data": [{"patterns": list()}, *_] as items}:
@@ -96,6 +109,12 @@ def read_intents(document: Any, file: File, context: ReadContext) -> list[Table]
         case _:
             return []
     return [_examples(file, pairs)]
+
+
+def wit_files(files: list[File]) -> list[File]:
+    """The examples within the export of a Wit.ai app."""
+    is_app = any(file.path.name == "app.json" for file in files)
+    return [file for file in files if is_app and _WIT_EXAMPLES.fullmatch(file.path.name)]
 
 
 def _is_snips_benchmark(first_intent: Any) -> bool:
@@ -179,7 +198,8 @@ def read_luis(file: File, context: ReadContext) -> list[Table]:
 
 
 class _Value(msgspec.Struct):
-    choices: list[str] = []
+    choices: list[str | list[str]] = []
+    """A nested choice is its path from the top, as in a taxonomy."""
     taxonomy: list[list[str]] = []
     start: Any = None
     """Where a span begins. A span's choices are not about the whole text."""
@@ -243,7 +263,11 @@ def _answers(task: _Task, place: str, notes: Notes) -> dict[str, list[str]]:
     tallies: dict[str, Counter[tuple[str, ...]]] = {}
     for annotation in [item for item in annotations if item.ground_truth] or annotations:
         for result in annotation.result or ():
-            choices = (*result.value.choices, *("/".join(path) for path in result.value.taxonomy))
+            paths = [
+                [x] if isinstance(x, str) else x for x in (*result.value.choices, *result.value.taxonomy)
+            ]
+            parents = [path[:end] for path in paths for end in range(len(path))]
+            choices = tuple("/".join(path) for path in paths if path not in parents)
             if choices and result.value.start is None:
                 tallies.setdefault(result.from_name, Counter())[choices] += 1
     answers = {}

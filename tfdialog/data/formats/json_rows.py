@@ -9,9 +9,18 @@ import msgspec
 
 from tfdialog.data.files import HEAD_SIZE, File
 from tfdialog.data.formats.delimited import MAX_COLUMNS
-from tfdialog.data.tables.columns import has_text, header_score, turns_column
+from tfdialog.data.tables.columns import Columns, header_score, nested_names, turns_column
+from tfdialog.data.tables.nested import fields_at
 from tfdialog.data.tables.splits import SPLIT_NAMES
-from tfdialog.data.tables.table import Cells, ReadContext, Table, format_names, is_flat, parse_json
+from tfdialog.data.tables.table import (
+    Cells,
+    ReadContext,
+    Table,
+    clean_text,
+    format_names,
+    is_flat,
+    parse_json,
+)
 from tfdialog.errors import InputError
 
 T = TypeVar("T")
@@ -82,6 +91,9 @@ def items_table(name: str, items: Callable[[], Iterable[Any]], split: str, unit:
 
 def cells_of(item: Any) -> Cells:
     """An object is a row, a list is a dialog's turns, and any other value is a text."""
+    match item:
+        case [str() as text, {"cats": dict()} as annotations]:  # spaCy's training pairs
+            return {"text": text, **annotations}
     if isinstance(item, dict):  # a blank key is what becomes of a spreadsheet's unnamed column
         return {name or "column 1": cell for name, cell in item.items()} if "" in item else item
     return {"turns" if isinstance(item, list) else "text": item}
@@ -97,21 +109,52 @@ def _rows(document: Cells, lists: dict[str, list[Any]], file: File, context: Rea
             return items
     if rows := _rows_of_columns(document, file, context):
         return rows
-    if turns_column(document, file.name, options) or has_text(document, options):
+    heads = {name: _columns_of(first, file, context) for name, first in firsts.items()}
+    heads = {name: head for name, head in heads.items() if head.candidates("text") or head.subject}
+    turns, own = turns_column(document, file.name, options), _columns_of(document, file, context)
+    if turns in heads and _lists_rows(lists[turns], heads[turns], context):
+        return lists[turns]
+    texts = [name for name in own.candidates("text") if isinstance(own.samples[0][name], str)]
+    if turns or (texts and (own.subject or own.candidates("label") or not heads)):
         return [document]
+    # A service lists the tickets that were asked for, and beside them the users and groups that they name.
+    tickets = [name for name, head in heads.items() if head.subject and head.candidates("text")]
+    if tickets and context.shape != "dialogs":
+        for other in sorted(heads.keys() - tickets):
+            context.notes.count("Lists beside the tickets, skipped", f"{file.name}, {other}")
+        return [item for name in tickets for item in lists[name]]
+    others = (value for value in document.values() if isinstance(value, dict))
+    if len(heads) == 1 and not any(turns_column(value, file.name, options) for value in others):
+        ((name, head),) = heads.items()
+        is_spoken = head.candidates("speaker") or (
+            context.shape == "dialogs" and not head.candidates("reply")
+        )
+        is_dialog = name == "comments" or (is_spoken and len(document) == 1 and not head.subject)
+        if is_dialog and not _lists_rows(lists[name], head, context):
+            return [{"id": name, "turns": lists[name]}]
+        return lists[name]
     if context.shape == "texts" and len(lists) == len(document) and all(map(is_flat, lists.values())):
         return [{"text": text, "label": name} for name, items in lists.items() for text in items]
     if len({isinstance(value, list | dict) for value in document.values() if value is not None}) < 2:
         return [{"id": name, **cells_of(item)} for name, item in document.items()]
-    # Single values beside lists or objects describe the file, and are not rows.
-    with_text = [name for name, first in firsts.items() if header_score(list(first), options)]
-    if len(with_text) == 1:
-        return lists[with_text[0]]
     raise InputError(
         f"{file.name} is an object with the keys {format_names(list(document))}, which is no known format. "
         'Convert it to a list of rows, such as [{"text": "Hello", "label": "greet"}] '
         'or [{"turns": ["Hello", "Hi"]}].'
     )
+
+
+def _columns_of(cells: Cells, file: File, context: ReadContext) -> Columns:
+    cells = cells | fields_at(cells, nested_names([cells], context.options))
+    return Columns(list(cells), context.options, file.name, [cells])
+
+
+def _lists_rows(items: list[Any], head: Columns, context: ReadContext) -> bool:
+    """Whether a list holds tickets, or turns that each name their dialog, rather than one dialog."""
+    name = head.first("dialog_id") or ""
+    ids = {clean_text(item.get(name)) for item in items if isinstance(item, dict)}
+    is_mailbox = head.subject and head.candidates("text") and context.shape != "dialogs"
+    return bool(is_mailbox) or (len(ids) > 1 and "" not in ids)
 
 
 def _rows_of_columns(document: Cells, file: File, context: ReadContext) -> list[Cells]:

@@ -19,6 +19,7 @@ _TREC = re.compile(r"\s*(ABBR|DESC|ENTY|HUM|LOC|NUM):([a-z]+)\s(.*)")
 _TREE = re.compile(r"\s*\([0-4] \([0-4] ")
 _SENTIMENTS = ("negative", "negative", "neutral", "positive", "positive")
 _TREE_SPELLINGS = {"-LRB-": "(", "-RRB-": ")", "\\/": "/", "\\*": "*"}
+_CONLL = re.compile(r"(\S+[ \t]+){1,5}(O|[BIELSU]-[\w./-]+)\s*|\d[\d.-]*(\t[^\t]+){9}")
 _PARLAI = re.compile(r"\s*+(?=.*\t(eval_)?labels:)(.*\t)?text:")
 _PARLAI_ESCAPES = {"\\n": " ", "\\t": " ", "__PIPE__": "|"}
 
@@ -29,6 +30,11 @@ def has_markup(line: str) -> bool:
 
 def read_marked_lines(file: File, first: str, is_table: bool, options: ReadOptions) -> list[Table]:
     """The table in the markup that the `first` line shows, if any. Only fastText's is also saved as CSV."""
+    if not options.column and _is_conll(file):
+        raise InputError(
+            f"{file.name} is a CoNLL file, which tags each word. Models learn from whole texts: join each "
+            "sentence's words, and give a table with the columns text and label."
+        )
     if _FASTTEXT.search(first) and not (options.separator or (is_table and options.no_header)):
         return [_table(file, ["text", "label"], _fasttext_parser(file))]
     if is_table or not has_markup(first):
@@ -36,6 +42,14 @@ def read_marked_lines(file: File, first: str, is_table: bool, options: ReadOptio
     if _TREC.match(first) or _TREE.match(first):
         return [_table(file, _GRADED, _trec if _TREC.match(first) else _sentence)]
     return [_table(file, ["turns"], lambda line: [{"turns": split_turns(line)}])]
+
+
+def _is_conll(file: File) -> bool:
+    """Whether nearly each line is a word with its tags, and blank lines part the sentences."""
+    lines = [line for line in file.head_lines() if not line.startswith("#")]
+    tags = [found[2] or "" for line in lines if (found := _CONLL.fullmatch(line))]
+    has_sentences = re.search(r"\n\s*\n", file.head) or file.suffix.startswith((".conll", ".iob"))
+    return bool(has_sentences and len(tags) > 0.9 * len(lines) and ("O" in tags or "" in tags))
 
 
 def read_sst_phrases(files: list[File]) -> Iterator[Table]:

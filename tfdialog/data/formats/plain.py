@@ -1,4 +1,4 @@
-"""Text without markup: a text or a turn on each line, transcripts, and pairs with a tab between them."""
+"""Text without markup: a text or a turn on each line, transcripts, and pairs of a message and its answer."""
 
 import itertools
 import re
@@ -17,6 +17,7 @@ _TURN = re.compile(
     rf"\s*(?:{_TIME}[ -]*)?(?:- )?[*#\[<]{{0,2}}(?P<speaker>{_NAME})[*#\]>]{{0,2}}(?: ?{_TIME})?\s?"
     r"(?::(?!//|(?<=\d:)\d)|：)(?:\*\*)?(?P<text>.*)"
 )
+_PAIR = re.compile(r"\s*(?P<text>\S.*?)(?P<mark>\s*(?:(?!(?<=\d):\d|://):+|\|+)\s*)(?P<reply>\S.*)")
 _DIVIDER = re.compile(
     r"\s*([-=*_#~])\1{2,}.*|\W*(conversation|dialog|dialogue|chat|call) ?#?\d+\W*", re.IGNORECASE
 )
@@ -119,6 +120,32 @@ def read_tab_pairs(file: File, context: ReadContext) -> list[Table]:
     event = "Files with tabs but no known header, read as one text a line (see --column and --no-header)"
     context.notes.count(event, file.name)
     return []
+
+
+def read_marked_pairs(file: File, context: ReadContext) -> list[Table]:
+    """Lines that are each a message, a colon or a bar, and its answer."""
+    lines = file.head_lines()
+    pairs = list(filter(None, (_PAIR.fullmatch(line[:2_000]) for line in lines)))
+    if context.shape == "texts" or len(pairs) < max(2, 0.9 * len(lines)):
+        return []
+    # A colon with a space only after it may be punctuation, unless it follows the end of a sentence.
+    certain = sum(pair["mark"] != ": " or pair["text"][-1] in "?!." for pair in pairs) > len(pairs) / 2
+    if certain and not any(_holds_categories([pair[part] for pair in pairs]) for part in ("text", "reply")):
+        return [file.table(["text", "reply"], _marked_pairs(file))]
+    if context.shape:
+        raise InputError(
+            f"{file.name} has {pairs[0]['mark'].strip()!r} on each line, and it is unclear what that parts. "
+            f"For a message and its answer, add --separator '{pairs[0]['mark'].strip()[0]}' --no-header "
+            "--column text=1 --column reply=2. For a speaker and a turn, give a table of them."
+        )
+    return []
+
+
+def _marked_pairs(file: File) -> NumberedRows:
+    for number, line in file.numbered_lines():
+        if line.strip():
+            pair = _PAIR.fullmatch(line)
+            yield number, {"text": pair["text"] if pair else line, "reply": pair["reply"] if pair else ""}
 
 
 def _holds_categories(cells: Sequence[str]) -> bool:

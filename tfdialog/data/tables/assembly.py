@@ -1,24 +1,28 @@
 """From tables to dialogs or labelled texts, whichever way their rows hold them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache, partial
+from typing import Any
 
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import LABEL, Dialog, Shape, Turn
 from tfdialog.data.tables.attributes import Attributes, is_formula_error
-from tfdialog.data.tables.columns import Columns, name_key
+from tfdialog.data.tables.columns import Columns
 from tfdialog.data.tables.internal_notes import NoteMarks
 from tfdialog.data.tables.layout import Layout
+from tfdialog.data.tables.nested import text_of
 from tfdialog.data.tables.ordering import TurnRecord
 from tfdialog.data.tables.splits import split_of
-from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, text_of
+from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_lines, clean_text, is_flat, name_key
 from tfdialog.data.tables.turns import RecordReader, TurnReader
 from tfdialog.errors import InputError
 
 SplitDialogs = Iterator[tuple[str, Dialog]]
 """Dialogs, each with the split that its cells name. That is blank where its file decides."""
 
+_PLURAL = re.compile(r"(?<=[^su])s$")
 _NO_DIALOG_ADVICE = (
     "If each row is a message and its answer, name the answer with --column reply=NAME. If a row names the "
     "row that it answers, add --column id=NAME --column parent_id=NAME. If the rows are one long "
@@ -48,16 +52,17 @@ class Assembler:
 
     def read(self, table: Table) -> SplitDialogs:
         """Chooses how the table's rows become dialogs."""
-        layout, wanted = Layout(table, self._context), self._context.shape
+        wanted = self._context.shape
+        layout = Layout(table, self._context, tickets=wanted == "texts")
         columns = layout.columns
         if not table.columns:
             return iter(())
-        self._column_names.update(dict.fromkeys(table.columns))
+        self._column_names.update(dict.fromkeys(layout.table.columns))
         if layout.turns:
             self.shape = wanted or "dialogs"
             self._used_roles.add("turns")
             return self._turns_as_texts(layout) if wanted == "texts" else self._nested_dialogs(layout)
-        text = columns.required("text")
+        text = columns.texts()
         if wanted == "texts":
             return self._texts(layout, text)
         has_ids = columns.optional("dialog_id")
@@ -68,7 +73,10 @@ class Assembler:
             self.shape = "dialogs"
             return self._pairs(layout, text, reply)
         has_parents = columns.candidates("parent_id") and columns.candidates("id")
-        could_be_texts = not wanted and columns.candidates("label") and not columns.candidates("speaker")
+        is_labelled = columns.candidates("label") and not columns.candidates("speaker")
+        subjects = {clean_text(cells.get(columns.subject or "")) for cells in columns.samples} - {""}
+        # A ticket that has a parent is no answer to it, and has a subject of its own.
+        could_be_texts = not wanted and (is_labelled or 2 * len(subjects) > len(columns.samples))
         if has_ids or asked or ((has_parents or columns.is_turned_off("dialog_id")) and not could_be_texts):
             self.shape = "dialogs"
             return self._flat_dialogs(layout)
@@ -115,7 +123,7 @@ class Assembler:
         self._found_label = True
         return {label: LABEL}
 
-    def _texts(self, layout: Layout, text: str) -> SplitDialogs:
+    def _texts(self, layout: Layout, text: list[str]) -> SplitDialogs:
         """A row is a text with its label."""
         table, columns = layout.table, layout.columns
         if not (names := self._label_column(columns)) and self._context.shape:
@@ -125,8 +133,10 @@ class Assembler:
         split = columns.optional("split") or ""
         identity = (columns.optional("id") if columns.is_given("id") else columns.named("id")) or ""
         self._used_roles |= {"split", "id"}
+        columns.note_prose(text, self._notes)
         for cells, place in self._unmarked_rows(layout, _holds_messages(columns)):
-            if not (words := text_of(cells.get(text), place)) or is_formula_error(words):
+            parts = (clean_lines(text_of(cells, [column], place)) for column in text)
+            if not (words := "\n".join(part for part in parts if part and not is_formula_error(part))):
                 self._notes.count("Rows without text, skipped", place)
                 continue
             turn = Turn(words, self.attributes.read(cells, names, place))
@@ -134,13 +144,16 @@ class Assembler:
                 self._notes.count("Rows with a blank label, read as unlabelled", place)
             yield split_of(cells.get(split), place), Dialog((turn,), clean_text(cells.get(identity)))
 
-    def _pairs(self, layout: Layout, text: str, reply: str) -> SplitDialogs:
+    def _pairs(self, layout: Layout, text: list[str], reply: str) -> SplitDialogs:
         """A row is a dialog of a message and its answer. The attributes are the answer's."""
         split = layout.columns.optional("split") or ""
-        names = self.attributes.names_in(layout.columns, {text, reply, split}, flat=True)
+        names = self.attributes.names_in(
+            layout.columns, {*layout.columns.twins(text), reply, split}, flat=True
+        )
+        layout.columns.note_prose([*text, reply], self._notes)
         self._used_roles |= {"split", "reply"}
         for cells, place in self._unmarked_rows(layout, are_messages=True):
-            message, answer = text_of(cells.get(text), place), text_of(cells.get(reply), place)
+            message, answer = (clean_text(text_of(cells, part, place)) for part in (text, [reply]))
             if message and answer:
                 turns = Turn(message), Turn(answer, self.attributes.read(cells, names, place))
                 yield split_of(cells.get(split), place), Dialog(turns)
@@ -162,7 +175,8 @@ class Assembler:
     def _flat_dialogs(self, layout: Layout) -> SplitDialogs:
         """A row is a turn of a longer dialog, or two."""
         reader = TurnReader(layout.columns, self._context)
-        used = {*reader.roles.values(), layout.columns.optional("dialog_id")}
+        used = [*reader.used, layout.columns.optional("dialog_id") or ""]
+        layout.columns.note_prose(used, self._notes)
         names = self.attributes.names_in(layout.columns, used, flat=True)
         self._used_roles |= {"dialog_id", *reader.roles}
 
@@ -182,10 +196,11 @@ class Assembler:
         dialog_id = own_id or columns.find("dialog_id") or ""
         # A whole dialog's value goes to each of its turns only if the user asks for it.
         shared = attributes.names_in(columns, ()) if attributes.chosen else {}
-        names_of = cache(lambda reader: attributes.names_in(reader.columns, reader.roles.values()))
+        names_of = cache(lambda reader: attributes.names_in(reader.columns, reader.used))
         # A mark beside the list is about the response, if there is one, and else about the whole dialog.
         has_marks = closing_columns or columns.is_given("private")
-        marks = NoteMarks(columns, self._context)
+        marks, parallel = NoteMarks(columns, self._context), _parallel_columns(layout)
+        columns.note_prose(closing_columns, self._notes)
 
         def label(common: dict[str, str], item: Cells, reader: TurnReader, place: str) -> dict[str, str]:
             return common | attributes.read(item, names_of(reader), place)
@@ -194,7 +209,8 @@ class Assembler:
             if has_marks and self.records.internal.leaves_out(marks.of(cells, place), place):
                 continue
             common = attributes.read(cells, shared, place)
-            records = self.records.listed(cells.get(layout.turns), number, place, partial(label, common))
+            items = self._items(cells, layout.turns, parallel, place)
+            records = self.records.listed(items, number, place, partial(label, common))
             beside = [clean_text(cell) for cell in map(cells.get, closing_columns) if isinstance(cell, str)]
             for path in self.records.ordering.arrange(records) or [[]]:
                 last_texts = {"", *(turn.text for record in path[-2:] for turn in record.turns)}
@@ -205,11 +221,26 @@ class Assembler:
                 else:
                     self._notes.count("Dialogs without turns, skipped", place)
 
+    def _items(self, cells: Cells, turns: str, parallel: list[str], place: str) -> Any:
+        """A row's turns, each with its own value from those lists beside them that are `parallel`."""
+        if not (parallel and isinstance(texts := cells.get(turns), list)):
+            return cells.get(turns)
+        items = [{self.records.text_key: text} for text in texts]
+        for name in parallel:
+            values = cells.get(name) or []
+            if not isinstance(values, list) or len(values) != len(items):
+                self._notes.count(f"Dialogs without one {name} for each turn, read with none", place)
+                continue
+            key = name if name.lower() in self._options.named_columns() else _PLURAL.sub("", name)
+            for item, value in zip(items, values, strict=True):
+                item.setdefault(key, value)
+        return items
+
     def _turns_as_texts(self, layout: Layout) -> SplitDialogs:
         """Each item of a row's list is a labelled text. Bare strings take the row's label."""
         split = layout.columns.find("split") or ""
         self._used_roles.add("split")
-        names_of = cache(self._label_column)
+        names_of, parallel = cache(self._label_column), _parallel_columns(layout)
 
         def label(cells: Cells, item: Cells, reader: TurnReader, place: str) -> dict[str, str]:
             if len(item) == 1 and layout.columns.candidates("label"):
@@ -217,7 +248,8 @@ class Assembler:
             return self.attributes.read(item, names_of(reader.columns), place)
 
         for number, place, cells in layout.rows:
-            for record in self.records.listed(cells.get(layout.turns), number, place, partial(label, cells)):
+            items = self._items(cells, layout.turns, parallel, place)
+            for record in self.records.listed(items, number, place, partial(label, cells)):
                 for turn in record.turns[:1]:
                     yield record.split or split_of(cells.get(split), place), Dialog((turn,))
 
@@ -236,6 +268,17 @@ def _holds_messages(columns: Columns) -> bool:
     dialog_id = columns.first("dialog_id")
     ids = [clean_text(cells.get(dialog_id)) for cells in columns.samples] if dialog_id else []
     return columns.is_given("private") or len(set(ids)) < len(ids)
+
+
+def _parallel_columns(layout: Layout) -> list[str]:
+    """Beside turns that are bare strings, the lists that hold a value for each turn, such as its act."""
+    rows = [cells for cells in layout.columns.samples if isinstance(cells.get(layout.turns), list)]
+
+    def fits(cells: Cells, name: str) -> bool:
+        values, turns = cells.get(name), cells[layout.turns]
+        return isinstance(values, list) and len(values) == len(turns) and is_flat([*values, *turns])
+
+    return [name for name in layout.columns.names if sum(fits(row, name) for row in rows) > 0.8 * len(rows)]
 
 
 def _closing_columns(columns: Columns) -> list[str]:

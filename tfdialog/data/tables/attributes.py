@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from tfdialog.data.records import LABEL, MODEL_LABELLED, RATING
-from tfdialog.data.tables.columns import Columns, attribute_name, name_key
+from tfdialog.data.tables.columns import Columns, attribute_name
 from tfdialog.data.tables.internal_notes import NoteMarks, is_note_flag
+from tfdialog.data.tables.nested import names_of
 from tfdialog.data.tables.ordering import is_time
-from tfdialog.data.tables.table import Cells, ReadContext, clean_text, format_names, is_flat
+from tfdialog.data.tables.table import Cells, ReadContext, clean_text, format_names, is_flat, name_key
 from tfdialog.errors import InputError
 
 _USUAL_ATTRIBUTES = {
@@ -62,9 +63,11 @@ def alike_spellings(names: Iterable[str]) -> list[list[str]]:
 
 def label_of(cell: Any) -> str:
     """A label cell as text. A list of one label is that label, and a failed formula is no label."""
-    if isinstance(cell, list) and len(cell) < 2:
-        cell = cell[0] if cell else None
-    return "" if is_formula_error(text := clean_text(cell)) else text
+    try:
+        names = [name for name in names_of(cell, "") if not is_formula_error(name)]
+    except InputError:  # an object without a name does not keep its row from being answered
+        return ""
+    return clean_text(names) if len(names) > 1 else "".join(names)
 
 
 class Attributes:
@@ -114,14 +117,24 @@ class Attributes:
         labels = {}
         for column, name in names.items():
             cell = cells.get(column)
-            if isinstance(cell, dict) or (isinstance(cell, list) and (len(cell) > 1 or not is_flat(cell))):
-                if name == LABEL or self.chosen:
-                    raise InputError(f"{place}: {column} holds {clean_text(cell)[:60]}. {ONE_LABEL_ADVICE}")
-            elif value := label_of(cell):
+            is_wanted = name == LABEL or self.chosen
+            if not (is_wanted or name in self._known_attributes or is_flat([cell]) or _is_one_name(cell)):
+                continue
+            try:
+                found = names_of(cell, place)
+            except InputError:
+                if is_wanted:
+                    raise
+                found = []
+            if len(found) > 1:
+                if is_wanted:
+                    raise InputError(f"{place}: {column} holds {clean_text(found)[:60]}. {ONE_LABEL_ADVICE}")
+                self._notes.count(f"Cells of {column} that hold several values, read as blank", place)
+            elif found and not is_formula_error(value := found[0]):
                 labels[name] = value
                 if len(values := self._values[name]) <= _MAX_VALUES:
                     values[value[: _MAX_LENGTH + 1]] += 1
-            elif isinstance(cell, str) and is_formula_error(cell.strip()):
+            elif found:
                 self._notes.count("Labels that are a formula's error such as #N/A, read as blank", place)
         return labels
 
@@ -168,6 +181,10 @@ class Attributes:
                 f"Values of {name} that look like several labels, each read as a class of its own: "
                 f"{format_names(several, 5)}. {ONE_LABEL_ADVICE}"
             )
+
+
+def _is_one_name(cell: Any) -> bool:
+    return isinstance(cell, list) and len(cell) == 1 and is_flat(cell)
 
 
 def _label_columns(roles: dict[str, list[str]]) -> list[str]:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from tfdialog.data.tables.columns import Columns, name_key
+from tfdialog.data.tables.columns import Columns
 from tfdialog.data.tables.ordering import TurnRecord
-from tfdialog.data.tables.table import Cells, ReadContext, as_text, clean_text
+from tfdialog.data.tables.table import Cells, ReadContext, as_text, clean_text, first_value, name_key
 from tfdialog.errors import InputError
 
 # Names and values are matched without their case and separators.
@@ -30,6 +30,7 @@ _NOTE = re.compile(
     r"(internal|private|work|agent|staff)?notes?|(internal|private)comment|note(internal|private|and\w+)"
 )
 _NOTE_TYPE = re.compile(rf"{_NOTE.pattern}|private|internal(users|only)?")
+_NOTICE_TYPE = re.compile(r"system[_ ]?\w+|activity|notice", re.IGNORECASE)
 _JIRA_RESTRICTION = re.compile(
     r'"sd\.public\.comment","value":\{"internal":"?true|"type":"(role|group)"', re.I
 )
@@ -42,6 +43,13 @@ _PUBLIC_OR_BLANK = ("public", "external", "", "null", "none", "nan", "na", "n/a"
 @lru_cache(maxsize=4096)
 def is_note_flag(column: str) -> bool:
     return bool(_PRIVATE_FLAG.fullmatch(name_key(column)) or _PUBLIC_FLAG.fullmatch(name_key(column)))
+
+
+def is_system_notice(cells: Cells) -> bool:
+    """Whether the service wrote a record itself. A type that is just `system` can mean the agent."""
+    kind = first_value(cells, "type", "message_type", "messageType")
+    flag = first_value(cells, "system", "is_system")
+    return bool(flag and _truth(flag)) or (isinstance(kind, str) and bool(_NOTICE_TYPE.fullmatch(kind)))
 
 
 class NoteMarks:

@@ -1,18 +1,21 @@
 """How a table holds its texts, as its first rows show, and which of its rows count."""
 
-import ast
-import contextlib
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.tables.columns import Columns, has_text, name_key, turns_column
-from tfdialog.data.tables.table import Cells, ReadContext, Table, as_cell, clean_text, parse_json
+from tfdialog.data.records import LABEL
+from tfdialog.data.tables.columns import Columns, has_text, nested_names, turns_column
+from tfdialog.data.tables.nested import fields_at, unpacked
+from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, name_key, parse_json
 
 _SAMPLE_ROWS = 100
 _VERDICTS = ("accept", "reject", "ignore")
+_ONES, _ZEROS = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
+_DUMMY_PREFIX = re.compile(r"^(label|intent|category|class|cats)[_.](?=.)", re.IGNORECASE)
 
 _PlacedRows = Iterator[tuple[int, str, Cells]]
 
@@ -20,7 +23,10 @@ _PlacedRows = Iterator[tuple[int, str, Cells]]
 class Layout:
     """A table whose first rows have been looked at.
 
+    With `tickets`, a row that has a subject and a body is one text, even if its answers are listed beside it.
+
     Attributes:
+        table: The table, whose columns include the nested fields that are read.
         turns: The column that holds a list of turns in each row. It is blank if the table is flat.
         columns: The other columns, and their roles.
         verdicts: Which labels a person accepted.
@@ -28,24 +34,42 @@ class Layout:
             those that --where lets through, less the rejected ones unless every row is to be answered.
     """
 
-    def __init__(self, table: Table, context: ReadContext, filtered: bool = True) -> None:
-        self.table, options = table, context.options
-        rows = _placed_rows(table, options)
+    def __init__(
+        self, table: Table, context: ReadContext, filtered: bool = True, tickets: bool = False
+    ) -> None:
+        options, rows = context.options, _placed_rows(table, context.options)
         head = list(itertools.islice(rows, 1 if table.live else _SAMPLE_ROWS))
-        samples = [cells for _, _, cells in head]
-        self._written = Columns(table.columns, options, table.name, samples, table.has_header)
-        self.verdicts = Verdicts(self._written, options)
+        rows, samples = itertools.chain(head, rows), [cells for _, _, cells in head]
+        written = set(map(name_key, table.columns))
+        paths = [path for path in nested_names(samples, options) if name_key(path) not in written]
+        if paths := list({path: None for cells in samples for path in fields_at(cells, paths)}):
+            table = replace(table, columns=[*table.columns, *paths])
+            samples = [cells | fields_at(cells, paths) for cells in samples]
+            rows = ((number, place, cells | fields_at(cells, paths)) for number, place, cells in rows)
+        self.table = table
+        self._written = columns = Columns(table.columns, options, table.name, samples, table.has_header)
+        self.verdicts = Verdicts(columns, options)
         self.turns = ""
-        for _, place, cells in head:
-            self.turns = turns_column(cells, place, options) or ""
+        is_ticket = tickets and columns.subject and columns.candidates("text") and options.reads_subjects()
+        for cells in () if is_ticket and not columns.is_given("turns") else samples:
+            self.turns = turns_column(cells, table.name, options) or ""
             if self.turns or has_text(cells, options):
                 break
-        names = [name for name in table.columns if name not in (*self.verdicts.columns, self.turns or None)]
-        if self.verdicts.label_column and self.verdicts.label_column not in names:
-            names.append(self.verdicts.label_column)
-        self.columns = replace(self._written, names=names)
-        rows = itertools.chain(head, rows)
+        has_classes = not self.turns and (tickets or not (context.shape or columns.candidates("dialog_id")))
+        self._classes = _class_columns(columns) if has_classes and not self.verdicts.columns else []
+        others = (*self.verdicts.columns, *self._classes, self.turns or None)
+        names = [name for name in table.columns if name not in others]
+        if (label := LABEL if self._classes else self.verdicts.label_column) and label not in names:
+            names.append(label)
+        self.columns = replace(columns, names=names)
         self.rows = self._filtered(rows, context) if filtered else rows
+
+    def labelled(self, cells: Cells) -> Cells:
+        """The row with the label that its columns of 0 and 1 give it, or that a person chose for it."""
+        if not self._classes:
+            return self.verdicts.with_choice(cells)
+        marked = (name for name in self._classes if _word(cells.get(name)) in _ONES)
+        return {**cells, LABEL: [_DUMMY_PREFIX.sub("", name) for name in marked]}
 
     def _filtered(self, rows: _PlacedRows, context: ReadContext) -> _PlacedRows:
         passes = self._written.row_filter(strict=not self.turns)  # else the filter may be for the turns
@@ -55,7 +79,7 @@ class Layout:
             elif context.row_by_row:
                 yield number, place, cells
             elif self.verdicts.accepts(cells):
-                yield number, place, self.verdicts.with_choice(cells)
+                yield number, place, self.labelled(cells)
             else:
                 event = "Rows that were rejected or ignored (their answer is not accept), left out"
                 context.notes.count(event, place)
@@ -69,6 +93,26 @@ def _placed_rows(table: Table, options: ReadOptions) -> _PlacedRows:
         if column and isinstance(cell := cells.get(column), str) and cell.lstrip().startswith("["):
             cells = {**cells, column: parse_json(cell, f"{table.place(number)}, {column}")}
         yield number, table.place(number), cells
+
+
+def _class_columns(columns: Columns) -> list[str]:
+    """In a table without a label column, the columns of 0 and 1 of which nearly each row marks just one."""
+    rows = [{name: _word(cell) for name, cell in cells.items()} for cells in columns.samples]
+    if not rows or columns.is_turned_off("label") or columns.is_given("label"):
+        return []
+    binary = [name for name in columns.names if {row.get(name, "") for row in rows} <= _ONES | _ZEROS]
+    binary = [name for name in binary if any(row.get(name) for row in rows) and name_key(name) != "id"]
+    marked = [[name for name in binary if row.get(name) in _ONES] for row in rows]
+    single = [names[0] for names in marked if len(names) == 1]
+    # The first rows of a sorted table have one class, and so have flags that never change.
+    is_sorted = len(rows) == _SAMPLE_ROWS and len(columns.names) - len(binary) <= 3
+    is_varied = len(set(single)) > 1 or (is_sorted and len(binary) > 1)
+    has_label = set(columns.candidates("label")) - set(binary) or columns.named(LABEL)
+    return (
+        binary
+        if is_varied and len(single) >= 0.9 * sum(map(bool, marked)) >= 0.5 * len(rows) and not has_label
+        else []
+    )
 
 
 class Verdicts:
@@ -101,10 +145,7 @@ class Verdicts:
         """The row with the options that were chosen as its label. A sheet holds their list as text."""
         if not (self._choices and self.label_column) or (chosen := cells.get(self._choices)) in (None, ""):
             return cells
-        if isinstance(chosen, str) and chosen.startswith("["):
-            with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                chosen = as_cell(ast.literal_eval(chosen))
-        return {**cells, self.label_column: chosen}
+        return {**cells, self.label_column: unpacked(chosen)}
 
 
 def _word(cell: Any) -> str:

@@ -22,6 +22,10 @@ Position = tuple[float, float]
 DATE = r"\d{1,4}[-/.] ?\d{1,2}[-/.] ?\d{1,4}|\d{1,2}[ -]\w{3,9}\.?[ -]\d{2,4}|[^\W\d]{3,9} \d{1,2}, \d{4}"
 _TIME = re.compile(rf"{DATE}|\d:\d\d|^\d{{9,}}([.,]\d+)?$")  # the last is Unix time
 _YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d")
+_CLOCK = re.compile(r"\d\d?:\d\d[\d:.]* ?([ap]\.?m\.?)?", re.IGNORECASE)
+_CLOCK_SPAN = 6 * 3600
+"""Times of day that lie further apart may have midnight or noon between them, and so give no order."""
+_DAY = 24 * 3600
 _DAY_FIRST, _MONTH_FIRST = 0, 1
 _THREAD_ADVICE = "To ignore who answers whom, add --column parent_id="
 
@@ -35,8 +39,8 @@ class TurnRecord(msgspec.Struct, array_like=True):
     turns: tuple[Turn, ...]
     split: str = ""
     position: Position | None = None
-    time: float | None = None
-    """When it was said. Where no column gives the order, a time that runs backwards gets a note."""
+    time: Position | None = None
+    """When it was said, which gives the order where no column does."""
     id: str = ""
     parent_id: str = ""
     marks: list[str] = []
@@ -86,37 +90,60 @@ class Ordering:
         except (ValueError, OverflowError):
             return None
 
+    def time(self, cell: str, is_stamp: bool) -> Position | None:
+        """As `position`, for a column that only its name marks as a time. A time of day is negative.
+
+        A small number may be a flag or a duration, and so counts only if the column `is_stamp`.
+        """
+        if not (position := self.position(cell)):
+            return None
+        if _CLOCK.fullmatch(cell):
+            clock = datetime.fromtimestamp(position[0])
+            seconds = clock.hour * 3600 + clock.minute * 60 + clock.second - _DAY
+            return seconds, seconds
+        return position if is_stamp or position[0] > 10_000 else None
+
     def arrange(self, records: list[TurnRecord]) -> list[list[TurnRecord]]:
         """One dialog's records in order: one list, or one for each branch if they form a thread."""
         if _is_threaded(records):
             return list(reply_paths(records))
         if not (records := [record for record in records if record.turns]):
             return []
-        if all(record.position for record in records):
-            records = self._sorted(records)
-        elif any(record.position for record in records):
+        positions, times = ([getattr(record, name) for record in records] for name in ("position", "time"))
+        if all(positions):
+            records = self._sorted(records, positions)
+        elif all(times) and (min(times)[0] >= 0 or max(times)[0] - min(times)[0] < _CLOCK_SPAN):
+            if not any(self._ascend(times)):
+                self._notes.count(
+                    "Dialogs whose turns were put in the order of their times", records[0].place
+                )
+                step = -1 if any(self._ascend(times[::-1])) else 1  # newest first also orders equal times
+                records = self._sorted(records[::step], times[::step])
+        elif any(positions) or (any(times) and not any(self._ascend(list(filter(None, times))))):
             self._notes.count("Dialogs in which some turns have no order, kept as listed", records[0].place)
         for above, record in itertools.pairwise(records):
             if record.position and record.position == above.position and record.number != above.number:
                 self._notes.count("Turns with the same order as another, kept in row order", record.place)
-            if record.time is not None and above.time is not None and record.time < above.time:
-                event = "Turns dated before the turn above them (--column order=NAME sorts by time)"
-                self._notes.count(event, record.place)
         return [records]
 
-    def _sorted(self, records: list[TurnRecord]) -> list[TurnRecord]:
+    def _readings(self, positions: list[Position]) -> list[list[float]]:
+        """The positions under each way of reading dates that is still possible."""
+        conventions = self._conventions or (_DAY_FIRST, _MONTH_FIRST)
+        return [[position[convention] for position in positions] for convention in conventions]
+
+    def _ascend(self, positions: list[Position]) -> list[bool]:
+        return [reading == sorted(reading) for reading in self._readings(positions)]
+
+    def _sorted(self, records: list[TurnRecord], positions: list[Position]) -> list[TurnRecord]:
         """Records by their positions. Equal ones keep the order that they came in."""
-        orders = [
-            sorted(records, key=lambda record: (record.position or (0, 0))[convention])
-            for convention in self._conventions or (_DAY_FIRST, _MONTH_FIRST)
-        ]
+        orders = [sorted(range(len(records)), key=keys.__getitem__) for keys in self._readings(positions)]
         if orders[0] != orders[-1]:
             raise InputError(
                 f"{records[0].place}: the order of this dialog's turns depends on whether its dates give the "
                 "day or the month first. Write them as 2024-05-31 14:30, or add --column order= to keep the "
                 "rows' order."
             )
-        return orders[0]
+        return [records[index] for index in orders[0]]
 
 
 def _is_threaded(records: Sequence[TurnRecord]) -> bool:

@@ -4,10 +4,12 @@ A cell is a text, None, or a list or a dict of cells. Numbers stay as they are s
 """
 
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -115,15 +117,16 @@ def clean_text(cell: Any) -> str:
     return unicodedata.normalize("NFC", " ".join(as_text(cell).split())).strip(_INVISIBLE)
 
 
-def text_of(cell: Any, place: str) -> str:
-    """A text cell on one line. OpenAI's content can be a list of parts, of which the text ones count."""
-    if isinstance(cell, list) and all(isinstance(part, dict) and "type" in part for part in cell):
-        return clean_text(" ".join(clean_text(part.get("text")) for part in cell))
-    if isinstance(cell, list):
-        raise InputError(f"{place}: the text is a list. If it holds turns, name it with --column turns=NAME.")
-    if isinstance(cell, dict):
-        raise InputError(f"{place}: the text must be a string, not an object.")
-    return clean_text(cell)
+def clean_lines(text: str) -> str:
+    """As `clean_text`, but line by line, since a line's start tells a quote from a request."""
+    lines = map(clean_text, re.split(r"\r*\n|\r", text))
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
+
+
+@lru_cache(maxsize=4096)
+def name_key(name: str) -> str:
+    """What is left of a column's name without its case, spaces and separators."""
+    return re.sub(r"[\s_.-]+", "", clean_text(name).casefold())
 
 
 def is_flat(cells: Iterable[Any]) -> bool:

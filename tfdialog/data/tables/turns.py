@@ -15,14 +15,19 @@ import msgspec
 
 from tfdialog.data.records import MAX_TURNS, MODEL_LABELLED, Turn
 from tfdialog.data.tables.columns import Columns, attribute_name
-from tfdialog.data.tables.internal_notes import InternalNotes, NoteMarks
+from tfdialog.data.tables.internal_notes import InternalNotes, NoteMarks, is_system_notice
 from tfdialog.data.tables.layout import Layout
-from tfdialog.data.tables.ordering import Ordering, Position, TurnRecord, number_or_iso_time, reply_paths
+from tfdialog.data.tables.nested import fields_at, names_of, text_of
+from tfdialog.data.tables.ordering import Ordering, Position, TurnRecord, reply_paths
 from tfdialog.data.tables.splits import split_of
-from tfdialog.data.tables.table import Cells, ReadContext, as_text, clean_text, is_flat, text_of
+from tfdialog.data.tables.table import Cells, ReadContext, as_text, clean_text, is_flat
 from tfdialog.errors import InputError
 
-_TIME_COLUMNS = ("timestamp", "timestamp_ms", "time", "created_at", "sent_at", "datetime", "date")
+_TIME_COLUMNS = (
+    "timestamp timestamp_ms sent_at created_at created created_on created_time created_date created_utc "
+    "created_date_time create_time creation_time creation_date date_created sys_created_on sent sent_date "
+    "date_sent posted_at posted received_at received published_at datetime ts date time"
+)
 _DELETED = ("[deleted]", "[removed]")
 _ID_DECORATION = re.compile(r"^t[13]_|\.0$")  # Reddit's prefixes, and what pandas adds in a column with gaps
 _MESSAGE_KEYS = (("role", "content"), ("from", "value"))  # OpenAI's and ShareGPT's
@@ -43,6 +48,7 @@ class TurnReader:
 
     Attributes:
         roles: The column of each role that the records have.
+        used: The columns that are read, or that repeat one which is, and so are no attributes.
         passes: Whether an item of a list passes --where.
     """
 
@@ -67,14 +73,19 @@ class TurnReader:
             roles["reply" if is_turn and not columns.is_given("reply") else "speaker"] = None
         self.roles = {role: column for role, column in roles.items() if column}
         self._marks = NoteMarks(columns, context)
-        times = () if "order" in self.roles else _TIME_COLUMNS
-        self._time = next(filter(None, map(columns.named, times)), None)
+        self._texts = columns.texts(with_subject=False) if "text" in self.roles else []
+        is_ordered = columns.is_given("order") or columns.is_turned_off("order")
+        self._times = [] if is_ordered else list(filter(None, map(columns.named, _TIME_COLUMNS.split())))
+        self.used = [*self.roles.values(), *columns.twins(self._texts), *self._times]
 
     def read(self, cells: Cells, number: int, place: str, label: Labeller | None) -> TurnRecord:
         """One record. Its `turns` are empty if it has no text."""
-        labels = label(cells, self, place) if label else {}
         found = {role: cells.get(column) for role, column in self.roles.items()}
-        record = TurnRecord(number, place, self._turns(found, cells, labels, place))
+        record = TurnRecord(number, place, ())
+        if is_system_notice(cells):
+            self._context.notes.count("System notices, skipped", place)
+        else:
+            record.turns = self._turns(found, cells, label(cells, self, place) if label else {}, place)
         if "parent_id" in found:
             record.id = _ID_DECORATION.sub("", clean_text(found.get("id")))
             record.parent_id = _ID_DECORATION.sub("", clean_text(found["parent_id"]))
@@ -82,20 +93,30 @@ class TurnReader:
             record.marks = self._marks.of(cells, place)
             record.split = split_of(found.get("split"), place)
             record.position = self._position(found["order"], place) if "order" in found else None
-            record.time = number_or_iso_time(cells.get(self._time)) if self._time else None
+            if self._times and not record.position:
+                record.time = self._time(cells)
         return record
 
+    def _time(self, cells: Cells) -> Position | None:
+        """The time in the first column that holds one. A date can have its time of day beside it."""
+        written = {name.lower(): clean_text(cells.get(name)) for name in self._times}
+        if "date" in written and "time" in written:
+            written = {"both": f"{written['date']} {written['time']}", **written}
+        times = (self.ordering.time(cell, "stamp" in name) for name, cell in written.items())
+        return next(filter(None, times), None)
+
     def _turns(self, found: Cells, cells: Cells, labels: dict[str, str], place: str) -> tuple[Turn, ...]:
-        text = text_of(found.get("text"), place)
+        text = clean_text(text_of(cells, self._texts, place))
         if "parent_id" in found and text in _DELETED:
             text = ""
         if "reply" not in found:
-            turn = Turn(text, labels, clean_text(found.get("speaker")))
+            turn = Turn(text, labels, ", ".join(names_of(found.get("speaker"), place)))
             return (_with_confidences(turn, cells, place),) if text else ()
         # A chat model is steered by the answer's attributes, and a tagger learns those of the message.
         text_labels, reply_labels = ({}, labels) if self._context.shape == "dialogs" else (labels, {})
         message = Turn(text, text_labels, attribute_name(self.roles.get("text", "text")))
-        reply = Turn(text_of(found["reply"], place), reply_labels, attribute_name(self.roles["reply"]))
+        answer = clean_text(text_of(cells, [self.roles["reply"]], place))
+        reply = Turn(answer, reply_labels, attribute_name(self.roles["reply"]))
         return tuple(turn for turn in (message, reply) if turn.text)
 
     def _position(self, cell: Any, place: str) -> Position | None:
@@ -114,6 +135,7 @@ class RecordReader:
     Attributes:
         internal: The internal notes that were left out.
         ordering: The order of the items in lists.
+        text_key: The key under which an item that is a bare string is read.
         keys: Every key that an item of a list had.
         roles: Every role that one of those keys played.
     """
@@ -122,7 +144,8 @@ class RecordReader:
         self._context, self._notes = context, context.notes
         self._readers: dict[tuple[str, ...], TurnReader] = {}
         self._first_columns: Columns | None = None
-        self._text_key = context.options.roles().get("text", ["text"])[0]
+        self.text_key = context.options.roles().get("text", ["text"])[0]
+        self._paths = context.options.paths()
         self.internal, self.ordering = InternalNotes(context), Ordering(context.notes)
         self.keys: dict[str, None] = {}
         self.roles: set[str] = set()
@@ -140,7 +163,9 @@ class RecordReader:
                     f"{place}: a turn must be a string or an object, not a list. "
                     'Write each dialog as {"turns": ["Hello", "Hi"]}.'
                 )
-            cells = item if isinstance(item, dict) else {self._text_key: item}
+            cells = item if isinstance(item, dict) else {self.text_key: item}
+            if self._paths:
+                cells = cells | fields_at(cells, self._paths)
             if isinstance(cells.get("labels"), dict):
                 cells = {**cells["labels"], **cells}
             if any(body in cells and cells.get(role) in _UNSPOKEN for role, body in _MESSAGE_KEYS):
@@ -149,7 +174,7 @@ class RecordReader:
                 self._notes.count("Turns left out by --where", place)
             else:
                 records.append(reader.read(cells, number, place, label))
-                if not (records[-1].turns or self._context.row_by_row):
+                if not (records[-1].turns or self._context.row_by_row or is_system_notice(cells)):
                     self._notes.count("Turns without text, skipped", place)
         if self._first_columns and "text" not in self.roles:
             raise self._first_columns.missing("text")
@@ -182,7 +207,7 @@ class RecordReader:
                 record = reader.read(cells, number, place, label)
                 name = clean_text(cells.get(dialog_id)) if dialog_id else ""
                 if not record.turns:
-                    self._notes.count("Rows without text, skipped", place)
+                    self._notes.count("Rows without text, skipped", place, not is_system_notice(cells))
                 elif dialog_id and not name:
                     cause = f"{dialog_id} is blank, so the row belongs to no dialog"
                     raise InputError(f"{place}: {cause}. Fill it in on every row.")
