@@ -92,6 +92,11 @@ def test_whatsapp_joins_messages_across_one_midnight_only(save, turns_of, dates,
     assert list(map(len, turns_of(save("a.txt", "\n".join(lines))))) == sizes
 
 
+def test_whatsapp_is_sorted_by_time_where_its_clock_is_understood(save, turns_of):
+    assert turns_of(save("a.txt", "3/2/24, 12:05 - A: b\n3/2/24, 12:04 - B: a\n")) == [["a", "b"]]
+    assert turns_of(save("a.txt", "3/2/24 ÖS 12:59 - A: a\n3/2/24 ÖS 1:01 - B: b\n")) == [["a", "b"]]
+
+
 def test_messenger_tells_its_notices_from_peoples_words(save, turns_of):
     notices = ["You are now connected on Messenger.", "Ann liked a message", "Ann Lee named the group Tea."]
     said = ["I never liked a message", "I sent an attachment.", "I reacted badly to your message"]

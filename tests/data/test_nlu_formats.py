@@ -276,6 +276,8 @@ def test_columns_of_classes_may_be_sorted_but_flags_are_no_classes(save, texts_o
         ("a", "x"),
         ("b", "y"),
     ]
+    rows = "a,1,0\nb,0,1\n" * 10 + "c,#N/A,0\n"
+    assert [label for _, label in texts_of(save("a.csv", f"text,x,y\n{rows}"))] == ["x", "y"] * 10 + [None]
     for rows in ("a,1,0\nb,1,0\n", "a,1,1\nb,0,1\nc,1,0\nd,0,0\n"):
         with pytest.raises(InputError, match="no label column"):
             texts_of(save("a.csv", f"text,open,spam\n{rows}"))
@@ -305,7 +307,7 @@ def test_columns_of_classes_may_be_sorted_but_flags_are_no_classes(save, texts_o
         ("a.json", [{"text": "a", "label": {"code": "x"}}], "has no name.*dotted path"),
         ("a.json", [{"text": "a", "cats": {"x": 1, "y": 1}}], "keep the main one"),
         ("a.json", [{"text": "a", "labels": [{"name": "x"}, {"name": "y"}]}], r'holds ."x","y"'),
-        ("a.json", {"data": [{"text": "a", "entities": [{"entity": "intent", "value": "x"}]}]}, "Wit.ai"),
+        ("a.json", {"data": [{"text": "a"}, {"text": "b", "entities": [{"entity": "intent"}]}]}, "Wit.ai"),
         ("a.json", {"utterances": [{"text": "a", "entities": [], "traits": []}]}, "Wit.ai"),
         ("a.txt", "-DOCSTART- -X- -X- O\n\nTea NN B-NP B-FOOD\nis VBZ B-VP O\n", "a CoNLL file"),
         ("a.tsv", "play\tO\njazz\tB-genre\n\nstop\tO\n", "a CoNLL file"),

@@ -96,6 +96,7 @@ PARAGRAPH = {"type": "paragraph", "content": [{"type": "text", "text": "Where is
         {"title": "Export", "count": 1, "results": [ROW]},
         {"messages": [ROW]},
         {"ticket": ROW},
+        {"order": ["p1"], "posts": {"p1": ROW}},
         {"total": 1, "issues": [{"key": "S-1", "fields": ROW}]},
         [{"fields": ROW | {"description": {"type": "doc", "content": [PARAGRAPH]}}}],
         [ROW | {"description": "<div>Where is it?</div>", "description_text": "Where is it?"}],
@@ -161,16 +162,23 @@ def test_html_alone_an_attached_mail_and_a_wrong_charset(save):
     assert asked(save("a.eml", bytes(mail("A", "<p>b</p>", subtype="html")))) == ["A\n<p>b</p>"]
     note = mail("Fwd", "See this")
     note.add_attachment(mail("Late", "Where is it?"))
-    assert asked(save("b.eml", bytes(note))) == ["Fwd\nSee this\nWhere is it?"]
+    note.add_attachment("Thanks", disposition="inline")
+    assert asked(save("b.eml", bytes(note))) == ["Fwd\nSee this\nWhere is it?\nThanks"]
     assert asked(save("c.eml", "Subject: Grüße\nContent-Type: text/plain; charset=x\n\nDanke schön")) == [
         "Grüße\nDanke schön"
     ]
 
 
-def test_an_mbox_is_cut_only_between_mails(save):
-    content = mbox(mail("A", "a\n\nFrom 9:00 on\n>From me"), mail("B", "b"))
+def test_a_boundary_needs_no_quotes(save):
+    content = "Subject: A\nContent-Type: multipart/alternative; boundary=--=_1\n\n----=_1\n\nb\n----=_1--\n"
+    assert asked(save("a.eml", content)) == ["A\nb"]
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_an_mbox_is_cut_only_between_mails(save, end):
+    content = mbox(mail("A", "a\n\nFrom 9:00 on\n>From me"), mail("B", "b")).replace(b"\n", end)
     expected = ["A\na\n\nFrom 9:00 on\nFrom me", "B\nb"]
-    assert asked(save("a.mbox", content)) == asked(save("Inbox.gz", gzip.compress(content))) == expected
+    assert asked(save("a.mbox", content)) == asked(save("a.mbox.gz", gzip.compress(content))) == expected
 
 
 @pytest.mark.parametrize("form", ["{}/Test drive.eml", "inbox/{}/cur/17", "{}.mbox", "{}.mbox/mbox"])

@@ -262,23 +262,26 @@ def read_whatsapp(file: File, context: ReadContext) -> list[Table]:
     spoken = [stamp for stamp in stamps if stamp and _SPEAKER.match(stamp.string, stamp.end())]
     if not any(stamps[:5]) or len(spoken) < len(stamps) / 10:
         return []
-    return [_table(file.name, [list(_whatsapp_messages(file))], file.strict_split, context, "line")]
+    return [_table(file.name, [_whatsapp_messages(file)], file.strict_split, context, "line")]
 
 
 def _stamp(line: str) -> re.Match[str] | None:
     return _STAMPS[0].match(line) or _STAMPS[1].match(line)
 
 
-def _whatsapp_messages(file: File) -> Iterator[_Message]:
-    entries = _whatsapp_entries(file)
+def _whatsapp_messages(file: File) -> list[_Message]:
+    """A chat's messages by time, or as listed if the clock has a word that may mean the afternoon."""
+    entries, messages, knows_clock = _whatsapp_entries(file), [], True
     days = _day_numbers(list({stamp["date"]: None for _, stamp, _ in entries if stamp}))
     for number, stamp, lines in entries:
         if not stamp or not (speaker := _SPEAKER.match(lines[0])):
-            yield _Message(number, 0, "", "")
+            messages.append(_Message(number, 0, "", ""))
             continue
         day, hour, words = days[stamp["date"]], int(stamp["hour"]), stamp["before"] + stamp["after"]
         if _AFTERNOON.search(words) or _MORNING.search(words):
             hour = hour % 12 + 12 * bool(_AFTERNOON.search(words))
+        elif any(map(str.isalpha, words)):
+            knows_clock = False
         text = "\n".join([lines[0][speaker.end() :].strip(), *lines[1:]])
         is_poll = _POLL.match(text.replace(_LEFT_TO_RIGHT, "")) and text.partition("\n")[0].isupper()
         first, _, rest = ("" if is_poll else _EDITED.sub("", _ATTACHED.sub("", text))).partition("\n")
@@ -286,7 +289,9 @@ def _whatsapp_messages(file: File) -> Iterator[_Message]:
         if first.startswith(_LEFT_TO_RIGHT) or _PLACEHOLDER.fullmatch(first.strip()):
             first = ""
         name = speaker[1].replace(_LEFT_TO_RIGHT, "").lstrip("~")  # a tilde marks who is not a contact
-        yield _Message(number, ((day * 24 + hour) * 60 + int(stamp["minute"])) * 60, name, f"{first}\n{rest}")
+        seconds = ((day * 24 + hour) * 60 + int(stamp["minute"])) * 60
+        messages.append(_Message(number, seconds, name, f"{first}\n{rest}"))
+    return sorted(messages, key=lambda message: message.seconds) if knows_clock else messages
 
 
 def _day_numbers(dates: list[str]) -> dict[str, int]:

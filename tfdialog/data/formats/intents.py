@@ -89,11 +89,9 @@ def read_intents(document: Any, file: File, context: ReadContext) -> list[Table]
             "intent" in cells_of(x) for x in items
         ):
             pairs = [(item.get("text", ""), item.get("intent", "")) for item in map(cells_of, items)]
-        case {"utterances": [{"text": _, "traits": _, **rest}, *_]} | {
-            "data": [{"text": _, "entities": list(), **rest}, *_]
-        } if rest.keys() <= {"entities"} and not (context.row_by_row or context.options.column):
+        case {"utterances": list() as items} | {"data": list() as items} if _is_wit(items, context):
             raise InputError(
-                f"{file.name} is a Wit.ai export that labels its texts only through entities or traits, "
+                f"{file.name} looks like a Wit.ai export that labels texts only by entities or traits, "
                 "which cannot be read. Export the app again with intents, or give a table of text and label."
             )
         case {"intents": [dict() as first, *_] as items} if list in map(type, map(first.get, _EXAMPLE_KEYS)):
@@ -115,6 +113,12 @@ def wit_files(files: list[File]) -> list[File]:
     """The examples within the export of a Wit.ai app."""
     is_app = any(file.path.name == "app.json" for file in files)
     return [file for file in files if is_app and _WIT_EXAMPLES.fullmatch(file.path.name)]
+
+
+def _is_wit(items: list[Any], context: ReadContext) -> bool:
+    keys = {key for item in items[:1_000] for key in cells_of(item)}
+    has_only_entities = {"text", "entities"} <= keys <= {"text", "entities", "traits"}
+    return has_only_entities and not (context.row_by_row or context.options.column)
 
 
 def _is_snips_benchmark(first_intent: Any) -> bool:

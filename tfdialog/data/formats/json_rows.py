@@ -16,6 +16,7 @@ from tfdialog.data.tables.table import (
     Cells,
     ReadContext,
     Table,
+    as_text,
     clean_text,
     format_names,
     is_flat,
@@ -109,9 +110,14 @@ def _rows(document: Cells, lists: dict[str, list[Any]], file: File, context: Rea
             return items
     if rows := _rows_of_columns(document, file, context):
         return rows
+    listed_ids = [set(map(as_text, items)) for items in lists.values() if items and is_flat(items)]
+    for by_id in document.values():
+        if isinstance(by_id, dict) and set(by_id) in listed_ids and not is_flat(by_id.values()):
+            return list(by_id.values())
     heads = {name: _columns_of(first, file, context) for name, first in firsts.items()}
     heads = {name: head for name, head in heads.items() if head.candidates("text") or head.subject}
-    turns, own = turns_column(document, file.name, options), _columns_of(document, file, context)
+    own = _columns_of(document, file, context)
+    turns = turns_column(own.samples[0], file.name, options)
     if turns in heads and _lists_rows(lists[turns], heads[turns], context):
         return lists[turns]
     texts = [name for name in own.candidates("text") if isinstance(own.samples[0][name], str)]

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from email.message import EmailMessage
+from email.message import Message
 from typing import Any
 
 from tfdialog.data.files import File, guess_encoding
@@ -20,7 +20,7 @@ _HEADERS = ("from", "date", "subject")
 _HEAD_BYTES = 2**15
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # `mailbox` would cut a mail at any line that begins with "From ", and cannot read from a zip or a gzip.
-_SEPARATOR = re.compile(rb"From (.*\d:\d\d.*|\S* ?)\r?\n[\w-]+:")  # with the start of the next line
+_SEPARATOR = re.compile(rb"From (.*\d:\d\d.*|\S* ?)[\r\n]+[\w-]+:")  # with the start of the next line
 _HEADER_BLOCK = re.compile(rb"(?:From .*\n)?(?:[\w-]+:.*\n(?:[ \t].*\n)*)+")
 _OPENING = re.compile(r"From:? .*@|(Received|Return-Path|Delivered-To|MIME-Version|Message-ID): ", re.I)
 _STORAGE = ("cur", "new", "mbox")  # the parts of a Maildir and of Apple's mailboxes
@@ -81,7 +81,7 @@ def _labels(files: list[File]) -> dict[str, str]:
     return {}
 
 
-def _mails(file: File) -> Iterator[EmailMessage]:
+def _mails(file: File) -> Iterator[Message]:
     lines = (line for block in file.blocks() for line in block.splitlines(keepends=True))
     first = next(filter(bytes.strip, lines), b"").removeprefix(_BYTE_ORDER_MARK)
     is_mbox, content = first.startswith(b"From "), []
@@ -94,8 +94,9 @@ def _mails(file: File) -> Iterator[EmailMessage]:
         yield _parsed(content, file)
 
 
-def _parsed(lines: list[bytes], file: File) -> EmailMessage:
-    if not (mail := email.message_from_bytes(b"".join(lines), policy=email.policy.default)).keys():
+def _parsed(lines: list[bytes], file: File) -> Message:
+    """The older policy is lenient: it accepts the unquoted boundaries that some programs write."""
+    if not (mail := email.message_from_bytes(b"".join(lines), policy=email.policy.compat32)).keys():
         raise InputError(f"{file.name} holds a mail without headers. Export it again as .eml or mbox.")
     return mail
 
@@ -105,34 +106,32 @@ def _rows(files: list[File], headers: list[str], labels: dict[str, str]) -> Iter
         try:
             for mail in _mails(file):
                 cells = {"file": str(file.path), **{name: _header(mail, name, file) for name in headers}}
-                attached = (inner for part in mail.walk() for inner in _attached_mails(part))
-                cells["body"] = "\n".join(_body(part, file) for part in (mail, *attached))
+                cells["body"] = _body(mail, file)
                 yield cells | ({"label": labels[file.name]} if labels else {})
         except RecursionError:
             raise InputError(f"{file.name} holds a mail whose parts are nested too deeply.") from None
 
 
-def _attached_mails(part: EmailMessage) -> Any:
-    return part.get_payload() if part.get_content_type() == "message/rfc822" and part.is_multipart() else ()
-
-
-def _header(mail: EmailMessage, name: str, file: File) -> str:
+def _header(mail: Message, name: str, file: File) -> str:
     """A header as plain text. It is not parsed as an address or a date, since real ones are often broken."""
     raw = next((value for key, value in mail.raw_items() if key.lower() == name), "")
     text = _decoded(raw.encode(errors="surrogateescape"), mail.get_content_charset(), file)
     return str(email.policy.default.header_factory("subject", re.sub(r"[\r\n]", "", text)))
 
 
-def _body(mail: EmailMessage, file: File) -> str:
-    """The plain text, or else the HTML. Attachments are left out."""
-    for part in (mail.get_body(("plain",)), mail.get_body(("html",))):
-        if (
-            part is not None
-            and isinstance(content := part.get_payload(decode=True), bytes)
-            and content.strip()
-        ):
-            return _decoded(content, part.get_content_charset(), file).replace("\r\n", "\n").strip()
-    return ""
+def _body(part: Any, file: File) -> str:
+    """The text of a part and of those in it, less attached files. Of alternatives, plain text wins."""
+    if part.is_multipart():
+        inner = part.get_payload()
+        if is_choice := part.get_content_subtype() == "alternative":
+            inner = sorted(inner, key=lambda choice: choice.get_content_subtype() != "plain")
+        bodies = filter(None, (_body(child, file) for child in inner))
+        return next(bodies, "") if is_choice else "\n".join(bodies)
+    is_file = part.get_content_disposition() == "attachment" or part.get_filename()
+    if is_file or part.get_content_type() not in ("text/plain", "text/html"):
+        return ""
+    content = _decoded(part.get_payload(decode=True) or b"", part.get_content_charset(), file)
+    return re.sub(r"\r\n?", "\n", content).strip()
 
 
 def _decoded(content: bytes, charset: str | None, file: File) -> str:

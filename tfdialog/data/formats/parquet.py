@@ -30,7 +30,7 @@ def _opened(file: File) -> Iterator[Any]:
     with file.open() as stream:
         try:
             yield pyarrow.parquet.ParquetFile(stream)
-        except pyarrow.ArrowException as error:
+        except (pyarrow.ArrowException, OverflowError) as error:  # Python's dates end in the year 9999
             raise InputError(f"{file.name} cannot be read as Parquet: {error}") from None
 
 

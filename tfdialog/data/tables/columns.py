@@ -30,7 +30,7 @@ _USUAL_NAMES = {
         "comment value",
         "description",
         _of_tickets("description", "body", "content", "text") + " selftext msg",
-        "body_text text_body body_plain plain_body description_text",
+        "body_text text_body body_plain plain_body body_markdown description_text",
         "body_html html_body description_html",
     ),
     "subject": (

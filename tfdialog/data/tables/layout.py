@@ -9,12 +9,11 @@ from typing import Any
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import LABEL
 from tfdialog.data.tables.columns import Columns, has_text, nested_names, turns_column
-from tfdialog.data.tables.nested import fields_at, unpacked
+from tfdialog.data.tables.nested import fields_at, score_of, unpacked
 from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, name_key, parse_json
 
 _SAMPLE_ROWS = 100
 _VERDICTS = ("accept", "reject", "ignore")
-_ONES, _ZEROS = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
 _DUMMY_PREFIX = re.compile(r"^(label|intent|category|class|cats)[_.](?=.)", re.IGNORECASE)
 
 _PlacedRows = Iterator[tuple[int, str, Cells]]
@@ -68,7 +67,7 @@ class Layout:
         """The row with the label that its columns of 0 and 1 give it, or that a person chose for it."""
         if not self._classes:
             return self.verdicts.with_choice(cells)
-        marked = (name for name in self._classes if _word(cells.get(name)) in _ONES)
+        marked = (name for name in self._classes if score_of(cells.get(name)) == 1)
         return {**cells, LABEL: [_DUMMY_PREFIX.sub("", name) for name in marked]}
 
     def _filtered(self, rows: _PlacedRows, context: ReadContext) -> _PlacedRows:
@@ -97,22 +96,21 @@ def _placed_rows(table: Table, options: ReadOptions) -> _PlacedRows:
 
 def _class_columns(columns: Columns) -> list[str]:
     """In a table without a label column, the columns of 0 and 1 of which nearly each row marks just one."""
-    rows = [{name: _word(cell) for name, cell in cells.items()} for cells in columns.samples]
-    if not rows or columns.is_turned_off("label") or columns.is_given("label"):
+    rows, labels = columns.samples, columns.candidates("label")
+    if not rows or columns.is_turned_off("label") or columns.is_given("label") or columns.named(LABEL):
         return []
-    binary = [name for name in columns.names if {row.get(name, "") for row in rows} <= _ONES | _ZEROS]
-    binary = [name for name in binary if any(row.get(name) for row in rows) and name_key(name) != "id"]
-    marked = [[name for name in binary if row.get(name) in _ONES] for row in rows]
+    scores = {name: [score_of(row.get(name)) for row in rows] for name in columns.names}
+    binary = []
+    for name in (name for name in columns.names if name_key(name) != "id"):
+        filled = [score for row, score in zip(rows, scores[name], strict=True) if clean_text(row.get(name))]
+        if sum(score in (0, 1) for score in filled) > 0.9 * len(filled):
+            binary.append(name)
+    marked = [names for n in range(len(rows)) if (names := [x for x in binary if scores[x][n] == 1])]
     single = [names[0] for names in marked if len(names) == 1]
-    # The first rows of a sorted table have one class, and so have flags that never change.
-    is_sorted = len(rows) == _SAMPLE_ROWS and len(columns.names) - len(binary) <= 3
-    is_varied = len(set(single)) > 1 or (is_sorted and len(binary) > 1)
-    has_label = set(columns.candidates("label")) - set(binary) or columns.named(LABEL)
-    return (
-        binary
-        if is_varied and len(single) >= 0.9 * sum(map(bool, marked)) >= 0.5 * len(rows) and not has_label
-        else []
-    )
+    # The first rows of a sorted table have one class, but so have a ticket's flags that never change.
+    is_sorted = len(rows) == _SAMPLE_ROWS and len(binary) > 1 and len(columns.names) - len(binary) <= 3
+    is_one_hot = len(single) >= max(0.9 * len(marked), 0.5 * len(rows)) and set(labels) <= set(binary)
+    return binary if is_one_hot and (len(set(single)) > 1 or is_sorted) else []
 
 
 class Verdicts:

@@ -1,16 +1,14 @@
 """Cells that hold objects: the field at a dotted path, and the name or the text that an object stands for."""
 
 import ast
-import re
 from contextlib import suppress
 from typing import Any
 
-from tfdialog.data.tables.table import Cells, as_cell, as_text, clean_text, name_key, parse_json
+from tfdialog.data.tables.table import Cells, as_cell, as_text, clean_text, is_flat, name_key, parse_json
 from tfdialog.errors import InputError
 
 _NAME_KEYS = "name displayname username login nickname title label value role emailaddress email user id"
 _TEXT_KEYS = ("text", "content", "body", "value", "rendered")
-_SCORE = re.compile(r"[01](\.\d*)?|\d(\.\d+)?e-\d+|true|false", re.IGNORECASE)
 _ABSENT = object()
 
 
@@ -48,6 +46,15 @@ def unpacked(cell: Any) -> Any:
     return cell
 
 
+def score_of(cell: Any) -> float | None:
+    """A number from 0 to 1, or a truth value as one. A blank is 0, and all else is None."""
+    word = clean_text(cell).lower() if is_flat([cell]) else "?"
+    with suppress(ValueError):
+        if 0 <= (score := float({"true": "1", "false": "0", "": "0"}.get(word, word))) <= 1:
+            return score
+    return None
+
+
 def names_of(cell: Any, place: str) -> list[str]:
     """The names that a cell gives a speaker or a label. An object of scores names the classes that hold.
 
@@ -62,10 +69,10 @@ def names_of(cell: Any, place: str) -> list[str]:
         return [name] if (name := clean_text(cell)) else []
     members = {name_key(key): value for key, value in cell.items()}
     known = [members[key] for key in _NAME_KEYS.split() if key in members]
-    scores = {key: as_text(value).lower() for key, value in cell.items() if value is not None}
-    if len(known) < len(cell) and "id" not in members and all(map(_SCORE.fullmatch, scores.values())):
-        held = (key for key, score in scores.items() if score != "false")
-        return [clean_text(key) for key in held if scores[key] == "true" or float(scores[key]) >= 0.5]
+    scores = {key: score_of(value) for key, value in cell.items()}
+    is_scored = None not in scores.values() and any(map(clean_text, cell.values()))
+    if is_scored and len(known) < len(cell) and "id" not in members:
+        return [clean_text(key) for key, score in scores.items() if score and score >= 0.5]
     if cell and not known:
         advice = "Choose one of its fields with a dotted path, such as --column label=category.code"
         raise InputError(f"{place}: the object {clean_text(cell)[:60]} has no name. {advice}.")

@@ -26,7 +26,7 @@ from tfdialog.errors import InputError
 _TIME_COLUMNS = (
     "timestamp timestamp_ms sent_at created_at created created_on created_time created_date created_utc "
     "created_date_time create_time creation_time creation_date date_created sys_created_on sent sent_date "
-    "date_sent posted_at posted received_at received published_at datetime ts date time"
+    "date_sent posted_at posted received_at received published_at create_at datetime ts date time"
 )
 _DELETED = ("[deleted]", "[removed]")
 _ID_DECORATION = re.compile(r"^t[13]_|\.0$")  # Reddit's prefixes, and what pandas adds in a column with gaps
