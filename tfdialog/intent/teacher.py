@@ -13,6 +13,7 @@ import numpy as np
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import LABEL, Dialog, Turn
 from tfdialog.data.rows import read_rows
+from tfdialog.data.tables.table import clean_text
 from tfdialog.errors import InputError
 from tfdialog.pipeline.splitting import Parts
 from tfdialog.progress import say
@@ -51,12 +52,13 @@ def new_texts(texts: Sequence[str], parts: Mapping[str, Sequence[Dialog]], sourc
     A triage sheet among the training files holds the whole backlog, mostly with blank labels.
     """
     taken = {
-        dialog.turns[-1].text.casefold()
+        clean_text(dialog.turns[-1].text).casefold()
         for name, part in parts.items()
         for dialog in part
         if name != "train" or dialog.turns[-1].labels
     }
-    fresh = list({text.casefold(): text for text in texts if text.casefold() not in taken}.values())
+    distinct = {clean_text(text).casefold(): text for text in texts}
+    fresh = [text for key, text in distinct.items() if key not in taken]
     if not fresh:
         raise InputError(f"Every text of {source} also stands in the labelled data.")
     if len(fresh) > _MOST_TEXTS:

@@ -58,7 +58,7 @@ def evaluate(
         raise InputError(f"There is no file of word vectors at {vectors}.")
     if not vectors and Path(version.step.vectors).is_file():
         vectors = Path(version.step.vectors)
-    corpus = open_corpus(source, reading.recalling(version.step.reading), settings.shape)
+    corpus = open_corpus(source, version.reading(reading), settings.shape)
     name = split or next((name for name in ("test", "validation") if name in corpus.splits), "train")
     for note in corpus.notes:
         say(f"warning: {note}")

@@ -1,6 +1,7 @@
 """Turning what an earlier release stored into today's form. No other module knows the earlier formats.
 
-Release 0.1.0 wrote format 1, 0.2.0 format 2, 0.3.0 format 3, 0.3.1 format 4, and 0.3.2 format 5. The stored
+Release 0.1.0 wrote format 1, 0.2.0 format 2, 0.3.0 format 3, 0.3.1 format 4, 0.3.2 format 5, and
+0.3.3 format 6. The stored
 files are left as they are, and converted each time that they are read.
 """
 
@@ -169,6 +170,11 @@ def stores_every_word(report: Mapping[str, Any]) -> bool:
     An intent model loses them when it is loaded. Before format 3, an artifact named no release.
     """
     return report["kind"] != "intent" and report["artifacts"]["trained"].get("release") in (None, "0.3.0")
+
+
+def learned_from_subjects(report: Mapping[str, Any]) -> bool:
+    """Whether a version's data was read with subjects. Up to format 5, a ticket's text was its body."""
+    return report["artifacts"]["examples"].get("release") not in (None, "0.3.0", "0.3.1", "0.3.2")
 
 
 def warn_of_stored_words(report: Mapping[str, Any]) -> None:

@@ -39,7 +39,8 @@ def _read(version: Version) -> np.ndarray:
 
 
 def text_hashes(dialogs: Iterable[Dialog]) -> np.ndarray:
-    """A 64-bit hash of each dialog's text, whatever its case."""
-    texts = ("\n".join(turn.text for turn in dialog.turns).casefold() for dialog in dialogs)
+    """A 64-bit hash of each dialog's text, whatever its case and the line breaks within a turn."""
+    turns = ((" ".join(turn.text.split()) for turn in dialog.turns) for dialog in dialogs)
+    texts = ("\n".join(lines).casefold() for lines in turns)
     digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), "<u8")

@@ -10,10 +10,11 @@ import msgspec
 
 from tfdialog.chat.settings import SUGGESTION_DEFAULTS, ChatSettings
 from tfdialog.data.mining import FEWEST_DIALOGS, CommonReply, mine_replies, reply_words
+from tfdialog.data.options import NO_OPTIONS
 from tfdialog.data.placeholders import PLACEHOLDER
 from tfdialog.data.rows import Row, read_rows
 from tfdialog.data.tables.attributes import label_of, loose_spelling
-from tfdialog.data.tables.columns import name_key
+from tfdialog.data.tables.table import name_key
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kind import Data
 from tfdialog.pipeline.transform import model_data
@@ -103,7 +104,7 @@ def _read_sheet(source: str, attributes: Mapping[str, Sequence[str]]) -> list[Co
         raise InputError(
             f"There is no sheet of replies at {source}. --replies takes a file, `mined` or `none`."
         )
-    rows = read_rows(source)
+    rows = read_rows(source, NO_OPTIONS.recalling(NO_OPTIONS, subjects=False))  # a title is no part of it
     replies: dict[str, CommonReply] = {}
     for row in rows:
         text = row.text.strip()
