@@ -58,6 +58,7 @@ class Refitted:
         self.kernel, self.bias = network.encoder_trainer().fit_head(
             [texts, Encoded(*(part[present] for part in names))]
         )
+        self.texts = texts
         self.means = class_means(*texts, len(network.labels))
 
     def predict(self, texts: Iterable[str], signature: str = "serving_default") -> list[dict[str, Any]]:
@@ -68,8 +69,11 @@ class Refitted:
     def _answer(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         vectors = self.source.vectors(value.decode() for value in text.numpy())
         logits, similarities = tf.constant(vectors @ self.kernel + self.bias), vectors @ self.means.T
+        nearest = np.zeros_like(similarities)
+        np.maximum.at(nearest.T, self.texts.truth, np.sign(self.texts.vectors) @ vectors.T)
+        nearest, blank = nearest / np.float32(vectors.shape[1] ** 0.5), tf.zeros(len(text))
         scores = Scores(
-            logits, similarities, familiarity_by_distance(similarities), tf.zeros(len(text), tf.bool)
+            logits, similarities, familiarity_by_distance(similarities), blank > 0, nearest, blank
         )
         found = decide(scores, self.network.base_rate, self.network.calibration)
         label = tf.gather(self.network.labels, tf.argmax(logits, 1))

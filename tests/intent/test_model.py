@@ -212,7 +212,14 @@ def test_the_loss_weighs_rare_classes_adds_l2_and_skips_unlabelled_texts():
 
 
 def scores_of(logits, familiarity):
-    return Scores(logits, np.zeros_like(logits), np.float32(familiarity), np.zeros(len(logits), bool))
+    return Scores(
+        logits,
+        np.zeros_like(logits),
+        np.float32(familiarity),
+        np.zeros(len(logits), bool),
+        0 * logits,
+        0 * logits[:, 0],
+    )
 
 
 def test_the_evidence_opinion_tells_conflict_from_ignorance():

@@ -46,7 +46,7 @@ def run(tmp_path_factory):
         text = " ".join(random.permutation([word, *random.choice(NOISE, 4)]))
         rows.append([text, SIGNALS[word if number % 5 else random.choice(list(SIGNALS))]])
     settings = {**SIZES, "fit.epochs": 2, "fit.learning_rate": 0.02, "data.validation_fraction": 0.25}
-    settings |= {"rl.steps": 40, "rl.learning_rate": 0.02, "answers.precision": 1.0}
+    settings |= {"rl.steps": 40, "rl.learning_rate": 0.02}
     settings |= {"rl.noise": 0, "rl.mask_weight": 0.5, "rl.min_kept": 0.5, "rl.max_accuracy_loss": 0.05}
     column = {"text": "Summary", "label": "Queue"}
     return train("intent", write(folder / "posts.csv", rows), folder / "run", set=settings, column=column)
@@ -82,8 +82,6 @@ def test_the_report_holds_baselines_and_shows_that_the_mask_means_something(run)
     ):
         assert part in page
     assert "<b>money" not in page
-    assert "A precision of 100.0% cannot be reached" in page
-    assert run.report["answers"]["reached"] is False
 
 
 def test_triage_ranks_collapses_and_writes_a_sheet_that_trains(run, tmp_path):

@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
-from msgspec.structs import astuple
 from scipy import special
 
-from tfdialog.intent.settings import Abstention
-from tfdialog.nn.abstention import choose_threshold
 from tfdialog.reports import classification
 from tfdialog.reports.page import Text, shown
 
@@ -48,27 +45,3 @@ def test_the_temperature_undoes_overconfidence_and_a_few_right_rows_prove_little
     assert classification.fit_temperature(TRUTH, 3 * LOGITS) == pytest.approx(3, rel=0.05)
     logits = np.tile([2.0, 0.0], (5, 1))
     assert special.softmax(logits[0] / classification.fit_temperature(np.zeros(5, int), logits))[0] < 0.95
-
-
-UNCERTAINTY = np.arange(100) / 100
-
-
-@pytest.mark.parametrize(
-    ("wanted", "answered"),
-    [({"coverage": 0.8}, 80), ({"coverage": 1.0}, 100), ({"precision": 1.0}, 60), ({"precision": 0.75}, 80)],
-)
-def test_the_threshold_gives_what_is_wanted(wanted, answered):
-    threshold = choose_threshold(UNCERTAINTY, np.arange(100) < 60, *astuple(Abstention(**wanted)))
-    assert (threshold.max_uncertainty >= UNCERTAINTY).sum() == answered
-    assert threshold[1:] == (answered / 100, pytest.approx(60 / answered), "")
-
-
-def test_a_precision_out_of_reach_is_said_plainly():
-    threshold = choose_threshold(UNCERTAINTY, np.arange(100) % 4 < 3, 0.95, 0.99)
-    assert "A precision of 99.0% cannot be reached" in threshold.warning
-    assert threshold.coverage >= 0.2
-
-
-def test_no_coverage_makes_a_text_without_evidence_answered():
-    threshold = choose_threshold(np.array([0.1, 1.0]), np.array([True, True]), 1.0)
-    assert (threshold.max_uncertainty < 1, threshold.coverage) == (True, 0.5)

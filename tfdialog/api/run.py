@@ -128,6 +128,7 @@ class Run:
         *,
         split: str | None = None,
         vectors: PathLike | None = None,
+        out_of_scope: str | None = None,
         column: Pairs = (),
         where: Pairs = (),
         no_header: bool = False,
@@ -141,6 +142,7 @@ class Run:
             data: As for `train`. So are `column`, `where` and the other arguments that say how to read it.
             split: The part to use. The default is `test`, else `validation`, else all of the data.
             vectors: Word vectors for chat's embedding metrics. The default is the file that training used.
+            out_of_scope: For intent, the label of the rows that belong to no class. The default is the run's.
 
         Returns:
             What `tfdialog evaluate --json` prints: the metrics by name. For an intent model or a tagger it
@@ -154,7 +156,8 @@ class Run:
             (0.5, 1.0, {'greet': 1})
         """
         options = ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator)
-        return evaluate(self._version, data, options, split, Path(vectors) if vectors else None)
+        changes = out_of_scope_setting(self._version.kind, out_of_scope)
+        return evaluate(self._version, data, options, split, Path(vectors) if vectors else None, changes)
 
     def export(
         self,
@@ -162,7 +165,15 @@ class Run:
         rename: Pairs = (),
         drop_label: str | Sequence[str] = (),
         replies: PathLike | None = None,
+        validation: Source | None = None,
+        out_of_scope: str | None = None,
         set: Mapping[str, Any] | None = None,
+        column: Pairs = (),
+        where: Pairs = (),
+        no_header: bool = False,
+        no_quoting: bool = False,
+        encoding: str = "",
+        separator: str = "",
     ) -> "Run":
         """Publishes these weights as the run's next version, without training, as `tfdialog export` does.
 
@@ -170,7 +181,11 @@ class Run:
             rename: An intent model's new label for each old one. Labels that get the same one are merged.
             drop_label: Labels that an intent model is no longer to give.
             replies: A sheet of the replies that a chat model may give, or the word `mined` or `none`.
+            validation: For intent, a labelled random sample of live traffic, to which the calibration and the
+                threshold are fitted. The run keeps it until it is given another, or the word `none`.
+            out_of_scope: For intent, the label of the rows that belong to no class. The run remembers it.
             set: Changes to the `answers` and `bless` settings, by dotted key.
+            column: As for `train`, for reading `validation`. So are `where` and the arguments after it.
 
         Returns:
             The version that is published now. If nothing has changed, it is the same one.
@@ -179,10 +194,13 @@ class Run:
             >>> tfdialog.Run("runs/intent").export(set={"answers.coverage": 0.8}).version
             2
         """
-        changes = dict(set or {})
+        options = ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator)
+        if validation is None and options != ReadOptions():
+            raise InputError("The flags that say how to read a file need one: give --validation FILE.")
+        changes = dict(set or {}) | out_of_scope_setting(self._version.kind, out_of_scope)
         if rename or drop_label:
             changes["answers.relabel"] = relabelling(self._version, as_items(rename), as_items(drop_label))
-        return run_of(republish(self._version, changes, str(replies or "")))
+        return run_of(republish(self._version, changes, str(replies or ""), validation, options))
 
     @property
     def _version(self) -> Version:
@@ -216,6 +234,13 @@ def run_of(outcome: Outcome) -> Run:
     run = Run(outcome.version.run, outcome.version.number)
     run.is_new = outcome.is_new
     return run
+
+
+def out_of_scope_setting(kind: str, label: object) -> dict[str, str]:
+    """The setting that `--out-of-scope` stands for, if it was given. A blank label ends an earlier one."""
+    if label is not None and kind != "intent":
+        raise InputError("--out-of-scope is for intent models.")
+    return {} if label is None else {"answers.out_of_scope": str(label).strip()}
 
 
 def as_items(pairs: Pairs) -> tuple[str, ...]:

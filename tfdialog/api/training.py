@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfdialog.api.run import Pairs, PathLike, Run, Source, as_items, run_of
+from tfdialog.api.run import Pairs, PathLike, Run, Source, as_items, out_of_scope_setting, run_of
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.sources import as_json_lines
 from tfdialog.errors import InputError
@@ -32,6 +32,7 @@ def train(
     unlabelled: Source | None = None,
     teacher: PathLike | Run | None = None,
     init_from: PathLike | Run | None = None,
+    out_of_scope: str | None = None,
     reply_as: str | None = None,
     placeholders: bool | None = None,
     no_placeholders: bool = False,
@@ -47,7 +48,8 @@ def train(
     """Trains, evaluates and publishes a model, as `tfdialog train` does.
 
     Called again, it resumes where it was stopped and skips what has not changed. The run keeps its
-    approved replies, its renamed and dropped labels, its `answers` settings and its `bless` thresholds.
+    approved replies, its renamed and dropped labels, its `answers` settings, its `bless` thresholds and the
+    traffic of `export`.
 
     Args:
         kind: `chat`, `intent` or `tagger`.
@@ -62,6 +64,7 @@ def train(
         unlabelled: For intent, texts without labels, from which a model with an encoder or a teacher learns.
         teacher: For intent, a run whose opinions of the `unlabelled` texts the model learns.
         init_from: A run whose published model is trained further.
+        out_of_scope: For intent, the label of the rows that belong to no class. The run remembers it.
         reply_as: For chat, the speaker whose replies are learned.
         placeholders: For chat, write the facts in a reply as placeholders, such as `{amount}`. With
             `reply_as`, that is the default.
@@ -89,7 +92,7 @@ def train(
         >>> run.predict(["i lost my card"])[0]["label"]
         'card'
     """
-    settings = dict(set or {})
+    settings = dict(set or {}) | out_of_scope_setting(kind, out_of_scope)
     if reply_as is not None:
         if kind != "chat":
             raise InputError("--reply-as is for chat models.")

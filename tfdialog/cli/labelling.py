@@ -19,7 +19,7 @@ from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import engine_for
 from tfdialog.inference.predictor import cached_predictor
-from tfdialog.intent.triage import Case, collapse, sheet
+from tfdialog.intent.triage import ADDED, Case, collapse, random_sample, sheet
 from tfdialog.reports.page import Table
 from tfdialog.runs.folder import find_saved_model, reading_for
 from tfdialog.runs.recipe import AnnotateStep
@@ -76,9 +76,21 @@ def annotate_command(
 @click.option("--out", metavar="FILE", type=PATH, help="A .csv, .tsv, .xlsx or .jsonl sheet to fill in.")
 @force_option
 @click.option("--limit", metavar="N", type=click.IntRange(min=1), help="Only the N most pressing rows.")
+@click.option(
+    "--sample",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="N random rows instead, for export --validation.",
+)
 @read_options
 def triage_command(
-    run: Path, source: str, out: Path | None, force: bool, limit: int | None, reading: ReadOptions
+    run: Path,
+    source: str,
+    out: Path | None,
+    force: bool,
+    limit: int | None,
+    sample: int | None,
+    reading: ReadOptions,
 ) -> None:
     """List the rows of FILE that most need a person's label, by an intent model's RUN.
 
@@ -95,11 +107,17 @@ def triage_command(
     count       how many rows have this text and label, apart from case and spacing
     kept_words  the words that the model read
     group       the typical words of the unfamiliar rows that this one resembles
+    scope       `in` if an unlabelled row likely belongs to a class, which its label would mend, else `out`
+
+    A ranked sheet is no fair test of the model. With --sample, the rows are drawn at random, repeats and
+    all, and the sheet holds none of the model's guesses, which would sway whoever labels it.
     """
+    if limit and sample:
+        raise InputError("Give --limit or --sample, not both.")
     saved_model, reading = find_saved_model(run), reading_for(run, reading)
     check_output(out, source, force)
     rows = read_rows(source, reading, "texts")
-    cases, blank = collapse(rows)
+    cases, blank = (random_sample(rows, sample), 0) if sample else collapse(rows)
     if not cases:
         raise InputError(f"{source} holds no text to rank.")
     model = cached_predictor(str(saved_model.resolve()))
@@ -107,13 +125,13 @@ def triage_command(
         raise InputError(f"Triage needs an intent model, but {run} is a {kind} model.")
     from tfdialog.intent.triage import rank
 
-    ranked = rank(cases, model)
+    ranked = cases if sample else rank(cases, model)
     # The sheet gets a header, so columns that were only numbered are named after their roles.
     roles = {rows.text_column or "": "text", rows.label_column or "": "label"} if reading.no_header else {}
     # Columns of earlier verdicts are left out, since they would overrule the label that a person now gives.
     own = [name for name in rows.columns if name not in rows.verdict_columns]
     label_column = rows.label_column if rows.label_column in own else None
-    columns, cells = sheet(ranked[:limit], own, label_column, roles)
+    columns, cells = sheet(ranked[:limit], own, label_column, roles, () if sample else ADDED)
     if out:
         click.echo(f"Wrote {write_output(out, columns, cells, force):,} rows to {out}.")
     else:

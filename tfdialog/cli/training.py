@@ -21,6 +21,9 @@ from tfdialog.runs.folder import RunFolder
 replies_option = click.option(
     "--replies", metavar="SHEET", help="Chat: the replies that it may give, `mined` or `none`."
 )
+out_of_scope_option = click.option(
+    "--out-of-scope", metavar="LABEL", help="Intent: rows with this label belong to no class."
+)
 
 
 @click.command()
@@ -41,6 +44,7 @@ replies_option = click.option(
 )
 @click.option("--teacher", metavar="RUN", help="Intent: learn this run's opinions of the unlabelled texts.")
 @click.option("--init-from", metavar="RUN", help="Train this run's published model further.")
+@out_of_scope_option
 @click.option("--reply-as", metavar="SPEAKER", help="Chat: learn only this speaker's replies.")
 @click.option(
     "--placeholders",
@@ -57,7 +61,8 @@ def train_command(reading: ReadOptions, **flags: Any) -> None:
 
     DATA is a file, a folder, a zip, or a data set's name such as dailydialog or clinc150. Run again,
     the command resumes where it was stopped and skips what has not changed. The run keeps its approved
-    replies, its renamed and dropped labels, its `answers` settings and its `bless` thresholds.
+    replies, its renamed and dropped labels, its `answers` settings, its `bless` thresholds and the traffic
+    of `export`.
     """
     run = train(**flags, **msgspec.structs.asdict(reading))
     if Cluster.current().is_chief:
@@ -83,6 +88,7 @@ def run_command(recipe: Path, out: Path, changes: dict[str, str], only: tuple[st
 @click.argument("data")
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), help="The part of DATA to use.")
 @click.option("--vectors", metavar="FILE", type=PATH, help="Word vectors, for chat's embedding metrics.")
+@out_of_scope_option
 @json_option
 @read_options
 def evaluate_command(run: Path, wants_json: bool, reading: ReadOptions, **flags: Any) -> None:
@@ -117,14 +123,22 @@ def evaluate_command(run: Path, wants_json: bool, reading: ReadOptions, **flags:
 )
 @click.option("--drop-label", metavar="NAME", multiple=True, help="Intent: remove a label.")
 @replies_option
+@click.option(
+    "--validation",
+    metavar="FILE",
+    help="Intent: a labelled random sample of live traffic, to fit the threshold to and judge by. The run "
+    "keeps it until it is given another, or `none`.",
+)
+@out_of_scope_option
 @pairs_option("--set", "set", "KEY=VALUE", "Change an `answers` or `bless` setting.")
-def export_command(run: Path, **flags: Any) -> None:
+@read_options
+def export_command(run: Path, reading: ReadOptions, **flags: Any) -> None:
     """Publish RUN's weights again with new labels, replies, thresholds or decoding, without training.
 
     The new version is evaluated and blessed like any other. This needs the run's artifacts/ folder, but not
     its data. With no flags, it replaces a damaged SavedModel.
     """
-    _print_run(Run(run).export(**flags))
+    _print_run(Run(run).export(**flags, **msgspec.structs.asdict(reading)))
 
 
 @click.command()

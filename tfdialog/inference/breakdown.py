@@ -16,7 +16,7 @@ _MOST_CONFUSIONS = 20
 
 
 def error_breakdown(
-    saved_model: Path, dialogs: Iterable[Dialog], renamed: Mapping[str, str]
+    saved_model: Path, dialogs: Iterable[Dialog], renamed: Mapping[str, str], out_of_scope: str = ""
 ) -> dict[str, Any]:
     """The figures that `Run.evaluate` documents. Each turn of `dialogs` has one label or none.
 
@@ -33,16 +33,27 @@ def error_breakdown(
                 truth.append(renamed.get(label) or label)
     answers = track(in_process(model.predict, texts), "classifying", len(texts))
     predicted, abstained = zip(*((answer["label"], answer.get("abstain")) for answer in answers), strict=True)
-    return breakdown(model.description["labels"], truth, predicted, abstained)
+    return breakdown(model.description["labels"], truth, predicted, abstained, out_of_scope)
 
 
 def breakdown(
-    labels: Sequence[str], truth: Sequence[str], predicted: Sequence[str], abstained: Sequence[bool | None]
+    labels: Sequence[str],
+    truth: Sequence[str],
+    predicted: Sequence[str],
+    abstained: Sequence[bool | None],
+    out_of_scope: str = "",
 ) -> dict[str, Any]:
-    """`labels` are those that the model has. `abstained` holds None for a model that cannot abstain."""
-    known = set(labels)
+    """`labels` are those that the model has. `abstained` holds None for a model that cannot abstain.
+
+    A row whose label is `out_of_scope` counts only if it was answered, and then against that answer.
+    """
+    known = set(labels) - {out_of_scope}
+    rows = [row for row, true in enumerate(truth) if not (true == out_of_scope and abstained[row])]
+    truth, predicted = [truth[row] for row in rows], [predicted[row] for row in rows]
+    abstained = [abstained[row] for row in rows]
+    accounted = known | {out_of_scope}
     right = [true == guess for true, guess in zip(truth, predicted, strict=True) if true in known]
-    caught = [flag for true, flag in zip(truth, abstained, strict=True) if true not in known]
+    caught = [flag for true, flag in zip(truth, abstained, strict=True) if true not in accounted]
     can_abstain = caught and None not in caught
     errors = Counter(pair for pair in zip(truth, predicted, strict=True) if pair[0] != pair[1])
     seen = sorted(known.intersection([*truth, *predicted]))
@@ -50,7 +61,7 @@ def breakdown(
     return {
         "accuracy_on_known": statistics.fmean(right) if right else None,
         "abstained_on_unknown": statistics.fmean(map(bool, caught)) if can_abstain else None,
-        "unknown_labels": dict(Counter(true for true in truth if true not in known).most_common()),
+        "unknown_labels": dict(Counter(true for true in truth if true not in accounted).most_common()),
         "classes": {
             label: {
                 "precision": float(precision),

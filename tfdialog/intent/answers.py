@@ -1,12 +1,10 @@
 """What an intent model says of a text, from its scores: the label, the opinion, and whether it abstains."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
-from scipy import special
 
 from tfdialog import opinions
 from tfdialog.intent.keep_mask import Rollout
@@ -19,10 +17,7 @@ _CONTENDERS = 10
 _MOST_BELIEVED = 256
 _MOST_LOG_EVIDENCE = 40.0
 _UNRELATED = 0.05  # below this similarity to every class, evidence falls to none
-_FAR_SHARE = 0.02
-_FAR_SHARE_BY_LOGITS = 0.05
-_TYPICAL_LOG_EVIDENCE = 7.0  # over the prior's, which makes a vacuity of about 0.001
-_LOGIT_SHARE = 0.5  # of the similarity's, each in its own standard deviations
+_SUREST = 0.999  # no chance is higher, so that the evidence stays finite
 
 
 class Scores(NamedTuple):
@@ -36,11 +31,24 @@ class Scores(NamedTuple):
     """[N]: the factor on the evidence, from 1 down to 0 for gibberish or no words."""
     truncated: tf.Tensor
     """[N]"""
+    nearest: tf.Tensor
+    """[N, K]: the similarity to each class's nearest training text, or zeros if the model keeps none."""
+    in_scope: tf.Tensor
+    """[N]: the log-odds against the out-of-scope rows that the head learned from, or zeros."""
 
-    def relabelled(self, label_of: Mapping[str, str]) -> Self:
-        """Scores by class as scores by label, where classes were renamed, merged or dropped."""
-        similarities = by_label(self.similarities, label_of, tf.reduce_max)
-        return self._replace(logits=by_label(self.logits, label_of), similarities=similarities)
+    def relabelled(self, label_of: Mapping[str, str], outside: Sequence[int] = ()) -> Self:
+        """Scores by class as scores by label, where classes were renamed, merged or dropped.
+
+        `outside` are the numbers of the dropped classes that stand for out-of-scope texts.
+        """
+        logits, in_scope = by_label(self.logits, label_of), self.in_scope
+        if outside:
+            against = tf.reduce_logsumexp(tf.gather(self.logits, outside, axis=1), 1)
+            in_scope = tf.reduce_logsumexp(logits, 1) - against
+        similarities, nearest = (
+            by_label(s, label_of, tf.reduce_max) for s in (self.similarities, self.nearest)
+        )
+        return self._replace(logits=logits, similarities=similarities, nearest=nearest, in_scope=in_scope)
 
 
 class Inference(NamedTuple):
@@ -100,52 +108,44 @@ def familiarity_by_distance(similarities: tf.Tensor) -> tf.Tensor:
     return tf.square(tf.clip_by_value(tf.reduce_max(similarities, 1) / _UNRELATED, 0.0, 1.0))
 
 
-def log_evidence(scores: Scores, calibration: Calibration) -> tf.Tensor:
-    """`w_s * similarity to the nearest class mean + w_l * logsumexp(logits / T) - offset`. [N]"""
-    return (
-        calibration.similarity_weight * tf.reduce_max(scores.similarities, 1)
-        + calibration.logit_weight * tf.reduce_logsumexp(scores.logits / calibration.temperature, 1)
-        - calibration.evidence_offset
-    )
-
-
-def fit_evidence(scores: Scores, temperature: float, has_means: bool) -> Calibration:
-    """The weights and the offset of `log_evidence`, fitted to the scores of held-out texts.
-
-    They make the farthest 2% of the texts half vacuous, and the median one hardly vacuous at all. Without
-    class means, the logits count as they are, and the lowest 5% are half vacuous.
-    """
-    similarity, logits = scores.similarities.max(1), special.logsumexp(scores.logits / temperature, axis=1)
-    log_prior = math.log(scores.logits.shape[1])
-    if not has_means:
-        return Calibration(temperature, float(np.quantile(logits, _FAR_SHARE_BY_LOGITS)) - log_prior)
-    weights = np.array([1 / max(similarity.std(), 0.01), _LOGIT_SHARE / max(logits.std(), 0.5)])
-    far, typical = np.quantile(weights[0] * similarity + weights[1] * logits, [_FAR_SHARE, 0.5])
-    slope = _TYPICAL_LOG_EVIDENCE / max(typical - far, 1.0)
-    offset = float(typical * slope - _TYPICAL_LOG_EVIDENCE - log_prior)
-    similarity_weight, logit_weight = (slope * weights).tolist()
-    return Calibration(temperature, offset, similarity_weight=similarity_weight, logit_weight=logit_weight)
+def scope_inputs(scores: Scores) -> tf.Tensor:
+    """What tells whether a text is in scope [N, 3]: the nearest class mean and text, and the head's guess."""
+    nearest = (tf.reduce_max(values, 1) for values in (scores.similarities, scores.nearest))
+    return tf.stack([*nearest, scores.in_scope], 1)
 
 
 def decide(scores: Scores, base_rate: tf.Tensor, calibration: Calibration) -> dict[str, tf.Tensor]:
-    """The numbers of the answers, with the opinion from `evidence = familiarity * exp(log_evidence) * p`.
+    """The numbers of the answers, with an opinion from evidence.
 
-    So a text far from all classes has little evidence, which is vacuity, and one near to two classes has
+    A text that is far from all classes has little evidence, which is vacuity, and one near to two classes has
     it divided, which is dissonance. Only the likeliest classes get any, since dissonance costs the square of
     their number.
+
+    Once a chance is fitted, the evidence is such that `1 - vacuity - dissonance` is the chance that the
+    answer is right, `p(in scope) * confidence`. The best guess then takes half of it outright, so that two
+    classes at even odds have a dissonance of one half. Until then, the evidence is `odds * p`.
     """
-    log_p = tf.nn.log_softmax(scores.logits / calibration.temperature)
-    top, classes = tf.math.top_k(log_p, min(_CONTENDERS, log_p.shape[1]))
-    top += log_evidence(scores, calibration)[:, None]
-    evidence = scores.familiarity[:, None] * tf.exp(top - tf.nn.relu(top[:, :1] - _MOST_LOG_EVIDENCE))
+    logits = scores.logits / calibration.temperature
+    probabilities, classes = tf.nn.softmax(logits), logits.shape[1]
+    top, contenders = tf.math.top_k(probabilities, min(_CONTENDERS, classes))
+    weights = [calibration.similarity_weight, calibration.nearest_weight, calibration.in_scope_weight]
+    log_odds = tf.linalg.matvec(scope_inputs(scores), weights) - calibration.evidence_offset
+    log_odds += calibration.logit_weight * tf.reduce_logsumexp(logits, 1)
+    odds = scores.familiarity * tf.exp(tf.minimum(log_odds, _MOST_LOG_EVIDENCE))
+    shares = top + tf.one_hot(0, top.shape[1]) if calibration.typical_chance else top
+    shares /= tf.reduce_sum(shares, 1, keepdims=True)
+    conflict, evidence = opinions.dissonance(shares), odds * tf.reduce_sum(top, 1)
+    if calibration.typical_chance:
+        in_scope = tf.minimum(odds / (1 + odds) / calibration.typical_chance, 1.0)
+        believed = _SUREST * tf.minimum(in_scope * top[:, 0] / (1 - conflict), 1.0)
+        evidence = classes * believed / (1 - believed)
     rows = tf.broadcast_to(tf.range(tf.shape(top)[0])[:, None], tf.shape(top))
-    places = tf.stack([rows, classes], 2)
-    evidence = tf.tensor_scatter_nd_add(tf.zeros_like(log_p), places, evidence)
-    opinion = opinions.from_evidence(evidence, base_rate)
-    dissonance = opinions.dissonance(tf.gather_nd(opinion.belief, places))
-    probabilities = tf.nn.softmax(log_p)
+    places = tf.stack([rows, contenders], 2)
+    by_class = tf.tensor_scatter_nd_add(tf.zeros_like(logits), places, evidence[:, None] * shares)
+    opinion = opinions.from_evidence(by_class, base_rate)
+    dissonance = (1 - opinion.vacuity) * conflict
     return {
-        "confidence": tf.reduce_max(probabilities, 1),
+        "confidence": top[:, 0],
         "probabilities": probabilities,
         "belief": opinion.belief,
         "vacuity": opinion.vacuity,

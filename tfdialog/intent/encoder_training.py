@@ -16,12 +16,12 @@ from sklearn.neighbors import kneighbors_graph
 from tfdialog.errors import RunFailure
 from tfdialog.intent.gains import least_loss
 from tfdialog.intent.labels import Labelled, assign_folds, batch_rows
-from tfdialog.intent.linear import MOST_CLASSES, ClassMeans, class_means, fit_logistic
+from tfdialog.intent.linear import MOST_CLASSES, ClassMeans, Neighbours, class_means, fit_logistic
 from tfdialog.intent.sentences import kept_texts
 from tfdialog.intent.settings import ClassifierSettings
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
-from tfdialog.nn.optimizer import AdamWithSparseAdagrad
+from tfdialog.nn.optimizer import AdamWithSparseAdagrad, reset_optimizer
 from tfdialog.progress import Progress, say, track
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.words import as_tensor
@@ -55,7 +55,7 @@ class Encoded(NamedTuple):
 
 @dataclasses.dataclass
 class EncoderTrainer:
-    """Fits a model's encoder, its `head` and its `means` in place, each time from where they stood at first.
+    """Fits a model's encoder, `head`, `means` and `neighbours` in place, each time from their first values.
 
     Attributes:
         class_weights: [K]: they weigh the texts.
@@ -67,6 +67,7 @@ class EncoderTrainer:
     vectors: TurnVectors
     head: keras.layers.Dense
     means: ClassMeans
+    neighbours: Neighbours | None
     classes: Sequence[str]
     class_weights: np.ndarray
     settings: ClassifierSettings
@@ -85,7 +86,7 @@ class EncoderTrainer:
         return np.concatenate([np.zeros((0, self._encoder.width), np.float32), *parts])
 
     def fit(self, data: Labelled, check: Labelled | None = None) -> None:
-        """Fits all three to `data`. Held-out texts, `check` or else a fold of `data`, judge the tuning."""
+        """Fits them all to `data`. Held-out texts, `check` or else a fold of `data`, judge the tuning."""
         if self.tunes is None and check is None:
             held_out = assign_folds(data, 0) == 0
             if not held_out.all():
@@ -129,6 +130,10 @@ class EncoderTrainer:
         absent = np.repeat(np.setdiff1d(np.flatnonzero(means.any(1)), data.truth), 3)
         self._examples = [Encoded(vectors, data.truth), Encoded(self.encode(names.text), names.truth)]
         self._examples.append(Encoded(means[absent], absent))
+        if self.neighbours:
+            self.neighbours.adapt(
+                np.concatenate([vectors, means[absent[::3]]]), np.append(data.truth, absent[::3])
+            )
         if data.are_long:
             self._examples.append(Encoded(self.encode(data.text, opening=True), data.truth))
         self.head.set_weights(self.fit_head(self._examples))
@@ -211,8 +216,7 @@ class EncoderTuner:
         epochs = min(self._settings.encoder_epochs, max(_MOST_TEXTS_READ // len(pieces), 1))
         batches = [batch for _ in range(epochs) for batch in _epoch(pieces, self._encoder.prompt_pieces, rng)]
         self._centres.assign(means)
-        for variable in self._optimizer.variables:
-            variable.assign(tf.zeros_like(variable))
+        reset_optimizer(self._optimizer)
         with Progress("tuning the encoder", steps := len(batches)) as progress:
             for done, (rows, ids) in enumerate(batches):
                 share = min((done + 1) / _WARM_UP, (steps - done) / (1 - _WARM_UP), steps) / steps

@@ -1,7 +1,7 @@
 """The models that cross-validation fits, which judge the training texts in the finished model's place."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +36,19 @@ class Folds:
     def write(trained: Path, number: int, weights: Mapping[str, Any], held_out: np.ndarray) -> None:
         """Stores a fold's `weights` by name, at half precision, and the hashes of its `held_out` texts."""
         (trained / _FOLDER).mkdir(exist_ok=True)
-        arrays = {name: weight.numpy().astype(np.float16) for name, weight in weights.items()}
+        arrays = {name: weight.numpy() for name, weight in weights.items()}
+        arrays |= {
+            name: array.astype(np.float16) for name, array in arrays.items() if array.dtype.kind == "f"
+        }
         np.savez_compressed(trained / _FOLDER / f"{number}.npz", hashes=hashes_of(held_out), **arrays)
 
     def of(self, text: np.ndarray) -> np.ndarray:
         """The fold [N] that held each text out, or -1."""
         return np.array([self._fold_of.get(key, -1) for key in hashes_of(text).tolist()], int)
+
+    def hold_out(self, dialogs: Iterable[Dialog]) -> np.ndarray:
+        """Whether some fold held each dialog out."""
+        return np.isin(text_hashes(dialogs), np.array(list(self._fold_of), np.uint64))
 
     @contextlib.contextmanager
     def in_place_of(self, weights: Mapping[str, Any], number: int) -> Iterator[None]:
@@ -49,7 +56,7 @@ class Folds:
         with np.load(self._paths[number]) as arrays:
             own = {name: weight.numpy() for name, weight in weights.items() if name in arrays}
             for name in own:
-                weights[name].assign(arrays[name].astype(np.float32))
+                weights[name].assign(arrays[name].astype(own[name].dtype))
         try:
             yield
         finally:

@@ -12,7 +12,7 @@ from tfdialog.intent.answers import Scores, familiarity_by_distance
 from tfdialog.intent.critic import Critic, PairWeights, linear_inputs, running_sums, svm_weights, term_weights
 from tfdialog.intent.encoder_training import OPENING_WORDS
 from tfdialog.intent.keep_mask import Rollout
-from tfdialog.intent.linear import ClassMeans
+from tfdialog.intent.linear import ClassMeans, Neighbours
 from tfdialog.intent.sentences import first_kept, join_words, kept_texts
 from tfdialog.intent.word_features import HashedTfIdf, TextBatch, WordFeatures
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
@@ -41,6 +41,7 @@ class Head:
     to the model, which saves them.
 
     Attributes:
+        neighbours: The training texts' signs, if there is an encoder.
         dense: The weights of the encoder's vectors, if there is an encoder.
         is_adapted: Whether the IDF, the class means and `dense` have been fitted.
         long_texts: Whether they were first fitted to long texts, whose n-grams are weighed as TF-IDF.
@@ -53,6 +54,7 @@ class Head:
     tf_idf: HashedTfIdf
     means: ClassMeans
     encoded: TurnVectors
+    neighbours: Neighbours | None
     dense: Any
     is_adapted: bool
     long_texts: bool
@@ -82,6 +84,7 @@ class Head:
             inputs["ngrams"] = self.ngram_logits(batch, rollout)
         keep, texts = rollout.in_text_order(rollout.keep).values, tf.size(rollout.packing.lengths)
         similarities, familiarity = tf.zeros([texts, self.critic.scores.units]), batch.familiarity()
+        nearest = similarities
         if self.is_adapted and self.dense is None:
             row = tf.cast(batch.which.value_rowids(), tf.int32)
             vectors = self.tf_idf.vectors(batch, tf.where(keep, row, -1), texts)
@@ -96,6 +99,7 @@ class Head:
             vectors, opening = encoded[:texts], encoded[tf.size(strings) - texts :]
             inputs |= {"encoder": self.dense(vectors), "opening": self.dense(opening)}
             similarities = self.means.similarities(vectors)
+            nearest = self.neighbours.similarities(vectors) if self.neighbours else nearest
             # An encoder gives even gibberish some meaning, so a text that it splits into single letters is
             # familiar only as far as its n-grams are.
             readable = tf.clip_by_value(2 * (piece_bytes[:texts] - _GIBBERISH_PIECE_BYTES), 0.0, 1.0)
@@ -103,7 +107,8 @@ class Head:
             vectors += gains.get("opening", 0.0) / (self.vector_gain or 1) * (opening - vectors)
         inputs = {name: logits for name, logits in inputs.items() if name in gains}
         logits = tf.add_n([gains[name] * logits for name, logits in inputs.items()])
-        return Readout(Scores(logits, similarities, familiarity, batch.words.truncated), inputs, vectors)
+        scores = Scores(logits, similarities, familiarity, batch.words.truncated, nearest, tf.zeros([texts]))
+        return Readout(scores, inputs, vectors)
 
     def ngram_logits(self, batch: TextBatch, rollout: Rollout, dropout: float = 0.0) -> tf.Tensor:
         return rollout.packing.sum(self._ngram_shares(batch, rollout, dropout)) + self.critic.linear_bias

@@ -1,5 +1,6 @@
 """The rules for an intent model's `train` and `export` commands."""
 
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -10,23 +11,29 @@ import msgspec
 
 from tfdialog.data.records import LABEL, Dialog
 from tfdialog.errors import InputError
-from tfdialog.intent.settings import ClassifierSettings, IntentAnswers, IntentSettings
+from tfdialog.intent.settings import Calibration, ClassifierSettings, IntentAnswers, IntentSettings
 from tfdialog.intent.teacher import new_texts, read_backlog, taught_parts, write_teacher_vectors
 from tfdialog.pipeline.kind import AUTO, Data, Kind
 from tfdialog.pipeline.splitting import Parts, hold_out, missing_shares, within_limits
 from tfdialog.progress import say
 from tfdialog.reports.page import Findings
-from tfdialog.runs.artifacts import Artifact, Examples
+from tfdialog.runs import migrate
+from tfdialog.runs.artifacts import Artifact, Evaluated, Examples
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import stored_config
 from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.parsing import flatten, resolve
 
 
+@dataclasses.dataclass
 class IntentKind(Kind[IntentSettings]):
-    sources = ("unlabelled", "teacher")
+    """An intent run. `kept_calibration` is a stored version's, which `export` is not to fit again."""
+
+    sources = ("unlabelled", "teacher", "validation")
     default_encoder = AUTO
     decisions = (*Kind.decisions, *(f"answers.{name}" for name in IntentAnswers.__struct_fields__))
+
+    kept_calibration: Calibration | None = None
 
     @classmethod
     def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
@@ -59,9 +66,18 @@ class IntentKind(Kind[IntentSettings]):
     def reopen(cls, version: Version, data: Data, changes: Mapping[str, Any], replies: str = "") -> Self:
         """A new coverage also ends an earlier precision, which would overrule it."""
         ended = {"answers.precision": 0.0} if "answers.coverage" in flatten(changes) else {}
-        return super().reopen(version, data, ended | flatten(changes), replies)
+        kind = super().reopen(version, data, ended | flatten(changes), replies)
+        if not kind.out_of_scope and (kept := migrate.kept_calibration(stored_config(version.model))):
+            kind.kept_calibration = Calibration(**kept | {"max_uncertainty": 1.0})
+        return kind
+
+    @property
+    def out_of_scope(self) -> str:
+        return self.settings.answers.out_of_scope
 
     def fingerprint(self, artifact: type[Artifact]) -> Any:
+        if artifact is Evaluated:
+            return self.kept_calibration and {"calibration": msgspec.to_builtins(self.kept_calibration)}
         if artifact is not Examples:
             return None
         return {
@@ -114,7 +130,7 @@ def relabelling(version: Version, renames: Sequence[str], dropped: Sequence[str]
         raise InputError(f"--rename and --drop-label are for intent models, not {version.kind} models.")
     label_of = {name: name for name in stored_config(version.model)["labels"]}
     label_of.update(settings.answers.relabel)
-    labels = sorted(set(label_of.values()) - {""})
+    labels = sorted(set(label_of.values()) - {"", settings.answers.out_of_scope})
     changes = [*(_old_and_new(rename, labels) for rename in renames), *((name, "") for name in dropped)]
     new_label: dict[str, str] = {}
     for old, new in changes:

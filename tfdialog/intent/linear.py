@@ -1,4 +1,4 @@
-"""Linear classifiers on the vectors of texts: class means, logistic regression, and the SVM."""
+"""Classifiers on the vectors of texts: class means, nearest neighbours, logistic regression, and the SVM."""
 
 import warnings
 from typing import Any
@@ -32,6 +32,35 @@ class ClassMeans(keras.layers.Layer):
     def similarities(self, vectors: tf.Tensor) -> tf.Tensor:
         """The cosine [N, K] of each vector [N, D] to each mean."""
         return tf.matmul(vectors, self.means, transpose_b=True)
+
+
+class Neighbours(keras.layers.Layer):
+    """The signs of some training texts' vectors, which tell how near a new text is to each class's.
+
+    Signs rank neighbours almost as well as whole vectors do, and give away less of a text.
+    """
+
+    def __init__(self, texts: int, classes: int, width: int) -> None:
+        super().__init__()
+        self.classes = classes
+        self.signs = self.add_weight((texts, width), "zeros", trainable=False, name="signs")
+        self.truth = self.add_weight((texts,), "zeros", "int32", trainable=False, name="truth")
+        self.built = True
+
+    def adapt(self, vectors: np.ndarray, truth: np.ndarray) -> None:
+        """Takes vectors [N, D] and their class numbers [N]. Of too many, it keeps as many of each class."""
+        order = np.random.default_rng(0).permutation(len(truth))
+        order = order[np.argsort(truth[order], kind="stable")]
+        place_in_class = np.arange(len(order)) - np.searchsorted(truth[order], truth[order])
+        rows = np.resize(order[np.argsort(place_in_class, kind="stable")], self.truth.shape)
+        self.signs.assign(np.sign(vectors[rows]))
+        self.truth.assign(truth[rows])
+
+    def similarities(self, vectors: tf.Tensor) -> tf.Tensor:
+        """The highest cosine [N, K] of each vector [N, D] to the signs of each class, and at least 0."""
+        products = tf.matmul(self.signs, vectors, transpose_b=True)
+        highest = tf.math.unsorted_segment_max(products, self.truth, self.classes)
+        return tf.nn.relu(tf.transpose(highest)) * self.signs.shape[1] ** -0.5
 
 
 def class_means(vectors: Any, truth: np.ndarray, classes: int) -> np.ndarray:

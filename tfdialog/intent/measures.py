@@ -1,26 +1,27 @@
-"""An intent model's predictions on held-out texts, its calibration on them, and the worth of its masks."""
+"""An intent model's predictions on held-out texts, and the worth of its masks."""
 
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import tensorflow as tf
+from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from tfdialog.data.records import Dialog
 from tfdialog.errors import InputError
-from tfdialog.intent.answers import Scores, decide, fit_evidence
+from tfdialog.intent.answers import Scores, decide
+from tfdialog.intent.calibration import HeldOut
 from tfdialog.intent.folds import Folds
 from tfdialog.intent.gains import fit_gains, input_figures
 from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.labels import Labelled, batch_rows, by_label, first_rows
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.sentences import passes_filter
-from tfdialog.nn.abstention import Threshold, choose_threshold
-from tfdialog.progress import say, track
-from tfdialog.reports.classification import class_numbers, fit_temperature
+from tfdialog.nn.abstention import least_precision
+from tfdialog.progress import track
+from tfdialog.reports.classification import class_numbers
 from tfdialog.text.datasets import text_dataset
 
 TEXTS_AT_ONCE = 512
@@ -39,6 +40,8 @@ class Predictions(NamedTuple):
     label: np.ndarray
     truth: np.ndarray
     """[N]: the labels' numbers, -1 for one that the model lacks."""
+    is_outside: np.ndarray
+    """[N]: whether the text is out of scope."""
     fold: np.ndarray
     """[N]: the fold whose model scored the text, or -1 for the finished model."""
     lengths: np.ndarray
@@ -49,7 +52,7 @@ class Predictions(NamedTuple):
     keep: np.ndarray
     passes_filter: np.ndarray
     """[W]: what a plain filter of sentences would keep in the policy's place."""
-    scores: Scores = Scores(*[None] * 4)
+    scores: Scores = Scores(*[None] * len(Scores._fields))
     class_logits: np.ndarray = np.empty(0)
     """[N, classes]: the logits before any class was renamed or dropped."""
     reward: np.ndarray = np.empty(0)
@@ -66,15 +69,23 @@ class Predictions(NamedTuple):
     def kept_fraction(self) -> float:
         return float(self.keep.sum() / max(len(self.keep), 1))
 
-    def take(self, rows: np.ndarray) -> "Predictions":
-        """Some texts, in rising order, without their scores."""
-        words = np.isin(np.repeat(np.arange(len(self.text)), self.lengths), rows)
-        by_text = (self.text, self.label, self.truth, self.fold, self.lengths)
-        by_word = (self.tokens, self.begin, self.end, self.keep, self.passes_filter)
-        return Predictions(*(column[rows] for column in by_text), *(column[words] for column in by_word))
+    @property
+    def held_out(self) -> HeldOut:
+        return HeldOut(self.scores, self.truth, self.is_outside)
 
-    def with_scores(self, by_class: Scores, label_of: Mapping[str, str]) -> "Predictions":
-        scores = Scores(*map(np.asarray, by_class.relabelled(label_of)))
+    def take(self, rows: np.ndarray) -> "Predictions":
+        """Some texts, in rising order."""
+        words = np.isin(np.repeat(np.arange(len(self.text)), self.lengths), rows)
+        by_text = (self.text, self.label, self.truth, self.is_outside, self.fold, self.lengths)
+        by_word = (self.tokens, self.begin, self.end, self.keep, self.passes_filter)
+        taken = Predictions(*(column[rows] for column in by_text), *(column[words] for column in by_word))
+        if self.scores.logits is None:
+            return taken
+        scores = Scores(*(column[rows] for column in self.scores))
+        return taken._replace(scores=scores, class_logits=self.class_logits[rows])
+
+    def with_scores(self, by_class: Scores, model: IntentClassifier) -> "Predictions":
+        scores = Scores(*map(np.asarray, model.relabelled(by_class)))
         return self._replace(scores=scores, class_logits=by_class.logits)
 
     def pieces(self, row: int) -> list[tuple[str, bool]]:
@@ -122,19 +133,20 @@ class Evaluator:
     ) -> Predictions:
         """Predicts the texts that have a label or, if asked, all. A renamed class is known by both names.
 
-        With `out_of_fold`, it predicts only the texts that a fold held out.
+        With `out_of_fold`, a text that a fold held out is scored by that fold's model.
         """
         text, given = (np.concatenate(column) for column in zip(*batches, strict=True))
         label = np.array([self.model.label_of.get(name) or name for name in map(bytes.decode, given)], object)
         fold = self._folds.of(text) if self._folds and out_of_fold else np.full(len(text), -1)
-        chosen = ((label != "") | unlabelled) & ((fold >= 0) == out_of_fold)
+        chosen = (label != "") | unlabelled
         if not chosen.any():
             raise InputError("None of the texts has a label, so there is nothing to measure.")
         text, label, fold = text[chosen], label[chosen], fold[chosen]
         self.model.classifier.encoded.forget()
         parts = [self._choose(text[rows]) for rows in batch_rows(text, len(self.model.classes))]
         words: Iterable[Any] = map(np.concatenate, zip(*parts, strict=True))
-        found = Predictions(text, label, class_numbers(label, self.model.labels), fold, *words)
+        is_outside = np.isin(label, [self.model.out_of_scope, *self.model.outside_classes]) & (label != "")
+        found = Predictions(text, label, class_numbers(label, self.model.labels), is_outside, fold, *words)
         return self.rescored(found, found.keep)
 
     def rescored(self, found: Predictions, keep: np.ndarray, rows: np.ndarray | None = None) -> Predictions:
@@ -152,25 +164,12 @@ class Evaluator:
             order += batches
         places = np.argsort(np.concatenate(order))
         scores, reward = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces)[places], *parts)
-        return found.with_scores(scores, self.model.label_of)._replace(reward=reward)
+        return found.with_scores(scores, self.model)._replace(reward=reward)
 
     def answers(self, scores: Scores) -> dict[str, np.ndarray]:
         """The numbers of the answers, under the model's present calibration."""
         found = decide(scores, self.model.base_rate, self.model.calibration)
         return {name: value.numpy() for name, value in found.items()}
-
-    def calibrate(self, held_out: Predictions) -> Threshold:
-        """Fits the model's calibration, for the coverage or precision that its `answers` ask for."""
-        model, scores, wanted = self.model, held_out.scores, self.model.answers
-        temperature = fit_temperature(held_out.truth, scores.logits)
-        model.calibration = fit_evidence(scores, temperature, model.classifier.is_adapted)
-        answers = self.answers(scores)
-        uncertainty = answers["vacuity"] + answers["dissonance"]
-        found = choose_threshold(uncertainty, held_out.right, wanted.coverage, wanted.precision)
-        model.calibration = msgspec.structs.replace(model.calibration, max_uncertainty=found.max_uncertainty)
-        if found.warning:
-            say(f"warning: {found.warning}")
-        return found
 
     def mask_figures(self, found: Predictions) -> dict[str, float]:
         """The accuracy with every word, without the kept words, and without as many random ones.
@@ -262,6 +261,35 @@ class InputLogits:
         rollout = model.follow(batch, tf.ones_like(batch.which.values, tf.bool))
         inputs = model.classifier.read_out(batch, rollout).inputs
         return {name: by_label(logits, model.label_of) for name, logits in inputs.items()}
+
+
+def answer_figures(
+    found: Predictions, answers: Mapping[str, np.ndarray], off_topic: Mapping[str, np.ndarray] | None = None
+) -> dict[str, Any]:
+    """What the model's answers and abstentions come to. To abstain is right on a row that is out of scope.
+
+    `off_topic` are the answers to a data set's own part of such rows, which count only towards their figures.
+    """
+    answered, is_outside = ~answers["abstain"], found.is_outside
+    count, right = int(answered.sum()), int((found.right & answered).sum())
+    figures = {
+        "coverage": float(answered.mean()),
+        "precision": right / count if count else None,
+        "precision_low": least_precision(right, count) if count else None,
+        "accuracy_with_abstention": float(np.where(answered, found.right, is_outside).mean()),
+    }
+    if is_outside.any():
+        figures["out_of_scope_examples"] = int(is_outside.sum())
+        truth, guess = np.where(is_outside, -2, found.truth), np.where(answered, found.guess, -2)
+        figures["mcc"] = float(matthews_corrcoef(truth, guess)) if len({*truth, *guess}) > 1 else 0.0
+    if off_topic:
+        answers = {name: np.append(answers[name], off_topic[name]) for name in ("abstain", "vacuity")}
+        is_outside = np.append(is_outside, np.ones_like(off_topic["abstain"]))
+    if is_outside.any():
+        figures["out_of_scope_recall"] = float(answers["abstain"][is_outside].mean())
+        if not is_outside.all():
+            figures["out_of_scope_auroc"] = float(roc_auc_score(is_outside, answers["vacuity"]))
+    return figures
 
 
 def in_order(dialogs: Sequence[Dialog]) -> tf.data.Dataset:

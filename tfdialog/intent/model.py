@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfdialog.errors import InputError
 from tfdialog.intent import critic
-from tfdialog.intent.answers import Inference
+from tfdialog.intent.answers import Inference, Scores
 from tfdialog.intent.encoder_training import EncoderTrainer, tuned_weights
 from tfdialog.intent.head import Head
 from tfdialog.intent.keep_mask import KeepMaskCell, Rollout
@@ -24,7 +24,7 @@ from tfdialog.intent.labels import (
     label_shares,
     labelled_texts,
 )
-from tfdialog.intent.linear import MOST_CLASSES, ClassMeans
+from tfdialog.intent.linear import MOST_CLASSES, ClassMeans, Neighbours
 from tfdialog.intent.sentences import (
     SentenceContext,
     kept_texts,
@@ -35,7 +35,7 @@ from tfdialog.intent.settings import Abstention, Calibration, ClassifierSettings
 from tfdialog.intent.word_features import TF_IDF_WIDTH, HashedTfIdf, TextBatch, WordFeatures
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors, uncached
-from tfdialog.nn.model import NamedAxis, Tally, TextModel
+from tfdialog.nn.model import NamedAxis, Tally, TextModel, built_dense
 from tfdialog.nn.recurrence import pack
 from tfdialog.progress import say
 from tfdialog.runs import migrate
@@ -48,6 +48,7 @@ from tfdialog.text.words import as_tensor
 
 _DEFAULT = ClassifierSettings()
 _EXPLAINED_WORDS = 1024  # every output of `explain` is padded to this width
+_MOST_NEIGHBOURS = 2048
 _TRAINING_WINDOW = 128  # a gradient step reads this many consecutive words of a longer text
 
 
@@ -141,7 +142,7 @@ class IntentClassifier(TextModel):
         self.sees_sentences: bool = saved.get("sees_sentences", False)  # the actor was tuned with them
         self._trains_ngrams = True
         self.classes, self.counts = count_labels(labels)
-        self.relabel(saved.get("relabelled", ()))
+        self.relabel(saved.get("relabelled", ()), saved.get("out_of_scope", ""))
 
         words, pretrained = read_vectors(vectors, settings.max_vectors) if vectors else ([], None)
         vector_keys = unpack_hashes(saved["vector_keys"]) if "vector_keys" in saved else word_hashes(words)
@@ -171,12 +172,14 @@ class IntentClassifier(TextModel):
         self.encoder: Any = encoder
         width = TF_IDF_WIDTH if encoder is None else encoder.width
         if encoder is not None:
-            self.head = keras.layers.Dense(classes, trainable=False)
-            self.head.build((None, width))
+            self.head = built_dense(width, classes, trainable=False)
+        texts = saved.get("neighbours", min(sum(self.counts), max(_MOST_NEIGHBOURS, classes)))
+        self.neighbours = Neighbours(texts, classes, width) if texts and encoder is not None else None
         self.tf_idf = HashedTfIdf(keys)
         self.class_means, self.context = ClassMeans(classes, width), SentenceContext(width)
         self.classifier = Head(
             *(self.features, self.pairs, self.critic, self.tf_idf, self.class_means, TurnVectors(encoder)),
+            neighbours=self.neighbours,
             dense=None if encoder is None else self.head,
             is_adapted=saved.get("measures_distance", False),
             long_texts=saved.get("long_texts", False),
@@ -257,7 +260,9 @@ class IntentClassifier(TextModel):
                 "measures_distance": self.classifier.is_adapted,
                 "sees_sentences": self.sees_sentences,
                 "long_texts": self.classifier.long_texts,
-                "relabelled": [[name, label] for name, label in self.label_of.items() if name != label],
+                "neighbours": self.neighbours.truth.shape[0] if self.neighbours else 0,
+                "relabelled": [[name, label] for name, label in self._changes],
+                "out_of_scope": self.out_of_scope,
             },
         }
 
@@ -280,7 +285,7 @@ class IntentClassifier(TextModel):
         readout = head.read_out(batch, rollout)
         steps = self.calibrated(head.after_each_word(rollout, head.exact_shares(batch, rollout, readout)))
         start = self.calibrated(head.before_any_word())
-        found = Inference(batch.words, rollout, readout.scores.relabelled(self.label_of))
+        found = Inference(batch.words, rollout, self.relabelled(readout.scores))
         width = min(self.tokenizer.max_tokens, _EXPLAINED_WORDS)
         return found.explanation(self.labels, self.base_rate, start, steps, width)
 
@@ -298,7 +303,7 @@ class IntentClassifier(TextModel):
     def infer(self, text: tf.Tensor) -> Inference:
         batch, rollout = self.choose_words(text)
         scores = self.classifier.read_out(batch, rollout).scores
-        return Inference(batch.words, rollout, scores.relabelled(self.label_of))
+        return Inference(batch.words, rollout, self.relabelled(scores))
 
     def read(self, text: tf.Tensor, training: bool = False, window: int = 0) -> TextBatch:
         """Splits texts into words and looks those up, with dropout if `training`.
@@ -362,6 +367,10 @@ class IntentClassifier(TextModel):
             return self.roll_out(batch, thresholds=tf.where(keep, -np.inf, np.inf))
         packing = pack(batch.which.row_lengths())
         return Rollout(packing, packing.take(batch.which), None, tf.gather(keep, packing.places))
+
+    def relabelled(self, scores: Scores) -> Scores:
+        """The head's scores by class as scores by label."""
+        return scores.relabelled(self.label_of, [self.classes.index(name) for name in self.outside_classes])
 
     def calibrated(self, logits: tf.Tensor) -> tf.Tensor:
         """The head's logits by class as calibrated logits by label."""
@@ -435,7 +444,7 @@ class IntentClassifier(TextModel):
         if head.long_texts and not asked:
             say("the encoder stays frozen on texts this long; another model.encoder_epochs tries tuning it")
             tunes = False
-        layers = (self.tokenizer, head.encoded, head.dense, head.means)
+        layers = (self.tokenizer, head.encoded, head.dense, head.means, head.neighbours)
         return EncoderTrainer(*layers, self.classes, self._loss_weights(), settings, backlog, tunes)
 
     def set_gains(self, gains: Mapping[str, float] | None) -> None:
@@ -450,6 +459,7 @@ class IntentClassifier(TextModel):
             "words": [self.features.table, self.tf_idf.idf, *(self.pairs.weights if self.pairs else ())],
             "lstm": [self.cell.kernel, self.cell.recurrent_kernel, self.cell.bias, *self.critic.weights],
             "vectors": [self.class_means.means, *(self.head.weights if self.encoder is not None else ())],
+            "neighbours": self.neighbours.weights if self.neighbours else [],
             "encoder": tuned_weights(self.encoder) if self.encoder is not None and with_encoder else [],
         }
         return {
@@ -463,13 +473,20 @@ class IntentClassifier(TextModel):
         self.calibration, self.sees_sentences = Calibration(), False
         self.test_function = self.predict_function = None
 
-    def relabel(self, changes: Iterable[Sequence[str]]) -> None:
+    def relabel(self, changes: Iterable[Sequence[str]], out_of_scope: str = "") -> None:
         """Gives each (class, label) pair's class that label in answers. A blank label drops the class.
 
         `classes` stay what the model was trained to tell apart, in the order of its weights. `labels` are
-        what it answers, and `base_rate` holds each label's share of the training texts.
+        what it answers, and `base_rate` holds each label's share of the training texts. A class that has the
+        name or the label `out_of_scope` is dropped too, and speaks against answering.
         """
-        self.label_of = checked_labels(self.classes, changes)
+        label_of = checked_labels(self.classes, changes)
+        self._changes = tuple((name, label) for name, label in label_of.items() if name != label)
+        self.out_of_scope = out_of_scope
+        self.outside_classes = tuple(
+            n for n in self.classes if out_of_scope and out_of_scope in (n, label_of[n])
+        )
+        self.label_of = label_of | dict.fromkeys(self.outside_classes, "")
         self.labels, self.base_rate = label_shares(self.label_of.values(), self.counts)
 
     def actor_weights(self) -> list[keras.Variable]:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.errors import InputError
+from tfdialog.errors import InputError, RunFailure
 from tfdialog.intent.agent import WordAgent
+from tfdialog.intent.calibration import fit_chance, fit_threshold
 from tfdialog.intent.folds import Folds
 from tfdialog.intent.labels import Labelled, first_rows, labelled_texts
 from tfdialog.intent.measures import Evaluator, InputLogits, Predictions
@@ -51,8 +52,12 @@ def tune_word_policy(
         held_out.fit_gains()
     history = reinforce_words(model, dataset, validation, settings, log_dir, checkpoint_dir)
     if validation is not None:
-        evaluator = Evaluator(model)
-        evaluator.calibrate(evaluator.predict(validation))
+        found = Evaluator(model).predict(validation).held_out
+        model.calibration, _, refusal = fit_threshold(
+            fit_chance(found), found, model.base_rate, model.answers
+        )
+        if refusal:
+            raise RunFailure(f"The policy is tuned, but {refusal}.")
     return tuning_metrics(history)
 
 

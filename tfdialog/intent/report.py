@@ -1,12 +1,13 @@
-"""The chapters of an intent model's report, and the verdict that opens it."""
+"""The chapters of an intent model's report."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfdialog.intent.measures import Predictions
-from tfdialog.nn.abstention import Threshold, choose_threshold
+from tfdialog.nn.abstention import Threshold, Thresholds, least_precision
 from tfdialog.nn.encoder.files import EncoderSource
 from tfdialog.reports.classification import (
     classes_chapter,
@@ -18,8 +19,9 @@ from tfdialog.reports.classification import (
 from tfdialog.reports.page import Cell, Chapter, Marked, Plot, Table, Text
 
 _WORDS_OF_A_CLASS = 10
-_COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
-_FEW_TEXTS_A_CLASS = 30
+_COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
+_WORST_CONFUSIONS = 10
+_OUT_OF_SCOPE = "(out of scope)"
 _INPUTS = {
     "lstm": "the LSTM's state",
     "ngrams": "n-grams",
@@ -32,12 +34,15 @@ _INPUTS = {
 def held_out_chapters(
     metrics: Mapping[str, Any], found: Predictions, answers: Mapping[str, np.ndarray], labels: Sequence[str]
 ) -> list[Chapter]:
+    """The chapters on answers count every row, and those on best guesses the rows that are in scope."""
+    inside, probabilities = found.take(np.flatnonzero(~found.is_outside)), answers["probabilities"]
     return [
-        accuracy_chapter(metrics),
         threshold_chapter(found, answers),
-        classes_chapter(found.truth, found.guess, labels),
-        words_chapter(metrics, found, labels),
-        errors_chapter(found, answers["probabilities"], labels),
+        wrong_answers_chapter(found, ~answers["abstain"], labels),
+        accuracy_chapter(metrics, reliability_plot(inside.truth, probabilities[~found.is_outside])),
+        classes_chapter(inside.truth, inside.guess, labels),
+        words_chapter(metrics, inside, labels),
+        errors_chapter(found, probabilities, labels),
     ]
 
 
@@ -47,21 +52,51 @@ def threshold_chapter(found: Predictions, answers: Mapping[str, np.ndarray]) -> 
     series = {"each threshold": risk_curve(-uncertainty, found.right)}
     if answered.any():
         series["the present one"] = [(float(answered.mean()), float(1 - found.right[answered].mean()))]
-    rows: list[list[Cell]] = []
+    thresholds, rows = Thresholds(uncertainty, found.right), list[list[Cell]]()
     for coverage in _COVERAGES:
-        threshold = choose_threshold(uncertainty, found.right, coverage)
-        command = f"tfdialog export RUN --set answers.coverage={coverage:g} --set answers.precision=0"
-        rows.append([f"{threshold.coverage:.1%}", f"{threshold.precision:.1%}", command])
+        threshold = thresholds.for_coverage(coverage)
+        count = round(threshold.coverage * len(uncertainty))
+        shares = [threshold.coverage, threshold.precision]
+        shares.append(least_precision(round(threshold.precision * count), count))
+        if found.is_outside.any():
+            shares.append((uncertainty[found.is_outside] > threshold.max_uncertainty).mean())
+        rows.append(
+            [
+                *(f"{share:.1%}" for share in shares),
+                f"tfdialog export RUN --set answers.coverage={coverage:g}",
+            ]
+        )
+    columns = [
+        "answered",
+        "right",
+        "at least",
+        *["out of scope caught"] * bool(found.is_outside.any()),
+        "command",
+    ]
     caption = (
-        "The errors that remain when only the texts with the least vacuity plus dissonance are answered."
+        f'What each threshold gives on these {len(uncertainty):,} texts. "At least" is a 95% bound for one '
+        "row, and the best of many rows may fall short of it. For a guarantee, set answers.precision."
     )
-    plot = Plot(series, "share answered", "error rate", caption)
+    note = "The errors that remain when only the texts with the least vacuity plus dissonance are answered."
+    plot = Plot(series, "share answered", "error rate", note)
+    return Chapter("Choosing a threshold", [Table(columns, rows, caption), plot])
+
+
+def wrong_answers_chapter(found: Predictions, answered: np.ndarray, labels: Sequence[str]) -> Chapter:
+    rows: list[list[Cell]] = [list(row) for row in wrong_answers(found, answered, labels)]
     table = Table(
-        ["answered", "right", "command"], rows, "A command fits its threshold to the validation data."
+        ["true label", "answer", "times"], rows, "The commonest errors that the threshold lets through."
     )
-    return Chapter(
-        "Choosing a threshold", [plot, table, reliability_plot(found.truth, answers["probabilities"])]
-    )
+    return Chapter("Wrong answers", [table if rows else Text("None of its answers was wrong.")])
+
+
+def wrong_answers(
+    found: Predictions, answered: np.ndarray, labels: Sequence[str]
+) -> list[tuple[str, str, int]]:
+    """The commonest pairs of a true label and a wrong answer, with their counts."""
+    wrong, truth = answered & ~found.right, np.where(found.is_outside, _OUT_OF_SCOPE, found.label)
+    pairs = Counter(zip(truth[wrong], found.guess[wrong], strict=True))
+    return [(true, labels[guess], times) for (true, guess), times in pairs.most_common(_WORST_CONFUSIONS)]
 
 
 def inputs_chapter(figures: Mapping[str, Any]) -> Chapter:
@@ -95,7 +130,7 @@ def encoder_chapter(source: EncoderSource, tuned: bool | None, unlabelled: int) 
     return Chapter("Encoder", [Text(text)])
 
 
-def accuracy_chapter(metrics: Mapping[str, Any]) -> Chapter:
+def accuracy_chapter(metrics: Mapping[str, Any], reliability: Plot) -> Chapter:
     count = metrics["examples"]
 
     def row(name: str, prefix: str) -> list[Cell]:
@@ -103,10 +138,18 @@ def accuracy_chapter(metrics: Mapping[str, Any]) -> Chapter:
         low, high = wilson_interval(round(accuracy * count), count)
         return [name, accuracy, f"{low:.3f} to {high:.3f}", metrics[f"{prefix}macro_f1"]]
 
-    names = {"this model": "", _baseline(metrics): "tfidf_", "the majority class": "majority_"}
+    names = {"this model": "", baseline_name(metrics): "tfidf_", "the majority class": "majority_"}
     rows = [row(name, prefix) for name, prefix in names.items() if f"{prefix}accuracy" in metrics]
     return Chapter(
-        "Accuracy", [Table(["", "accuracy", "95% interval", "macro-F1"], rows, f"On {count:,} texts.")]
+        "Accuracy",
+        [
+            Table(
+                ["", "accuracy", "95% interval", "macro-F1"],
+                rows,
+                f"The best guesses for {count:,} texts in scope.",
+            ),
+            reliability,
+        ],
     )
 
 
@@ -146,16 +189,12 @@ def errors_chapter(found: Predictions, probabilities: np.ndarray, labels: Sequen
 
 
 def abstention_chapter(threshold: Threshold, count: int) -> Chapter:
-    answered = max(round(threshold.coverage * count), 1)
-    low, high = wilson_interval(round(threshold.precision * answered), answered)
-    text = Text(
+    text = (
         f"The model abstains where vacuity plus dissonance exceeds {threshold.max_uncertainty:.3g}. "
         f"It then answers {threshold.coverage:.1%} of the {count:,} texts that it was calibrated on, and is "
-        f"right on {threshold.precision:.1%} of those (95% interval: {low:.1%} to {high:.1%})."
+        f"right on {threshold.precision:.1%} of those."
     )
-    return Chapter(
-        "Abstention", [Text(threshold.warning, warning=True), text] if threshold.warning else [text]
-    )
+    return Chapter("Abstention", [Text(text)])
 
 
 def tuning_chapter(history: Sequence[Mapping[str, float]]) -> Chapter:
@@ -175,77 +214,5 @@ def tuning_chapter(history: Sequence[Mapping[str, float]]) -> Chapter:
     )
 
 
-def verdict(report: Mapping[str, Any]) -> list[Text]:
-    """How good the model is, how often it answers, whether the word policy helped, and what to do next."""
-    # A part that was really held out is preferred to folds, and then the test part to the validation part.
-    parts = (part for part in ("test", "validation") if part in report)
-    part = min(parts, key=lambda name: report[name].get("out_of_fold", False))
-    metrics, blocks = report[part], [_accuracy(report, part)]
-    if metrics["precision"] is not None:
-        answered = f"It answers {metrics['coverage']:.1%} of these texts and abstains on the rest"
-        blocks.append(Text(f"{answered}. Of its answers, {metrics['precision']:.1%} are right."))
-    if report["tuning"]:
-        blocks.append(Text(_tuning(report["tuning"])))
-    if problem := report["training"].get("encoder_problem"):
-        blocks.append(Text(problem, warning=True))
-    return [*blocks, Text(f"Next: {_advice(report)}")]
-
-
-def _accuracy(report: Mapping[str, Any], part: str) -> Text:
-    metrics, examples = report[part], report["examples"]
-    claim, texts = "is right on", f"{metrics['examples']:,} {part} texts"
-    if metrics.get("out_of_fold"):
-        texts = f"{metrics['examples']:,} training texts, each judged by a model that had not seen it"
-    elif examples.get(f"{part}_model_labelled"):
-        claim, texts = "agrees with its teacher on", f"{texts}, which are model-labelled"
-    low, high = metrics["accuracy_low"], metrics["accuracy_high"]
-    sentences = [
-        f"The model {claim} {metrics['accuracy']:.1%} of {texts} (95% interval: {low:.1%} to {high:.1%})."
-    ]
-    if (teacher := examples.get(f"teacher_{part}_accuracy")) is not None:
-        sentences.append(f"Its teacher gets {teacher:.1%}.")
-    if (svm := metrics.get("tfidf_accuracy")) is not None:
-        judged = "better" if svm > high else "worse" if svm < low else "too close to tell apart"
-        sentences.append(f"The baseline, {_baseline(metrics)}, gets {svm:.1%}, which is {judged}.")
-    if metrics.get("out_of_fold"):
-        sentences.append("The published model was made in the same way from all of them.")
-    return Text(" ".join(sentences), warning=svm is not None and svm > high)
-
-
-def _baseline(metrics: Mapping[str, Any]) -> str:
+def baseline_name(metrics: Mapping[str, Any]) -> str:
     return "a linear SVM on TF-IDF" + " and the frozen encoder" * metrics.get("baseline_reads_encoder", False)
-
-
-def _tuning(metrics: Mapping[str, Any]) -> str:
-    if not metrics["step"] and "filter_accuracy" in metrics:
-        return (
-            f"Every word is kept. On {metrics['texts']:,} held-out texts, the word policy got "
-            f"{metrics['last_accuracy']:.1%}, which does not clearly beat both keeping everything "
-            f"({metrics['accuracy']:.1%}) and a plain filter of sentences ({metrics['filter_accuracy']:.1%})."
-        )
-    if not metrics["step"]:
-        return "No word policy did better than keeping every word, so all are kept."
-    text = (
-        f"The word policy keeps {metrics['kept_fraction']:.0%} of the words. While it was tuned, that took "
-        f"accuracy from {metrics['supervised_accuracy']:.1%} to {metrics['accuracy']:.1%}"
-    )
-    if "noisy_accuracy" in metrics:
-        text += (
-            f", and on a few of them wrapped as e-mails from {metrics['supervised_noisy_accuracy']:.0%} to "
-            f"{metrics['noisy_accuracy']:.0%}"
-        )
-    return f"{text}."
-
-
-def _advice(report: Mapping[str, Any]) -> str:
-    examples = report["examples"]
-    if examples.get("validation_model_labelled") and "test" not in report:
-        return "give --test, to measure the student and its teacher against true labels."
-    if "model_labelled" in examples:
-        return "give the student more unlabelled texts, or its teacher more labels."
-    if "encoder" not in report["training"]:
-        return "train with --encoder minilm, or multilingual. It is usually more accurate."
-    labelled = examples["train"] - examples.get("train_without_label", 0)
-    if labelled < _FEW_TEXTS_A_CLASS * report["labels"]["label_values"]:
-        return "let tfdialog triage choose the texts to label, and add the others with --unlabelled."
-    return "check the worst errors below for wrong labels, and choose a threshold."

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
+from tfdialog.nn.model import built_dense
 from tfdialog.text.words import BYTES_PER_WORD, Words, repair
 
 OBSERVATIONS = 6
@@ -93,12 +94,9 @@ class SentenceContext(keras.layers.Layer):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.relevance = keras.layers.Dense(1, kernel_initializer="zeros", trainable=False)
-        self.hidden = keras.layers.Dense(_HIDDEN_UNITS, "relu")
-        self.choice = keras.layers.Dense(1, kernel_initializer="zeros")
-        self.relevance.build((None, width + 1))
-        self.hidden.build((None, OBSERVATIONS))
-        self.choice.build((None, _HIDDEN_UNITS))
+        self.relevance = built_dense(width + 1, 1, kernel_initializer="zeros", trainable=False)
+        self.hidden = built_dense(OBSERVATIONS, _HIDDEN_UNITS, activation="relu")
+        self.choice = built_dense(_HIDDEN_UNITS, 1, kernel_initializer="zeros")
         self.built = True
 
     @property

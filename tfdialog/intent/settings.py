@@ -114,10 +114,17 @@ class Abstention(Section, frozen=True):
     """When the model declines to answer. These are also the keys of `IntentClassifier`'s `answers`."""
 
     coverage: Annotated[
-        float, Meta(gt=0, le=1, description="Share of validation texts to answer, unless `precision` is set.")
-    ] = 0.95
+        float,
+        Meta(
+            ge=0,
+            le=1,
+            description="Share of validation texts to answer, unless `precision` is set. 0 means 95%, or "
+            "fewer where out-of-scope rows make that more accurate.",
+        ),
+    ] = 0.0
     precision: Annotated[
-        float, Meta(ge=0, le=1, description="Answer as many as leaves this share of the answers right.")
+        float,
+        Meta(ge=0, le=1, description="Answer only as many as guarantees that this share of them is right."),
     ] = 0.0
 
 
@@ -128,6 +135,9 @@ class IntentAnswers(Abstention, frozen=True):
         tuple[tuple[str, str], ...],
         Meta(description="Pairs of a class and its label, blank to drop it. See `export --rename`."),
     ] = ()
+    out_of_scope: Annotated[
+        str, Meta(description="Rows with this label belong to no class. See `--out-of-scope`.")
+    ] = ""
 
 
 class Calibration(Section, frozen=True):
@@ -143,6 +153,12 @@ class Calibration(Section, frozen=True):
     """The weight of the similarity to the nearest class mean, in the logarithm of the evidence."""
     logit_weight: float = 1.0
     """The weight of the log-sum-exp of the logits, in the logarithm of the evidence."""
+    nearest_weight: float = 0.0
+    """The weight of the similarity to the nearest training text."""
+    in_scope_weight: float = 0.0
+    """The weight of the head's log-odds against the out-of-scope rows that it learned from."""
+    typical_chance: float = 0.0
+    """A text with this chance of being in scope counts as surely so. With 0, no chance was fitted."""
 
 
 class IntentSettings(Settings, frozen=True):

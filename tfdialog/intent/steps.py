@@ -1,44 +1,49 @@
 """How the pipeline trains and measures an intent model."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from tfdialog.data.records import LABEL, Dialog
 from tfdialog.errors import InputError
 from tfdialog.intent import report
 from tfdialog.intent.answers import Scores
 from tfdialog.intent.baseline import SvmBaseline, report_baseline
+from tfdialog.intent.calibration import fit_chance, fit_threshold
 from tfdialog.intent.comparison import no_worse_out_of_fold, write_answers
 from tfdialog.intent.folds import Folds, hashes_of
 from tfdialog.intent.kind import IntentKind
 from tfdialog.intent.labels import Labelled, assign_folds
-from tfdialog.intent.measures import TEXTS_AT_ONCE, Evaluator, Predictions, in_order
+from tfdialog.intent.measures import TEXTS_AT_ONCE, Evaluator, Predictions, answer_figures, in_order
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.settings import Abstention
+from tfdialog.intent.traffic import check_out_of_scope, check_traffic, unlearned_traffic
 from tfdialog.intent.training import train_model
+from tfdialog.intent.verdict import verdict
 from tfdialog.nn.tuning import require_agents
 from tfdialog.pipeline.blessing import no_worse
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.reports import classification
-from tfdialog.reports.page import Findings
+from tfdialog.reports.page import Findings, Text
 from tfdialog.runs import migrate
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import Version
 from tfdialog.text.datasets import text_dataset
 
-_MASK_FIGURES = ("accuracy_keeping_all", "accuracy_deleting_kept", "accuracy_deleting_random")
+_TRAFFIC = "traffic"
+_CONFUSIONS_NAMED = 3
 
 
 class IntentSteps(Steps[IntentKind]):
     metric_names = (
         *("accuracy", "accuracy_low", "accuracy_high", "macro_f1", "calibration_error", "examples"),
-        *("kept_fraction", *_MASK_FIGURES),
-        *("coverage", "precision", "accuracy_with_abstention", "out_of_scope_auroc", "out_of_scope_recall"),
+        *("kept_fraction", "accuracy_keeping_all", "accuracy_deleting_kept", "accuracy_deleting_random"),
+        *("coverage", "precision", "precision_low", "accuracy_with_abstention", "mcc"),
+        *("out_of_scope_examples", "out_of_scope_auroc", "out_of_scope_recall"),
         *("majority_accuracy", "majority_macro_f1", "tfidf_accuracy", "tfidf_macro_f1"),
     )
 
@@ -48,6 +53,8 @@ class IntentSteps(Steps[IntentKind]):
         self._evaluator: Evaluator | None = None
         self._svm: SvmBaseline | None = None
         self._predictions: dict[str, Predictions] = {}
+        self._findings: dict[str, Findings] = {}
+        self._traffic: Sequence[Dialog] = ()
 
     def train(self, data: Data, training: Training) -> tuple[IntentClassifier, Findings]:
         self._check(data)
@@ -76,59 +83,68 @@ class IntentSteps(Steps[IntentKind]):
 
     def calibrate(self, model: IntentClassifier, data: Data) -> Findings:
         answers = self.settings.answers
+        self._check_labels(data)
         model.answers = Abstention(answers.coverage, answers.precision)
-        model.relabel(answers.relabel)
-        self._evaluator = None
-        found = self._held_out(model, data, "validation")
-        threshold = self._evaluator_of(model, data).calibrate(found)
+        model.relabel(answers.relabel, answers.out_of_scope)
+        own = self._held_out(model, data, _source(data, "validation")).held_out
+        self._traffic = unlearned_traffic(data)
+        if traffic := self._held_out(model, data, _TRAFFIC) if self._traffic else None:
+            check_traffic(traffic)
+            calibration, judged = fit_chance(own, traffic.held_out), traffic.held_out
+        else:
+            calibration, judged = self.kind.kept_calibration or fit_chance(own), own
+        model.calibration, threshold, refusal = fit_threshold(
+            calibration, judged, model.base_rate, model.answers
+        )
         if data.cross_validated and data.evaluated:
-            write_answers(data.evaluated, self._held_out(model, data, data.cross_validated[0]), model.classes)
-        metrics = {**msgspec.structs.asdict(model.calibration), "reached": not threshold.warning}
-        return Findings(metrics, [report.abstention_chapter(threshold, len(found.text))])
+            write_answers(data.evaluated, self._held_out(model, data, "train"), model.classes)
+        reached = not refusal if answers.precision else threshold.coverage >= answers.coverage - 1e-9
+        metrics = msgspec.structs.asdict(model.calibration) | {
+            "reached": reached,
+            "on_traffic": bool(traffic),
+        }
+        metrics |= {"refusal": refusal} if refusal else {}
+        if traffic:
+            answered = ~self._evaluator_of(model, data).answers(traffic.scores)["abstain"]
+            worst = report.wrong_answers(traffic, answered, model.labels)[:_CONFUSIONS_NAMED]
+            metrics["worst_confusions"] = ", ".join(f"{true} for {guess} ({n})" for true, guess, n in worst)
+        return Findings(metrics, [report.abstention_chapter(threshold, len(judged.truth))])
 
     def evaluate(self, model: IntentClassifier, data: Data, split: str) -> Findings:
-        found, evaluator = self._held_out(model, data, split), self._evaluator_of(model, data)
-        answers, folded = evaluator.answers(found.scores), split in data.cross_validated
-        answered = ~answers["abstain"]
-        metrics: dict[str, Any] = {
-            **classification.summary(found.truth, answers["probabilities"]),
-            "examples": len(found.text),
-            "kept_fraction": found.kept_fraction,
-            "coverage": float(answered.mean()),
-            "precision": float(found.right[answered].mean()) if answered.any() else None,
-            "accuracy_with_abstention": float((found.right & answered).mean()),
-        }
-        if folded:
-            metrics |= {"out_of_fold": True, "accuracy_keeping_all": metrics["accuracy"]}
-        if not folded or found.fold.min() >= 0:  # stored scores, without their models, cannot judge masks
-            metrics |= evaluator.mask_figures(found)
-        if off_topic := data.splits.get(f"out_of_scope_{split}"):
-            scores = evaluator.predict(in_order(off_topic), unlabelled=True).scores
-            outside = evaluator.answers(scores)
-            is_outside = np.repeat([False, True], [len(found.text), len(off_topic)])
-            vacuity = np.concatenate([answers["vacuity"], outside["vacuity"]])
-            metrics["out_of_scope_auroc"] = float(roc_auc_score(is_outside, vacuity))
-            metrics["out_of_scope_recall"] = float(outside["abstain"].mean())
-        for name, guess in self._baseline_guesses(model, data, found, folded).items():
-            metrics[f"{name}_accuracy"] = float((guess == found.truth).mean())
-            metrics[f"{name}_macro_f1"] = classification.macro_f1(found.truth, guess)
-        metrics["baseline_reads_encoder"] = bool(self._svm and self._svm.vectors_of)
-        return Findings(metrics, report.held_out_chapters(metrics, found, answers, model.labels))
+        source = _TRAFFIC if split == "validation" and self._traffic else _source(data, split)
+        if source not in self._findings:  # cross-validation may stand in for both parts
+            self._findings[source] = self._measure(model, data, source)
+        return self._findings[source]
 
-    verdict = staticmethod(report.verdict)
+    def verdict(self, report_json: Mapping[str, Any]) -> list[Text]:
+        return verdict(report_json, self.kind.step)
 
     def compare(self, candidate: Candidate, served: Version) -> Check:
         if "validation" not in candidate.examples.splits:
             return no_worse_out_of_fold(self.settings, candidate, served)
-        return no_worse(self, candidate, served, _accuracy)
+        return no_worse(self, candidate, served, self._accuracy)
 
-    def _check(self, data: Data) -> None:
-        relabel = dict(self.settings.answers.relabel)
-        if len({relabel.get(name, name) for name in data.labels[LABEL]} - {""}) < 2:
+    def _accuracy(self, model: IntentClassifier, dialogs: Sequence[Dialog]) -> float:
+        found = Evaluator(model).predict(in_order(dialogs))
+        right = found.right[found.label != self.kind.out_of_scope]
+        return float(right.sum() / max(len(right), 1))
+
+    def _check_labels(self, data: Data) -> None:
+        relabel, outside = dict(self.settings.answers.relabel), self.kind.out_of_scope
+        if (
+            len({relabel.get(name, name) for name in data.labels[LABEL] if name != outside} - {"", outside})
+            < 2
+        ):
             raise InputError(
-                "With the run's renamed and dropped labels, this data has fewer than two. "
+                "Without its out-of-scope rows, this data has fewer than two classes."
+                if outside in data.labels[LABEL] and not relabel
+                else "With the run's renamed and dropped labels, this data has fewer than two. "
                 "To take the labels of the data again, add --set answers.relabel=none."
             )
+        check_out_of_scope(self.settings, data)
+
+    def _check(self, data: Data) -> None:
+        self._check_labels(data)
         if self.settings.rl.steps:
             require_agents()
         for name in ("train", "validation", "test"):
@@ -139,59 +155,85 @@ class IntentSteps(Steps[IntentKind]):
 
     def _evaluator_of(self, model: IntentClassifier, data: Data) -> Evaluator:
         if self._evaluator is None or self._evaluator.model is not model:
-            self._evaluator, self._predictions = (
-                Evaluator(model, Folds(data.trained) if data.trained else None),
-                {},
-            )
+            self._evaluator = Evaluator(model, Folds(data.trained) if data.trained else None)
+            self._predictions, self._findings = {}, {}
         return self._evaluator
 
-    def _held_out(self, model: IntentClassifier, data: Data, split: str) -> Predictions:
-        """The predictions on a part, or those that stand in for it. They do not depend on the calibration."""
-        evaluator, key = self._evaluator_of(model, data), "train" if split in data.cross_validated else split
-        if key not in self._predictions:
-            batches = in_order(_undropped(model.label_of, data, key))
-            stored = migrate.fold_scores(data.trained) if key == "train" and data.trained else None
-            found = evaluator.predict(batches, out_of_fold=key == "train" and not stored)
-            self._predictions[key] = _with_stored_scores(found, stored, model.label_of) if stored else found
-        return self._predictions[key]
+    def _held_out(self, model: IntentClassifier, data: Data, source: str) -> Predictions:
+        """The predictions on a part, each by a model that did not learn it. The calibration plays no part."""
+        evaluator = self._evaluator_of(model, data)
+        if source not in self._predictions:
+            dialogs = self._traffic if source == _TRAFFIC else data.splits[source]
+            if "train" in data.splits:  # data for `evaluate` stays whole
+                dropped = {name for name, label in model.label_of.items() if not label}
+                dropped -= set(model.outside_classes)
+                dialogs = [dialog for dialog in dialogs if dialog.turns[-1].labels.get(LABEL) not in dropped]
+            stored = migrate.fold_scores(data.trained) if source == "train" and data.trained else None
+            if source == "train" and data.trained and not stored:
+                dialogs = list(itertools.compress(dialogs, Folds(data.trained).hold_out(dialogs)))
+            found = evaluator.predict(in_order(dialogs), out_of_fold=source in ("train", _TRAFFIC))
+            self._predictions[source] = _with_stored_scores(found, stored, model) if stored else found
+        return self._predictions[source]
+
+    def _measure(self, model: IntentClassifier, data: Data, source: str) -> Findings:
+        """The figures of the best guesses are of the rows in scope, and those of the answers of all rows."""
+        if "train" not in data.splits:
+            check_out_of_scope(self.settings, data)
+        found, evaluator = self._held_out(model, data, source), self._evaluator_of(model, data)
+        if self.kind.out_of_scope != model.out_of_scope:  # `evaluate` was given another label
+            is_outside = found.label == self.kind.out_of_scope
+            found = found._replace(is_outside=is_outside, truth=np.where(is_outside, -1, found.truth))
+        answers, inside = evaluator.answers(found.scores), found.take(np.flatnonzero(~found.is_outside))
+        metrics: dict[str, Any] = {"examples": len(inside.text)}
+        if len(inside.text):
+            summary = classification.summary(inside.truth, answers["probabilities"][~found.is_outside])
+            metrics = summary | metrics | {"kept_fraction": inside.kept_fraction}
+        off_topic = data.splits.get(f"out_of_scope_{source}")
+        unlabelled = evaluator.predict(in_order(off_topic), unlabelled=True) if off_topic else None
+        metrics |= answer_figures(found, answers, unlabelled and evaluator.answers(unlabelled.scores))
+        if not len(inside.text):
+            return Findings(metrics)
+        if source == "train":
+            metrics |= {"out_of_fold": True, "accuracy_keeping_all": metrics["accuracy"]}
+        if source != "train" or inside.fold.min() >= 0:  # stored scores have no models to judge masks
+            metrics |= evaluator.mask_figures(inside)
+        guesses = {"majority": np.full(len(inside.text), model.base_rate.argmax())}
+        if source != _TRAFFIC:  # the frozen encoder, which the SVM reads, is no longer at hand
+            guesses |= self._baseline_guesses(model, data, inside, source == "train")
+        for name, guess in guesses.items():
+            metrics[f"{name}_accuracy"] = float((guess == inside.truth).mean())
+            metrics[f"{name}_macro_f1"] = classification.macro_f1(inside.truth, guess)
+        metrics["baseline_reads_encoder"] = bool("tfidf" in guesses and self._svm and self._svm.vectors_of)
+        return Findings(metrics, report.held_out_chapters(metrics, found, answers, model.labels))
 
     def _baseline_guesses(
         self, model: IntentClassifier, data: Data, found: Predictions, folded: bool
     ) -> dict[str, np.ndarray]:
-        """The class numbers that each baseline answers. Out of fold, the SVM gets the model's folds."""
-        guesses = {"majority": np.full(len(found.text), model.base_rate.argmax())}
+        """The class numbers that the SVM answers, if there is one. Out of fold, it gets the model's folds."""
         if self._svm is None:
             turns = (dialog.turns[-1] for dialog in data.splits.get("train", ()))
             rows = ((turn.text, model.label_of.get(turn.labels.get(LABEL, ""))) for turn in turns)
             labelled = [(text, label) for text, label in rows if label]
             self._svm = report_baseline(labelled, data.trained, sample=not data.cross_validated)
         if self._svm is None:
-            return guesses
+            return {}
         if folded:
             drawn = assign_folds(Labelled(found.text, found.truth), self.settings.data.split_seed)
             labels = self._svm.out_of_fold(found.text, np.where(found.fold < 0, drawn, found.fold))
         else:
             labels = self._svm.predict(found.text)
-        return guesses | {"tfidf": classification.class_numbers(labels, model.labels)}
+        return {"tfidf": classification.class_numbers(labels, model.labels)}
 
 
 def _with_stored_scores(
-    found: Predictions, stored: Mapping[str, np.ndarray], label_of: Mapping[str, str]
+    found: Predictions, stored: Mapping[str, np.ndarray], model: IntentClassifier
 ) -> Predictions:
     """The predictions for those texts that have `stored` scores, with these in the place of their own."""
     row_of = {key: row for row, key in enumerate(stored["hashes"].tolist())}
     rows = np.array([row_of.get(key, -1) for key in hashes_of(found.text).tolist()])
     scores = Scores(*(stored[name][rows[rows >= 0]] for name in Scores._fields))
-    return found.take(np.flatnonzero(rows >= 0)).with_scores(scores, label_of)
+    return found.take(np.flatnonzero(rows >= 0)).with_scores(scores, model)
 
 
-def _accuracy(model: IntentClassifier, dialogs: Sequence[Dialog]) -> float:
-    return float(Evaluator(model).predict(in_order(dialogs)).right.mean())
-
-
-def _undropped(label_of: Mapping[str, str], data: Data, split: str) -> Sequence[Dialog]:
-    """A run's own held-out part, without the classes that were dropped. Data for `evaluate` stays whole."""
-    dropped = {name for name, label in label_of.items() if not label}
-    if not dropped or "train" not in data.splits:
-        return data.splits[split]
-    return [dialog for dialog in data.splits[split] if dialog.turns[-1].labels.get(LABEL) not in dropped]
+def _source(data: Data, split: str) -> str:
+    return "train" if split in data.cross_validated else split

@@ -27,6 +27,7 @@ from tfdialog.intent.settings import IntentSettings
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.fitting import compile_for_fit, fit
 from tfdialog.nn.model import warm_start
+from tfdialog.nn.optimizer import reset_optimizer
 from tfdialog.pipeline.kind import Data, Training
 from tfdialog.progress import say
 from tfdialog.text.datasets import text_dataset
@@ -70,14 +71,14 @@ def train_model(
         write_frozen_vectors(training.folder, texts.text, data, trainer.encode)
     if data.cross_validated:
         finished, refit = plain.get_weights(), _refitter(plain, untrained, settings)
-        _cross_validate(model, refit, trainer, texts, held_out, settings.data.split_seed, training.folder)
+        judged = None if validation else held_out  # validation data fits the gains, if there is any
+        _cross_validate(model, refit, trainer, texts, judged, settings.data.split_seed, training.folder)
         plain.set_weights(finished)
         _copy_word_layers(plain, model)
     if trainer:
         trainer.fit(texts, check=validation)
         figures["encoder_tuned"] = bool(trainer.tunes)
     if validation:
-        held_out = InputLogits(model)
         held_out.add(validation)
     return model, figures | held_out.fit_gains()
 
@@ -87,7 +88,7 @@ def _cross_validate(
     refit: Callable[[Labelled], IntentClassifier],
     trainer: EncoderTrainer | None,
     texts: Labelled,
-    held_out: InputLogits,
+    held_out: InputLogits | None,
     seed: int,
     folder: Path,
 ) -> None:
@@ -100,7 +101,8 @@ def _cross_validate(
         _copy_word_layers(refit(rest), model)
         if trainer:
             trainer.fit(rest, check=answerable)
-        held_out.add(answerable)
+        if held_out:
+            held_out.add(answerable)
         tuned = bool(trainer and trainer.tunes)
         Folds.write(folder, number, model.fitted_weights(with_encoder=tuned), unseen.text)
         judged += len(unseen.text)
@@ -121,8 +123,7 @@ def _refitter(
 
     def refit(texts: Labelled) -> IntentClassifier:
         plain.set_weights(untrained)
-        for variable in plain.optimizer.variables:
-            variable.assign(tf.zeros_like(variable))
+        reset_optimizer(plain.optimizer)
         plain.adapt(texts)
         rows = zip(texts.text, texts.truth, strict=True)
         dialogs = [
@@ -195,7 +196,7 @@ def _with_encoder(
     """A copy of `model` that holds the encoder, and the class means of a `previous` model that held it."""
     config = model.get_config()
     config.update(tokenizer=model.tokenizer, encoder=encoder)
-    del config["_saved"]["gains"]
+    del config["_saved"]["gains"], config["_saved"]["neighbours"]
     joined = IntentClassifier(**config)
     _copy_word_layers(model, joined)
     if previous is not None and previous.encoder is not None:

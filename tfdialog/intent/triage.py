@@ -5,6 +5,7 @@ Only a bounded number of rows are compared with each other, so memory grows in p
 
 import dataclasses
 import heapq
+import random
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +19,7 @@ from tfdialog.data.sheets import fresh_names
 from tfdialog.inference.batches import batched
 from tfdialog.progress import track
 
-ADDED = ("suggestion", "priority", "reason", "count", "kept_words", "group")
+ADDED = ("suggestion", "priority", "reason", "count", "kept_words", "group", "scope")
 
 Vectors = Any
 """Unit vectors [N, D], in an array or a sparse matrix."""
@@ -32,6 +33,7 @@ _SHRINKAGE = 5  # a mean is taken as if there were this many more vectors, all z
 _SPREAD_ROWS = 2000  # repeats are looked for among this many of the most pressing rows
 _UNFAMILIAR_SHARE = 0.15
 _USUAL_ROWS = 256
+_OUT_OF_SCOPE = 0.5  # the vacuity above which a row more likely belongs to no class than to one
 # The mean cosine within a group. Texts that mean the same share fewer words than an encoder sees.
 _ENCODER_COSINE = 0.5
 _WORD_COSINE = 0.2
@@ -57,6 +59,7 @@ class Case:
     reason: str = ""
     kept_words: str = ""
     group: str = ""
+    scope: str = ""
     uncertainty: float = 0.0
     """The priority before it is lowered for repeating other rows."""
     confidence: float = 0.0
@@ -82,6 +85,13 @@ def collapse(rows: Iterable[Row]) -> tuple[list[Case], int]:
     return list(cases.values()), blank
 
 
+def random_sample(rows: Iterable[Row], size: int) -> list[Case]:
+    """`size` of the rows that have text, in their order. Repeats count, as they do in the traffic."""
+    rng = random.Random(0)
+    numbered = ((rng.random(), place, row) for place, row in enumerate(rows) if row.text.strip())
+    return [Case(row) for _, _, row in sorted(heapq.nsmallest(size, numbered), key=lambda drawn: drawn[1])]
+
+
 def rank(cases: Sequence[Case], model: Model) -> list[Case]:
     """The cases, judged and grouped, the most pressing first."""
     judge(cases, model)
@@ -93,7 +103,8 @@ def rank(cases: Sequence[Case], model: Model) -> list[Case]:
 def judge(cases: Sequence[Case], model: Model) -> None:
     """Fills in what the model makes of each case by itself."""
     # A vacuity that does not rest on the distance to the classes grows with a text's length, and is left out.
-    by_distance = model.description["defaults"].get("similarity_weight", 0) > 0
+    calibration = model.description["defaults"]
+    by_distance = calibration.get("similarity_weight") or calibration.get("typical_chance")
     for batch in batched(track(cases, "rows ranked"), _ROWS_AT_ONCE):
         for case, answer in zip(batch, model.predict([case.row.text for case in batch]), strict=True):
             case.suggestion, case.kept_words = answer["label"], answer["kept_text"]
@@ -101,6 +112,7 @@ def judge(cases: Sequence[Case], model: Model) -> None:
             if by_distance:
                 case.vacuity = answer["vacuity"]
                 case.lacks_evidence = answer["abstain"] and answer["vacuity"] >= answer["dissonance"]
+                case.scope = "" if case.row.label else "out" if case.vacuity > _OUT_OF_SCOPE else "in"
             case.priority, case.reason = urgency(answer, case.row.label, case.vacuity)
             case.uncertainty = case.priority
 
@@ -123,21 +135,25 @@ def urgency(answer: Mapping[str, Any], label: str, vacuity: float) -> tuple[floa
 
 
 def sheet(
-    cases: Iterable[Case], columns: Sequence[str], label_column: str | None, renamed: Mapping[str, str]
+    cases: Iterable[Case],
+    columns: Sequence[str],
+    label_column: str | None,
+    renamed: Mapping[str, str],
+    ours: Sequence[str] = ADDED,
 ) -> tuple[list[str], Iterable[dict[str, Any]]]:
-    """The user's columns, a blank `label` if they have none, and then `ADDED` under names that are free.
+    """The user's columns, a blank `label` if they have none, and then `ours` under names that are free.
 
     The label column holds each case's label, and so is blank where a person rejected it.
     """
     own = [renamed.get(column, column) for column in columns]
-    added = fresh_names(ADDED if label_column else ("label", *ADDED), own)
+    added = fresh_names(ours if label_column else ("label", *ours), own)
 
     def cells(case: Case) -> dict[str, Any]:
-        ours = {name: getattr(case, name) for name in ADDED}
-        ours |= {"label": case.row.label, "priority": round(case.priority, 4)}
+        values = {name: getattr(case, name) for name in ADDED}
+        values |= {"label": case.row.label, "priority": round(case.priority, 4)}
         row = case.row.cells | ({label_column: case.row.label} if label_column else {})
         theirs = {renamed.get(column, column): cell for column, cell in row.items()}
-        return theirs | {column: ours[name] for name, column in added.items()}
+        return theirs | {column: values[name] for name, column in added.items()}
 
     return [*own, *added.values()], map(cells, cases)
 

@@ -78,3 +78,9 @@ def _with_distinct_rows(gradient: Any) -> Any:
     rows, positions = tf.unique(gradient.indices)
     values = tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
     return tf.IndexedSlices(values, rows, gradient.dense_shape)
+
+
+def reset_optimizer(optimizer: keras.optimizers.Optimizer) -> None:
+    """Zeroes all of an optimizer's variables, its step size too, so that a traced step can start anew."""
+    for variable in optimizer.variables:
+        variable.assign(tf.zeros_like(variable))

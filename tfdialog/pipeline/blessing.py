@@ -35,6 +35,8 @@ def bless(run: RunFolder, steps: Steps, candidate: Candidate) -> list[Check]:
     metrics, rules = candidate.evaluated.findings("validation").metrics, steps.kind.settings.bless
     checks = [_threshold(metrics, name, floor, math.inf) for name, floor in rules.at_least.items()]
     checks += [_threshold(metrics, name, -math.inf, ceiling) for name, ceiling in rules.at_most.items()]
+    if refusal := candidate.evaluated.findings("answers").metrics.get("refusal"):
+        checks.append(Check(False, str(refusal)))
     if rules.compare and run.versions and not run.published().is_made_from(candidate.tuned):
         try:
             checks.append(steps.compare(candidate, run.published()))

@@ -7,27 +7,37 @@ from typing import Any
 
 import msgspec
 
-from tfdialog.data.corpus import open_corpus
+from tfdialog.data.corpus import Corpus, open_corpus
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.kinds import part_of
-from tfdialog.pipeline.kind import Data, Steps, load_steps
+from tfdialog.pipeline.kind import Data, Kind, Steps, load_steps
 from tfdialog.pipeline.transform import Transform, require_targets
 from tfdialog.progress import say
 from tfdialog.runs import migrate
-from tfdialog.runs.artifacts import Evaluated, Store, Trained, Tuned
+from tfdialog.runs.artifacts import Evaluated, Features, Store, Traffic, Trained, Tuned
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.trained_on import was_trained_on
-from tfdialog.settings.base import Settings
 
 HELD_OUT = ("validation", "test")
 
 
-def evaluator(store: Store, steps: Steps, trained: Trained, tuned: Tuned, data: Data) -> Evaluated:
+def evaluator(
+    store: Store,
+    steps: Steps,
+    features: Features,
+    trained: Trained,
+    tuned: Tuned,
+    data: Data,
+    traffic: Traffic | None,
+) -> Evaluated:
     steps = type(steps)(steps.kind)  # its own, so that the model and graphs that it caches end with this step
     kind, data = steps.kind, dataclasses.replace(data, trained=trained.path)
+    if traffic:
+        transform = Transform.read(features.path / Transform.FILE)
+        data = dataclasses.replace(data, traffic=as_learned(traffic.rows, transform, kind, traffic.source))
 
     def write(draft: Evaluated) -> None:
         model = load_model(tuned.model, kind.settings.seed)
@@ -43,25 +53,30 @@ def evaluator(store: Store, steps: Steps, trained: Trained, tuned: Tuned, data: 
                 draft.write_findings(steps.evaluate(model, data, split), split)
 
     answers = msgspec.to_builtins(kind.settings.answers) | (kind.fingerprint(Evaluated) or {})
-    return store.make(Evaluated, {"tuned": tuned, "answers": answers}, write)
+    made_from = {"tuned": tuned, "answers": answers} | ({"traffic": traffic} if traffic else {})
+    return store.make(Evaluated, made_from, write)
 
 
 def evaluate(
-    version: Version, source: Any, reading: ReadOptions, split: str | None = None, vectors: Path | None = None
+    version: Version,
+    source: Any,
+    reading: ReadOptions,
+    split: str | None = None,
+    vectors: Path | None = None,
+    changes: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
     """The metrics of `version` on a part of `source`: by default its only one, else `test`.
 
-    `vectors` defaults to the file that training used, if that is still there.
+    `vectors` defaults to the file that training used, if that is still there. `changes` are made to the
+    `answers` settings for this measurement.
     """
     settings = version.settings
     if vectors and not vectors.is_file():
         raise InputError(f"There is no file of word vectors at {vectors}.")
     if not vectors and Path(version.step.vectors).is_file():
         vectors = Path(version.step.vectors)
-    corpus = open_corpus(source, version.reading(reading), settings.shape)
+    corpus = read_labelled(version, source, reading)
     name = split or next((name for name in ("test", "validation") if name in corpus.splits), "train")
-    for note in corpus.notes:
-        say(f"warning: {note}")
     if name not in corpus.splits:
         raise InputError(f"{corpus.name} has no {name} part. Its parts are: {', '.join(corpus.splits)}.")
     if len(corpus.splits) > 1:
@@ -70,21 +85,29 @@ def evaluate(
         say(f"warning: the model trained on {overlap:,} of these {len(corpus.splits[name]):,} examples")
 
     transform = Transform.read(version.file(Transform.FILE))
-    dialogs = _transformed(corpus.splits[name], transform, settings)
-    require_targets(dialogs, settings, corpus.name)
-    splits = {"test": dialogs}
+    data = Data({}, transform.values, vectors)
+    kind = part_of(version.kind, "kind").reopen(version, data, changes)
+    splits = {"test": as_learned(corpus.splits[name], transform, kind, corpus.name)}
     if out_of_scope := corpus.splits.get(f"out_of_scope_{name}"):
         splits["out_of_scope_test"] = out_of_scope
-    data = Data(splits, transform.values, vectors)
-    steps = load_steps(part_of(version.kind, "kind").reopen(version, data, {}))
-    model = load_model(version.model, settings.seed)
-    result: dict[str, Any] = dict(steps.evaluate(model, data, "test").metrics)
+    steps, model = load_steps(kind), load_model(version.model, settings.seed)
+    result: dict[str, Any] = dict(
+        steps.evaluate(model, dataclasses.replace(data, splits=splits), "test").metrics
+    )
     if settings.classifies:
         from tfdialog.inference.breakdown import error_breakdown  # loads TensorFlow
 
-        result |= error_breakdown(version.saved_model, dialogs, model.label_of)
+        result |= error_breakdown(version.saved_model, splits["test"], model.label_of, kind.out_of_scope)
         _warn_of_unknown_labels(result["unknown_labels"], model.labels)
     return result
+
+
+def read_labelled(version: Version, source: Any, reading: ReadOptions) -> Corpus:
+    """Opens labelled data as the version's own was read."""
+    corpus = open_corpus(source, version.reading(reading), version.settings.shape)
+    for note in corpus.notes:
+        say(f"warning: {note}")
+    return corpus
 
 
 def _warn_of_unknown_labels(counts: Mapping[str, int], labels: Sequence[str]) -> None:
@@ -99,14 +122,22 @@ def _warn_of_unknown_labels(counts: Mapping[str, int], labels: Sequence[str]) ->
             say(f"warning: the label {name!r} differs only in case from the model's {twin!r}")
 
 
-def _transformed(dialogs: Sequence[Dialog], transform: Transform, settings: Settings) -> Sequence[Dialog]:
+def as_learned(dialogs: Sequence[Dialog], transform: Transform, kind: Kind, source: str) -> Sequence[Dialog]:
     """The dialogs as training saw its own. A classifier takes the data's only label, under any name."""
-    names = {name for dialog in dialogs for turn in dialog.turns for name in turn.labels}
+    settings, names = (
+        kind.settings,
+        {name for dialog in dialogs for turn in dialog.turns for name in turn.labels},
+    )
     if settings.classifies and len(names) == len(transform.labels) == 1 and names != set(transform.labels):
         (given,), (learned,) = names, transform.labels
         say(f"warning: the data's label `{given}` is taken for the model's `{learned}`")
         dialogs = [Dialog(tuple(_renamed(turn, learned) for turn in dialog.turns)) for dialog in dialogs]
-    return [transform.apply(dialog) for dialog in dialogs]
+    if kind.out_of_scope:  # it is not to be folded into `other`
+        labels = {name: [*values, kind.out_of_scope] for name, values in transform.labels.items()}
+        folded = {name: values - {kind.out_of_scope} for name, values in transform.folded.items()}
+        transform = msgspec.structs.replace(transform, labels=labels, folded=folded)
+    require_targets(dialogs := [transform.apply(dialog) for dialog in dialogs], settings, source)
+    return dialogs
 
 
 def _renamed(turn: Turn, name: str) -> Turn:

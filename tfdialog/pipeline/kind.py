@@ -45,6 +45,8 @@ class Data:
         cross_validated: The parts in whose place the training texts' out-of-fold predictions stand.
         context_attributes: The labels that only other speakers than the replying one had. Each replying turn
             now has the latest value before it.
+        traffic: Labelled rows from `export --validation`, which take the place of `validation` in
+            `Steps.calibrate` and `Steps.evaluate`.
         trained: The folder in which `Steps.train` left its files, once it has run.
         evaluated: The folder in which `Steps.calibrate` may leave `.npz` files for the published version.
     """
@@ -54,6 +56,7 @@ class Data:
     vectors: Path | None = None
     cross_validated: Sequence[str] = ()
     context_attributes: Sequence[str] = ()
+    traffic: Sequence[Dialog] = ()
     trained: Path | None = None
     evaluated: Path | None = None
 
@@ -76,7 +79,7 @@ class Kind(Generic[S]):
     """One run's command and settings, with the rules that its kind has for them."""
 
     sources: ClassVar[tuple[str, ...]] = ()
-    """Those of `--unlabelled`, `--teacher` and `--replies` that it takes."""
+    """Those of `--unlabelled`, `--teacher`, `--replies` and `export --validation` that it takes."""
     inherited: ClassVar[tuple[str, ...]] = ()
     """The `data` settings that `--init-from` passes on, besides all of `text` and `model`."""
     decisions: ClassVar[tuple[str, ...]] = ("bless.at_least", "bless.at_most")
@@ -94,7 +97,7 @@ class Kind(Generic[S]):
     @classmethod
     def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
         """Checks a `train` command and resolves its settings. `earlier` is the version to start from."""
-        cls._refuse_foreign([name for name in _OPTIONAL_SOURCES if getattr(step, name)])
+        cls.refuse_foreign([name for name in _OPTIONAL_SOURCES if getattr(step, name)])
         defaults = part_of(step.train, "settings")()
         if earlier:
             before = earlier.settings
@@ -112,8 +115,13 @@ class Kind(Generic[S]):
     @classmethod
     def reopen(cls, version: Version, data: Data, changes: Mapping[str, Any], replies: str = "") -> Self:
         """A published version's command and settings, with the changes that `export` was given."""
-        cls._refuse_foreign(["replies"] if replies else [])
+        cls.refuse_foreign(["replies"] if replies else [])
         return cls(version.step, cast(S, resolve(version.settings, changes)))
+
+    @property
+    def out_of_scope(self) -> str:
+        """The label of the rows that belong to no class, if this kind has such rows."""
+        return ""
 
     def fingerprint(self, artifact: type[Artifact]) -> Any:
         """Whatever else `artifact` is made from, as JSON. It is made again when this changes."""
@@ -149,7 +157,7 @@ class Kind(Generic[S]):
         return decisions
 
     @classmethod
-    def _refuse_foreign(cls, given: Sequence[str]) -> None:
+    def refuse_foreign(cls, given: Sequence[str]) -> None:
         for name in given:
             if name not in cls.sources:
                 takers = (kind for kind in KINDS if name in part_of(kind, "kind").sources)
@@ -222,7 +230,10 @@ class Steps(abc.ABC, Generic[K]):
         return Findings()
 
     def calibrate(self, model: Any, data: Data) -> Findings:
-        """Puts the `answers` settings in the model, choosing on validation data whatever they leave open."""
+        """Puts the `answers` settings in the model, choosing on validation data whatever they leave open.
+
+        A metric named `refusal` says why the settings cannot be met. The model is then not published.
+        """
         return Findings()
 
     @abc.abstractmethod

@@ -42,10 +42,14 @@ def pusher(run: RunFolder, steps: Steps, candidate: Candidate) -> Outcome:
         with staged(run.rejected) as record:
             _write_reports(record, steps, candidate, checks, None)
         stays = f" Version {served.number} stays." if served else ""
+        advice = (
+            "To publish it all the same, change the bless settings (such as --set bless.compare=false): "
+            if not candidate.evaluated.findings("answers").metrics.get("refusal")
+            else "Repeat the command with another answers.precision, or with more rows: "
+        )
         raise RunFailure(
             f"The model was not published: {'; '.join(failed)}.{stays} See {run.rejected / 'report.html'}. "
-            "To publish it all the same, change the bless settings (such as --set bless.compare=false): "
-            "nothing is trained again."
+            f"{advice}nothing is trained again."
         )
     if served and served.is_made_from(candidate.evaluated):
         if not (damage := find_damage(served.saved_model) or find_damage(served.path)):
@@ -90,11 +94,12 @@ def _write_reports(
     }
     report: dict[str, Any] = {"kind": step.train, "version": number, "metric": steps.metric}
     report |= {name: found.metrics for name, found in (held_out | stages).items()}
+    report |= {"traffic": candidate.traffic.source} if candidate.traffic else {}
     report |= {
         "blessed": number is not None,
         "checks": checks,
         "settings": step.settings,
-        "artifacts": {a.step: {"name": a.name, **a.provenance} for a in candidate},
+        "artifacts": {a.step: {"name": a.name, **a.provenance} for a in candidate if a},
     }
     folder.mkdir()
     write_json(folder / "report.json", report)

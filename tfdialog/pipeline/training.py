@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from tfdialog.data.atomic import remove
+from tfdialog.data.options import NO_OPTIONS, ReadOptions
 from tfdialog.errors import InputError, full_disk_explained
 from tfdialog.kinds import part_of
 from tfdialog.nn.encoder.files import find_encoder
@@ -21,6 +22,7 @@ from tfdialog.pipeline.evaluator import evaluator
 from tfdialog.pipeline.example_gen import example_gen, store_records
 from tfdialog.pipeline.kind import AUTO, Kind, load_steps
 from tfdialog.pipeline.pusher import Outcome, pusher
+from tfdialog.pipeline.traffic import NO_TRAFFIC, kept_traffic, new_traffic
 from tfdialog.pipeline.transform import model_data, transform
 from tfdialog.pipeline.validator import validator
 from tfdialog.runs import migrate
@@ -58,7 +60,8 @@ def run_pipeline(
             if examples.vectors.exists() and not earlier:  # a warm start keeps its own vectors
                 vectors = vectors or examples.vectors
             data = model_data(examples, features, vectors)
-            kind.keep_decisions(run.published() if run.versions else earlier, data)
+            served = run.published() if run.versions else earlier
+            kind.keep_decisions(served, data)
             choose_encoder(kind, data.train)
 
             # Everything that can be checked without TensorFlow is in order, so it is loaded now.
@@ -73,12 +76,24 @@ def run_pipeline(
             if not cluster.is_chief:
                 return None
             tuned = policy_tuner(store, steps, trained, data, run.logs)
-            evaluated = evaluator(store, steps, trained, tuned, data)
-            return pusher(run, steps, Candidate(examples, statistics, features, trained, tuned, evaluated))
+            traffic = kept_traffic(store, served)
+            evaluated = evaluator(store, steps, features, trained, tuned, data, traffic)
+            return pusher(
+                run, steps, Candidate(examples, statistics, features, trained, tuned, evaluated, traffic)
+            )
 
 
-def republish(version: Version, changes: Mapping[str, Any], replies: str = "") -> Outcome:
-    """Evaluates, blesses and publishes `version`'s tuned model with other `answers` or `bless` settings."""
+def republish(
+    version: Version,
+    changes: Mapping[str, Any],
+    replies: str = "",
+    validation: object = None,
+    reading: ReadOptions = NO_OPTIONS,
+) -> Outcome:
+    """Evaluates, blesses and publishes `version`'s tuned model with other `answers` or `bless` settings.
+
+    `validation` is labelled traffic to judge it by, or `none`. By default it keeps the version's own.
+    """
     with full_disk_explained(version.run), RunFolder.claim(version.run, version.kind) as run:
         resolve(version.settings, changes)  # refuses an unknown key, and names the nearest ones
         if fixed := [key for key in flatten(changes) if not key.startswith(("answers.", "bless."))]:
@@ -89,10 +104,20 @@ def republish(version: Version, changes: Mapping[str, Any], replies: str = "") -
         data = model_data(examples, features, vectors if vectors.is_file() else None)
         kind = part_of(version.kind, "kind").reopen(version, data, changes, replies)
         migrate.warn_of_stored_words(version.report)
-        steps = load_steps(kind)
-        check_thresholds(steps)
-        evaluated = evaluator(Store(run.artifacts), steps, trained, tuned, data)
-        return pusher(run, steps, Candidate(examples, statistics, features, trained, tuned, evaluated))
+        store, traffic = Store(run.artifacts), None
+        with _undone_on_bad_input(store):
+            if validation is None:
+                traffic = kept_traffic(store, version)
+            elif not (isinstance(validation, str) and validation == NO_TRAFFIC):
+                traffic = new_traffic(store, version, kind, validation, reading)
+            steps = load_steps(kind)
+            check_thresholds(steps)
+            evaluated = evaluator(store, steps, features, trained, tuned, data, traffic)
+            if traffic and validation is not None and not evaluated.findings("answers").metrics["on_traffic"]:
+                raise InputError(f"The model trained on most of {traffic.source}, so that cannot judge it.")
+        return pusher(
+            run, steps, Candidate(examples, statistics, features, trained, tuned, evaluated, traffic)
+        )
 
 
 def check_step(step: TrainStep, out: Path) -> None:

@@ -88,6 +88,21 @@ class Examples(_Dialogs):
         return self.path / "teacher_vectors.txt"
 
 
+class Traffic(_Dialogs):
+    """A labelled sample of live traffic, as it was read."""
+
+    step = "traffic"
+
+    @property
+    def rows(self) -> Sequence[Dialog]:
+        return self.splits["validation"]
+
+    @property
+    def source(self) -> str:
+        """The name of the file that it came from."""
+        return str(self.findings().metrics["source"])
+
+
 class Statistics(Artifact):
     """What the validator found in the examples."""
 
@@ -137,6 +152,7 @@ class Candidate(NamedTuple):
     trained: Trained
     tuned: Tuned
     evaluated: Evaluated
+    traffic: Traffic | None = None
 
 
 A = TypeVar("A", bound=Artifact)

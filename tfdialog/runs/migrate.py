@@ -60,12 +60,28 @@ def run_settings(kind: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     return flatten(_ADDED.get(kind, {})) | flatten(stored)
 
 
+def stored_step(step: Any) -> Any:
+    """A run's own recipe. Up to format 5 it names a coverage of 0.95, the default that is now written 0."""
+    answers = step.settings.get("answers", {})
+    if step.train == "intent" and "out_of_scope" not in answers and answers.get("coverage") == 0.95:
+        answers["coverage"] = 0.0
+    return step
+
+
+def kept_calibration(config: Mapping[str, Any]) -> dict[str, float] | None:
+    """Up to format 5, an intent model's evidence was no learned chance. It stays until traffic is given."""
+    calibration = config["_saved"]["calibration"]
+    return None if calibration.get("typical_chance") else calibration
+
+
 def model_config(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
     """The config in a `.keras` file, as today's model class takes it."""
     added = _ADDED.get(kind, {})
     config = added.get("model", {}) | dict(config)
     if "answers" in added:
         config["answers"] = added["answers"] | config["answers"]
+    if kind == "intent":
+        config["_saved"] = {"neighbours": 0} | config["_saved"]
     if kind == "intent" and _has_switches(config):
         saved = config["_saved"] | _linear_tables(config)
         config["_saved"] = saved if "keys" in saved else saved | _hashed_words(config)
@@ -116,7 +132,8 @@ def fold_scores(trained: Path) -> dict[str, np.ndarray] | None:
     if not (trained / "out-of-fold.npz").exists():
         return None
     with np.load(trained / "out-of-fold.npz") as arrays:
-        return dict(arrays)
+        stored = dict(arrays)
+    return stored | {"nearest": 0 * stored["logits"], "in_scope": 0 * stored["familiarity"]}
 
 
 def _has_switches(config: Mapping[str, Any]) -> bool:

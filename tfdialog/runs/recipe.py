@@ -156,7 +156,7 @@ def write_run_recipe(path: Path, step: TrainStep) -> None:
 
 def read_run_recipe(path: Path) -> TrainStep:
     (step,) = read_recipe(path, quiet=True).steps.values()
-    return step
+    return migrate.stored_step(step)
 
 
 def convert_table(table: Any, kind: type[T], place: str) -> T:

@@ -18,7 +18,7 @@ from tfdialog.chat.suggestions.approved import ApprovedReplies, Evidence
 from tfdialog.chat.suggestions.ranker import ReplyRanker
 from tfdialog.chat.word_table import NEVER
 from tfdialog.inference.batches import batched
-from tfdialog.nn.abstention import choose_threshold
+from tfdialog.nn.abstention import Thresholds
 from tfdialog.nn.encoder.turn_vectors import VectorsOf
 from tfdialog.text.turns import Turns, any_in_window, context_turns
 from tfdialog.text.words import as_tensor
@@ -135,7 +135,7 @@ class Suggester:
         offset = typical * slope - _TYPICAL_LOG_EVIDENCE - math.log(shares.shape[1])
         evidence = Evidence(tuple((slope * weights).tolist()), float(offset))
         total = tf.add_n(evidence.uncertainty(signs, shares)).numpy()
-        threshold = choose_threshold(total, np.ones(len(total), bool), self.settings.coverage)
+        threshold = Thresholds(total, np.ones(len(total), bool)).for_coverage(self.settings.coverage)
         return msgspec.structs.replace(evidence, max_uncertainty=threshold.max_uncertainty)
 
     def _attribute_scores(
