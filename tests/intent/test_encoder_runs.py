@@ -182,22 +182,19 @@ def test_export_merges_labels_and_recalibrates_from_the_stored_folds(run, routed
         ({"rename": ["weather"]}, "takes OLD=NEW"),
         ({"rename": ["weather=x"], "drop_label": "weather"}, "two different changes"),
         ({"rename": ["weather=music"]}, "another class had that name"),
-        ({"drop_label": "weather"}, "two labels or more"),
+        ({"drop_label": "weather"}, "fewer than two"),
     ]:
         with pytest.raises(InputError, match=message):
             merged.export(**changes)
     assert tfdialog.Run(merged.folder).version == 2
 
 
-def test_a_dropped_class_is_never_the_answer_and_its_texts_become_vacuous(model):
-    (before,) = model.classify(["play some jazz"])
-    try:
-        model.relabel([("music", "")])
-        (after,) = model.classify(["play some jazz"])
-    finally:
-        model.relabel([])
+def test_a_dropped_class_is_never_the_answer_and_its_texts_become_vacuous(run, copy):
+    (before,), (after,) = (
+        each.predict(["play some jazz"]) for each in (run, copy.export(drop_label="music"))
+    )
     assert list(after["probabilities"]) == ["greet", "weather"]
-    assert before["vacuity"] < 0.05 < 0.5 < after["vacuity"]
+    assert before["vacuity"] < 0.05 < 0.5 < after["vacuity"] and after["abstain"]
 
 
 def test_a_worse_retraining_is_refused_by_its_out_of_fold_answers(copy):

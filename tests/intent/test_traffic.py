@@ -2,9 +2,11 @@ import json
 import shutil
 
 import numpy as np
+import openpyxl
 import pytest
 from numpy.testing import assert_allclose
 
+from tests.guides import Guide
 from tests.intent.test_runs import SIZES, invoke, read, write
 from tfdialog import InputError, Run, RunFailure, train
 from tfdialog.intent.answers import Scores, decide
@@ -26,7 +28,10 @@ def rows(count, seed, outside=0.0, fillers=3):
         is_outside = random.random() < outside
         words = [word, *random.choice(FILLERS, fillers), *["lawyer"] * is_outside]
         made.append(
-            {"text": " ".join(random.permutation(words)), "label": "none" if is_outside else SUBJECTS[word]}
+            {
+                "text": " ".join(random.permutation(words)),
+                "label": "off_topic" if is_outside else SUBJECTS[word],
+            }
         )
     return made
 
@@ -34,21 +39,28 @@ def rows(count, seed, outside=0.0, fillers=3):
 @pytest.fixture(scope="module")
 def learned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learned")
-    return train("intent", rows(300, 0, 0.2), folder / "run", encoder="none", out_of_scope="none", set=SMALL)
+    return train(
+        "intent", rows(300, 0, 0.2), folder / "run", encoder="none", out_of_scope="off_topic", set=SMALL
+    )
 
 
 @pytest.fixture(scope="module")
 def checked(learned, tmp_path_factory):
-    """A copy of that run, whose version 2 was fitted to traffic. Its file is gone."""
-    folder = tmp_path_factory.mktemp("checked")
-    shutil.copytree(learned.folder, folder / "run")
-    traffic = rows(120, 1, 0.5, 4)
+    """A copy of that run after the guide, and the sample, whose file is gone. One of its labels is wrong."""
+    folder, traffic = tmp_path_factory.mktemp("checked"), rows(120, 1, 0.5, 4)
     traffic[0]["label"] = "weather" if traffic[0]["label"] != "weather" else "music"
-    path = write(folder / "live.csv", [["said", "meant"], *(row.values() for row in traffic)])
-    flags = ["--column", "text=said", "--column", "label=meant", "--set", "answers.precision=0.8"]
-    assert invoke("export", folder / "run", "--validation", path, *flags).exit_code == 0
-    path.unlink()
-    return Run(folder / "run"), traffic
+    shutil.copytree(learned.folder, folder / "runs/intent")
+    write(folder / "traffic.csv", [["text"], *([row["text"]] for row in traffic)])
+    with Guide("check-on-traffic", folder) as guide:
+        guide.do("--sample")
+        book = openpyxl.load_workbook(folder / "sample.xlsx")
+        for cell, label in zip(book.active["B"], ["meant", *(row["label"] for row in traffic)], strict=True):
+            cell.value = label
+        book.save(folder / "sample.xlsx")
+        guide.do("--validation", "--column=label=meant")
+        (folder / "sample.xlsx").unlink()
+        guide.do("answers.precision=0.8")
+    return Run(folder / "runs/intent"), traffic
 
 
 def test_out_of_scope_rows_teach_the_model_to_abstain_and_are_no_class(learned):
@@ -61,13 +73,14 @@ def test_out_of_scope_rows_teach_the_model_to_abstain_and_are_no_class(learned):
 def test_to_abstain_on_such_a_row_is_right_and_any_label_is_wrong(learned):
     texts = ["rain now soon today", "jazz lawyer now soon today", "pizza now soon today", "lawyer rain now"]
     data = [
-        {"text": text, "label": label} for text, label in zip(texts, ["weather", *["none"] * 3], strict=True)
+        {"text": text, "label": label}
+        for text, label in zip(texts, ["weather", *["off_topic"] * 3], strict=True)
     ]
     found = learned.evaluate(data)
     assert (found["examples"], found["out_of_scope_examples"], found["accuracy"]) == (1, 3, 1)
     assert (found["accuracy_with_abstention"], found["coverage"], found["precision"]) == (3 / 4, 1 / 2, 1 / 2)
     assert found["out_of_scope_recall"] == 2 / 3 and not found["unknown_labels"]
-    assert found["confusions"] == [{"label": "none", "predicted": "food", "count": 1}]
+    assert found["confusions"] == [{"label": "off_topic", "predicted": "food", "count": 1}]
     renamed = [row | {"label": "spam"} for row in data[1:]]
     assert learned.evaluate(renamed, out_of_scope="spam")["accuracy_with_abstention"] == 2 / 3
     with pytest.raises(InputError, match="Did you mean 'spam'"):
@@ -77,7 +90,7 @@ def test_to_abstain_on_such_a_row_is_right_and_any_label_is_wrong(learned):
 def test_a_report_without_traffic_makes_no_claim_about_it(learned):
     page = (learned.folder / "report.html").read_text("utf-8")
     assert "say nothing about live traffic" in page
-    assert "tfdialog export RUN --validation sample.xlsx --out-of-scope none" in page
+    assert "tfdialog export RUN --validation sample.xlsx --out-of-scope off_topic" in page
 
 
 def test_traffic_fits_the_threshold_and_opens_the_report(checked):
@@ -87,10 +100,10 @@ def test_traffic_fits_the_threshold_and_opens_the_report(checked):
     assert found["examples"] + found["out_of_scope_examples"] == 120
     assert (found["coverage"], found["precision"]) == (len(right) / 120, np.mean(right))
     assert 0.8 <= found["precision_low"] < found["precision"] < 1
-    assert _validation_abstention_rate(run.folder / "serving/2") == 1 - len(right) / 120
+    assert _validation_abstention_rate(run.folder / "serving/3") == 1 - len(right) / 120
     page = (run.folder / "report.html").read_text("utf-8")
     for claim in (
-        "120 rows of labelled traffic in live.csv",
+        "120 rows of labelled traffic in sample.xlsx",
         "at least 80% of its answers",
         "commonest wrong",
     ):
@@ -103,7 +116,7 @@ def test_a_precision_that_the_traffic_does_not_earn_publishes_nothing(checked):
         RunFailure, match=r"precision of 99% on these 120 rows.*promise answers.precision=0\.\d"
     ):
         checked[0].export(set={"answers.precision": 0.99})
-    assert Run(checked[0].folder).version == 2
+    assert Run(checked[0].folder).version == 3
 
 
 def test_training_again_keeps_the_label_and_the_traffic_but_for_the_rows_that_it_learned(
@@ -112,9 +125,9 @@ def test_training_again_keeps_the_label_and_the_traffic_but_for_the_rows_that_it
     folder, more = shutil.copytree(checked[0].folder, tmp_path / "run"), rows(300, 0, 0.2) + checked[1][:20]
     run = train("intent", more, folder, encoder="none", validation=rows(60, 2, 0.2), set=SMALL)
     said, found = capsys.readouterr().err, run.report["validation"]
-    assert "the 120 rows of live.csv" in said and "trained on 20 of the traffic's 120 rows" in said
+    assert "the 120 rows of sample.xlsx" in said and "trained on 20 of the traffic's 120 rows" in said
     assert found["examples"] + found["out_of_scope_examples"] == 100
-    assert "none" not in run.description["labels"]
+    assert "off_topic" not in run.description["labels"]
     with pytest.raises(InputError, match="trained on most of"):
         run.export(validation=more)
 
@@ -122,7 +135,7 @@ def test_training_again_keeps_the_label_and_the_traffic_but_for_the_rows_that_it
 def test_flags_that_could_have_no_effect_are_refused(learned, tmp_path):
     assert "give --validation FILE" in invoke("export", learned.folder, "--column", "text=said").stderr
     with pytest.raises(InputError, match="is for intent models"):
-        train("tagger", rows(9, 0), tmp_path / "run", out_of_scope="none")
+        train("tagger", rows(9, 0), tmp_path / "run", out_of_scope="off_topic")
 
 
 def test_triage_marks_what_is_out_of_scope_and_draws_a_sample_that_shows_no_guess(learned, tmp_path):
@@ -152,12 +165,14 @@ def test_vacuity_and_dissonance_leave_the_chance_of_being_right(classes):
     calibration = fit_threshold(fit_chance(held_out), held_out, rate, Abstention()).calibration
     assert np.mean(decide(scores, rate, calibration)["abstain"]) == pytest.approx(0.05)
 
+    chance = 1 - sum(decide(scores, rate, calibration)[name].numpy() for name in ("vacuity", "dissonance"))
+    assert chance.mean() == pytest.approx(np.mean(scores.logits.argmax(1) == truth), abs=0.04)
+
     logits, nearest = np.zeros((3, classes)), np.outer([0.8, 0.8, 0.1], np.ones(classes))
     logits[:, 0], logits[1, 1] = 9, 9
     found = {key: v.numpy() for key, v in decide(scores_of(logits, nearest), rate, calibration).items()}
-    assert_allclose((1 - found["vacuity"] - found["dissonance"])[:2], found["confidence"][:2], atol=2e-3)
     assert_allclose(found["belief"].sum(1) + found["vacuity"], 1, atol=1e-5)
-    assert found["dissonance"][1] > 0.45 and found["vacuity"][1] < 0.05
+    assert found["dissonance"][1] > 0.3 and found["vacuity"][1] < 0.05
     assert found["vacuity"][2] > 0.95 and found["abstain"][2] and not found["abstain"][0]
 
 

@@ -39,7 +39,7 @@ class Scores(NamedTuple):
     def relabelled(self, label_of: Mapping[str, str], outside: Sequence[int] = ()) -> Self:
         """Scores by class as scores by label, where classes were renamed, merged or dropped.
 
-        `outside` are the numbers of the dropped classes that stand for out-of-scope texts.
+        `outside` are the numbers of the dropped classes, whose texts are out of scope.
         """
         logits, in_scope = by_label(self.logits, label_of), self.in_scope
         if outside:
@@ -114,6 +114,18 @@ def scope_inputs(scores: Scores) -> tf.Tensor:
     return tf.stack([*nearest, scores.in_scope], 1)
 
 
+def guess_inputs(scores: Scores, temperature: float) -> tf.Tensor:
+    """What tells whether the best guess is right [N, 3]: its log-odds, and its lead in each similarity."""
+    logits = scores.logits / temperature
+    own = tf.one_hot(tf.argmax(logits, 1), logits.shape[1])
+    log_odds = tf.reduce_max(logits, 1) - tf.reduce_logsumexp(logits - 1e9 * own, 1)
+    leads = (
+        tf.reduce_sum(values * own, 1) - tf.reduce_max(values - 2 * own, 1)
+        for values in (scores.similarities, scores.nearest)
+    )
+    return tf.stack([log_odds, *leads], 1)
+
+
 def decide(scores: Scores, base_rate: tf.Tensor, calibration: Calibration) -> dict[str, tf.Tensor]:
     """The numbers of the answers, with an opinion from evidence.
 
@@ -122,30 +134,39 @@ def decide(scores: Scores, base_rate: tf.Tensor, calibration: Calibration) -> di
     their number.
 
     Once a chance is fitted, the evidence is such that `1 - vacuity - dissonance` is the chance that the
-    answer is right, `p(in scope) * confidence`. The best guess then takes half of it outright, so that two
-    classes at even odds have a dissonance of one half. Until then, the evidence is `odds * p`.
+    answer is right, `p(in scope) * p(right | in scope)`. The rivals share `(1 - p(right | in scope)) / 2` of
+    it, so two classes at even odds have a dissonance of one half. Until then, the evidence is `odds * p`.
     """
-    logits = scores.logits / calibration.temperature
+    logits, fitted = scores.logits / calibration.temperature, calibration
     probabilities, classes = tf.nn.softmax(logits), logits.shape[1]
-    top, contenders = tf.math.top_k(probabilities, min(_CONTENDERS, classes))
-    weights = [calibration.similarity_weight, calibration.nearest_weight, calibration.in_scope_weight]
-    log_odds = tf.linalg.matvec(scope_inputs(scores), weights) - calibration.evidence_offset
-    log_odds += calibration.logit_weight * tf.reduce_logsumexp(logits, 1)
+    top, contenders = tf.math.top_k(tf.nn.log_softmax(logits), min(_CONTENDERS, classes))
+    weights = [fitted.similarity_weight, fitted.nearest_weight, fitted.in_scope_weight]
+    log_odds = tf.linalg.matvec(scope_inputs(scores), weights) - fitted.evidence_offset
+    log_odds += fitted.logit_weight * tf.reduce_logsumexp(logits, 1)
     odds = scores.familiarity * tf.exp(tf.minimum(log_odds, _MOST_LOG_EVIDENCE))
-    shares = top + tf.one_hot(0, top.shape[1]) if calibration.typical_chance else top
-    shares /= tf.reduce_sum(shares, 1, keepdims=True)
-    conflict, evidence = opinions.dissonance(shares), odds * tf.reduce_sum(top, 1)
-    if calibration.typical_chance:
-        in_scope = tf.minimum(odds / (1 + odds) / calibration.typical_chance, 1.0)
-        believed = _SUREST * tf.minimum(in_scope * top[:, 0] / (1 - conflict), 1.0)
+    if fitted.typical_chance:
+        weights = [fitted.confidence_weight, fitted.similarity_lead_weight, fitted.nearest_lead_weight]
+        right = tf.sigmoid(
+            tf.linalg.matvec(guess_inputs(scores, fitted.temperature), weights) - fitted.right_offset
+        )
+        rivals = (1 - right[:, None]) / 2
+        shares = tf.concat([1 - rivals, rivals * tf.nn.softmax(top[:, 1:])], 1)
+        conflict, in_scope = (
+            opinions.dissonance(shares),
+            tf.minimum(odds / (1 + odds) / fitted.typical_chance, 1.0),
+        )
+        believed = _SUREST * tf.minimum(tf.math.divide_no_nan(in_scope * right, 1 - conflict), 1.0)
         evidence = classes * believed / (1 - believed)
+    else:
+        shares = tf.nn.softmax(top)
+        conflict, evidence = opinions.dissonance(shares), odds * tf.reduce_sum(tf.exp(top), 1)
     rows = tf.broadcast_to(tf.range(tf.shape(top)[0])[:, None], tf.shape(top))
     places = tf.stack([rows, contenders], 2)
     by_class = tf.tensor_scatter_nd_add(tf.zeros_like(logits), places, evidence[:, None] * shares)
     opinion = opinions.from_evidence(by_class, base_rate)
     dissonance = (1 - opinion.vacuity) * conflict
     return {
-        "confidence": top[:, 0],
+        "confidence": tf.reduce_max(probabilities, 1),
         "probabilities": probabilities,
         "belief": opinion.belief,
         "vacuity": opinion.vacuity,

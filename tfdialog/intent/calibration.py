@@ -1,7 +1,7 @@
 """Fitting what turns an intent model's scores into answers: the temperature, the evidence and the threshold.
 
-The score for answering is the chance that an answer is right: the chance that the text is in scope, times the
-confidence. The first is a logistic regression on the text's `scope_inputs`.
+The score for answering is the chance that an answer is right. It is the product of two logistic regressions:
+the chance that the text is in scope, and the chance that the best guess for such a text is right.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from scipy import optimize, special
 
-from tfdialog.intent.answers import Scores, decide, scope_inputs
+from tfdialog.intent.answers import Scores, decide, guess_inputs, scope_inputs
 from tfdialog.intent.settings import Abstention, Calibration
 from tfdialog.nn.abstention import Threshold, Thresholds
 from tfdialog.progress import say
@@ -19,9 +19,12 @@ from tfdialog.reports.classification import fit_temperature
 _DEFAULT_COVERAGE = 0.95
 _FEWEST_CLASSES = 4  # with fewer, a model that lacks one of them is too unlike the real one
 _FARTHER = 3.0  # there, a stand-in lies this many standard deviations farther than a held-out text
-_STAND_IN_WEIGHT = 0.25
+_STAND_IN_WEIGHT = 0.5
 _PULL = 1.0
-_TYPICAL = 0.25  # distance counts only against the farthest quarter, so confidence alone ranks the others
+_BIAS_PULL = 0.1  # it keeps the bias finite where every guess is right
+_TYPICAL = (
+    0.1  # distance counts only against the farthest tenth, since among the others it predicts no errors
+)
 _LEAST_DEVIATION = 0.01
 
 
@@ -34,6 +37,13 @@ class HeldOut(NamedTuple):
     is_outside: np.ndarray
     """[N]: whether the text is out of scope."""
 
+    def in_scope(self) -> "HeldOut":
+        """The texts that have one of the model's labels."""
+        rows = self.truth >= 0
+        return HeldOut(
+            Scores(*(column[rows] for column in self.scores)), self.truth[rows], self.is_outside[rows]
+        )
+
 
 class Decision(NamedTuple):
     """A calibration with its threshold, and the `refusal` of a precision that it does not earn."""
@@ -44,43 +54,37 @@ class Decision(NamedTuple):
 
 
 def fit_chance(own: HeldOut, traffic: HeldOut | None = None) -> Calibration:
-    """The temperature and the chance of being in scope, from a run's `own` held-out texts and any `traffic`.
+    """The temperature and the chance of being right, from a run's `own` held-out texts and any `traffic`.
 
-    Each of the own texts also stands in for an out-of-scope one, with its class left out of what it is
-    compared to. Where there are real out-of-scope rows, the fit to the stand-ins is only the prior.
+    Each fit is the prior of the next: first come the stand-ins, then the own texts, and last the traffic.
     """
-    known = own.truth >= 0
-    scores = Scores(*(column[known] for column in own.scores))
-    inside = np.asarray(scope_inputs(scores), np.float64)
-    centre, deviation = np.zeros(inside.shape[1]), np.ones(inside.shape[1])
-    if known.any():
-        centre, deviation = inside.mean(0), np.maximum(inside.std(0), _LEAST_DEVIATION)
-    if (classes := scores.logits.shape[1]) < _FEWEST_CLASSES:
-        stand_ins = inside - _FARTHER * inside.std(0) * [1, 1, 0] if known.any() else inside
-    else:
-        others = ~np.eye(classes, dtype=bool)[own.truth[known]]
-        left_out = scores._replace(similarities=scores.similarities * others, nearest=scores.nearest * others)
-        stand_ins = np.asarray(scope_inputs(left_out))
-    is_inside = np.repeat([True, False], len(inside))
-    inputs = (np.concatenate([inside, stand_ins]) - centre) / deviation
-    weights = _fit_scope(inputs, is_inside, np.where(is_inside, 1.0, _STAND_IN_WEIGHT), np.zeros(len(centre)))
-    chances = special.expit(inputs[is_inside] @ weights[1:] + weights[0])
-    typical = float(np.quantile(chances, _TYPICAL)) if known.any() else 0.5
-
-    real = traffic or own
-    if real.is_outside.any() and (real.truth >= 0).any():
-        rows = real.is_outside | (real.truth >= 0)
-        inputs = (np.asarray(scope_inputs(real.scores))[rows] - centre) / deviation
-        weights, typical = _fit_scope(inputs, ~real.is_outside[rows], np.ones(len(inputs)), weights[1:]), 1.0
-    similarity, nearest, learned = slopes = weights[1:] / deviation
+    samples = [sample for sample in (own, traffic) if sample and (sample.truth >= 0).any()]
+    if not samples:
+        return Calibration()
+    temperature = fit_temperature(samples[-1].truth, samples[-1].scores.logits)
+    known = samples[0].in_scope()
+    inside = np.asarray(scope_inputs(known.scores))
+    scope, is_inside = _Regression(inside, np.zeros(3)), np.repeat([True, False], len(inside))
+    scope.fit(
+        np.concatenate([inside, _stand_ins(known)]), is_inside, np.where(is_inside, 1, _STAND_IN_WEIGHT)
+    )
+    typical = float(np.quantile(special.expit(inside @ scope.slopes - scope.offset), _TYPICAL))
+    guess = _Regression(np.asarray(guess_inputs(known.scores, temperature)), np.array([1.0, 0.0, 0.0]))
+    for sample in samples:
+        if sample.is_outside.any():
+            rows, typical = sample.is_outside | (sample.truth >= 0), 1.0
+            scope.fit(np.asarray(scope_inputs(sample.scores))[rows], ~sample.is_outside[rows])
+        scores, truth, _ = sample.in_scope()
+        guess.fit(np.asarray(guess_inputs(scores, temperature)), scores.logits.argmax(1) == truth)
+    names = ("similarity", "nearest", "in_scope", "confidence", "similarity_lead", "nearest_lead")
+    slopes = zip(names, [*scope.slopes.tolist(), *guess.slopes.tolist()], strict=True)
     return Calibration(
-        temperature=fit_temperature(real.truth, real.scores.logits),
-        evidence_offset=float(slopes @ centre - weights[0]),
+        temperature,
+        evidence_offset=scope.offset,
         logit_weight=0.0,
-        similarity_weight=float(similarity),
-        nearest_weight=float(nearest),
-        in_scope_weight=float(learned),
         typical_chance=typical,
+        right_offset=guess.offset,
+        **{f"{name}_weight": slope for name, slope in slopes},
     )
 
 
@@ -111,16 +115,43 @@ def fit_threshold(
     )
 
 
-def _fit_scope(
-    inputs: np.ndarray, is_inside: np.ndarray, weights: np.ndarray, prior: np.ndarray
-) -> np.ndarray:
-    """A logistic regression's bias and slopes. The slopes are not negative, and are pulled to the `prior`."""
-    signed = np.where(is_inside, 1.0, -1.0)[:, None] * np.pad(inputs, [(0, 0), (1, 0)], constant_values=1)
+def _stand_ins(known: HeldOut) -> np.ndarray:
+    """The `scope_inputs` of each text as if it were out of scope: its own class is left out of the model."""
+    scores, classes = known.scores, known.scores.logits.shape[1]
+    if classes < _FEWEST_CLASSES:
+        inputs = np.asarray(scope_inputs(scores))
+        return inputs - _FARTHER * inputs.std(0) * [1, 1, 0]
+    others = np.arange(classes) != known.truth[:, None]
+    left_out = scores._replace(similarities=scores.similarities * others, nearest=scores.nearest * others)
+    return np.asarray(scope_inputs(left_out))
 
-    def loss(fitted: np.ndarray) -> tuple[float, np.ndarray]:
-        margins, away = signed @ fitted, np.append(0.0, fitted[1:] - prior)
-        value = weights @ np.logaddexp(0, -margins) + _PULL * away @ away
-        return value, 2 * _PULL * away - (weights * special.expit(-margins)) @ signed
 
-    bounds = [(None, None), *[(0, None)] * len(prior)]
-    return optimize.minimize(loss, np.append(0.0, prior), jac=True, bounds=bounds).x
+class _Regression:
+    """The chance `sigmoid(inputs @ slopes - offset)`, whose slopes are never negative.
+
+    Args:
+        usual: Inputs [N, F], by whose deviations the slopes are compared.
+        slopes: [F]: the prior of the first fit.
+    """
+
+    def __init__(self, usual: np.ndarray, slopes: np.ndarray) -> None:
+        self._centre, self._deviation = usual.mean(0), np.maximum(usual.std(0), _LEAST_DEVIATION)
+        self.slopes, self.offset = slopes, 0.0
+
+    def fit(self, inputs: np.ndarray, is_true: np.ndarray, weights: np.ndarray | float = 1.0) -> None:
+        """Fits it to inputs [N, F], with a pull towards what it was."""
+        prior = np.append(self.slopes @ self._centre - self.offset, self.slopes * self._deviation)
+        pull = np.append(_BIAS_PULL, np.full(len(self.slopes), _PULL))
+        standard = np.pad((inputs - self._centre) / self._deviation, [(0, 0), (1, 0)], constant_values=1)
+        signed = np.where(is_true, 1.0, -1.0)[:, None] * standard
+
+        def loss(fitted: np.ndarray) -> tuple[float, np.ndarray]:
+            margins, away = signed @ fitted, fitted - prior
+            value = np.sum(weights * np.logaddexp(0, -margins)) + pull @ away**2
+            return value, 2 * pull * away - (weights * special.expit(-margins)) @ signed
+
+        found = optimize.minimize(
+            loss, prior, jac=True, bounds=[(None, None), *[(0, None)] * len(self.slopes)]
+        ).x
+        self.slopes = found[1:] / self._deviation
+        self.offset = float(self.slopes @ self._centre - found[0])

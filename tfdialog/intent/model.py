@@ -370,7 +370,7 @@ class IntentClassifier(TextModel):
 
     def relabelled(self, scores: Scores) -> Scores:
         """The head's scores by class as scores by label."""
-        return scores.relabelled(self.label_of, [self.classes.index(name) for name in self.outside_classes])
+        return scores.relabelled(self.label_of, [self.classes.index(name) for name in self.dropped_classes])
 
     def calibrated(self, logits: tf.Tensor) -> tf.Tensor:
         """The head's logits by class as calibrated logits by label."""
@@ -478,7 +478,7 @@ class IntentClassifier(TextModel):
 
         `classes` stay what the model was trained to tell apart, in the order of its weights. `labels` are
         what it answers, and `base_rate` holds each label's share of the training texts. A class that has the
-        name or the label `out_of_scope` is dropped too, and speaks against answering.
+        name or the label `out_of_scope` is dropped too. Dropped classes speak against answering.
         """
         label_of = checked_labels(self.classes, changes)
         self._changes = tuple((name, label) for name, label in label_of.items() if name != label)
@@ -487,6 +487,7 @@ class IntentClassifier(TextModel):
             n for n in self.classes if out_of_scope and out_of_scope in (n, label_of[n])
         )
         self.label_of = label_of | dict.fromkeys(self.outside_classes, "")
+        self.dropped_classes = tuple(name for name, label in self.label_of.items() if not label)
         self.labels, self.base_rate = label_shares(self.label_of.values(), self.counts)
 
     def actor_weights(self) -> list[keras.Variable]:

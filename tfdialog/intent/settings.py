@@ -159,6 +159,14 @@ class Calibration(Section, frozen=True):
     """The weight of the head's log-odds against the out-of-scope rows that it learned from."""
     typical_chance: float = 0.0
     """A text with this chance of being in scope counts as surely so. With 0, no chance was fitted."""
+    right_offset: float = 0.0
+    """This is subtracted from the log-odds that the best guess for a text in scope is right."""
+    confidence_weight: float = 1.0
+    """The weight of the confidence's log-odds in those."""
+    similarity_lead_weight: float = 0.0
+    """The weight of the guess's lead in similarity to its class mean."""
+    nearest_lead_weight: float = 0.0
+    """The weight of its lead in similarity to the nearest training text."""
 
 
 class IntentSettings(Settings, frozen=True):

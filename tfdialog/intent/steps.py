@@ -13,7 +13,7 @@ from tfdialog.errors import InputError
 from tfdialog.intent import report
 from tfdialog.intent.answers import Scores
 from tfdialog.intent.baseline import SvmBaseline, report_baseline
-from tfdialog.intent.calibration import fit_chance, fit_threshold
+from tfdialog.intent.calibration import HeldOut, fit_chance, fit_threshold
 from tfdialog.intent.comparison import no_worse_out_of_fold, write_answers
 from tfdialog.intent.folds import Folds, hashes_of
 from tfdialog.intent.kind import IntentKind
@@ -86,15 +86,19 @@ class IntentSteps(Steps[IntentKind]):
         self._check_labels(data)
         model.answers = Abstention(answers.coverage, answers.precision)
         model.relabel(answers.relabel, answers.out_of_scope)
-        own = self._held_out(model, data, _source(data, "validation")).held_out
-        self._traffic = unlearned_traffic(data)
-        if traffic := self._held_out(model, data, _TRAFFIC) if self._traffic else None:
+        self._traffic, source = unlearned_traffic(data), _source(data, "validation")
+        judged = self._held_out(model, data, _TRAFFIC if self._traffic else source)
+        found = self._predict(model, data, source)
+        own = HeldOut(
+            found.scores, found.truth, found.is_outside | np.isin(found.label, model.dropped_classes)
+        )
+        if traffic := judged if self._traffic else None:
             check_traffic(traffic)
-            calibration, judged = fit_chance(own, traffic.held_out), traffic.held_out
+            calibration = fit_chance(own, traffic.held_out)
         else:
-            calibration, judged = self.kind.kept_calibration or fit_chance(own), own
+            calibration = self.kind.kept_calibration or fit_chance(own)
         model.calibration, threshold, refusal = fit_threshold(
-            calibration, judged, model.base_rate, model.answers
+            calibration, judged.held_out, model.base_rate, model.answers
         )
         if data.cross_validated and data.evaluated:
             write_answers(data.evaluated, self._held_out(model, data, "train"), model.classes)
@@ -159,21 +163,27 @@ class IntentSteps(Steps[IntentKind]):
             self._predictions, self._findings = {}, {}
         return self._evaluator
 
-    def _held_out(self, model: IntentClassifier, data: Data, source: str) -> Predictions:
+    def _predict(self, model: IntentClassifier, data: Data, source: str) -> Predictions:
         """The predictions on a part, each by a model that did not learn it. The calibration plays no part."""
         evaluator = self._evaluator_of(model, data)
         if source not in self._predictions:
             dialogs = self._traffic if source == _TRAFFIC else data.splits[source]
-            if "train" in data.splits:  # data for `evaluate` stays whole
-                dropped = {name for name, label in model.label_of.items() if not label}
-                dropped -= set(model.outside_classes)
-                dialogs = [dialog for dialog in dialogs if dialog.turns[-1].labels.get(LABEL) not in dropped]
             stored = migrate.fold_scores(data.trained) if source == "train" and data.trained else None
             if source == "train" and data.trained and not stored:
                 dialogs = list(itertools.compress(dialogs, Folds(data.trained).hold_out(dialogs)))
             found = evaluator.predict(in_order(dialogs), out_of_fold=source in ("train", _TRAFFIC))
             self._predictions[source] = _with_stored_scores(found, stored, model) if stored else found
         return self._predictions[source]
+
+    def _held_out(self, model: IntentClassifier, data: Data, source: str) -> Predictions:
+        """Those predictions without the classes that were dropped. Data for `evaluate` stays whole."""
+        found = self._predict(model, data, source)
+        counted = (
+            found.is_outside | ~np.isin(found.label, model.dropped_classes) | ("train" not in data.splits)
+        )
+        if not counted.any():
+            raise InputError(f"Every label of the {source} data was dropped, so there is nothing to measure.")
+        return found.take(np.flatnonzero(counted))
 
     def _measure(self, model: IntentClassifier, data: Data, source: str) -> Findings:
         """The figures of the best guesses are of the rows in scope, and those of the answers of all rows."""
