@@ -204,16 +204,16 @@ def svm_weights(
     """The n-grams' weights [keys + pair rows, K] and bias [K], from an SVM on its `linear_inputs`.
 
     The SVM sees each input times its IDF, in vectors of about unit length. Most words of long texts are
-    beside the point, so there it sees them times their `log_count_ratios`, with words and pairs equally long.
+    beside the point, so there it also sees their `log_count_ratios`, with words and pairs equally long.
     """
     used, frequencies = np.unique(inputs.indices, return_counts=True)
     seen, is_pair = sparse.csr_array(inputs[:, used]), (used >= keys).astype(int)
+    scale = scaled_idf(frequencies, len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)
     if long_texts:
-        scale = log_count_ratios(seen, truth)
+        scale *= log_count_ratios(seen, truth)
         squares = np.bincount(is_pair, seen.power(2).mean(0) * scale**2)
         scale /= np.sqrt(np.maximum(_SVM_C * squares, 1e-12))[is_pair]
     else:
-        scale = scaled_idf(frequencies, len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)
         scale[used >= keys] *= _PAIR_SCALE
     svm = fit_svm(seen.multiply(scale), truth, class_weights[truth], C=_SVM_C, dual=True, tol=1e-2)
     kernel, margins = dense_weights(svm)
