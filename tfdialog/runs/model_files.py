@@ -1,5 +1,6 @@
 """How a model passes from one step to the next."""
 
+import ctypes
 import gc
 import json
 import zipfile
@@ -20,6 +21,8 @@ def load_model(path: Path, seed: int) -> Any:
         part_of(kind, "signatures")  # importing a model's class registers it with Keras
     if path.is_file() and path.stat().st_size > _LARGE_BYTES:
         gc.collect()  # the last step's copy of the model is held only by cycles among its layers and graphs
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)  # glibc would else keep about 200 MB of what that freed
     keras.utils.set_random_seed(seed)
     try:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
