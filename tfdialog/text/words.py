@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 import tensorflow_text as tf_text
 
+from tfdialog.text.markup import Plain, is_html, read_html
+
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 """Scripts that are written without spaces. Each of their characters is a word."""
 
@@ -47,21 +49,28 @@ _RESPELLINGS = (
 )
 
 _MOST_LISTED_WORDS = 1024
+_MOST_HTML_BYTES = 2**20  # styles and inline pictures may far outweigh the words
 BYTES_PER_WORD = 32
 """A text is cut at this many bytes for each word allowed, which bounds the work of splitting."""
 
 
 class Words(NamedTuple):
-    """The words of B texts. All but `truncated` [B] are ragged, [B, words]."""
+    """The words of B texts. The first four are ragged, [B, words], with W values in all."""
 
     tokens: tf.RaggedTensor
     """Folded: the keys under which words are looked up."""
     written: tf.RaggedTensor
-    """As they stand in the text."""
+    """As they stand in the plain text."""
     begin: tf.RaggedTensor
-    """Offsets in code points, as Python counts them."""
+    """Offsets into what was sent, in code points, as Python counts them."""
     end: tf.RaggedTensor
     truncated: tf.Tensor
+    """[B]"""
+    plain: tf.Tensor
+    """[B]: the texts as they were split: cut, repaired and without HTML."""
+    plain_begin: tf.Tensor
+    """[W]: offsets into those."""
+    plain_end: tf.Tensor
 
 
 def repair(text: tf.Tensor) -> tf.Tensor:
@@ -87,10 +96,28 @@ def fold(words: tf.Tensor) -> tf.Tensor:
 
 
 def split_words(text: tf.Tensor, limit: int) -> Words:
-    """The first `limit` words of each text [B]."""
-    text = tf.ensure_shape(text, [None])
-    too_long = tf.strings.length(text) > limit * BYTES_PER_WORD
-    text = repair(tf.strings.substr(text, 0, limit * BYTES_PER_WORD))
+    """The first `limit` words of each text [B]. HTML is read as its text."""
+    sent, most = tf.ensure_shape(text, [None]), limit * BYTES_PER_WORD
+    start = repair(tf.strings.substr(sent, 0, most))
+    has_markup = is_html(start)
+
+    def without_markup() -> tuple[tf.Tensor, ...]:
+        source = tf.where(has_markup, repair(tf.strings.substr(sent, 0, _MOST_HTML_BYTES)), start)
+        plain = read_html(source, has_markup)
+        too_long = tf.strings.length(sent) > tf.where(has_markup, _MOST_HTML_BYTES, most)
+        too_long |= has_markup & (tf.strings.length(plain.text) > most)
+        return tf.where(has_markup, repair(tf.strings.substr(plain.text, 0, most)), start), too_long, *plain
+
+    def as_sent() -> tuple[tf.Tensor, ...]:
+        return (
+            start,
+            tf.strings.length(sent) > most,
+            start,
+            *(tf.zeros([0], t) for t in ("int32", "int32", "int64")),
+        )
+
+    any_markup = tf.reduce_any(has_markup)
+    text, too_long, *plain = tf.cond(any_markup, without_markup, as_sent)
     # A NUL is put after each word, so that the pieces tile the text. `regex_split` finds the same words, but
     # asks for groups, which takes RE2 off its DFA and is several times slower.
     marked = tf.strings.regex_replace(text, rf"(?:{_SPACE})*(?:{_TOKEN}|$)", "\\0\0")
@@ -110,8 +137,12 @@ def split_words(text: tf.Tensor, limit: int) -> Words:
     lengths = tf.minimum(count, limit)
     written = tf.RaggedTensor.from_row_lengths(tf.gather(words, which), lengths, validate=False)
     tokens = written.with_values(tf.gather(tf.ensure_shape(fold(words), [None]), which))
-    begin = written.with_values(end - word_length)
-    return Words(tokens, written, begin, written.with_values(end), too_long | (count > limit))
+    spans = end - word_length, end
+    offsets = tf.cond(
+        any_markup, lambda: Plain(*plain).source_offsets(tf.gather(row, kept), *spans), lambda: spans
+    )
+    begin, end = (written.with_values(tf.ensure_shape(values, [None])) for values in offsets)
+    return Words(tokens, written, begin, end, too_long | (count > limit), text, *spans)
 
 
 def word_lists(texts: Sequence[str]) -> list[list[str]]:
