@@ -16,12 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from intent_sets import SETS, as_mails, examples, few_shot, off_topic, source
+from intent_sets import SETS, SHAPES, as_mails, examples, few_shot, in_shape, off_topic, source
 from sklearn.metrics import roc_auc_score
 
 import tfdialog
 
 MOST_MAILS = 1000
+SHAPED = 100
 VARIANTS = {
     "lstm": {"rl.steps": 0},
     "policy": {"rl.certainty_weight": 0.0},
@@ -82,6 +83,19 @@ def deletion_figures(run: tfdialog.Run, texts: list[str]) -> dict[str, float]:
     }
 
 
+def shape_figures(run: tfdialog.Run, texts: list[str], labels: list[str]) -> dict[str, float]:
+    """The accuracy on some queries, bare and in each shape of mail, whose history is of another class."""
+    rng = np.random.default_rng(0)
+    rows, truth = rng.permutation(len(texts))[:SHAPED], np.array(labels)
+    new = [texts[row] for row in rows]
+    old = [texts[rng.choice(np.flatnonzero(truth != truth[row]))] for row in rows]
+    shaped = {"bare": new} | {shape: in_shape(shape, new, old) for shape in SHAPES}
+    return {
+        f"shape_{name}": np.mean(columns(run, mails)["label"] == truth[rows])
+        for name, mails in shaped.items()
+    }
+
+
 def measure_model(arguments: argparse.Namespace) -> dict[str, Any]:
     name, part = arguments.set, arguments.part
     kind = [
@@ -134,6 +148,7 @@ def measure_model(arguments: argparse.Namespace) -> dict[str, Any]:
     if name == "banking77-ten":
         mailed = columns(run, as_mails(off_topic(part)))["uncertainty"]
         figures["off_topic_mails_caught_at_95"] = np.mean(mailed > threshold)
+        figures |= shape_figures(run, texts, labels)
     if arguments.sentence_filter:
         settings |= {"rl.steps": 0, "bless.compare": False}
         unmasked = tfdialog.train("intent", source(name), folder, set=settings, **sources)

@@ -5,6 +5,8 @@ splits of the public repository jianguoz/Few-Shot-Intent-Detection as `ten`, `va
 rest of the training part as `backlog`, each a .csv.gz of `text` and `label`.
 """
 
+import html
+import itertools
 import os
 import random
 from pathlib import Path
@@ -52,6 +54,58 @@ QUOTATIONS = (
     "Le 12 juin, Helpdesk wrote:\n> Your ticket 48213 has been closed.\n> Rate our service.",
 )
 
+# Each shape holds a {new} request, and some an {old} one of another class. Training's noise has none of these
+# wordings. The shapes that open with a tag get their texts escaped.
+_WORD = (
+    '<html xmlns:o="urn:schemas-microsoft-com:office:office"><head><style><!--\np.MsoNormal {{margin:0cm;'
+    ' font-family:"Aptos",sans-serif;}}\n--></style><!--[if gte mso 9]><xml><o:shapedefaults v:ext="edit"/>'
+    "</xml><![endif]--></head>\n<body lang=EN-GB><div class=WordSection1><p class=MsoNormal>Dear all,<o:p></o:p>"
+    "</p>\n<p class=MsoNormal><o:p>&nbsp;</o:p></p><p class=MsoNormal><span\nstyle='color:#1F497D'>{new}</span>"
+    "<o:p></o:p></p><p class=MsoNormal>Ren&eacute;e<o:p></o:p></p>"
+)
+_SENDER = "Marta Lindqvist <marta@example.org>"
+SHAPES = {
+    "gmail_html": (
+        '<div dir="ltr"><div>Heya,</div><div><br></div><div>{new}</div><br clear="all"><div '
+        'class="gmail_signature"><font color="#888888">Deniz Aydin</font></div></div>',
+    ),
+    "outlook_html": (_WORD + "</div></body></html>",),
+    "angle_quotes": ("{new}\n\n> Dear all,\n> {old}\n> Marta", "> {old}\n\n{new}"),
+    "wrote": (
+        f"{{new}}\n\nOn Tue, 9 Jul 2024 at 16:41, {_SENDER} wrote:\n\n{{old}}",
+        f"{{new}}\n\nLe mar. 9 juil. 2024 à 16:41, {_SENDER} a écrit :\n{{old}}",
+        f"On Jul 9, 2024, at 4:41 PM, {_SENDER} wrote:\n> {{old}}\n\n{{new}}",
+    ),
+    "header_block": (
+        f"{{new}}\n\nFrom: {_SENDER}\nSent: 09 July 2024 16:41\nTo: Care desk\nSubject: A query\n\n{{old}}",
+        f"{{new}}\n\nDe : {_SENDER}\nEnvoyé : mardi 9 juillet 2024 16:41\nÀ : Aide\nObjet : Demande\n\n{{old}}",
+        f"{{new}}\n\nVan: {_SENDER}\nVerzonden: dinsdag 9 juli 2024 16:41\nAan: Balie\nOnderwerp: Vraag\n\n{{old}}",
+        f"{{new}}\n\n差出人: {_SENDER}\n送信日時: 2024年7月9日 16:41\n宛先: 窓口\n件名: 質問\n\n{{old}}",
+        _WORD + "<div><p><b>Da:</b> Marta<br><b>Inviato:</b> 9 luglio 2024 16:41<br><b>A:</b> Assistenza<br>"
+        "<b>Oggetto:</b> Domanda</p></div><p>{old}</p></div></body></html>",
+    ),
+    "blockquote": (
+        '<div dir="ltr">{new}</div><br><div class="gmail_quote"><div class="gmail_attr">On Tue, 9 Jul 2024, Marta'
+        ' wrote:<br></div><blockquote class="gmail_quote"><div>{old}</div></blockquote></div>',
+        '<p>{new}</p><blockquote type="cite">{old}</blockquote>',
+    ),
+    "below_a_rule": (
+        "Web enquiry received\nSender: Gus Petrov\nBranch: Riverside\n------------------------\n{new}",
+        "Afternoon, here is what I wanted to raise.\n____________________\n{new}",
+    ),
+    "forwarded": (
+        "Landed in my inbox, yours I think.\n\n---------- Forwarded message ---------\n"
+        f"From: {_SENDER}\nDate: Tue, 9 Jul 2024 at 16:41\nSubject: A query\nTo: <desk@example.org>\n\n{{new}}",
+        f"Deniz, mind picking this up?\n\nAnfang der weitergeleiteten Nachricht:\n\n> Von: {_SENDER}\n>\n> {{new}}",
+        f"FW: A query\nOne of yours, Deniz?\n\nFrom: {_SENDER}\nSent: 09 July 2024 16:41\nTo: Gus\n\n{{new}}",
+    ),
+    "above_a_forward": (f"{{new}}\n\n-------- Forwarded Message --------\nFrom: {_SENDER}\n\n{{old}}",),
+    "forwarded_unmarked": (
+        f"Landed in my inbox, yours I think.\n\nFrom: {_SENDER}\nSent: 09 July 2024 16:41\nTo: Gus\n\n{{new}}",
+        f"Deniz, mind picking this up?\n\nFrom: {_SENDER}\nSent: 09 July 2024 16:41\nTo: Gus\n\n{{new}}",
+    ),
+}
+
 
 def few_shot(name: str, part: str) -> Path:
     return Path(os.environ["TFDIALOG_DATA"], "few-shot", name.removesuffix("-ten"), f"{part}.csv.gz")
@@ -83,6 +137,15 @@ def as_mails(texts: list[str], seed: int = 0) -> list[str]:
         body = [talk[0], text, *talk[1:]]
         mail = gap.join([rng.choice(GREETINGS), *body, rng.choice(CLOSINGS), rng.choice(SIGNATURES)])
         mails.append(f"{mail}\n\n{rng.choice(QUOTATIONS)}" if rng.random() < 0.25 else mail)
+    return mails
+
+
+def in_shape(shape: str, texts: list[str], history: list[str]) -> list[str]:
+    """Each text in one of the shape's wordings, with its counterpart in `history` as the old request."""
+    mails = []
+    for wording, new, old in zip(itertools.cycle(SHAPES[shape]), texts, history):
+        escape = html.escape if wording.startswith("<") else str
+        mails.append(wording.format(new=escape(new.strip()), old=escape(old.strip())))
     return mails
 
 

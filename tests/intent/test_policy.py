@@ -8,8 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tfdialog import InputError, IntentClassifier, Tokenizer, text_dataset, tune_policy
 from tfdialog.intent.agent import WordAgent
+from tfdialog.intent.labels import labelled_texts
+from tfdialog.intent.noise import make_pool
 from tfdialog.intent.rewards import delayed_reward, noise_reward
 from tfdialog.intent.settings import WordTuning
+from tfdialog.text.mail import Place
 
 SIGNALS = {"red": "a", "green": "b", "blue": "c"}
 NOISE = ["one", "two", "three", "four", "five", "six"]
@@ -144,6 +147,35 @@ def test_a_model_without_an_encoder_learns_to_mask_an_e_mails_noise(model):
         ["Afternoon,\nWe have builders in.\none red six\nGratefully,\nMarta\n> blue blue"]
     )
     assert "red" in found["kept_text"] and set(found["kept_text"].split()) <= {"one", "red", "six"}
+
+
+def test_the_new_request_outranks_the_history_but_not_a_forwarded_one(model, tmp_path):
+    tune_policy(model, text_dataset(*planted(300, 0)[:2]), steps=60, batch_size=16, learning_rate=0.03)
+    new, old = "one red six", "blue two blue"
+    headers = "De : Ann\nEnvoyé : 5 mai 2023 10:15\nObjet : Salut"
+    mails = [
+        f"{new}\n\n{headers}\n\n{old}",
+        f"{new}\nOn 5 May 2023, Ann wrote:\n{old}",
+        f"Greetings\n<div>{new}</div><blockquote>{old}</blockquote>",
+        f"Web enquiry\n--------\n{new}",
+        f"Yours to answer.\n--- Forwarded message ---\n{headers}\n{new}\n> {old}",
+    ]
+    model.save(tmp_path / "model.keras")
+    for each in (model, keras.saving.load_model(tmp_path / "model.keras", compile=False)):
+        for found in each.classify(mails):
+            assert found["label"] == "a" and "red" in found["kept_text"] and "blue" not in found["kept_text"]
+
+
+def test_a_quotation_is_worth_more_where_the_training_texts_quote_their_subject(model):
+    texts, labels, _ = planted(300, 0)
+    worth = []
+    for shape in ("{}", "one two\n> {}"):
+        model.sees_sentences = True
+        make_pool(
+            model, labelled_texts(text_dataset(list(map(shape.format, texts)), labels), model.labels), 0
+        )
+        worth.append(model.context.place_weights[Place.QUOTED - 1])
+    assert worth[0] < -8 and worth[1] > worth[0] + 5
 
 
 def test_on_long_texts_a_policy_that_answers_no_better_is_given_up_early(model, monkeypatch):

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tfdialog.intent.noise import wrap
 from tfdialog.intent.sentences import join_words, split_sentences
+from tfdialog.text.mail import Place
 from tfdialog.text.words import split_words
 
 LONG = "this line is long enough that a mail program would have wrapped"
@@ -24,19 +25,20 @@ CASES = {
         "*-----Original Message-----",
         "*older",
     ],
+    "Lost\n<div>my <b>card</b>,\nsadly</div><pre>a\nb</pre>": ["Lost", "my card,", "sadly", "a", "b"],
     "not quoted": ["not quoted"],
 }
 
 
 def sentences_of(texts):
-    """Each text's sentences, with a star before the quoted ones."""
+    """Each text's sentences, with a star before those that are quoted or below a rule."""
     text = tf.constant(texts, tf.string)
     words = split_words(text, 64)
-    sentences = split_sentences(text, words, 64)
+    sentences = split_sentences(words)
     joined = join_words(words, sentences.of_word, tf.size(sentences.row)).numpy()
     found = [[] for _ in texts]
-    for row, quoted, sentence in zip(sentences.row.numpy(), sentences.quoted.numpy(), joined, strict=True):
-        found[row].append("*" * int(quoted) + sentence.decode())
+    for row, place, sentence in zip(sentences.row.numpy(), sentences.place.numpy(), joined, strict=True):
+        found[row].append("*" * int(place != Place.OWN) + sentence.decode())
     return found
 
 

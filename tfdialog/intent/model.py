@@ -176,7 +176,8 @@ class IntentClassifier(TextModel):
         texts = saved.get("neighbours", min(sum(self.counts), max(_MOST_NEIGHBOURS, classes)))
         self.neighbours = Neighbours(texts, classes, width) if texts and encoder is not None else None
         self.tf_idf = HashedTfIdf(keys)
-        self.class_means, self.context = ClassMeans(classes, width), SentenceContext(width)
+        self.class_means = ClassMeans(classes, width)
+        self.context = SentenceContext(width, saved.get("place_weights"))
         self.classifier = Head(
             *(self.features, self.pairs, self.critic, self.tf_idf, self.class_means, TurnVectors(encoder)),
             neighbours=self.neighbours,
@@ -259,6 +260,7 @@ class IntentClassifier(TextModel):
                 "vector_dim": self.features.vector_dim,
                 "measures_distance": self.classifier.is_adapted,
                 "sees_sentences": self.sees_sentences,
+                "place_weights": list(self.context.place_weights),
                 "long_texts": self.classifier.long_texts,
                 "neighbours": self.neighbours.truth.shape[0] if self.neighbours else 0,
                 "relabelled": [[name, label] for name, label in self._changes],
@@ -337,7 +339,7 @@ class IntentClassifier(TextModel):
         """The actor's observations of each word's sentence, if it uses any."""
         if not self.sees_sentences:
             return None
-        sentences = split_sentences(text, batch.words, self.tokenizer.max_tokens)
+        sentences = split_sentences(batch.words)
         counts = tf.math.unsorted_segment_sum(tf.ones_like(sentences.row), sentences.row, tf.size(text))
         # A text's only sentence is always kept, so it needs no score and is not encoded.
         scored = tf.cast(tf.gather(counts, sentences.row) > 1, tf.int32)
@@ -346,7 +348,7 @@ class IntentClassifier(TextModel):
         vectors = self.classifier.text_vectors(batch, group, tf.reduce_sum(scored))
         scores = self.context.scores(vectors, tf.reduce_max(self.class_means.similarities(vectors), 1))
         scores = tf.gather(tf.pad(scores, [[1, 0]]), number)
-        return observe_sentences(scores, sentences, self.tf_idf.word_idf(batch))
+        return observe_sentences(scores, sentences, self.context.place_weights, self.tf_idf.word_idf(batch))
 
     def roll_out(
         self, batch: TextBatch, observations: tf.Tensor | None = None, thresholds: tf.Tensor | float = 0.0

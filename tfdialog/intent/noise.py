@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from scipy import optimize, special
 
 from tfdialog.intent.labels import FOLDS, Labelled, assign_folds, first_rows
 from tfdialog.intent.linear import class_means, fit_logistic
 from tfdialog.intent.model import IntentClassifier
-from tfdialog.intent.sentences import OBSERVATIONS, observe_sentences, split_sentences
+from tfdialog.intent.sentences import OBSERVATIONS, observe_sentences, place_features, split_sentences
 from tfdialog.progress import say
+from tfdialog.text.mail import Place
 
 _MOST_CLEAN = 3000
 _WRAPPED = 600
@@ -25,18 +27,21 @@ _TEXT_CHARACTERS = 800  # the policy trains on the start of a longer text
 _SIMILARITY_WEIGHT = 2.0  # a larger input needs a smaller weight, which is penalised less
 _INVERSE_PENALTY = 3.0
 _CLASS_WEIGHT = 500.0  # the signal and the noise each weigh as much as this many examples
+_PLACE_PENALTY = 1e-3  # on the squares of the places' weights
+_FORWARDED, _RULED, _WITH_HISTORY = 0.15, 0.1, 0.35  # shares of the e-mails
 
 
 class Wrapped(NamedTuple):
-    """An e-mail, of which `text[begin:end]` is the original text."""
+    """An e-mail, of which `text[begin:end]` is the original text. Other texts may follow `history`."""
 
     text: str
     begin: int
     end: int
+    history: int
 
 
 def wrap(text: str, corpus: Sequence[str], rng: random.Random) -> Wrapped:
-    """`text` as an e-mail, which may quote other texts of the `corpus`."""
+    """`text` as an e-mail, which may be forwarded or stand below a rule, and may quote other texts of the `corpus`."""
     phrases = _phrases()
 
     def phrase(kind: str) -> str:
@@ -50,9 +55,21 @@ def wrap(text: str, corpus: Sequence[str], rng: random.Random) -> Wrapped:
 
     before = some("greeting", (0, 1, 1, 1)) + some("small_talk", (0, 1, 1, 2))
     after = some("small_talk", (0, 0, 1)) + some("closing", (0, 1, 1, 2)) + some("name", (0, 1, 1))
-    after += some("signature", (0, 0, 1, 2)) + some("quotation", (0, 0, 0, 1))
+    after += some("signature", (0, 0, 1, 2))
+    if (shape := rng.random()) < _FORWARDED:
+        before = [
+            *some("greeting", (0, 0, 1)),
+            phrase("note"),
+            *some("name", (0, 1)),
+            phrase("forward"),
+            *before,
+        ]
+    elif shape < _FORWARDED + _RULED:
+        before += [*some("field", (0, 1, 2, 3)), phrase("rule")]
     opening = "".join(f"{line}\n" for line in before)
-    return Wrapped("\n".join([opening + text, *after]), len(opening), len(opening) + len(text))
+    mail = "\n".join([opening + text, *after])
+    history = f"\n{phrase('quotation')}" if rng.random() < _WITH_HISTORY else ""
+    return Wrapped(mail + history, len(opening), len(opening) + len(text), len(mail))
 
 
 @functools.cache
@@ -87,13 +104,13 @@ class Pool(NamedTuple):
 
 
 def wrapped_copies(data: Labelled, count: int, seed: int) -> tuple[Labelled, np.ndarray]:
-    """`count` random texts as e-mails, and where each original begins and ends, [count, 2]."""
+    """`count` random texts as e-mails, and the three offsets of each, [count, 3]."""
     rng = random.Random(seed)
     corpus = [text.decode(errors="replace") for text in data.text]
     rows = [rng.randrange(len(corpus)) for _ in range(count)]
     mails = [wrap(corpus[row], corpus, rng) for row in rows]
     text = np.array([mail.text.encode() for mail in mails], object)
-    spans = np.array([(mail.begin, mail.end) for mail in mails], int).reshape(-1, 2)
+    spans = np.array([mail[1:] for mail in mails], int).reshape(-1, 3)
     return Labelled(text, data.truth[rows]), spans
 
 
@@ -111,11 +128,14 @@ def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     count = min(_WRAPPED, len(clean.text)) if data.are_long else _WRAPPED
     wrapped, spans = wrapped_copies(clean, count * model.sees_sentences, seed)
     text, truth = (np.concatenate(pair) for pair in zip(clean, wrapped, strict=True))
-    spans = np.concatenate([np.tile([0, 2**31 - 1], (len(clean.text), 1)), spans])
+    spans = np.concatenate([np.tile([0, 2**31 - 1, 2**31 - 1], (len(clean.text), 1)), spans])
 
     batch = model.read(tf.constant(text))
-    sentences = split_sentences(tf.constant(text), batch.words, model.tokenizer.max_tokens)
-    begin, (first, last) = batch.words.begin.values.numpy(), spans[batch.which.value_rowids().numpy()].T
+    sentences = split_sentences(batch.words)
+    begin, (first, last, history) = (
+        batch.words.begin.values.numpy(),
+        spans[batch.which.value_rowids().numpy()].T,
+    )
     is_noise = (begin < first) | (begin >= last)
     say(f"reading {len(sentences.row):,} sentences for the policy")
     vectors = model.classifier.text_vectors(batch, sentences.of_word, tf.size(sentences.row)).numpy()
@@ -125,21 +145,36 @@ def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
         pool = pool._replace(word_logits=batch.which.with_values(logits))
     if not model.sees_sentences:
         return pool
-    row, quoted = sentences.row.numpy(), sentences.quoted.numpy()
-    signal = row < len(clean.text)
-    noise = (np.bincount(sentences.of_word.numpy(), ~is_noise) == 0) & ~quoted
+    row, of_word = sentences.row.numpy(), sentences.of_word.numpy()
+    signal, is_request = row < len(clean.text), np.bincount(of_word, ~is_noise) > 0
+    noise = ~is_request & (np.bincount(of_word, begin >= history) == 0)
 
     # A text shares its fold with its wrapped copies, and a sentence of noise with its repeats.
-    originals = [t.decode(errors="replace")[a:b].encode() for t, (a, b) in zip(text, spans, strict=True)]
+    originals = [t.decode(errors="replace")[a:b].encode() for t, (a, b, _) in zip(text, spans, strict=True)]
     fold = assign_folds(Labelled(np.array(originals, object), truth), seed)[row]
     repeats = np.array([b"%d" % zlib.crc32(vector.tobytes()) for vector in vectors[noise].round(3) + 0.0])
     fold[noise] = assign_folds(Labelled(repeats, np.zeros(len(repeats))), seed)
-    scores, weights = _fit_relevance(vectors, truth[row], len(model.classes), fold, signal, noise)
+    scores, agrees, weights = _fit_relevance(vectors, truth[row], len(model.classes), fold, signal, noise)
     model.context.relevance.set_weights(weights)
-    observations = observe_sentences(tf.constant(scores), sentences, model.tf_idf.word_idf(batch))
+    # What a training text itself quotes is worth keeping where it points to that text's class.
+    is_request &= ~signal | agrees | (sentences.place.numpy() < Place.QUOTED)
+    places = _fit_places(place_features(tf.constant(scores), sentences).numpy(), scores, is_request)
+    model.context.place_weights = places
+    observations = observe_sentences(tf.constant(scores), sentences, places, model.tf_idf.word_idf(batch))
     return pool._replace(
         observations=batch.which.with_values(observations), is_noise=batch.which.with_values(is_noise)
     )
+
+
+def _fit_places(features: np.ndarray, scores: np.ndarray, is_request: np.ndarray) -> tuple[float, ...]:
+    """The weights with which `scores + features @ weights` best give the log-odds of `is_request` [S]."""
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = scores + features @ weights
+        value = np.sum(np.logaddexp(0, logits) - is_request * logits) + _PLACE_PENALTY * weights @ weights
+        return value, (special.expit(logits) - is_request) @ features + 2 * _PLACE_PENALTY * weights
+
+    return tuple(optimize.minimize(loss, np.zeros(features.shape[1]), jac=True).x.tolist())
 
 
 def _fit_relevance(
@@ -149,17 +184,18 @@ def _fit_relevance(
     fold: np.ndarray,
     signal: np.ndarray,
     noise: np.ndarray,
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The out-of-fold relevance of S sentences, and the weights of a logistic regression on all of them.
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """The relevance of S sentences, whether their text's class mean is their nearest, and the regression.
 
-    A clean text's sentences are `signal` [S], and a wrapper's unquoted ones are `noise` [S]. The actor trains
-    on out-of-fold scores, since a sentence that was fitted scores more clearly than a new one will.
+    A clean text's sentences are `signal` [S], and a wrapper's own ones are `noise` [S]. The first two results
+    are out of fold, since a sentence that was fitted scores more clearly than a new one will.
     """
-    similarity = np.zeros(len(fold), np.float32)
+    similarity, nearest = np.zeros(len(fold), np.float32), np.zeros(len(fold), int)
     for number in range(FOLDS):
         others = signal & (fold != number)
         means = class_means(vectors[others], truth[others], classes)
-        similarity[fold == number] = (vectors[fold == number] @ means.T).max(1)
+        cosines = vectors[fold == number] @ means.T
+        similarity[fold == number], nearest[fold == number] = cosines.max(1), cosines.argmax(1)
     # Noise repeats itself, so only the first of the sentences with one projection counts.
     projections = vectors @ np.linspace(1, 2, vectors.shape[1], dtype=np.float32)
     noise = noise & np.isin(np.arange(len(fold)), np.unique(projections, return_index=True)[1])
@@ -184,4 +220,4 @@ def _fit_relevance(
     kernel = np.zeros((len(used), 1), np.float32)
     kernel[used], bias = fitted(fold >= 0)
     kernel[-1] *= scale
-    return scores, [kernel, bias]
+    return scores, nearest == truth, [kernel, bias]

@@ -1,26 +1,25 @@
 """The sentences of a text, and the part of the word policy's actor that looks at a word's sentence."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tfdialog.nn.model import built_dense
-from tfdialog.text.words import BYTES_PER_WORD, Words, repair
+from tfdialog.text.mail import Place, split_lines
+from tfdialog.text.words import Words
 
 OBSERVATIONS = 6
+PLACE_FEATURES = 4
 
 _HIDDEN_UNITS = 16
 _SCORE_SCALE = 3.0
-_QUOTE_PENALTY = 12.0
 _STOP = r"[.!?…؟।]+"
 _WIDE_STOP = r"[。！？]"  # no space follows these
 _ABBREVIATION = r"\pL|\p{Lu}\p{Ll}"  # as in "U.S." and "Dr."
 _MOST_ENCODED_WORDS = 2048  # more than an encoder reads, even where each character is a word
 _OPENING_WORDS = 4  # a comma after this many words or fewer may end a greeting or a closing
-_WRAPPED_LINE = r"([^\n]{60,})\n(\p{Ll})"
-_QUOTE = r"\s*>.*"
-_RULE = r"\s*(?:--\s*|(?:-{4}|_{4}).*)"  # mail programs put one above a signature or an earlier message
 
 
 class Sentences(NamedTuple):
@@ -30,30 +29,38 @@ class Sentences(NamedTuple):
     """[W]: each word's sentence."""
     row: tf.Tensor
     """[S]: each sentence's text."""
-    quoted: tf.Tensor
-    """[S]: whether its line starts with `>`, or stands below a line of dashes or underscores."""
+    place: tf.Tensor
+    """[S]: the `Place` of its line."""
+
+    def highest(self, values: tf.Tensor) -> tf.Tensor:
+        """For each sentence, the highest of the `values` [S] in its text."""
+        texts = tf.maximum(tf.reduce_max(self.row) + 1, 0)
+        return tf.gather(tf.math.unsorted_segment_max(values, self.row, texts), self.row)
 
 
-def split_sentences(text: tf.Tensor, words: Words, limit: int) -> Sentences:
-    """The sentences of texts [N], whose first `limit` words are `words`.
+def split_sentences(words: Words) -> Sentences:
+    """The sentences of the texts [N] that have these `words`.
 
     A sentence ends at a line's end, at a full stop or the like, and at a comma among its first few words.
     """
     written, row = words.written.values, tf.cast(words.written.value_rowids(), tf.int32)
-    line, quoted_line = _lines(text, words, limit)
+    line_lengths, places = split_lines(words.plain)
+    text_starts = tf.cumsum(tf.strings.length(words.plain, unit="UTF8_CHAR") + 2, exclusive=True)
+    offsets = tf.gather(text_starts, row) + words.plain_begin
+    line = tf.searchsorted(tf.cumsum(line_lengths)[None], offsets[None] + 1)[0]
     distinct, which = tf.unique(written)
 
     def matches(pattern: str) -> tf.Tensor:
         return tf.gather(tf.strings.regex_full_match(distinct, pattern), which)
 
-    spaced = words.begin.values > _shifted(words.end.values)
+    spaced = words.plain_begin > _shifted(words.plain_end)
     stop = matches(_STOP) & ~((written == ".") & _shifted(matches(_ABBREVIATION)))
     starts = (line + 1 != _shifted(line + 1)) | (_shifted(stop) & spaced) | _shifted(matches(_WIDE_STOP))
     position = tf.range(tf.size(written))
     position -= tf.gather(tf.boolean_mask(position, starts), _numbered(starts))
     starts |= _shifted((written == ",") & (position <= _OPENING_WORDS)) & spaced
     first = tf.where(starts)[:, 0]
-    return Sentences(_numbered(starts), tf.gather(row, first), tf.gather(quoted_line, tf.gather(line, first)))
+    return Sentences(_numbered(starts), tf.gather(row, first), tf.gather(places, tf.gather(line, first)))
 
 
 def join_words(words: Words, group: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
@@ -64,7 +71,7 @@ def join_words(words: Words, group: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     chosen = tf.where(group >= 0)[:, 0]
     written, begin, end, group = (
         tf.gather(values, chosen)
-        for values in (words.written.values, words.begin.values, words.end.values, group)
+        for values in (words.written.values, words.plain_begin, words.plain_end, group)
     )
     spaced = (begin > _shifted(end)) & (group + 1 == _shifted(group + 1))
     pieces = tf.strings.join([tf.where(spaced, " ", ""), written])
@@ -89,11 +96,13 @@ class SentenceContext(keras.layers.Layer):
     """Scores each sentence's relevance, and holds the part of the actor that looks at those scores.
 
     A sentence's relevance is the log-odds that it comes from a training text rather than from synthetic
-    noise. It is linear in the sentence's vector and in its similarity to the nearest class mean.
+    noise. It is linear in the sentence's vector and in its similarity to the nearest class mean. The
+    `place_weights` then add what its place in an e-mail is worth.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, place_weights: Sequence[float] | None) -> None:
         super().__init__()
+        self.place_weights = tuple(place_weights or [0.0] * PLACE_FEATURES)
         self.relevance = built_dense(width + 1, 1, kernel_initializer="zeros", trainable=False)
         self.hidden = built_dense(OBSERVATIONS, _HIDDEN_UNITS, activation="relu")
         self.choice = built_dense(_HIDDEN_UNITS, 1, kernel_initializer="zeros")
@@ -116,27 +125,38 @@ class SentenceContext(keras.layers.Layer):
             weight.assign(tf.zeros(weight.shape))
 
 
-def observe_sentences(scores: tf.Tensor, sentences: Sentences, idf: tf.Tensor) -> tf.Tensor:
-    """Observations [W, OBSERVATIONS] from the sentences' relevance [S] and the words' IDF [W].
+def place_features(scores: tf.Tensor, sentences: Sentences) -> tf.Tensor:
+    """Where sentences with this relevance [S] stand, [S, PLACE_FEATURES].
+
+    Each place but the writer's own has a flag. A forwarded mail also has the chance that the writer's own part
+    is only a note, since it then holds the request.
+    """
+    flags = tf.one_hot(sentences.place - 1, len(Place) - 1)
+    own = sentences.highest(tf.where(sentences.place < int(Place.QUOTED), scores, -20.0))
+    return tf.concat([flags, flags[:, -1:] * tf.sigmoid(-own)[:, None]], 1)
+
+
+def observe_sentences(
+    scores: tf.Tensor, sentences: Sentences, place_weights: Sequence[float], idf: tf.Tensor
+) -> tf.Tensor:
+    """Observations [W, OBSERVATIONS] from the sentences' relevance [S] and places, and the words' IDF [W].
 
     The first is whether the sentence is its text's most relevant, and the last is the word's IDF. The four
     between are zero for the most relevant sentence, so a text's only sentence needs no score. For another
     they are its relevance, how far that lies below the highest, the relevance of its neighbour on the side of
-    the highest, and the number of sentences. A quotation is ranked last, or an off-topic e-mail would be
-    answered by the mail that it quotes.
+    the highest, and the number of sentences.
     """
-
-    def highest(values: tf.Tensor) -> tf.Tensor:
-        texts = tf.maximum(tf.reduce_max(sentences.row) + 1, 0)
-        return tf.gather(tf.math.unsorted_segment_max(values, sentences.row, texts), sentences.row)
-
-    scores -= _QUOTE_PENALTY * tf.cast(sentences.quoted, tf.float32)
+    highest = sentences.highest
+    worth = tf.reduce_sum(place_features(scores, sentences) * list(place_weights), 1)
+    scores += worth
     gap = scores - highest(scores)
     lesser = tf.cast(gap < 0, tf.float32)
     place = tf.range(tf.size(scores))
     best = highest(tf.where(gap < 0, -1, place))
     neighbour = tf.gather(scores, place + tf.sign(best - place))
-    scaled = [tf.clip_by_value(lesser * part / _SCORE_SCALE, -2.0, 2.0) for part in (scores, gap, neighbour)]
+    # A quoted request has telling words, so the actor must see that it ranks below mere noise.
+    least = tf.minimum(worth, 0.0) / _SCORE_SCALE - 2
+    scaled = [tf.clip_by_value(lesser * part / _SCORE_SCALE, least, 2.0) for part in (scores, gap, neighbour)]
     count = tf.cast(highest(place) + highest(-place) + 1, tf.float32)
     by_sentence = tf.stack([1 - lesser, *scaled, lesser * tf.minimum(count / 2 - 2, 1.0)], 1)
     return tf.concat([tf.gather(by_sentence, sentences.of_word), idf[:, None]], 1)
@@ -145,23 +165,6 @@ def observe_sentences(scores: tf.Tensor, sentences: Sentences, idf: tf.Tensor) -
 def passes_filter(observations: tf.Tensor) -> tf.Tensor:
     """The policy's baseline [W]: a text's most relevant sentence, and all others that score above zero."""
     return (observations[:, 0] > 0) | (observations[:, 1] > 0)
-
-
-def _lines(text: tf.Tensor, words: Words, limit: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each word's line [W], counted over all texts, and whether each line is quoted."""
-    text = repair(tf.strings.substr(text, 0, limit * BYTES_PER_WORD))
-    text = tf.strings.regex_replace(text, _WRAPPED_LINE, r"\1 \2")
-    # With a space at its end, even an empty text has a line.
-    lines = tf.raw_ops.StringSplit(input=tf.strings.join([text, " "]), delimiter="\n", skip_empty=False)
-    first_line = tf.range(tf.size(lines.values)) - tf.cast(lines.indices[:, 1], tf.int32)
-    rules = tf.cast(tf.strings.regex_full_match(lines.values, _RULE), tf.int32)
-    below_rule = tf.cumsum(rules) > tf.gather(tf.cumsum(rules, exclusive=True), first_line)
-
-    line_ends = tf.cumsum(tf.strings.length(lines.values, unit="UTF8_CHAR") + 1)
-    text_starts = tf.cumsum(tf.strings.length(text, unit="UTF8_CHAR") + 2, exclusive=True)
-    offsets = tf.gather(text_starts, words.begin.value_rowids()) + words.begin.values
-    line = tf.searchsorted(line_ends[None], offsets[None] + 1)[0]
-    return line, below_rule | tf.strings.regex_full_match(lines.values, _QUOTE)
 
 
 def _shifted(values: tf.Tensor) -> tf.Tensor:

@@ -82,7 +82,7 @@ class WordTuning(Section, frozen=True):
     learning_rate: Annotated[float, Meta(gt=0, description="The actor's first step size.")] = 1e-2
     mask_weight: Annotated[
         float, Meta(ge=0, description="The paper's lambda: the reward for masking a whole text.")
-    ] = 0.2
+    ] = 0.0
     min_kept: Annotated[
         float, Meta(ge=0, le=1, description="Masking earns nothing once a batch keeps less than this share.")
     ] = 0.8

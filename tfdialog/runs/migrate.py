@@ -42,6 +42,9 @@ _RETIRED: dict[str, Any] = {
 _INTENT_SWITCHES = {"svm": False, "distance": False, "pair_classes": 0}
 """Up to format 4, these said which parts an intent model has. A file that lacks one has this value."""
 
+_FIXED_PLACE_WEIGHTS = [-12.0, -12.0, -12.0, 0.0]
+"""Up to format 5, a sentence that was quoted or stood below a rule lost this much relevance."""
+
 
 def recipe(table: Mapping[str, Any], quiet: bool, prefix: str = "") -> dict[str, Any]:
     """A recipe's TOML without the retired settings. Unless `quiet`, it warns where that changes a value."""
@@ -81,7 +84,7 @@ def model_config(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
     if "answers" in added:
         config["answers"] = added["answers"] | config["answers"]
     if kind == "intent":
-        config["_saved"] = {"neighbours": 0} | config["_saved"]
+        config["_saved"] = {"neighbours": 0, "place_weights": _FIXED_PLACE_WEIGHTS} | config["_saved"]
     if kind == "intent" and _has_switches(config):
         saved = config["_saved"] | _linear_tables(config)
         config["_saved"] = saved if "keys" in saved else saved | _hashed_words(config)
