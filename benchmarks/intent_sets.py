@@ -59,11 +59,12 @@ QUOTATIONS = (
 _WORD = (
     '<html xmlns:o="urn:schemas-microsoft-com:office:office"><head><style><!--\np.MsoNormal {{margin:0cm;'
     ' font-family:"Aptos",sans-serif;}}\n--></style><!--[if gte mso 9]><xml><o:shapedefaults v:ext="edit"/>'
-    "</xml><![endif]--></head>\n<body lang=EN-GB><div class=WordSection1><p class=MsoNormal>Dear all,<o:p></o:p>"
-    "</p>\n<p class=MsoNormal><o:p>&nbsp;</o:p></p><p class=MsoNormal><span\nstyle='color:#1F497D'>{new}</span>"
-    "<o:p></o:p></p><p class=MsoNormal>Ren&eacute;e<o:p></o:p></p>"
+    "</xml><![endif]--></head>\n<body lang=EN-GB><div class=WordSection1><p class=MsoNormal>Dear all,"
+    "<o:p></o:p></p>\n<p class=MsoNormal><o:p>&nbsp;</o:p></p><p class=MsoNormal><span\n"
+    "style='color:#1F497D'>{new}</span><o:p></o:p></p><p class=MsoNormal>Ren&eacute;e<o:p></o:p></p>"
 )
 _SENDER = "Marta Lindqvist <marta@example.org>"
+_HEADERS = f"From: {_SENDER}\nSent: 09 July 2024 16:41\nTo: Gus"
 SHAPES = {
     "gmail_html": (
         '<div dir="ltr"><div>Heya,</div><div><br></div><div>{new}</div><br clear="all"><div '
@@ -78,15 +79,17 @@ SHAPES = {
     ),
     "header_block": (
         f"{{new}}\n\nFrom: {_SENDER}\nSent: 09 July 2024 16:41\nTo: Care desk\nSubject: A query\n\n{{old}}",
-        f"{{new}}\n\nDe : {_SENDER}\nEnvoyé : mardi 9 juillet 2024 16:41\nÀ : Aide\nObjet : Demande\n\n{{old}}",
-        f"{{new}}\n\nVan: {_SENDER}\nVerzonden: dinsdag 9 juli 2024 16:41\nAan: Balie\nOnderwerp: Vraag\n\n{{old}}",
+        f"{{new}}\n\nDe : {_SENDER}\nEnvoyé : mardi 9 juillet 2024 16:41\n"
+        "À : Aide\nObjet : Demande\n\n{old}",
+        f"{{new}}\n\nVan: {_SENDER}\nVerzonden: dinsdag 9 juli 2024 16:41\n"
+        "Aan: Balie\nOnderwerp: Vraag\n\n{old}",
         f"{{new}}\n\n差出人: {_SENDER}\n送信日時: 2024年7月9日 16:41\n宛先: 窓口\n件名: 質問\n\n{{old}}",
         _WORD + "<div><p><b>Da:</b> Marta<br><b>Inviato:</b> 9 luglio 2024 16:41<br><b>A:</b> Assistenza<br>"
         "<b>Oggetto:</b> Domanda</p></div><p>{old}</p></div></body></html>",
     ),
     "blockquote": (
-        '<div dir="ltr">{new}</div><br><div class="gmail_quote"><div class="gmail_attr">On Tue, 9 Jul 2024, Marta'
-        ' wrote:<br></div><blockquote class="gmail_quote"><div>{old}</div></blockquote></div>',
+        '<div dir="ltr">{new}</div><br><div class="gmail_quote"><div class="gmail_attr">On Tue, 9 Jul 2024,'
+        ' Marta wrote:<br></div><blockquote class="gmail_quote"><div>{old}</div></blockquote></div>',
         '<p>{new}</p><blockquote type="cite">{old}</blockquote>',
     ),
     "below_a_rule": (
@@ -95,14 +98,17 @@ SHAPES = {
     ),
     "forwarded": (
         "Landed in my inbox, yours I think.\n\n---------- Forwarded message ---------\n"
-        f"From: {_SENDER}\nDate: Tue, 9 Jul 2024 at 16:41\nSubject: A query\nTo: <desk@example.org>\n\n{{new}}",
-        f"Deniz, mind picking this up?\n\nAnfang der weitergeleiteten Nachricht:\n\n> Von: {_SENDER}\n>\n> {{new}}",
-        f"FW: A query\nOne of yours, Deniz?\n\nFrom: {_SENDER}\nSent: 09 July 2024 16:41\nTo: Gus\n\n{{new}}",
+        f"From: {_SENDER}\nDate: Tue, 9 Jul 2024 at 16:41\nSubject: A query\nTo: <desk@example.org>"
+        "\n\n{new}",
+        "Deniz, mind picking this up?\n\nAnfang der weitergeleiteten Nachricht:\n\n"
+        f"> Von: {_SENDER}\n>\n> {{new}}",
+        f"FW: A query\nOne of yours, Deniz?\n\n{_HEADERS}\n\n{{new}}",
     ),
     "above_a_forward": (f"{{new}}\n\n-------- Forwarded Message --------\nFrom: {_SENDER}\n\n{{old}}",),
+    # Nothing but the note's meaning tells these from replies.
     "forwarded_unmarked": (
-        f"Landed in my inbox, yours I think.\n\nFrom: {_SENDER}\nSent: 09 July 2024 16:41\nTo: Gus\n\n{{new}}",
-        f"Deniz, mind picking this up?\n\nFrom: {_SENDER}\nSent: 09 July 2024 16:41\nTo: Gus\n\n{{new}}",
+        f"Landed in my inbox, yours I think.\n\n{_HEADERS}\n\n{{new}}",
+        f"Deniz, mind picking this up?\n\n{_HEADERS}\n\n{{new}}",
     ),
 }
 

@@ -41,7 +41,7 @@ class Wrapped(NamedTuple):
 
 
 def wrap(text: str, corpus: Sequence[str], rng: random.Random) -> Wrapped:
-    """`text` as an e-mail, which may be forwarded or stand below a rule, and may quote other texts of the `corpus`."""
+    """`text` as an e-mail. It may be forwarded, stand below a rule, or quote texts of the `corpus`."""
     phrases = _phrases()
 
     def phrase(kind: str) -> str:

@@ -128,8 +128,8 @@ class SentenceContext(keras.layers.Layer):
 def place_features(scores: tf.Tensor, sentences: Sentences) -> tf.Tensor:
     """Where sentences with this relevance [S] stand, [S, PLACE_FEATURES].
 
-    Each place but the writer's own has a flag. A forwarded mail also has the chance that the writer's own part
-    is only a note, since it then holds the request.
+    Each place but the writer's own has a flag. A forwarded mail also has the chance that the writer's own
+    part is only a note, since it then holds the request.
     """
     flags = tf.one_hot(sentences.place - 1, len(Place) - 1)
     own = sentences.highest(tf.where(sentences.place < int(Place.QUOTED), scores, -20.0))

@@ -48,7 +48,8 @@ _WROTE = (
 )
 _ATTRIBUTION = (
     rf"{_GAP}(?:.*(?:{_WHEN}|@).*(?:{_WROTE})[^\n ]* ?[:：]|.*{_WHEN}.*(?:schrieb|schreef|skrev) .*:"
-    rf"|.*{_WHEN}.*<.+@.+>.{{0,24}}:|on .*{_WHEN}.*(?:\n.*> ?|\n)wrote:|on .*{_YEAR}.* wrote: .*|on .* wrote:){_GAP}$"
+    rf"|.*{_WHEN}.*<.+@.+>.{{0,24}}:|on .*{_WHEN}.*(?:\n.*> ?|\n)wrote:"
+    rf"|on .*{_YEAR}.* wrote: .*|on .* wrote:){_GAP}$"
 )
 _FORWARDED = (
     "forwarded|weitergeleitet|transféré|réexpédié|reenviado|encaminhada|inoltrato|doorgestuurd|vidarebefordr"

@@ -30,7 +30,7 @@ _MARKUP = "|".join(
         r"\r?\n",
     ]
 )
-# What is never closed stays as it is, in one piece. Searching on from each such start would take quadratic time.
+# What is never closed stays as it is, in one piece. Else each such start would be searched to the end.
 _UNCLOSED = rf"(?:<!--|<(?:{'|'.join(_HIDDEN)}){_ATTRIBUTES}>).*"
 _NAMED = [
     f"&{name};" for name in (*html.entities.name2codepoint, "apos", *(f"#{n}" for n in range(128, 160)))
@@ -98,7 +98,8 @@ def read_html(text: tf.Tensor, chosen: tf.Tensor) -> Plain:
     ends_line = is_tag(_BLOCKS) | (is_newline & (inside("pre") | ~inside(_CONTAINERS)))
     pieces = tf.where(ends_line, tf.where(inside("blockquote"), f"\n{QUOTE_MARK}", "\n"), pieces)
     plain = tf.ensure_shape(tf.strings.unsorted_segment_join(pieces, row, tf.size(text)), [None])
-    return Plain(plain, *(tf.strings.length(each, unit="UTF8_CHAR") for each in (pieces, split.values)), row)
+    lengths, source_lengths = (tf.strings.length(each, unit="UTF8_CHAR") for each in (pieces, split.values))
+    return Plain(plain, lengths, source_lengths, row)
 
 
 def _decoded(entities: tf.Tensor) -> tf.Tensor:
