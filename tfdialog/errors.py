@@ -32,7 +32,7 @@ class RunFailure(RuntimeError):
     Example:
         >>> tfdialog.Run("runs/intent").export(set={"bless.at_least.accuracy": 2})
         Traceback (most recent call last):
-        tfdialog.errors.RunFailure: The model was not published: validation accuracy is ...
+        tfdialog.errors.RunFailure: The model was not published: out-of-fold accuracy is ...
     """
 
 

@@ -103,10 +103,7 @@ class IntentSteps(Steps[IntentKind]):
         if data.cross_validated and data.evaluated:
             write_answers(data.evaluated, self._held_out(model, data, "train"), model.classes)
         reached = not refusal if answers.precision else threshold.coverage >= answers.coverage - 1e-9
-        metrics = msgspec.structs.asdict(model.calibration) | {
-            "reached": reached,
-            "on_traffic": bool(traffic),
-        }
+        metrics = msgspec.structs.asdict(model.calibration) | {"reached": reached}
         metrics |= {"refusal": refusal} if refusal else {}
         if traffic:
             answered = ~self._evaluator_of(model, data).answers(traffic.scores)["abstain"]
@@ -203,6 +200,8 @@ class IntentSteps(Steps[IntentKind]):
         metrics |= answer_figures(found, answers, unlabelled and evaluator.answers(unlabelled.scores))
         if not len(inside.text):
             return Findings(metrics)
+        if source == _TRAFFIC:
+            metrics["on_traffic"] = True
         if source == "train":
             metrics |= {"out_of_fold": True, "accuracy_keeping_all": metrics["accuracy"]}
         if source != "train" or inside.fold.min() >= 0:  # stored scores have no models to judge masks

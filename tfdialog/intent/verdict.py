@@ -20,7 +20,7 @@ def verdict(report: Mapping[str, Any], step: TrainStep) -> list[Text]:
     # A part that was really held out is preferred to folds, and then the test part to the validation part.
     parts = (part for part in ("test", "validation") if part in report and "accuracy" in report[part])
     part = min(parts, key=lambda name: report[name].get("out_of_fold", False))
-    on_traffic, given = report["answers"].get("on_traffic"), Path(getattr(step, part)).name
+    on_traffic, given = report["validation"].get("on_traffic"), Path(getattr(step, part)).name
     if on_traffic:
         blocks = _traffic(report)
     else:

@@ -12,6 +12,7 @@ from tfdialog.errors import InputError
 from tfdialog.pipeline.kind import Check, Steps
 from tfdialog.pipeline.transform import Transform, has_targets
 from tfdialog.progress import say
+from tfdialog.reports.page import part_name
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import load_model
@@ -50,7 +51,8 @@ def _threshold(metrics: Mapping[str, Any], name: str, floor: float, ceiling: flo
     value, need = metrics.get(name), f"at least {floor:g}" if floor > -math.inf else f"at most {ceiling:g}"
     if not isinstance(value, int | float):
         return Check(False, f"{name} was not measured, and must be {need}")
-    return Check(floor <= value <= ceiling, f"validation {name} is {value:.6g}, and must be {need}")
+    part = part_name("validation", metrics).replace(" ", "-")
+    return Check(floor <= value <= ceiling, f"{part} {name} is {value:.6g}, and must be {need}")
 
 
 def not_compared(reason: str) -> Check:

@@ -113,7 +113,11 @@ def republish(
             steps = load_steps(kind)
             check_thresholds(steps)
             evaluated = evaluator(store, steps, features, trained, tuned, data, traffic)
-            if traffic and validation is not None and not evaluated.findings("answers").metrics["on_traffic"]:
+            if (
+                traffic
+                and validation is not None
+                and not evaluated.findings("validation").metrics.get("on_traffic")
+            ):
                 raise InputError(f"The model trained on most of {traffic.source}, so that cannot judge it.")
         return pusher(
             run, steps, Candidate(examples, statistics, features, trained, tuned, evaluated, traffic)

@@ -87,7 +87,12 @@ class Findings(msgspec.Struct, frozen=True):
 
 def distinct_parts(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     """The held-out parts to show, by their headings. Those that cross-validation stood in for show once."""
-    return {"out of fold" if found.get("out_of_fold") else part: part for part, found in metrics.items()}
+    return {part_name(part, found): part for part, found in metrics.items()}
+
+
+def part_name(part: str, metrics: Mapping[str, Any]) -> str:
+    """What a held-out part's figures really came from."""
+    return "traffic" if metrics.get("on_traffic") else "out of fold" if metrics.get("out_of_fold") else part
 
 
 class Layout(NamedTuple):
