@@ -83,6 +83,7 @@ def test_to_abstain_on_such_a_row_is_right_and_any_label_is_wrong(learned):
     assert found["confusions"] == [{"label": "off_topic", "predicted": "food", "count": 1}]
     renamed = [row | {"label": "spam"} for row in data[1:]]
     assert learned.evaluate(renamed, out_of_scope="spam")["accuracy_with_abstention"] == 2 / 3
+    assert learned.evaluate(data[1:2])["out_of_scope_recall"] == 1
     with pytest.raises(InputError, match="Did you mean 'spam'"):
         learned.evaluate(renamed, out_of_scope="SPAM")
 
@@ -174,6 +175,14 @@ def test_vacuity_and_dissonance_leave_the_chance_of_being_right(classes):
     assert_allclose(found["belief"].sum(1) + found["vacuity"], 1, atol=1e-5)
     assert found["dissonance"][1] > 0.3 and found["vacuity"][1] < 0.05
     assert found["vacuity"][2] > 0.95 and found["abstain"][2] and not found["abstain"][0]
+
+
+def test_what_the_head_learned_of_out_of_scope_rows_counts_though_none_was_held_out():
+    truth, rate = np.arange(100) % 2, [0.5, 0.5]
+    scores = scores_of(4 * np.eye(2)[truth], np.full((100, 2), 0.5))
+    held_out = HeldOut(scores._replace(in_scope=np.linspace(3, 6, 100, dtype="f")), truth, truth < 0)
+    found = decide(scores._replace(in_scope=np.float32(8 * truth - 4)), rate, fit_chance(held_out))
+    assert found["vacuity"][0] > 0.9 and found["vacuity"][1] < 0.1
 
 
 def test_with_out_of_scope_rows_the_default_threshold_is_the_most_accurate():

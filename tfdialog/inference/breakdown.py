@@ -57,7 +57,8 @@ def breakdown(
     can_abstain = caught and None not in caught
     errors = Counter(pair for pair in zip(truth, predicted, strict=True) if pair[0] != pair[1])
     seen = sorted(known.intersection([*truth, *predicted]))
-    figures = class_figures(class_numbers(truth, seen), class_numbers(predicted, seen), len(seen))
+    numbers = class_numbers(truth, seen), class_numbers(predicted, seen)
+    figures = class_figures(*numbers, len(seen)) if rows else ()
     return {
         "accuracy_on_known": statistics.fmean(right) if right else None,
         "abstained_on_unknown": statistics.fmean(map(bool, caught)) if can_abstain else None,

@@ -63,11 +63,11 @@ def fit_chance(own: HeldOut, traffic: HeldOut | None = None) -> Calibration:
         return Calibration()
     temperature = fit_temperature(samples[-1].truth, samples[-1].scores.logits)
     known = samples[0].in_scope()
-    inside = np.asarray(scope_inputs(known.scores))
-    scope, is_inside = _Regression(inside, np.zeros(3)), np.repeat([True, False], len(inside))
-    scope.fit(
-        np.concatenate([inside, _stand_ins(known)]), is_inside, np.where(is_inside, 1, _STAND_IN_WEIGHT)
-    )
+    inside, outside = np.asarray(scope_inputs(known.scores)), _stand_ins(known)
+    if known.scores.in_scope.any() and not any(sample.is_outside.any() for sample in samples):
+        outside = np.concatenate([outside, inside * [1, 1, -1]])  # as if the head took each for out of scope
+    scope, is_inside = _Regression(inside, np.zeros(3)), np.repeat([True, False], [len(inside), len(outside)])
+    scope.fit(np.concatenate([inside, outside]), is_inside, np.where(is_inside, 1, _STAND_IN_WEIGHT))
     typical = float(np.quantile(special.expit(inside @ scope.slopes - scope.offset), _TYPICAL))
     guess = _Regression(np.asarray(guess_inputs(known.scores, temperature)), np.array([1.0, 0.0, 0.0]))
     for sample in samples:

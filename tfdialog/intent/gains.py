@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import optimize, special
 
-_OPTIONAL = ("opening", "lstm")  # these are slow to compute, so each must earn its place
 _PULL_TO_EQUAL = 1.0
 _PULL_TO_ZERO = 0.01  # without it, gains would grow for ever on texts that are all answered rightly
 
@@ -16,15 +15,14 @@ Logits = Mapping[str, np.ndarray]
 def fit_gains(logits: Logits, truth: np.ndarray) -> dict[str, float]:
     """The gains `g >= 0` for which `softmax(sum of g * logits)` has the least log-loss. Zeros are left out.
 
-    An optional input stays only if it lowers the total loss by more than one nat, as in Akaike's criterion,
-    and costs no accuracy.
+    The LSTM is slow to compute, so it stays only if it lowers the total loss by more than one nat, as in
+    Akaike's criterion, and costs no accuracy.
     """
     gains, loss = _minimise(logits, truth)
-    for name in _OPTIONAL:
-        if name in gains and len(gains) > 1:
-            without, its_loss = _minimise({other: logits[other] for other in gains if other != name}, truth)
-            if its_loss < loss + 1 or _accuracy(logits, truth, without) > _accuracy(logits, truth, gains):
-                gains, loss = without, its_loss
+    if "lstm" in gains and len(gains) > 1:
+        without, its_loss = _minimise({name: logits[name] for name in gains if name != "lstm"}, truth)
+        if its_loss < loss + 1 or _accuracy(logits, truth, without) > _accuracy(logits, truth, gains):
+            return without
     return gains
 
 

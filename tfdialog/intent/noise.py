@@ -124,7 +124,7 @@ def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     clean = data.take(np.random.default_rng(seed).permutation(len(data.text))[:_MOST_CLEAN])
     starts = [text.decode(errors="replace")[:_TEXT_CHARACTERS].encode() for text in clean.text]
     clean = Labelled(np.array(starts, object), clean.truth)
-    clean = clean.take(first_rows(clean.text, _MOST_BYTES // (2 if data.are_long else 1)))
+    clean = clean.take(first_rows(clean.text, _MOST_BYTES // (4 if data.are_long else 1)))
     count = min(_WRAPPED, len(clean.text)) if data.are_long else _WRAPPED
     wrapped, spans = wrapped_copies(clean, count * model.sees_sentences, seed)
     text, truth = (np.concatenate(pair) for pair in zip(clean, wrapped, strict=True))
