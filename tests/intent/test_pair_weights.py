@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from tfdialog.intent.critic import PairWeights
+from tfdialog.intent.linear import log_count_ratios
 from tfdialog.nn.recurrence import pack
 
 
@@ -32,3 +35,9 @@ def test_a_word_pairs_with_the_last_kept_word_of_its_own_text():
 def test_an_unknown_word_and_the_next_get_no_weights():
     found = filled().look_up(tf.constant(["how", "", "many", "more"]), [True] * 4, pack([4]))
     assert found.numpy().any(1).tolist() == [True, False, False, True]
+
+
+def test_a_feature_of_one_class_has_a_high_log_count_ratio_and_a_common_one_none():
+    features = sparse.csr_array(np.array([[5, 1, 0], [1, 1, 0], [1, 1, 1], [0, 1, 0], [0, 9, 1], [0, 1, 1]]))
+    ratios = log_count_ratios(features, np.array([0, 0, 0, 2, 2, 2]))
+    assert ratios == pytest.approx(np.log([(3 + 3) / 3, 1, (2 + 3) / (1 + 3)]))
