@@ -1,10 +1,11 @@
 import random
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 from tfdialog.intent.noise import wrap
-from tfdialog.intent.sentences import join_words, split_sentences
+from tfdialog.intent.sentences import SentenceContext, join_words, split_sentences
 from tfdialog.text.mail import Place
 from tfdialog.text.words import split_words
 
@@ -62,3 +63,13 @@ def test_a_wrapped_text_stands_where_it_is_said_to(text):
     around = "".join(mail.text[: mail.begin] + mail.text[mail.end :] for mail in mails)
     assert "another {text}" in around
     assert not set("{#") & set(around.replace("another {text}", ""))
+
+
+def test_an_untrained_actor_can_start_as_the_filter_and_a_trained_one_is_left_alone():
+    context = SentenceContext(4, None)
+    observations = np.float32([[1, 0, 0, 0, 0, 0.5], [0, 0.4, -1, 0, 0, 0.5], [0, -0.4, -1, 0, 0, 0.5]])
+    context.start_as_filter()
+    assert (context.keep_offsets(observations) >= 0).numpy().tolist() == [True, True, False]
+    context.choice.kernel.assign(np.ones(context.choice.kernel.shape))
+    context.start_as_filter()
+    assert context.choice.kernel.numpy().min() == 1

@@ -15,6 +15,7 @@ from tfdialog.nn import reinforce
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
 
 _CRITIC_RATE = 2e-3  # the critic's step size in joint updates
+_WARY_SCALE = 4.0  # of the reward for masking noise, where there is no encoder
 _RAMP_SHARE = 0.05  # the masking reward falls to zero over this much of the kept share above `min_kept`
 
 
@@ -34,6 +35,9 @@ class WordAgent:
 
     def __init__(self, model: IntentClassifier, settings: WordTuning) -> None:
         self.model, self.settings = model, settings
+        # Without an encoder, even a request often looks like noise. An actor that starts by keeping all then
+        # learns to hedge, and the noise that it keeps outweighs the request. So there it starts as a filter.
+        self._is_wary = model.sees_sentences and model.encoder is None
         self._actor_optimizer = AdamWithSparseAdagrad(settings.learning_rate)
         self._critic_optimizer = AdamWithSparseAdagrad(_CRITIC_RATE)
         if settings.joint:
@@ -74,6 +78,8 @@ class WordAgent:
         The step sizes fall to zero at the last update. `scale` multiplies the rewards for masking.
         """
         settings = self.settings
+        if step == 1 and self._is_wary:
+            self.model.context.start_as_filter()
         left = (settings.steps - step + 1) / settings.steps
         self._actor_optimizer.learning_rate = settings.learning_rate * min(2 * left, 1)
         self._critic_optimizer.learning_rate = _CRITIC_RATE * left / (settings.joint or 1)
@@ -110,6 +116,7 @@ class WordAgent:
         advantage = tf.gather(tf.reshape(by_text - tf.reduce_mean(by_text, 0), [-1]), rollout.packing.row)
         if model.sees_sentences:
             # Only masking earns this reward, so its baseline is the reward times the probability of masking.
+            scale *= _WARY_SCALE if self._is_wary else 1.0
             masking = noise_reward(rollout, recorded.is_noise, recorded.observations[:, -1], scale)
             advantage += (tf.cast(~rollout.keep, tf.float32) - tf.exp(log_p[:, 0])) * masking
         figures = {

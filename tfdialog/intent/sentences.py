@@ -15,6 +15,7 @@ PLACE_FEATURES = 4
 
 _HIDDEN_UNITS = 16
 _SCORE_SCALE = 3.0
+_FILTER_WEIGHT = 10.0
 _STOP = r"[.!?…؟।]+"
 _WIDE_STOP = r"[。！？]"  # no space follows these
 _ABBREVIATION = r"\pL|\p{Lu}\p{Ll}"  # as in "U.S." and "Dr."
@@ -119,6 +120,13 @@ class SentenceContext(keras.layers.Layer):
     def keep_offsets(self, observations: tf.Tensor) -> tf.Tensor:
         """What observations [W, OBSERVATIONS] add to the actor's log-odds of keeping each word. [W]"""
         return _SCORE_SCALE * self.choice(self.hidden(observations))[:, 0]
+
+    def start_as_filter(self) -> None:
+        """Makes an actor that is still untrained mask the sentences that `passes_filter` would."""
+        if not self.choice.kernel.numpy().any():
+            kernel, first_unit = self.hidden.kernel, tf.one_hot(0, _HIDDEN_UNITS)
+            kernel.assign(kernel * (1 - first_unit) - tf.one_hot(1, OBSERVATIONS)[:, None] * first_unit)
+            self.choice.kernel.assign(-_FILTER_WEIGHT * first_unit[:, None])
 
     def reset_actor(self) -> None:
         for weight in self.choice.weights:
