@@ -15,7 +15,7 @@ from tfdialog.nn import reinforce
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
 
 _CRITIC_RATE = 2e-3  # the critic's step size in joint updates
-_WARY_SCALE = 4.0  # of the reward for masking noise, where there is no encoder
+_FILTER_REWARD_SCALE = 4.0  # an actor that starts as a filter earns this many times more for masking noise
 _RAMP_SHARE = 0.05  # the masking reward falls to zero over this much of the kept share above `min_kept`
 
 
@@ -37,7 +37,7 @@ class WordAgent:
         self.model, self.settings = model, settings
         # Without an encoder, even a request often looks like noise. An actor that starts by keeping all then
         # learns to hedge, and the noise that it keeps outweighs the request. So there it starts as a filter.
-        self._is_wary = model.sees_sentences and model.encoder is None
+        self._starts_as_filter = model.sees_sentences and model.encoder is None
         self._actor_optimizer = AdamWithSparseAdagrad(settings.learning_rate)
         self._critic_optimizer = AdamWithSparseAdagrad(_CRITIC_RATE)
         if settings.joint:
@@ -78,7 +78,7 @@ class WordAgent:
         The step sizes fall to zero at the last update. `scale` multiplies the rewards for masking.
         """
         settings = self.settings
-        if step == 1 and self._is_wary:
+        if step == 1 and self._starts_as_filter:
             self.model.context.start_as_filter()
         left = (settings.steps - step + 1) / settings.steps
         self._actor_optimizer.learning_rate = settings.learning_rate * min(2 * left, 1)
@@ -116,7 +116,7 @@ class WordAgent:
         advantage = tf.gather(tf.reshape(by_text - tf.reduce_mean(by_text, 0), [-1]), rollout.packing.row)
         if model.sees_sentences:
             # Only masking earns this reward, so its baseline is the reward times the probability of masking.
-            scale *= _WARY_SCALE if self._is_wary else 1.0
+            scale *= _FILTER_REWARD_SCALE if self._starts_as_filter else 1.0
             masking = noise_reward(rollout, recorded.is_noise, recorded.observations[:, -1], scale)
             advantage += (tf.cast(~rollout.keep, tf.float32) - tf.exp(log_p[:, 0])) * masking
         figures = {

@@ -137,23 +137,28 @@ def decide(scores: Scores, base_rate: tf.Tensor, calibration: Calibration) -> di
     answer is right, `p(in scope) * p(right | in scope)`. The rivals share `(1 - p(right | in scope)) / 2` of
     it, so two classes at even odds have a dissonance of one half. Until then, the evidence is `odds * p`.
     """
-    logits, fitted = scores.logits / calibration.temperature, calibration
+    logits = scores.logits / calibration.temperature
     probabilities, classes = tf.nn.softmax(logits), logits.shape[1]
     top, contenders = tf.math.top_k(tf.nn.log_softmax(logits), min(_CONTENDERS, classes))
-    weights = [fitted.similarity_weight, fitted.nearest_weight, fitted.in_scope_weight]
-    log_odds = tf.linalg.matvec(scope_inputs(scores), weights) - fitted.evidence_offset
-    log_odds += fitted.logit_weight * tf.reduce_logsumexp(logits, 1)
+    weights = [calibration.similarity_weight, calibration.nearest_weight, calibration.in_scope_weight]
+    log_odds = tf.linalg.matvec(scope_inputs(scores), weights) - calibration.evidence_offset
+    log_odds += calibration.logit_weight * tf.reduce_logsumexp(logits, 1)
     odds = scores.familiarity * tf.exp(tf.minimum(log_odds, _MOST_LOG_EVIDENCE))
-    if fitted.typical_chance:
-        weights = [fitted.confidence_weight, fitted.similarity_lead_weight, fitted.nearest_lead_weight]
+    if calibration.typical_chance:
+        weights = [
+            calibration.confidence_weight,
+            calibration.similarity_lead_weight,
+            calibration.nearest_lead_weight,
+        ]
         right = tf.sigmoid(
-            tf.linalg.matvec(guess_inputs(scores, fitted.temperature), weights) - fitted.right_offset
+            tf.linalg.matvec(guess_inputs(scores, calibration.temperature), weights)
+            - calibration.right_offset
         )
         rivals = (1 - right[:, None]) / 2
         shares = tf.concat([1 - rivals, rivals * tf.nn.softmax(top[:, 1:])], 1)
         conflict, in_scope = (
             opinions.dissonance(shares),
-            tf.minimum(odds / (1 + odds) / fitted.typical_chance, 1.0),
+            tf.minimum(odds / (1 + odds) / calibration.typical_chance, 1.0),
         )
         believed = _SUREST * tf.minimum(tf.math.divide_no_nan(in_scope * right, 1 - conflict), 1.0)
         evidence = classes * believed / (1 - believed)

@@ -89,12 +89,11 @@ class IntentSteps(Steps[IntentKind]):
         self._traffic, source = unlearned_traffic(data), _source(data, "validation")
         judged = self._held_out(model, data, _TRAFFIC if self._traffic else source)
         found = self._predict(model, data, source)
-        own = HeldOut(
-            found.scores, found.truth, found.is_outside | np.isin(found.label, model.dropped_classes)
-        )
-        if traffic := judged if self._traffic else None:
-            check_traffic(traffic)
-            calibration = fit_chance(own, traffic.held_out)
+        belongs_to_none = found.is_outside | np.isin(found.label, model.dropped_classes)
+        own = HeldOut(found.scores, found.truth, belongs_to_none)
+        if self._traffic:
+            check_traffic(judged)
+            calibration = fit_chance(own, judged.held_out)
         else:
             calibration = self.kind.kept_calibration or fit_chance(own)
         model.calibration, threshold, refusal = fit_threshold(
@@ -105,9 +104,9 @@ class IntentSteps(Steps[IntentKind]):
         reached = not refusal if answers.precision else threshold.coverage >= answers.coverage - 1e-9
         metrics = msgspec.structs.asdict(model.calibration) | {"reached": reached}
         metrics |= {"refusal": refusal} if refusal else {}
-        if traffic:
-            answered = ~self._evaluator_of(model, data).answers(traffic.scores)["abstain"]
-            worst = report.wrong_answers(traffic, answered, model.labels)[:_CONFUSIONS_NAMED]
+        if self._traffic:
+            answered = ~self._evaluator_of(model, data).answers(judged.scores)["abstain"]
+            worst = report.wrong_answers(judged, answered, model.labels)[:_CONFUSIONS_NAMED]
             metrics["worst_confusions"] = ", ".join(f"{true} for {guess} ({n})" for true, guess, n in worst)
         return Findings(metrics, [report.abstention_chapter(threshold, len(judged.truth))])
 
@@ -132,10 +131,8 @@ class IntentSteps(Steps[IntentKind]):
 
     def _check_labels(self, data: Data) -> None:
         relabel, outside = dict(self.settings.answers.relabel), self.kind.out_of_scope
-        if (
-            len({relabel.get(name, name) for name in data.labels[LABEL] if name != outside} - {"", outside})
-            < 2
-        ):
+        labels = {relabel.get(name, name) for name in data.labels[LABEL] if name != outside}
+        if len(labels - {"", outside}) < 2:
             raise InputError(
                 "Without its out-of-scope rows, this data has fewer than two classes."
                 if outside in data.labels[LABEL] and not relabel

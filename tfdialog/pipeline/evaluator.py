@@ -124,10 +124,8 @@ def _warn_of_unknown_labels(counts: Mapping[str, int], labels: Sequence[str]) ->
 
 def as_learned(dialogs: Sequence[Dialog], transform: Transform, kind: Kind, source: str) -> Sequence[Dialog]:
     """The dialogs as training saw its own. A classifier takes the data's only label, under any name."""
-    settings, names = (
-        kind.settings,
-        {name for dialog in dialogs for turn in dialog.turns for name in turn.labels},
-    )
+    settings = kind.settings
+    names = {name for dialog in dialogs for turn in dialog.turns for name in turn.labels}
     if settings.classifies and len(names) == len(transform.labels) == 1 and names != set(transform.labels):
         (given,), (learned,) = names, transform.labels
         say(f"warning: the data's label `{given}` is taken for the model's `{learned}`")
@@ -136,7 +134,8 @@ def as_learned(dialogs: Sequence[Dialog], transform: Transform, kind: Kind, sour
         labels = {name: [*values, kind.out_of_scope] for name, values in transform.labels.items()}
         folded = {name: values - {kind.out_of_scope} for name, values in transform.folded.items()}
         transform = msgspec.structs.replace(transform, labels=labels, folded=folded)
-    require_targets(dialogs := [transform.apply(dialog) for dialog in dialogs], settings, source)
+    dialogs = [transform.apply(dialog) for dialog in dialogs]
+    require_targets(dialogs, settings, source)
     return dialogs
 
 

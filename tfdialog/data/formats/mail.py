@@ -1,5 +1,6 @@
 """Mail: `.eml` files, mboxes, and folders of either. Each mail is a row with its subject and its body."""
 
+import codecs
 import email
 import email.policy
 import itertools
@@ -18,7 +19,6 @@ from tfdialog.errors import InputError
 _SUFFIXES = (".eml", ".mbox", ".mbx")
 _HEADERS = ("from", "date", "subject")
 _HEAD_BYTES = 2**15
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # `mailbox` would cut a mail at any line that begins with "From ", and cannot read from a zip or a gzip.
 _SEPARATOR = re.compile(rb"From (.*\d:\d\d.*|\S* ?)[\r\n]+[\w-]+:")  # with the start of the next line
 _HEADER_BLOCK = re.compile(rb"(?:From .*\n)?(?:[\w-]+:.*\n(?:[ \t].*\n)*)+")
@@ -37,7 +37,7 @@ def is_mail(file: File) -> bool:
         return True
     block = None
     with suppress(InputError), file.open() as stream:  # a folder's other files need not be readable
-        block = _HEADER_BLOCK.match(stream.read(_HEAD_BYTES).removeprefix(_BYTE_ORDER_MARK))
+        block = _HEADER_BLOCK.match(stream.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8))
     names = set(re.findall(rb"(?m)^[\w-]+(?=:)", block[0].lower() if block else b""))
     return b"from" in names and not names.isdisjoint((b"subject", b"date", b"message-id"))
 
@@ -83,7 +83,7 @@ def _labels(files: list[File]) -> dict[str, str]:
 
 def _mails(file: File) -> Iterator[Message]:
     lines = (line for block in file.blocks() for line in block.splitlines(keepends=True))
-    first = next(filter(bytes.strip, lines), b"").removeprefix(_BYTE_ORDER_MARK)
+    first = next(filter(bytes.strip, lines), b"").removeprefix(codecs.BOM_UTF8)
     is_mbox, content = first.startswith(b"From "), []
     for line, following in itertools.pairwise(itertools.chain([first], lines, [b""])):
         content.append(line[1:] if is_mbox and re.match(rb">+From ", line) else line)
