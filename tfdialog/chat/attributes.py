@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfdialog.chat.settings import HREDSettings
@@ -17,6 +18,7 @@ from tfdialog.nn.model import built_dense
 from tfdialog.nn.recurrence import Recurrence, pack
 
 _RULED_OUT = -1000.0  # a logit that no sample reaches, yet small enough that others can be added to it
+_TOPIC_SCALE = 4.0  # cosines differ too little to be logits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,6 +162,34 @@ class AttributeHeads(keras.layers.Layer):
 
     def call(self, features: tf.Tensor) -> list[tf.Tensor]:
         return tf.split(self.logits(self.hidden(features)), list(self.counts), axis=1)
+
+
+class MeaningPrior(keras.layers.Layer):
+    """What the last turn's sentence vector `x` adds to the policy's logits of the attribute `meaning`.
+
+        logit_k = log share_k + 4 * x W (centre_k - mean centre)
+
+    `W` starts as the identity, so a rare meaning is likely on its own subject before any example shows that.
+    """
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.kernel = self.add_weight(shape=(width, width), initializer="identity", name="kernel")
+        self.centres, self.log_shares = (
+            self.add_weight(shape=shape, initializer="zeros", trainable=False, name=name)
+            for name, shape in (("centres", (count, width)), ("log_shares", (count,)))
+        )
+        self.built = True
+
+    def adapt(self, centres: np.ndarray, shares: np.ndarray) -> None:
+        self.centres.assign(centres - centres.mean(0))
+        self.log_shares.assign(np.log(shares))
+
+    def run(self, vectors: tf.Tensor, windows: tf.RaggedTensor) -> tf.Tensor:
+        """Logits [M, values], from the vectors [N, D] of all turns. An empty context has the vector zero."""
+        last = tf.maximum(tf.reduce_max(windows + 1, axis=1), 0)
+        said = tf.gather(tf.pad(vectors, [[1, 0], [0, 0]]), last)
+        return self.log_shares + _TOPIC_SCALE * tf.matmul(said @ self.kernel, self.centres, transpose_b=True)
 
 
 class AttributePolicy(keras.layers.Layer):

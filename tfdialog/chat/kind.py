@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
-from tfdialog.chat.settings import SUGGESTION_DEFAULTS, ChatSettings, ReplySettings
+from tfdialog.chat.settings import SUGGESTION_DEFAULTS, ChatSettings, DecodingOptions, ReplySettings
 from tfdialog.chat.suggestions.reply_lists import (
     NO_REPLIES,
     check_replies,
@@ -18,8 +18,10 @@ from tfdialog.chat.suggestions.reply_lists import (
     read_replies,
 )
 from tfdialog.data.mining import CommonReply
+from tfdialog.data.records import MEANING
 from tfdialog.errors import InputError
-from tfdialog.pipeline.kind import Data, Kind
+from tfdialog.nn.encoder.files import find_encoder
+from tfdialog.pipeline.kind import AUTO, Data, Kind
 from tfdialog.progress import say
 from tfdialog.runs import migrate
 from tfdialog.runs.artifacts import Artifact, Evaluated, Trained, Tuned
@@ -29,6 +31,7 @@ from tfdialog.runs.storage import digest
 from tfdialog.settings.parsing import flatten, resolve
 
 _ONE_SIDED_CONTEXT_TURNS = 6  # an agent must remember what the customer has said
+_MEANINGS = 64
 _NEW_RUN_REWARDS = {"variety": 1.0}
 
 
@@ -56,6 +59,14 @@ class ChatKind(Kind[ChatSettings]):
                 defaults["model.context_turns"] = _ONE_SIDED_CONTEXT_TURNS
             if not (earlier and _chose_placeholders(earlier)):
                 defaults["data.placeholders"] = True
+        computed = kind.settings.data.computed
+        if MEANING in computed and not earlier:
+            if "cluster" not in computed:
+                defaults["data.clusters"] = _MEANINGS
+            if step.encoder in ("", AUTO):
+                kind.step = msgspec.structs.replace(kind.step, encoder=AUTO)
+        if judge := kind.settings.answers.judge:
+            find_encoder(judge)
         kind.settings = resolve(kind.settings, {key: defaults[key] for key in defaults.keys() - given})
         for tagger in kind.settings.answers.taggers.values():
             if not tagger.startswith("@"):  # `@name` is a recipe's step that has yet to run
@@ -86,7 +97,11 @@ class ChatKind(Kind[ChatSettings]):
         if artifact is Trained:
             return {"allow_private": answers.allow_private}  # it decides the vocabulary
         if artifact is Tuned:
-            return list(map(digest, self._reward_files()))
+            if not self.settings.rl.steps:
+                return None
+            # Tuning writes and judges its replies as the evaluation does.
+            used = {name: getattr(answers, name) for name in (*DecodingOptions.__struct_fields__, "judge")}
+            return [used, *map(digest, self._reward_files())]
         if artifact is Evaluated:
             taggers = {name: RunFolder.open(run, "tagger") for name, run in answers.taggers.items()}
             return {
@@ -134,7 +149,7 @@ class ChatKind(Kind[ChatSettings]):
         from tfdialog.chat.rewards import BUILT_IN, import_reward
 
         rl = self.settings.rl
-        own = [import_reward(name) for name in rl.rewards if name not in BUILT_IN] if rl.steps else []
+        own = [import_reward(name) for name in rl.rewards if name not in BUILT_IN]
         files = [rl.ratings, *(getattr(inspect.getmodule(reward), "__file__", "") for reward in own)]
         return [Path(file) for file in files if file and Path(file).is_file()]
 

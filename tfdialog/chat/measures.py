@@ -1,24 +1,30 @@
 """Measures of replies, each given as a list of words, and the checks that a tuned policy must pass."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Self
 
 import msgspec
 import numpy as np
 
+from tfdialog.chat.settings import Check
 from tfdialog.text.word_vectors import WordVectors, unit_length
 
 Replies = Sequence[Sequence[str]]
+Judge = Callable[[Sequence[str]], np.ndarray]
+"""A sentence encoder, from N texts to their unit vectors [N, D]."""
 
 EMBEDDING_METRICS = ("embedding_average", "embedding_greedy", "embedding_extrema")
 CANDIDATES = 100
+DULL_OPENINGS = 8
 _OPENING_WORDS = 4
 
 # A tuned policy is refused if, beside the supervised one, its replies break any of these limits.
 _MIN_LENGTH_RATIO = 0.8
 _MAX_FLUENCY_LOSS = 0.5  # in mean log-probability a word
-_MAX_RELEVANCE_LOSS = 0.02  # in cosine to the true replies
+_MAX_RELEVANCE_LOSS = 0.01
+_MAX_EMBEDDING_LOSS = 0.02  # stands in for that where there is no judge
 _MAX_ACTION_SHARE = 0.8
 
 
@@ -34,6 +40,19 @@ def openings(replies: Replies) -> dict[str, float]:
     return {opening: count / len(replies) for opening, count in counts.most_common()}
 
 
+def relevance(judge: Judge, replies: Sequence[str], truths: Sequence[str]) -> dict[str, float]:
+    """The mean cosine of a reply to the true one, and what it would be with the replies shuffled.
+
+    A model that ignores its context has no lead over that. The margin is half of the lead's 95% interval.
+    """
+    ours, true = judge(replies), judge(truths)
+    matched, others = np.sum(ours * true, 1), max(len(true) - 1, 1)
+    by_reply, by_truth = (ours @ true.sum(0) - matched) / others, (true @ ours.sum(0) - matched) / others
+    margin = 1.96 * np.std(matched - by_reply - by_truth) / np.sqrt(len(true))
+    figures = {"relevance": matched.mean(), "relevance_shuffled": by_reply.mean(), "relevance_margin": margin}
+    return {name: float(value) for name, value in figures.items()}
+
+
 def embedding_metrics(vectors: WordVectors, replies: Replies, truths: Replies) -> dict[str, float]:
     """The means of `EMBEDDING_METRICS`. A reply with no known word scores 0; such a truth is left out."""
     pairs = [(vectors.of(reply), vectors.of(truth)) for reply, truth in zip(replies, truths, strict=True)]
@@ -47,6 +66,7 @@ def reply_figures(
     """Variety and length, and also fluency given each reply's `log_prob`, and relevance given `vectors`."""
     figures = {f"distinct_{n}": distinct(replies, n) for n in (1, 2)}
     figures["length"] = float(np.mean(list(map(len, replies))))
+    figures["dull_share"] = math.fsum(list(openings(replies).values())[:DULL_OPENINGS])
     if log_prob is not None:
         figures["fluency"] = float(log_prob.mean())
     return figures | (embedding_metrics(vectors, replies, truths) if vectors else {})
@@ -92,27 +112,39 @@ class PolicyScore(msgspec.Struct, frozen=True):
     """The share of the commonest combination of values."""
     distinct_1: float
     distinct_2: float
+    dull_share: float
+    relevance: float | None = None
+    refused_for: str = ""
+    """Why it may not replace the supervised policy."""
 
     @property
     def figures(self) -> dict[str, float]:
-        return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "step"}
+        fields = msgspec.structs.asdict(self)
+        return {name: value for name, value in fields.items() if isinstance(value, float)}
 
-    def failed_checks(self, old: Self) -> str:
-        """Why this policy may not replace the supervised `old`, or nothing."""
-        relevance_loss = max(
-            old.embedding_average - self.embedding_average, old.embedding_extrema - self.embedding_extrema
-        )
-        checks = {
-            "no higher reward": self.reward <= old.reward,
-            "shorter replies": self.length < _MIN_LENGTH_RATIO * old.length,
-            "less fluent": old.fluency - self.fluency > _MAX_FLUENCY_LOSS,
-            "less relevant": relevance_loss > _MAX_RELEVANCE_LOSS,
-            "collapsed to one action": self.action_share > max(_MAX_ACTION_SHARE, old.action_share),
+    def checked(self, old: Self, checks: Collection[Check]) -> Self:
+        """This score, with the checks that it fails beside the supervised `old`."""
+        if old.relevance is None or self.relevance is None:
+            average, extrema = self.embedding_average, self.embedding_extrema
+            loss = max(old.embedding_average - average, old.embedding_extrema - extrema)
+            less_relevant = loss > _MAX_EMBEDDING_LOSS
+        else:
+            less_relevant = old.relevance - self.relevance > _MAX_RELEVANCE_LOSS
+        faults: dict[Check, tuple[str, bool]] = {
+            "length": ("shorter replies", self.length < _MIN_LENGTH_RATIO * old.length),
+            "fluency": ("less fluent", old.fluency - self.fluency > _MAX_FLUENCY_LOSS),
+            "relevance": ("less relevant", less_relevant),
+            "actions": (
+                "collapsed to one action",
+                self.action_share > max(_MAX_ACTION_SHARE, old.action_share),
+            ),
         }
-        return ", ".join(check for check, found in checks.items() if found)
+        reasons = ["no higher reward"] if self.reward <= old.reward else []
+        reasons += [reason for check, (reason, found) in faults.items() if found and check in checks]
+        return msgspec.structs.replace(self, refused_for=", ".join(reasons))
 
 
 def best_policy(history: Sequence[PolicyScore]) -> PolicyScore:
     """The best rewarded of those that fail no check; else the supervised policy, which comes first."""
-    allowed = [found for found in history[1:] if not found.failed_checks(history[0])]
+    allowed = [found for found in history[1:] if not found.refused_for]
     return max(allowed, key=lambda found: found.reward, default=history[0])

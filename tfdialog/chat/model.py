@@ -17,6 +17,7 @@ from tfdialog.chat.attributes import (
     AttributeHeads,
     AttributePolicy,
     AttributeSpace,
+    MeaningPrior,
     check_attributes,
     likeliest,
     values_log_prob,
@@ -24,12 +25,14 @@ from tfdialog.chat.attributes import (
 from tfdialog.chat.decoder import LanguageModel, ReplyDecoder
 from tfdialog.chat.decoding.generator import ReplyGenerator
 from tfdialog.chat.encoder import DialogEncoder, DialogReader, Encoded
+from tfdialog.chat.measures import Judge
 from tfdialog.chat.settings import HREDSettings, ReplySettings
 from tfdialog.chat.suggestions.approved import ApprovedReplies
 from tfdialog.chat.suggestions.ranker import ReplyRanker
 from tfdialog.chat.suggestions.suggester import Suggester
 from tfdialog.chat.word_table import WordTable
 from tfdialog.data.placeholders import PLACEHOLDER, Placeholders
+from tfdialog.data.records import MEANING
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.model import DialogModel, NamedAxis, Tally
@@ -43,6 +46,7 @@ from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import as_tensor
 
 _DEFAULT = HREDSettings()
+_MEANING_MMI = 0.5
 
 
 class Speaker(msgspec.Struct, frozen=True):
@@ -120,7 +124,15 @@ class HRED(DialogModel):
     """
 
     kind = "chat"
-    warm_start_parts = ("words", "encoder", "decoder", "attribute_vectors", "tagger", "policy")
+    warm_start_parts = (
+        "words",
+        "encoder",
+        "decoder",
+        "attribute_vectors",
+        "tagger",
+        "policy",
+        "meaning_prior",
+    )
     shape_settings = ("units", "layers", "embedding_dim", "attribute_dim", "mlp_units", "cutoffs")
 
     def __init__(
@@ -156,8 +168,9 @@ class HRED(DialogModel):
         self.attribute_names, self.attribute_values = tuple(named), tuple(named.values())
         self.answers, self.combinations, self.tuned = replies, combinations, tuned
         self._make_layers(settings)
-        # The pipeline sets these three. The last two serve the signature `suggest`.
+        # The pipeline sets these four. The last two serve the signature `suggest`.
         self.speaker = Speaker()
+        self.meaning_prior: MeaningPrior | None = None
         self.ranker: ReplyRanker | None = None
         self.approved: ApprovedReplies | None = None
         if vectors:
@@ -204,6 +217,11 @@ class HRED(DialogModel):
     @property
     def placeholders(self) -> Placeholders | None:
         return self.speaker.fact_finder if self.speaker.placeholders else None
+
+    @property
+    def judge(self) -> Judge | None:
+        """What measures the relevance of its replies by default. Training never changes that encoder."""
+        return self.turn_vectors.array if self.turn_vectors.width else None
 
     def generate(
         self,
@@ -270,11 +288,18 @@ class HRED(DialogModel):
             words, packing = self.reader.embed(encoded.ids)
             context = self.tuned_encoder.run(words, packing, encoded.pretrained, encoded.windows)[1]
         policy = self.tuned_policy if tuned else self.policy
-        return self.space.among_choices(policy.run(context, encoded.tags, encoded.windows))
+        logits = self._with_meaning_prior(policy.run(context, encoded.tags, encoded.windows), encoded)
+        return self.space.among_choices(logits)
 
     def action_logits(self, encoded: Encoded, tuned: str | None) -> list[tf.Tensor]:
-        """As `policy_logits`, but an attribute of the context is fixed at the value read there."""
+        """As `policy_logits`, but an attribute of the context is fixed at the value read there.
+
+        A meaning is picked by `log p(meaning | context) - 0.5 * log p(meaning)`, or else "Yes." would
+        nearly always win among so many.
+        """
         logits = self.policy_logits(encoded, tuned)
+        if self.meaning_prior:
+            logits[self.attribute_names.index(MEANING)] -= _MEANING_MMI * self.meaning_prior.log_shares
         if not self.speaker.context_attributes:
             return logits
         return self.space.with_context_fixed(logits, self.policy_logits(encoded) if tuned else logits)
@@ -331,6 +356,7 @@ class HRED(DialogModel):
         # An attribute of the context is the same on earlier replies, so their labels would give it away.
         history = tf.where((labels >= 0) & self.space.is_control, labels, encoded.tags)
         logits = self.policy.run(encoded.context, history, encoded.windows, training)
+        logits = self._with_meaning_prior(logits, encoded)
         tag_log_prob = values_log_prob(encoded.tag_logits, labels)
         loss = hred_loss(log_prob, values_log_prob(logits, values), tag_log_prob)
         right = tf.math.count_nonzero(likeliest(logits) == values)
@@ -363,6 +389,7 @@ class HRED(DialogModel):
             "answers": msgspec.to_builtins(self.answers),
             "tuned": self.tuned,
             "speaker": msgspec.to_builtins(self.speaker),
+            "meanings": bool(self.meaning_prior),
             "ranker": self.ranker and self.ranker.get_config(),
             "approved": self.approved and self.approved.get_config(),
         }
@@ -371,7 +398,10 @@ class HRED(DialogModel):
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = dict(config)
         speaker, ranker, approved = (config.pop(name, None) for name in ("speaker", "ranker", "approved"))
+        has_meanings = config.pop("meanings", False)
         model = super().from_config(config)
+        if has_meanings:
+            model.meaning_prior = MeaningPrior(len(model.attributes[MEANING]), model.turn_vectors.width)
         model.speaker = msgspec.convert(speaker or {}, Speaker)
         if ranker:
             model.ranker = ReplyRanker(
@@ -380,6 +410,12 @@ class HRED(DialogModel):
             model.ranker.trainable = False  # as `train_ranker` left it
         model.approved = ApprovedReplies(**approved) if approved else None
         return model
+
+    def _with_meaning_prior(self, logits: list[tf.Tensor], encoded: Encoded) -> list[tf.Tensor]:
+        if self.meaning_prior:
+            added = self.meaning_prior.run(encoded.pretrained, encoded.windows)
+            logits[self.attribute_names.index(MEANING)] += added
+        return logits
 
     def _conditions_and_replies(
         self, batch: Mapping[str, Any], training: bool

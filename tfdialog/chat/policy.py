@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import tensorflow as tf
 
 from tfdialog.chat.agent import AttributeAgent, Rollout, SelfChat
-from tfdialog.chat.measures import PolicyScore, best_policy, reply_figures
+from tfdialog.chat.measures import Judge, PolicyScore, best_policy, relevance, reply_figures
 from tfdialog.chat.model import HRED
 from tfdialog.chat.report import log_replies, tuning_findings
 from tfdialog.chat.rewards import Reward, RewardMix
@@ -33,12 +34,13 @@ def tune_attribute_policy(
     *,
     functions: Mapping[Reward, float] | None = None,
     vectors: WordVectors | None = None,
+    judge: Judge | None = None,
     log_dir: Folder = None,
     checkpoint_dir: Folder = None,
 ) -> Findings:
     """Runs REINFORCE, and leaves the model with the best policy that passes the checks.
 
-    Relevance is judged with `vectors`, or else with the model's own, which tuning does not change.
+    Relevance is measured by `judge`. Without one, `vectors` stand in, or else the model's own frozen ones.
     """
     if not model.attribute_names:
         raise InputError("This model has no attributes, so it has no policy to tune.")
@@ -46,6 +48,7 @@ def tune_attribute_policy(
     model.tuned = None
     chat, agent = SelfChat(model.generator(None), reward, settings.turns), AttributeAgent(model, settings)
     vectors = vectors or WordVectors(model.tokenizer.vocabulary, model.words.vectors.numpy()[RESERVED:])
+    judge = judge or model.judge
     held_out = sample_exchanges(validation, settings.validation_contexts)
     contexts, truths = [e.context for e in held_out], [e.reply for e in held_out]
 
@@ -56,9 +59,16 @@ def tune_attribute_policy(
         entropy = agent.entropy(starts)
         return {"reward": rollout.reward.mean(), "entropy": entropy, "loss": agent.update(rollout)}
 
-    def validate(step: int) -> PolicyScore:
+    def score(step: int) -> tuple[PolicyScore, Rollout]:
         rollout = chat.rollout(contexts, agent.pick)
-        found = _score_policy(step, rollout, truths, vectors)
+        return _score_policy(step, rollout, truths, vectors, judge), rollout
+
+    # Measured before a checkpoint is restored, so that a resumed run compares with the same replies.
+    supervised = score(0)
+
+    def validate(step: int) -> PolicyScore:
+        found, rollout = score(step) if step else supervised
+        found = found.checked(supervised[0], settings.checks) if step else found
         log_scalars("policy_validation", found.figures, step)
         log_replies(contexts, chat.spell(rollout.values[:, 0]), rollout.reply[:, 0].tolist(), step)
         return found
@@ -96,13 +106,15 @@ def tune_on_batches(
     return dict(findings.metrics)
 
 
-def _score_policy(step: int, rollout: Rollout, truths: Sequence[str], vectors: WordVectors) -> PolicyScore:
+def _score_policy(
+    step: int, rollout: Rollout, truths: Sequence[str], vectors: WordVectors, judge: Judge | None
+) -> PolicyScore:
     """Measures a rollout against the true replies to its contexts."""
-    words = word_lists(rollout.reply[:, 0].tolist())
-    figures = reply_figures(words, rollout.log_prob[:, 0], word_lists(truths), vectors)
-    del figures["embedding_greedy"]
-    share = max(Counter(map(tuple, rollout.values[:, 0])).values()) / len(words)
-    return PolicyScore(step, reward=float(rollout.reward.mean()), action_share=share, **figures)
+    replies = rollout.reply[:, 0].tolist()
+    figures = reply_figures(word_lists(replies), rollout.log_prob[:, 0], word_lists(truths), vectors)
+    figures |= relevance(judge, replies, truths) if judge else {}
+    figures["action_share"] = max(Counter(map(tuple, rollout.values[:, 0])).values()) / len(replies)
+    return msgspec.convert(figures | {"step": step, "reward": float(rollout.reward.mean())}, PolicyScore)
 
 
 def _exchanges(dataset: tf.data.Dataset, look_back: int) -> Iterator[Exchange]:

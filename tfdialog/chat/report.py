@@ -45,6 +45,10 @@ _MEANINGS = {
     "distinct_1": "Different words, over all words written. Higher is more varied.",
     "distinct_2": "Different pairs of words, over all words written.",
     "length": "Words in a reply.",
+    "dull_share": "The share of replies that begin with one of their eight commonest openings.",
+    "relevance": "The cosine to the true reply, in a sentence encoder.",
+    "relevance_shuffled": "The same for the replies to other contexts, as if the context were ignored.",
+    "relevance_margin": "Half of the 95% interval of the difference between those two.",
     "fluency": "The model's mean log-probability of its own words. Nearer to zero is more fluent.",
     **dict.fromkeys(measures.EMBEDDING_METRICS, "Closeness to the true reply in the word vectors, up to 1."),
 }
@@ -61,6 +65,7 @@ def reply_findings(
     supervised: ReplyGenerator | None,
     sample: Sequence[Exchange],
     vectors: WordVectors | None,
+    judge: measures.Judge | None,
 ) -> Findings:
     """The model's replies beside the true ones and, if it was tuned, those of its `supervised` policy."""
     contexts, truths = [exchange.context for exchange in sample], [exchange.reply for exchange in sample]
@@ -72,7 +77,8 @@ def reply_findings(
 
     figures = {
         name: measures.reply_figures(words[name], log_prob, true_words, vectors)
-        for name, (_, _, log_prob) in written.items()
+        | (measures.relevance(judge, replies, truths) if judge else {})
+        for name, (replies, _, log_prob) in written.items()
     }
     figures["corpus"] = measures.reply_figures(true_words, None, true_words, None)
     ours = figures["model"]
@@ -84,7 +90,7 @@ def reply_findings(
         metrics |= {f"{name}_gain": ours[name] / before[name] for name in _GAINS if before[name]}
 
     shares = {name: measures.openings(replies) for name, replies in words.items()}
-    generic = list(shares.get("supervised", shares["model"]))[:8]
+    generic = list(shares.get("supervised", shares["model"]))[: measures.DULL_OPENINGS]
     answers = [
         [f"{reply} [{picked}]" if picked else reply for reply, picked in zip(*found[:2], strict=True)]
         for found in written.values()
@@ -191,10 +197,7 @@ def tuning_findings(history: Sequence[measures.PolicyScore], dull: Sequence[str]
         if kept.step
         else "No tuned policy beat the supervised one and passed the checks, so the supervised one is served."
     )
-    rows: list[list[Cell]] = [
-        [found.step, found.failed_checks(history[0]) if found.step else "", *found.figures.values()]
-        for found in history
-    ]
+    rows: list[list[Cell]] = [[found.step, found.refused_for, *found.figures.values()] for found in history]
     columns = ["step", "refused for", *kept.figures]
     rewards = {"validation": [(found.step, found.reward) for found in history]}
     blocks: list[Text | Table | Plot] = [
@@ -215,6 +218,7 @@ def chat_verdict(report: Metrics) -> list[Text]:
     learned = figures["perplexity_high"] < figures["perplexity_unigram"]
     paragraphs = [
         Text(_language(figures, split), warning=not learned),
+        _relevance(figures),
         Text(_attributes(figures)),
         Text(_tuning(report["tuning"], figures)),
         Text(_advice(report["training"], learned)),
@@ -228,6 +232,18 @@ def _language(figures: Metrics, split: str) -> str:
         f"{figures['perplexity_low']:.1f} to {figures['perplexity_high']:.1f}): it is as unsure of each next "
         "word of a real reply as if it chose among that many. Lower is better. Knowing only how common each "
         f"word is in those replies gives {figures['perplexity_unigram']:.1f}."
+    )
+
+
+def _relevance(figures: Metrics) -> Text:
+    if "relevance" not in figures:
+        return Text("")
+    ours, shuffled = figures["relevance"], figures["relevance_shuffled"]
+    follows = ours - shuffled > figures["relevance_margin"]
+    verdict = "so they follow their context" if follows else "so they do not clearly follow their context"
+    return Text(
+        f"Its replies have a relevance of {ours:.3f}, against {shuffled:.3f} when shuffled, {verdict}.",
+        warning=not follows,
     )
 
 

@@ -1,7 +1,7 @@
 """The settings of a chat model."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from msgspec import Meta
 
@@ -21,12 +21,17 @@ SUGGESTIONS = 3
 _SPREAD, _COVERAGE = 2.5, 0.9
 SUGGESTION_DEFAULTS = {"answers.spread": _SPREAD, "answers.coverage": _COVERAGE}
 """The settings that count only beside approved replies."""
+Check = Literal["length", "fluency", "relevance", "actions"]
 
 
 class ChatDataSettings(DialogDataSettings, frozen=True):
     """How a corpus of dialogs is split, and which turns and labels are learned."""
 
     top_values: TopValues = 50
+    computed: Annotated[
+        tuple[Literal["question", "length", "specificity", "cluster", "meaning"], ...],
+        Meta(description="Further attributes, computed from each turn's text."),
+    ] = ()  # type: ignore[assignment]
     reply_as: Annotated[str, Meta(description="Learn only this speaker's replies; blank is everyone's.")] = ""
     placeholders: Annotated[
         bool, Meta(description="Write a reply's facts as placeholders. `--reply-as` turns this on.")
@@ -144,6 +149,10 @@ class ChatAnswers(ReplySettings, frozen=True):
         int,
         Meta(ge=0, description="Likeliest combinations in the summed-out perplexity; 0 leaves it out."),
     ] = 4
+    judge: Annotated[
+        str,
+        Meta(description="The sentence encoder that measures relevance; blank is the model's own, if any."),
+    ] = ""
     taggers: Annotated[
         dict[str, str],
         Meta(description="Tagger runs that judge control accuracy, such as `answers.taggers.act=runs/acts`."),
@@ -179,6 +188,9 @@ class AttributeTuning(Section, frozen=True):
     ratings: Annotated[
         str, Meta(description="For the `rating` reward: data whose `rating` or `label` is a number.")
     ] = ""
+    checks: Annotated[
+        tuple[Check, ...], Meta(description="What a tuned policy must keep of the supervised one's replies.")
+    ] = get_args(Check)
     validation_contexts: Annotated[
         int, Meta(ge=1, description="Contexts on which policies are compared.")
     ] = 300
@@ -220,6 +232,7 @@ class ChatSettings(Settings, frozen=True):
             "rl.batch_size": 128,
             "rl.encoders": True,
             "rl.learning_rate": 1e-4,
+            "rl.checks": ("relevance",),
             "answers.mmi": 0.0,
             "answers.steer": 0.0,
             "answers.emphasis": 0.0,

@@ -1,6 +1,7 @@
 """The steps of a chat run: building and training the model, tuning it, and measuring it."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -11,23 +12,25 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.chat import report
-from tfdialog.chat.attributes import check_attributes
+from tfdialog.chat.attributes import MeaningPrior, check_attributes
 from tfdialog.chat.decoding.generator import check_block_list
 from tfdialog.chat.kind import ChatKind
 from tfdialog.chat.likelihood import Scorer
-from tfdialog.chat.measures import EMBEDDING_METRICS
+from tfdialog.chat.measures import EMBEDDING_METRICS, Judge
 from tfdialog.chat.model import HRED, Speaker
 from tfdialog.chat.rewards import BUILT_IN, import_reward, read_ratings
-from tfdialog.chat.settings import ChatSettings, ReplySettings
+from tfdialog.chat.settings import ChatSettings, DecodingOptions, ReplySettings
 from tfdialog.chat.suggestions.approved import ApprovedReplies
 from tfdialog.chat.suggestions.ranker import ReplyRanker, train_ranker
 from tfdialog.chat.suggestions.reply_lists import choices
 from tfdialog.data.computed import QUESTION_MARKS
 from tfdialog.data.keys import pair_key
 from tfdialog.data.placeholders import Placeholders, as_words
-from tfdialog.data.records import Dialog, Turn
+from tfdialog.data.records import MEANING, Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.inference.predictor import Predictor
+from tfdialog.nn.encoder.layer import PretrainedEncoder
+from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.nn.fitting import summaries_to
 from tfdialog.nn.model import warm_start
 from tfdialog.nn.tuning import require_agents
@@ -46,6 +49,7 @@ _HELD_OUT_BATCH = 32
 _FEW_EPOCHS = 6  # writing so many batches of sample replies eagerly takes as long as tracing their graph
 _PRIOR_REPLIES = 4000  # the training replies from which each approved reply's prior is counted
 _CALIBRATION_CONTEXTS = 1000
+_USUAL_SHARE = 1 / 3  # of the turns that have a meaning's commonest combination
 
 
 class ChatSteps(Steps[ChatKind]):
@@ -54,7 +58,7 @@ class ChatSteps(Steps[ChatKind]):
         *("perplexity", "perplexity_summed", "perplexity_unseen", "unknown_rate", "attribute_accuracy"),
         *("perplexity_low", "perplexity_high", "perplexity_unigram"),
         *("distinct_1", "distinct_2", "length", *EMBEDDING_METRICS, "control_accuracy"),
-        *("ranking_accuracy", "coverage"),
+        *("relevance", "dull_share", "ranking_accuracy", "coverage"),
     )
 
     def __init__(self, kind: ChatKind) -> None:
@@ -122,9 +126,17 @@ class ChatSteps(Steps[ChatKind]):
 
         train = sample_exchanges(self._exchanges(model, data.train), MOST_EXCHANGES)
         held_out = sample_exchanges(self._exchanges(model, data.validation), rl.validation_contexts)
-        vectors = _vectors(data.vectors)
+        options = msgspec.convert(self.settings.answers, DecodingOptions, from_attributes=True)
+        model.answers = ReplySettings(**msgspec.structs.asdict(options))
         return tune_attribute_policy(
-            model, train, held_out, rl, vectors=vectors, log_dir=log_dir, checkpoint_dir=checkpoint_dir
+            model,
+            train,
+            held_out,
+            rl,
+            vectors=_vectors(data.vectors),
+            judge=self._judge,
+            log_dir=log_dir,
+            checkpoint_dir=checkpoint_dir,
         )
 
     def calibrate(self, model: HRED, data: Data) -> Findings:
@@ -167,7 +179,9 @@ class ChatSteps(Steps[ChatKind]):
         forced = [exchange.context for exchange in sample[: answers.forced_replies]]
         parts = [
             report.likelihood_findings(metrics),
-            report.reply_findings(served, supervised, sample, _vectors(data.vectors)),
+            report.reply_findings(
+                served, supervised, sample, _vectors(data.vectors), self._judge or model.judge
+            ),
             report.control_findings(served, scorer, forced, taggers),
         ]
         if model.ranker:
@@ -189,6 +203,11 @@ class ChatSteps(Steps[ChatKind]):
 
     def verdict(self, sections: Mapping[str, Any]) -> list[Text]:
         return report.chat_verdict(sections)
+
+    @functools.cached_property
+    def _judge(self) -> Judge | None:
+        name = self.settings.answers.judge
+        return TurnVectors(PretrainedEncoder.from_name(name)).array if name else None
 
     def _check_answers(self, data: Data) -> None:
         check_block_list(self.settings.answers.block)
@@ -225,12 +244,7 @@ class ChatSteps(Steps[ChatKind]):
                 "`tfdialog annotate` can add it."
             )
         attributes = {name: [*known.get(name, ()), *data.labels[name]] for name in {**known, **data.labels}}
-        seen = {
-            tuple(turn.labels.get(name, "") for name in attributes)
-            for dialog in data.train
-            for turn in dialog.turns
-            if settings.data.reply_as in ("", turn.speaker)
-        }
+        seen = _combinations(data, list(attributes), settings.data.reply_as)
         if previous and len(attributes) == len(known):
             seen.update(previous.combinations)
         model = HRED(
@@ -244,6 +258,10 @@ class ChatSteps(Steps[ChatKind]):
         # The names are stored as text too, so those that the vocabulary leaves out are left out here.
         names = sorted({word.lower() for word in words}.intersection(speaker.names))
         model.speaker = msgspec.structs.replace(speaker, names=tuple(names))
+        if meanings := data.meanings:
+            order = list(map(meanings.names.index, model.attributes[MEANING]))
+            model.meaning_prior = MeaningPrior(*meanings.matrix.shape)
+            model.meaning_prior.adapt(meanings.matrix[order], np.array(meanings.shares)[order])
         if previous:
             warm_start(model, previous)
         return model
@@ -283,6 +301,22 @@ class ChatSteps(Steps[ChatKind]):
         return lambda contexts, replies: [
             row["label"] for row in tagger.predict(list(map("\n".join, zip(contexts, replies, strict=True))))
         ]
+
+
+def _combinations(data: Data, names: Sequence[str], speaker: str) -> set[tuple[str, ...]]:
+    """The combinations of values that the speaker's turns have.
+
+    A meaning nearly decides the other attributes. So it goes only with the values that it often has, and
+    forcing a question then picks a meaning that asks.
+    """
+    turns = (turn for dialog in data.train for turn in dialog.turns if speaker in ("", turn.speaker))
+    counts = Counter(tuple(turn.labels.get(name, "") for name in names) for turn in turns)
+    if not data.meanings:
+        return set(counts)
+    k, most = names.index(MEANING), Counter[str]()
+    for values, count in counts.items():
+        most[values[k]] = max(most[values[k]], count)
+    return {values for values, count in counts.items() if count >= _USUAL_SHARE * most[values[k]]}
 
 
 @functools.lru_cache(1)

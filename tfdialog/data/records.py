@@ -12,6 +12,9 @@ LABEL = "label"
 RATING = "rating"
 """The label that holds a score for the whole dialog, as a decimal number."""
 
+MEANING = "meaning"
+"""The attribute that is computed from a turn's sentence vector."""
+
 MODEL_LABELLED = "model_labelled"
 """The key or column that holds `Turn.model_labelled` in a file."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfdialog.api.training import train
-from tfdialog.demo.small_talk import SPEAKER, SmallTalk
+from tfdialog.demo.small_talk import SPEAKER, small_talk
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.progress import say
@@ -16,7 +16,9 @@ from tfdialog.progress import say
 POSTS = resources.files(__name__) / "posts.csv"
 
 CHAT: dict[str, Any] = {
-    "data.computed": ["question", "length"],
+    "data.computed": ["meaning", "question"],
+    "data.clusters": 512,
+    "data.placeholders": False,
     "data.max_held_out": 300,
     "data.validation_fraction": 0.02,
     "data.test_fraction": 0.02,
@@ -66,10 +68,10 @@ def train_models(out: Path, quick: bool) -> None:
     """Trains the runs `chat` and `intent` in `out`. They replace an earlier demo's, better or not."""
     encoder, replace = reachable_encoder(), {"bless.compare": False}
     say(f"Training {out / 'chat'}")
-    talk, settings = SmallTalk(encoder), (QUICK_CHAT if quick else CHAT) | replace
-    vectors = talk.write_vectors(out / "words.txt") if encoder else None
-    dialogs = talk.dialogs()
-    train("chat", dialogs, out / "chat", reply_as=SPEAKER, encoder=encoder, vectors=vectors, set=settings)
+    settings = (QUICK_CHAT if quick else CHAT) | replace
+    if not encoder:  # clusters of words stand in for meanings
+        settings |= {"data.computed": ["cluster", "question"]}
+    train("chat", small_talk(), out / "chat", reply_as=SPEAKER, encoder=encoder, set=settings)
 
     say(f"Training {out / 'intent'}")
     settings = QUICK_INTENT | ({"model.encoder_epochs": 0} if encoder else {}) if quick else {}

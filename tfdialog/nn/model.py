@@ -14,6 +14,7 @@ import tensorflow as tf
 import tensorflow_text as tf_text
 
 from tfdialog.errors import InputError
+from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad, whole_gradients
@@ -338,6 +339,18 @@ def built_dense(inputs: int, units: int, **options: Any) -> keras.layers.Dense:
     layer = keras.layers.Dense(units, **options)
     layer.build((None, inputs))
     return layer
+
+
+def starting_encoder(name: str, previous: TextModel | None) -> PretrainedEncoder | None:
+    """The encoder of the model that training starts from, or else the one that `--encoder` names."""
+    if previous is None or (kept := previous.sentence_encoder) is None:
+        return PretrainedEncoder.from_name(name) if name else None
+    if name and not migrate.is_same_revision(find_encoder(name)[1].revision, kept.source.revision):
+        raise InputError(
+            f"The model that training starts from reads another encoder, {kept.source.name} "
+            f"at revision {kept.source.revision[:8]}. Leave out --encoder to keep it."
+        )
+    return kept
 
 
 def warm_start(model: TextModel, previous: TextModel) -> None:

@@ -91,6 +91,8 @@ def evaluate(
     if out_of_scope := corpus.splits.get(f"out_of_scope_{name}"):
         splits["out_of_scope_test"] = out_of_scope
     steps, model = load_steps(kind), load_model(version.model, settings.seed)
+    if transform.meanings:
+        splits["test"] = list(transform.meanings.apply(splits["test"], model.turn_vectors.array))
     result: dict[str, Any] = dict(
         steps.evaluate(model, dataclasses.replace(data, splits=splits), "test").metrics
     )

@@ -15,6 +15,7 @@ import msgspec
 from tfdialog.data.records import Dialog
 from tfdialog.errors import InputError
 from tfdialog.kinds import KINDS, part_of
+from tfdialog.pipeline.meanings import Meanings
 from tfdialog.pipeline.splitting import Parts, hold_out
 from tfdialog.progress import say
 from tfdialog.reports.page import Findings, Text
@@ -45,6 +46,7 @@ class Data:
         cross_validated: The parts in whose place the training texts' out-of-fold predictions stand.
         context_attributes: The labels that only other speakers than the replying one had. Each replying turn
             now has the latest value before it.
+        meanings: The clusters behind the label `meaning`, if that was computed.
         traffic: Labelled rows from `export --validation`, which take the place of `validation` in
             `Steps.calibrate` and `Steps.evaluate`.
         trained: The folder in which `Steps.train` left its files, once it has run.
@@ -56,6 +58,7 @@ class Data:
     vectors: Path | None = None
     cross_validated: Sequence[str] = ()
     context_attributes: Sequence[str] = ()
+    meanings: Meanings | None = None
     traffic: Sequence[Dialog] = ()
     trained: Path | None = None
     evaluated: Path | None = None

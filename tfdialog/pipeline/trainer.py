@@ -9,15 +9,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.errors import InputError, RunFailure
+from tfdialog.errors import RunFailure
 from tfdialog.nn.encoder.files import find_encoder
-from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.fitting import Position, compile_for_fit, fit, op_determinism
-from tfdialog.nn.model import TextModel
+from tfdialog.nn.model import TextModel, starting_encoder
 from tfdialog.pipeline.cluster import Cluster, strategy
 from tfdialog.pipeline.kind import Data, Steps, Training
 from tfdialog.reports.page import Chapter, Findings, Plot, Table, Text
-from tfdialog.runs import migrate, trained_on
+from tfdialog.runs import trained_on
 from tfdialog.runs.artifacts import Examples, Features, Store, Trained, Tuned
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
@@ -101,18 +100,6 @@ class _Fitter:
         )
         keras.utils.set_random_seed(self.settings.seed)  # what follows must not depend on a resume
         return model
-
-
-def starting_encoder(name: str, previous: TextModel | None) -> PretrainedEncoder | None:
-    """The encoder of the model that training starts from, or else the one that `--encoder` names."""
-    if previous is None or (kept := previous.sentence_encoder) is None:
-        return PretrainedEncoder.from_name(name) if name else None
-    if name and not migrate.is_same_revision(find_encoder(name)[1].revision, kept.source.revision):
-        raise InputError(
-            f"The model that training starts from reads another encoder, {kept.source.name} "
-            f"at revision {kept.source.revision[:8]}. Leave out --encoder to keep it."
-        )
-    return kept
 
 
 def _findings(position: Position, model: TextModel, more: Findings) -> Findings:

@@ -11,16 +11,21 @@ import msgspec
 from tfdialog.data.computed import Computed, fit_computed
 from tfdialog.data.details import Recurrence, has_detail, turns_by_origin
 from tfdialog.data.dialog_files import write_dialogs
-from tfdialog.data.records import OTHER, RATING, Dialog, Turn, fold_rare, merge_speakers
+from tfdialog.data.records import MEANING, OTHER, RATING, Dialog, Turn, fold_rare, merge_speakers
 from tfdialog.data.tables.attributes import loose_spelling
 from tfdialog.errors import InputError
-from tfdialog.pipeline.kind import Data, Kind
+from tfdialog.nn.encoder.files import find_encoder
+from tfdialog.pipeline.encoder_choice import choose_encoder
+from tfdialog.pipeline.kind import AUTO, Data, Kind
+from tfdialog.pipeline.meanings import Encode, Meanings
 from tfdialog.progress import say
 from tfdialog.reports.page import Chapter, Findings, Text
 from tfdialog.runs.artifacts import Examples, Features, Store
 from tfdialog.runs.folder import Version
+from tfdialog.runs.model_files import load_model
 from tfdialog.runs.storage import read_json
 from tfdialog.settings.base import Labelling, Settings
+from tfdialog.startup import start_tensorflow
 
 _SPEAKER = "speaker"
 
@@ -36,6 +41,7 @@ class Transform(msgspec.Struct, frozen=True):
         computed: The attributes computed from the text.
         speaker: The speaker whose replies are learned, as the settings spell it.
         carried: The labels that only other speakers have. Each of its turns takes the latest value before it.
+        meanings: The values of `meaning`. They need an encoder, so `apply` leaves them to `Meanings.apply`.
     """
 
     FILE: ClassVar[str] = "transform.json"
@@ -47,6 +53,7 @@ class Transform(msgspec.Struct, frozen=True):
     computed: Computed | None = None
     speaker: str = ""
     carried: tuple[str, ...] = ()
+    meanings: Meanings | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -59,6 +66,7 @@ class Transform(msgspec.Struct, frozen=True):
     def values(self) -> dict[str, list[str]]:
         """The values of every label, the computed ones included."""
         named = self.labels | (self.computed.values if self.computed else {})
+        named |= {MEANING: list(self.meanings.names)} if self.meanings else {}
         return {name: sorted(named[name]) for name in sorted(named)}
 
     def apply(self, dialog: Dialog) -> Dialog:
@@ -90,31 +98,62 @@ def transform(store: Store, kind: Kind, examples: Examples, earlier: Version | N
     """`earlier` is a version to start from, whose labels keep their meaning."""
     settings, source = kind.settings, kind.step.data
     before = Transform.read(earlier.file(Transform.FILE)) if earlier else None
-    made_from = {
+    made_from: dict[str, object] = {
         "examples": examples,
         "data": settings.data,
         "classifies": settings.classifies,
         "init_from": earlier and earlier.digest,
     }
 
+    has_meanings = MEANING in settings.data.labelling.computed
+    if has_meanings:
+        if kind.step.encoder == AUTO:
+            choose_encoder(kind, examples.splits["train"])
+        made_from["encoder"] = kind.step.encoder and find_encoder(kind.step.encoder)[1]
+
     def write(draft: Features) -> None:
         splits = examples.splits
         fitted = _fit(splits["train"], settings, before, source)
+        applied: dict[str, Iterable[Dialog]] = {name: map(fitted.apply, splits[name]) for name in splits}
+        chapters = []
+        if has_meanings:
+            applied["train"] = train = list(applied["train"])
+            require_targets(train, settings, f"The train data of {source}")
+            encode, seed = _encoder(kind, earlier), settings.data.split_seed
+            count, known = settings.data.labelling.clusters, before.meanings if before else None
+            meanings = known or Meanings.fit(train, fitted.speaker, count, seed, encode)
+            meanings = msgspec.structs.replace(meanings, speaker=fitted.speaker)
+            fitted = msgspec.structs.replace(fitted, meanings=meanings)
+            applied = {name: meanings.apply(dialogs, encode) for name, dialogs in applied.items()}
+            chapters.append(meanings.chapter(train, seed, encode))
         fitted.write(draft.path / Transform.FILE)
-        for name, dialogs in splits.items():
-            write_dialogs(draft.path / f"{name}.jsonl", map(fitted.apply, dialogs))
+        for name, dialogs in applied.items():
+            write_dialogs(draft.path / f"{name}.jsonl", dialogs)
         for name, dialogs in draft.splits.items():
             if name in ("train", "validation", "test"):
                 require_targets(dialogs, settings, f"The {name} data of {source}")
-        draft.write_findings(_findings(fitted, splits["train"]))
+        found = _findings(fitted, splits["train"])
+        draft.write_findings(Findings(found.metrics, [*found.chapters, *chapters]))
 
     return store.make(Features, made_from, write)
+
+
+def _encoder(kind: Kind, earlier: Version | None) -> Encode:
+    """The encoder that the model will have. Training then finds the turns' vectors in its cache."""
+    start_tensorflow()
+    from tfdialog.nn.encoder.turn_vectors import TurnVectors
+    from tfdialog.nn.model import starting_encoder
+
+    previous = load_model(earlier.model, kind.settings.seed) if earlier else None
+    if not (encoder := starting_encoder(kind.step.encoder, previous)):
+        raise InputError(f"The attribute {MEANING} needs a sentence encoder, such as `--encoder minilm`.")
+    return TurnVectors(encoder).array
 
 
 def model_data(examples: Examples, features: Features, vectors: Path | None) -> Data:
     fitted = Transform.read(features.path / Transform.FILE)
     folded = [part for part in str(examples.findings().metrics.get("cross_validated", "")).split(",") if part]
-    return Data(features.splits, fitted.values, vectors, folded, fitted.carried)
+    return Data(features.splits, fitted.values, vectors, folded, fitted.carried, fitted.meanings)
 
 
 def has_targets(dialogs: Iterable[Dialog], settings: Settings) -> bool:
@@ -174,9 +213,9 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
             folded[name] = rare
 
     computed = before.computed if before else None
-    if set(computed.values if computed else ()) != set(rules.computed):
+    names = [name for name in dict.fromkeys(rules.computed) if name != MEANING]
+    if set(computed.values if computed else ()) != set(names):
         texts = [merge_speakers(dialog) for dialog in train] if rules.merge_speakers else train
-        names = list(dict.fromkeys(rules.computed))
         computed = (
             fit_computed(texts, names, settings.data.split_seed, clusters=rules.clusters) if names else None
         )

@@ -74,7 +74,7 @@ class DialogDataSettings(DataSettings, frozen=True):
         Meta(description="Further attributes, computed from each turn's text."),
     ] = ()
     clusters: Annotated[
-        int, Meta(ge=2, le=256, description="Values of the computed attribute `cluster`.")
+        int, Meta(ge=2, le=1024, description="Values of `cluster` or `meaning`. `meaning` makes it 64.")
     ] = 8
     merge_speakers: Annotated[bool, Meta(description="Join a speaker's consecutive turns into one.")] = False
 
@@ -138,8 +138,8 @@ class Settings(Section, frozen=True):
 
     A kind replaces sections with its own, and changes a shared default by giving another instance:
     `fit: FitSettings = FitSettings(epochs=8)`. A step is redone only when a section that it reads changes:
-    supervised training reads `seed`, `data`, `text`, `model` and `fit`; policy tuning also `rl`; and
-    evaluation and export also `answers`.
+    supervised training reads `seed`, `data`, `text`, `model` and `fit`; policy tuning also `rl`, and a chat
+    model's decoding; and evaluation and export also `answers`.
     """
 
     shape: ClassVar[Literal["texts", "dialogs"] | None] = None

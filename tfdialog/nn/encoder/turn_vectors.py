@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.progress import track
+from tfdialog.text.words import as_tensor
 
 VectorsOf = Callable[[tf.Tensor], tf.Tensor]
 """From texts [N] to their vectors [N, D]."""
@@ -81,6 +82,12 @@ class TurnVectors:
         new = sorted([text for text in wanted if text not in cache][: self._room()], key=len)
         for start in track(range(0, len(new), _TEXTS_AT_ONCE), "encoding turns"):
             self(tf.constant(new[start : start + _TEXTS_AT_ONCE]))
+
+    def array(self, texts: Sequence[str]) -> np.ndarray:
+        """The vectors [N, D] of many texts."""
+        self.prepare(texts)
+        chunks = (texts[start : start + _TEXTS_AT_ONCE] for start in range(0, len(texts), _TEXTS_AT_ONCE))
+        return np.concatenate([self(as_tensor(chunk)) for chunk in chunks])
 
     def _missing(self, texts: np.ndarray) -> np.ndarray:
         return np.array([text for text in dict.fromkeys(texts) if text not in self._cache], object)
