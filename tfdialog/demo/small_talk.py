@@ -30,19 +30,25 @@ def small_talk() -> list[list[dict[str, str]]]:
     counts = Counter(word for turns in dialogs for turn in turns for word in _words(" ".join(turn)))
     common = {word for word, _ in counts.most_common(_VOCABULARY)}
 
-    def can_be_learned(turn: Sequence[str]) -> bool:
-        words = _words(turn[0]) if turn else []
-        return 0 < len(words) <= _MOST_REPLY_WORDS and common.issuperset(words)
+    def can_be_learned(sentence: str) -> bool:
+        words = _words(sentence)
+        return len(words) <= _MOST_REPLY_WORDS and common.issuperset(words)
 
-    exchanges = [
-        [{"speaker": "user", "text": " ".join(said)}, {"speaker": SPEAKER, "text": _tidy(reply[0])}]
-        for turns in dialogs
-        for said, reply in itertools.pairwise(turns)
-        if 0 < len(_words(" ".join(said))) <= _MOST_TURN_WORDS and can_be_learned(reply)
-        if not (_asks(said[-1]) and _asks(reply[0]))
-    ]
-    openings = [turns[0][0] for turns in dialogs if len(turns) > 1 and can_be_learned(turns[0])]
-    return exchanges + [[{"speaker": SPEAKER, "text": _tidy(text)}] for text in openings[:_OPENINGS]]
+    def reply_of(turn: Sequence[str], answers: bool) -> str:
+        """The first sentence. A mere "Nice." that answers no question gives way to the second."""
+        first, *rest = turn
+        skips = not answers and len(_words(first)) == 1 and rest and can_be_learned(rest[0])
+        return rest[0] if skips else first if can_be_learned(first) else ""
+
+    records = []
+    for turns in dialogs:
+        for said, turn in itertools.pairwise(turns):
+            if turn and 0 < len(_words(" ".join(said))) <= _MOST_TURN_WORDS:
+                reply = reply_of(turn, answers=_asks(said[-1]))
+                if reply and not (_asks(said[-1]) and _asks(reply)):
+                    records.append([{"speaker": "user", "text": " ".join(said)}, _spoken(reply)])
+    openings = [turns[0][0] for turns in dialogs if len(turns) > 1 and turns[0]]
+    return records + [[_spoken(text)] for text in list(filter(can_be_learned, openings))[:_OPENINGS]]
 
 
 def _sentences(messages: Sequence[Mapping[str, str]]) -> list[str]:
@@ -50,9 +56,10 @@ def _sentences(messages: Sequence[Mapping[str, str]]) -> list[str]:
     return [part.replace("’", "'") for part in parts if _WORD.search(part)]
 
 
-def _tidy(reply: str) -> str:
+def _spoken(reply: str) -> dict[str, str]:
     """The reply with a capital and an end mark. What it answers stays as typed, as a user's turn will be."""
-    return reply[0].upper() + reply[1:] + ("?" if _asks(reply) else ".") * reply[-1].isalnum()
+    mark = ("?" if _asks(reply) else ".") if reply[-1].isalnum() else ""
+    return {"speaker": SPEAKER, "text": reply[0].upper() + reply[1:] + mark}
 
 
 def _asks(sentence: str) -> bool:
