@@ -27,7 +27,7 @@ def test_a_frame_or_records_train_what_their_file_trains(toy_run, posts, moments
     assert not train("toy", frame.to_dict("records"), run.folder).is_new
     assert not train("toy", frame.itertuples(index=False), run.folder).is_new
     assert moments == []
-    assert run_recipe(run.folder / "recipe.toml", tmp_path / "again", {}).rows[0][-1] == "1"
+    assert run_recipe(run.folder / "recipe.toml", tmp_path / "again", {})[0].rows[0][-1] == "1"
 
 
 def test_columns_filters_and_held_out_records(posts, moments, tmp_path):

@@ -8,8 +8,10 @@ import pytest
 
 from tests.compatibility.store_runs import RELEASES
 from tfdialog.errors import InputError
-from tfdialog.recipes import Job, plan, run_recipe, summarize
-from tfdialog.runs.recipe import Summary, TrainStep, read_recipe
+from tfdialog.recipes import plan, run_recipe
+from tfdialog.runs.recipe import Job, Summary, TrainStep, read_recipe
+from tfdialog.settings.parsing import flatten
+from tfdialog.summary import summarize
 
 CHAIN = """
 [settings]
@@ -117,7 +119,7 @@ def test_an_experiment_shares_its_training_and_averages_over_seeds(tmp_path, pos
         metrics = ["test.accuracy", "training.validation_loss"]
         plot = {{ x = "rl.scale", y = "test.accuracy" }}
     """)
-    table = run_recipe(tmp_path / "recipe.toml", tmp_path / "out", {})
+    (table,) = run_recipe(tmp_path / "recipe.toml", tmp_path / "out", {})
     assert (moments.count("build"), moments.count("tune")) == (2, 4)
     assert [row[:4] for row in table.rows] == [["toys", "1", 2, "1 ± 0"], ["toys", "-1", 2, "0 ± 0"]]
     losses = [
@@ -128,10 +130,80 @@ def test_an_experiment_shares_its_training_and_averages_over_seeds(tmp_path, pos
     assert summed["training.validation_loss"] == {
         "mean": statistics.fmean(losses),
         "sd": statistics.stdev(losses),
+        "margin": pytest.approx(12.706 * statistics.stdev(losses) / 2**0.5, rel=1e-4),
         "values": losses,
     }
     page = (tmp_path / "out/summary.html").read_text()
     assert "<b>" not in page and "&lt;b&gt;Scales" in page and "data:image/svg+xml" in page
+
+
+PAPER = """
+[steps.search]
+train = "toy"
+data = "posts.csv"
+grid = { "rl.scale" = [-1, 2] }
+maximize = "validation.accuracy"
+[steps.final]
+train = "toy"
+data = "posts.csv"
+variants = { best = { rl.scale = "@search" }, flipped = { rl.scale = -1 } }
+grid = { seed = [0, 1] }
+[steps.aside]
+train = "toy"
+data = "posts.csv"
+[[summary]]
+title = "Table 1"
+steps = ["final"]
+metrics = ["test.accuracy", "rl.scale"]
+published = { "final best" = { test.accuracy = 0.9 } }
+differences = [["final best", "final flipped"]]
+[[summary]]
+steps = ["aside"]
+"""
+
+
+def test_a_recipe_chooses_on_validation_data_and_gives_a_papers_tables(tmp_path, posts, moments):
+    (tmp_path / "recipe.toml").write_text(PAPER.replace("posts.csv", str(posts)))
+    means, differences = run_recipe(tmp_path / "recipe.toml", tmp_path / "out", {}, only=["final"])
+    assert (means.caption, means.rows[0]) == ("Table 1", ["final best", 2, "1 ± 0 (paper: 0.9)", "2 ± 0"])
+    assert differences.rows == [["final best − final flipped", 2, "1 ± 0", "3 ± 0"]]
+    assert moments.count("build") == 2  # once for each seed, across the steps too
+    (stored,) = json.loads((tmp_path / "out/summary.json").read_text())["tables"]
+    assert stored["rows"][0]["published"] == {"test.accuracy": 0.9}
+    assert stored["differences"][0]["metrics"]["rl.scale"]["values"] == [3, 3]
+
+    (tmp_path / "recipe.toml").write_text(PAPER.replace("posts.csv", str(posts)).replace('"valid', '"-valid'))
+    means, _ = run_recipe(tmp_path / "recipe.toml", tmp_path / "out", {}, only=["final"])
+    assert means.rows[0][-1] == "-1 ± 0"
+
+
+def test_differences_are_paired_by_seed_and_a_single_run_pairs_with_all(tmp_path):
+    step = TrainStep("intent", "data")
+    scores = {"a": {0: 11, 1: 22, 2: 33}, "b": {2: 30, 1: 20, 0: 10, 3: 99}}
+    results = {
+        Job(name, step, point={"seed": seed}): {"score": score}
+        for name, by_seed in scores.items()
+        for seed, score in by_seed.items()
+    } | {Job("c", step): {"score": 2}}
+    wanted = Summary(metrics=("score",), differences=(("a", "b"), ("a", "c")))
+    _, differences = summarize(results, [wanted], "title", tmp_path)
+    assert differences.rows == [["a − b", 3, "2 ± 2.5"], ["a − c", 3, "20 ± 27"]]  # t is 4.303
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"validation.accuracy"', '"test.accuracy"', "a figure that is not of the test data"),
+        ('maximize = "validation.accuracy"', "", "To choose rl.scale, @search needs"),
+        ("maximize", "variants.one = {}\nmaximize", "and 'best' is none of them"),
+        ('"final flipped"]', '"aside"]', "no row 'aside'. Its rows are: final best; final flipped."),
+        ("{ test.accuracy", "{ test.macro_f1", "test.macro_f1 of final best must be a number, and among"),
+        ('steps = ["aside"]', 'steps = ["beside"]', "no such step trains a model"),
+    ],
+)
+def test_a_fault_in_a_choice_or_a_table_is_found_before_any_work(tmp_path, moments, old, new, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        planned(tmp_path, PAPER.replace(old, new))
 
 
 def test_the_manuals_recipe_makes_the_runs_that_it_says(tmp_path):
@@ -146,6 +218,8 @@ def test_the_manuals_recipe_makes_the_runs_that_it_says(tmp_path):
 def test_without_a_summary_table_each_kind_shows_a_figure_from_its_report(tmp_path, kind, metric):
     with tarfile.open(RELEASES / f"0.2.0/{kind}.tar.xz") as run:
         report = json.load(run.extractfile("./report.json"))
-    table = summarize([(Job("one", TrainStep(kind, "data")), report)], Summary(), "title", tmp_path)
+    (table,) = summarize(
+        {Job("one", TrainStep(kind, "data")): flatten(report)}, [Summary()], "title", tmp_path
+    )
     assert table.columns[2:] == [f"validation.{metric}", f"test.{metric}"]
     assert float(table.rows[0][-1]) == pytest.approx(report["test"][metric], rel=1e-3)

@@ -9,7 +9,7 @@ import msgspec
 from tfdialog.api.run import Run
 from tfdialog.api.training import train
 from tfdialog.cli.options import PATH, json_option, pairs_option, read_options
-from tfdialog.cli.printing import print_table
+from tfdialog.cli.printing import print_table, printable
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.tables.table import as_json
 from tfdialog.kinds import KINDS
@@ -75,11 +75,15 @@ def train_command(reading: ReadOptions, **flags: Any) -> None:
 @pairs_option("--set", "changes", "[STEP.]KEY=VALUE", "Change a setting or source, in one step or in all.")
 @click.option("--only", multiple=True, metavar="STEP", help="Run just this step and those that it uses.")
 def run_command(recipe: Path, out: Path, changes: dict[str, str], only: tuple[str, ...]) -> None:
-    """Run a recipe's steps in order, and print the table of their results.
+    """Run a recipe's steps in order, and print the tables of their results.
 
     Run again, the command resumes where it was stopped and skips what has not changed.
     """
-    print_table(run_recipe(recipe, out, changes, only))
+    for table in run_recipe(recipe, out, changes, only):
+        if table.caption:
+            click.echo(printable(table.caption))
+        print_table(table)
+        click.echo()
     click.echo(f"Summary: {out / 'summary.html'}")
 
 

@@ -1,5 +1,6 @@
 """Recipes: named steps in TOML, which may use each other's results."""
 
+import dataclasses
 import os
 import re
 import tomllib
@@ -30,7 +31,7 @@ SOURCES = (
 )
 """A step's fields that name a file, a folder, a data set or, as `@name`, an earlier step."""
 
-_SOURCE_SETTINGS = re.compile(r"(answers\.taggers)\..+|(rl\.ratings)")
+SOURCE_SETTINGS = re.compile(r"(answers\.taggers)\..+|(rl\.ratings)")
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -54,6 +55,8 @@ class TrainStep(_Table, frozen=True):
     unlabelled: str = ""
     teacher: str = ""
     replies: str = ""
+    maximize: str = ""
+    """The figure by which the grid's best point is chosen for later steps. A leading minus negates it."""
 
 
 class AnnotateStep(_Table, frozen=True):
@@ -69,24 +72,72 @@ class AnnotateStep(_Table, frozen=True):
 Step = TrainStep | AnnotateStep
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Job:
+    """One run, or one annotation. `point` is its place in the step's grid."""
+
+    name: str
+    step: Step
+    variant: str = ""
+    point: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    maximize: str = ""
+    choices: Mapping[str, list["Job"]] = dataclasses.field(default_factory=dict)
+    """For each setting that an earlier step chooses, the jobs to choose among. `step` holds the first's."""
+
+    @property
+    def folder(self) -> Path:
+        """Where it goes, below the recipe's output folder."""
+        parts = [self.variant, *(f"{key}={_value_name(value)}" for key, value in self.point.items())]
+        return Path(self.name, re.sub(r"[^\w.,=+-]|^\.", "_", ",".join(filter(None, parts))))
+
+    @property
+    def seeds(self) -> dict[str, Any]:
+        return {key: value for key, value in self.point.items() if key.endswith("seed")}
+
+    @property
+    def grid(self) -> dict[str, str]:
+        """Its point without the seeds, as text."""
+        return {key: _value_name(value) for key, value in self.point.items() if key not in self.seeds}
+
+    @property
+    def row(self) -> str:
+        """The name of its row in a summary, such as `chat plain` or `chat rl.steps=100`."""
+        return " ".join(filter(None, [self.name, self.variant, *map("=".join, self.grid.items())]))
+
+
+def _value_name(value: Any) -> str:
+    if isinstance(value, list):
+        return "+".join(map(_value_name, value)) or "none"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 class Axes(_Table, frozen=True):
     x: str
     y: str
 
 
 class Summary(_Table, frozen=True):
-    """Which runs the summary shows, and which entries of their report.json."""
+    """One table: which runs it shows, and which entries of their report.json."""
 
     steps: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ()
     plot: Axes | None = None
+    title: str = ""
+    published: dict[str, dict[str, Any]] = {}
+    """A paper's figures, by row and metric."""
+    differences: tuple[tuple[str, str], ...] = ()
+    """Pairs of rows. The second is subtracted from the first."""
 
 
 class Recipe(_Table, frozen=True):
     steps: Annotated[dict[str, Any], msgspec.Meta(min_length=1)]
     title: str = ""
     settings: dict[str, Any] = {}
-    summary: Summary = Summary()
+    summary: Summary | tuple[Summary, ...] = Summary()
+
+    @property
+    def tables(self) -> tuple[Summary, ...]:
+        return self.summary if isinstance(self.summary, tuple) else (self.summary,)
 
 
 def read_recipe(path: Path, quiet: bool = False) -> Recipe:
@@ -141,7 +192,7 @@ def _map_settings(
     for key, value in table.items():
         if isinstance(value, Mapping):
             changed[key] = _map_settings(value, change, f"{prefix}{key}.")
-        elif value and isinstance(value, str) and (found := _SOURCE_SETTINGS.fullmatch(prefix + key)):
+        elif value and isinstance(value, str) and (found := SOURCE_SETTINGS.fullmatch(prefix + key)):
             changed[key] = change(found[1] or found[2], value)
     return changed
 
