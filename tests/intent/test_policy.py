@@ -8,10 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tfdialog import InputError, IntentClassifier, Tokenizer, text_dataset, tune_policy
 from tfdialog.intent.agent import WordAgent
+from tfdialog.intent.kind import IntentKind
 from tfdialog.intent.labels import labelled_texts
+from tfdialog.intent.measures import Evaluator
 from tfdialog.intent.noise import make_pool
 from tfdialog.intent.rewards import delayed_reward, noise_reward
-from tfdialog.intent.settings import WordTuning
+from tfdialog.intent.settings import Calibration, WordTuning
+from tfdialog.runs.recipe import TrainStep
 from tfdialog.text.mail import Place
 
 SIGNALS = {"red": "a", "green": "b", "blue": "c"}
@@ -50,11 +53,13 @@ def test_the_agent_finds_the_best_policy_and_resumes_bit_for_bit(saved, model, t
     dataset = text_dataset(*planted(600, 0)[:2])
     settings = {"steps": 80, "validate_every": 50, "min_kept": 0, "learning_rate": 0.02, "batch_size": 32}
     settings |= {"noise": 0, "joint": 0.5, "entropy": 0, "mask_weight": 0.3}
-    update, steps = WordAgent.update, []
+    update, steps, ends = WordAgent.update, [], []
 
     def dying(agent, batch, step, scale):
         steps.append(step)
         figures = update(agent, batch, step, scale)
+        if step == 80:
+            ends.append(agent.model.get_weights())
         if len(steps) == 80:
             raise KeyboardInterrupt
         return figures
@@ -66,9 +71,10 @@ def test_the_agent_finds_the_best_policy_and_resumes_bit_for_bit(saved, model, t
     figures = tune_policy(resumed, dataset, checkpoint_dir=tmp_path, **settings)
 
     assert steps[80:] == list(range(51, 81))
-    for ours, theirs in zip(resumed.get_weights(), model.get_weights(), strict=True):
+    for ours, theirs in zip(*ends, strict=True):
         assert_array_equal(ours, theirs)
     assert figures["reward"] > figures["supervised_reward"] + 0.1
+    assert 0 < figures["mask_spread"] < figures["mask_term"] < 0.3 and "certainty_term" not in figures
     texts, labels, signals = planted(100, 1)
     found = resumed.answer(tf.constant(texts))
     assert found["kept_text"].numpy().astype(str).tolist() == signals.tolist()
@@ -86,7 +92,7 @@ def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
     settings = WordTuning(certainty=certainty, certainty_weight=0.2)
     rollout = model.roll_out(batch := model.read(text))
     shares = model.classifier.shares(batch, rollout, None)
-    reward = delayed_reward(model, rollout, shares, tf.constant([0, 2, 1]), settings, 0.5)
+    terms = delayed_reward(model, rollout, shares, tf.constant([0, 2, 1]), settings, 0.5)
     words, probabilities = model.explanation(text), model(text)
     assert 0 < np.sum(words["keep"]) < 9
     for row, (length, truth) in enumerate([(5, 0), (2, 2), (2, 1)]):
@@ -94,8 +100,8 @@ def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
             1 - np.mean(words["keep"][row, :length]),
             np.mean(words[certainty][row, :length]),
         )
-        expected = probabilities[row, truth] + 0.5 * masked + 0.2 * (1 - uncertainty)
-        assert float(reward[row]) == pytest.approx(float(expected), abs=1e-5)
+        expected = [float(probabilities[row, truth]), 0.5 * masked, 0.2 * (1 - uncertainty)]
+        assert [float(term[row]) for term in terms.values()] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("entropy", [0.0, 0.5])
@@ -116,6 +122,25 @@ def test_the_agents_gradient_is_reinforce_over_real_words_only(model, entropy, m
     for (ours, _), theirs in zip(applied, tape.gradient(loss, model.cell.actor_weights), strict=True):
         assert np.abs(theirs).max() > 1e-3
         assert_allclose(tf.convert_to_tensor(ours), theirs, atol=1e-5)
+
+
+def test_the_papers_model_is_measured_by_the_uncertainties_that_it_explains_with(model):
+    model.set_gains({"lstm": 1.0})
+    texts, labels, _ = planted(20, 1)
+    explained = model.explain(texts)
+    model.calibration = Calibration(temperature=3.0)  # the reward is of the logits before calibration
+    evaluator = Evaluator(model)
+    figures = evaluator.mask_figures(evaluator.predict(text_dataset(texts, labels)))
+    for name in ("vacuity", "dissonance"):
+        mean = np.mean([np.mean(found[name]) for found in explained])
+        assert 0 < figures[f"word_{name}"] == pytest.approx(mean, abs=1e-4)
+
+
+def test_an_uncertainty_without_a_weight_is_warned_of(capsys):
+    for settings, warns in [({}, True), ({"rl.certainty_weight": 1}, False), ({"preset": "paper"}, False)]:
+        step = TrainStep("intent", "data", settings={"rl.certainty": "dissonance"} | settings)
+        IntentKind.configure(step, None)
+        assert ("rl.certainty has no effect" in capsys.readouterr().err) == warns
 
 
 def test_masking_noise_earns_and_masking_rare_words_costs(model):

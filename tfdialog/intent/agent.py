@@ -109,18 +109,22 @@ class WordAgent:
         shares = model.classifier.shares(
             batch, rollout, word_logits if model.classifier.vector_gain else None
         )
-        reward = delayed_reward(
+        terms = delayed_reward(
             model, rollout, shares, tf.tile(truth, [settings.episodes]), settings, mask_weight
         )
-        by_text = tf.reshape(reward, [settings.episodes, texts])
-        advantage = tf.gather(tf.reshape(by_text - tf.reduce_mean(by_text, 0), [-1]), rollout.packing.row)
+        # A term moves the actor only by how much it differs between the episodes of one text.
+        by_text = {name: tf.reshape(term, [settings.episodes, texts]) for name, term in terms.items()}
+        leads = {name: tf.reshape(term - tf.reduce_mean(term, 0), [-1]) for name, term in by_text.items()}
+        advantage = tf.gather(sum(leads.values()), rollout.packing.row)
         if model.sees_sentences:
             # Only masking earns this reward, so its baseline is the reward times the probability of masking.
             scale *= _FILTER_REWARD_SCALE if self._starts_as_filter else 1.0
             masking = noise_reward(rollout, recorded.is_noise, recorded.observations[:, -1], scale)
             advantage += (tf.cast(~rollout.keep, tf.float32) - tf.exp(log_p[:, 0])) * masking
         figures = {
-            "reward": tf.reduce_mean(reward),
+            "reward": tf.reduce_mean(sum(terms.values())),
+            **{f"{name}_term": tf.reduce_mean(term) for name, term in terms.items()},
+            **{f"{name}_spread": tf.reduce_mean(tf.abs(lead)) for name, lead in leads.items()},
             "kept_fraction": kept,
             "entropy": _entropy(log_p),
             "loss": self._reinforce(rollout, advantage),

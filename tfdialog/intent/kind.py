@@ -11,7 +11,13 @@ import msgspec
 
 from tfdialog.data.records import LABEL, Dialog
 from tfdialog.errors import InputError
-from tfdialog.intent.settings import Calibration, ClassifierSettings, IntentAnswers, IntentSettings
+from tfdialog.intent.settings import (
+    Calibration,
+    ClassifierSettings,
+    IntentAnswers,
+    IntentSettings,
+    idle_certainty,
+)
 from tfdialog.intent.teacher import new_texts, read_backlog, taught_parts, write_teacher_vectors
 from tfdialog.pipeline.kind import AUTO, Data, Kind
 from tfdialog.pipeline.splitting import Parts, hold_out, missing_shares, within_limits
@@ -46,6 +52,8 @@ class IntentKind(Kind[IntentSettings]):
         asks_for_share = any(f"data.{part}_fraction" in given for part in shares)
         if (asks_for_share or earlier or kind.settings.rl.joint) and "data.cross_validate_below" not in given:
             kind.settings = resolve(kind.settings, {"data.cross_validate_below": 0})
+        if warning := idle_certainty(kind.settings.rl, [key.removeprefix("rl.") for key in given]):
+            say(warning)
         has_encoder = kind.step.encoder or (earlier and earlier.report["training"].get("encoder"))
         if step.teacher and not step.unlabelled:
             raise InputError(

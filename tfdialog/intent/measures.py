@@ -1,6 +1,7 @@
 """An intent model's predictions on held-out texts, and the worth of its masks."""
 
 import contextlib
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from tfdialog.intent.gains import fit_gains, input_figures
 from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.labels import Labelled, batch_rows, by_label, first_rows
 from tfdialog.intent.model import IntentClassifier
+from tfdialog.intent.rewards import reward_inputs
 from tfdialog.intent.sentences import passes_filter
 from tfdialog.nn.abstention import least_precision
 from tfdialog.progress import track
@@ -29,8 +31,8 @@ TEXTS_AT_ONCE = 512
 _MOST_ABLATED_BYTES = 80_000  # of the texts that a model with an encoder reads again without their kept words
 _MOST_TEXTS_FOR_GAINS = 5000
 
-Reward = Callable[[Rollout, tf.Tensor, tf.Tensor], tf.Tensor]
-"""From a rollout, its words' shares of the logits [P, K] and the class numbers [N], to rewards [N]."""
+Reward = Callable[[Rollout, tf.Tensor, tf.Tensor], dict[str, tf.Tensor]]
+"""From a rollout, its words' shares of the logits [P, K] and the class numbers [N], to named figures [N]."""
 
 
 class Predictions(NamedTuple):
@@ -55,7 +57,8 @@ class Predictions(NamedTuple):
     scores: Scores = Scores(*[None] * len(Scores._fields))
     class_logits: np.ndarray = np.empty(0)
     """[N, classes]: the logits before any class was renamed or dropped."""
-    reward: np.ndarray = np.empty(0)
+    means: Mapping[str, float] = {}
+    """The means of what the evaluator's `Reward` gave."""
 
     @property
     def guess(self) -> np.ndarray:
@@ -121,6 +124,8 @@ class Evaluator:
     def __init__(
         self, model: IntentClassifier, folds: Folds | None = None, reward: Reward | None = None
     ) -> None:
+        if reward is None and list(model.classifier.gains) == ["lstm"]:  # the paper's model
+            reward = functools.partial(reward_inputs, model)
         self.model, self._folds, self._reward = model, folds, reward
         strings, numbers, flags = (tf.TensorSpec([None], dtype) for dtype in (tf.string, tf.int64, tf.bool))
         self._choose = tf.function(self._choose_graph, input_signature=[strings], autograph=False)
@@ -164,7 +169,8 @@ class Evaluator:
             order += batches
         places = np.argsort(np.concatenate(order))
         scores, reward = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces)[places], *parts)
-        return found.with_scores(scores, self.model)._replace(reward=reward)
+        means = {name: float(values.mean()) for name, values in reward.items()}
+        return found.with_scores(scores, self.model)._replace(means=means)
 
     def answers(self, scores: Scores) -> dict[str, np.ndarray]:
         """The numbers of the answers, under the model's present calibration."""
@@ -185,11 +191,16 @@ class Evaluator:
         right_if_whole = found.right
         if len(masked := np.unique(row[~found.keep])):
             right_if_whole[masked] = self.rescored(found, np.ones_like(found.keep), masked).right
-        return {
+        return self._uncertainties(found) | {
             "accuracy_keeping_all": float(right_if_whole.mean()),
             "accuracy_deleting_kept": float(self.rescored(found, ~found.keep, sample).right.mean()),
             "accuracy_deleting_random": float(self.rescored(found, ~shuffled, sample).right.mean()),
         }
+
+    def _uncertainties(self, found: Predictions) -> dict[str, float]:
+        """For the paper's model, the mean uncertainties after each word, which its certainty term rewards."""
+        means = self.rescored(found, found.keep).means if self._reward else {}
+        return {f"word_{name}": means[name] for name in ("vacuity", "dissonance") if name in means}
 
     @contextlib.contextmanager
     def _weights_of(self, fold: int) -> Iterator[None]:
@@ -215,13 +226,13 @@ class Evaluator:
             passes,
         )
 
-    def _score_graph(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> tuple[Scores, tf.Tensor]:
+    def _score_graph(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> tuple[Scores, Any]:
         """The scores by class and the rewards, when `keep` [W] stands in the policy's place."""
         model, batch = self.model, self.model.read(text)
         rollout = model.follow(batch, keep)
         readout = model.classifier.read_out(batch, rollout)
         if self._reward is None:
-            return readout.scores, tf.zeros(tf.shape(text))
+            return readout.scores, {}
         return readout.scores, self._reward(
             rollout, model.classifier.exact_shares(batch, rollout, readout), truth
         )

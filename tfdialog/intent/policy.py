@@ -1,6 +1,5 @@
 """Tuning an intent model's word policy."""
 
-import functools
 import html
 import math
 import re
@@ -13,13 +12,15 @@ from tfdialog.errors import InputError, RunFailure
 from tfdialog.intent.agent import WordAgent
 from tfdialog.intent.calibration import fit_chance, fit_threshold
 from tfdialog.intent.folds import Folds
+from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.labels import Labelled, first_rows, labelled_texts
 from tfdialog.intent.measures import Evaluator, InputLogits, Predictions
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.noise import Pool, make_pool, wrapped_copies
 from tfdialog.intent.rewards import delayed_reward
-from tfdialog.intent.settings import Calibration, WordTuning
+from tfdialog.intent.settings import Calibration, WordTuning, idle_certainty
 from tfdialog.nn.tuning import Folder, log_scalars, tune_agent
+from tfdialog.progress import say
 from tfdialog.settings.parsing import resolve
 
 History = list[dict[str, Any]]
@@ -43,6 +44,8 @@ def tune_word_policy(
 ) -> dict[str, Any]:
     """`tune_policy` for an intent model. With `validation`, it also fits the gains and the calibration."""
     settings = resolve(WordTuning(), changes)
+    if warning := idle_certainty(settings, changes):
+        say(warning)
     if changes.get("noise") and not model.classifier.is_adapted:
         raise InputError("`noise` needs the model's class means. Fit the model to a tf.data.Dataset first.")
     if validation is not None:
@@ -62,10 +65,16 @@ def tune_word_policy(
 
 
 def tuning_metrics(history: History) -> dict[str, Any]:
-    """The figures of the policy that was chosen, and those from before tuning."""
+    """The figures of the policy that was chosen, those from before tuning, and the reward terms' sizes."""
     compared = [name for name in history[0] if name.endswith(("accuracy", "reward"))]
     last = {"last_accuracy": history[-1]["accuracy"]}
+    last |= {name: float(np.mean([found[name] for found in history[1:]])) for name in _sizes(history[-1])}
     return _best(history) | last | {f"supervised_{name}": history[0][name] for name in compared}
+
+
+def _sizes(figures: dict[str, Any]) -> list[str]:
+    """The names of each reward term's mean, and of its mean distance from that over a text's episodes."""
+    return [name for name in figures if name.endswith(("_term", "_spread"))]
 
 
 def reinforce_words(
@@ -96,15 +105,23 @@ def reinforce_words(
         size = min(size, int(_BATCH_BYTES / np.mean(list(map(len, pool.text[: pool.clean])))))
     agent, size = WordAgent(model, settings), max(size, min(4, settings.batch_size))
     validator = _Validator(model, data, validation, settings, folds)
+    recent: History = []  # the updates since the last validation
 
     def update(step: int, random: np.random.Generator, history: History) -> dict[str, Any] | None:
         if history[-1]["no_gain"]:  # long texts are slow, so a policy that has not helped gets no more time
             return None
         # Accuracy comes first: each validation at which the masks cost too much halves their rewards.
         scale = 0.5 ** sum(found["too_costly"] for found in history)
-        return agent.update(pool.draw(size, settings.noise, random), step, scale)
+        recent.append(agent.update(pool.draw(size, settings.noise, random), step, scale))
+        return recent[-1]
 
-    history = tune_agent(agent, settings, update, validator.measure, _best, dict, log_dir, checkpoint_dir)
+    def validate(step: int) -> dict[str, Any]:
+        names = _sizes(recent[0]) if recent else []
+        sizes = {name: float(np.mean([figures[name] for figures in recent])) for name in names}
+        recent.clear()
+        return validator.measure(step) | sizes
+
+    history = tune_agent(agent, settings, update, validate, _best, dict, log_dir, checkpoint_dir)
     if settings.steps and not _best(history)["step"] and history[0]["kept_fraction"] == 1:
         model.reset_policy()  # an actor that keeps everything need not read sentences
     return history
@@ -132,7 +149,11 @@ class _Validator:
         folds: Folds | None,
     ) -> None:
         self._labels, self._settings = np.array([label.encode() for label in model.labels]), settings
-        reward = functools.partial(delayed_reward, model, settings=settings, mask_weight=settings.mask_weight)
+
+        def reward(rollout: Rollout, shares: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
+            terms = delayed_reward(model, rollout, shares, truth, settings, settings.mask_weight)
+            return {"reward": sum(terms.values())}
+
         self._evaluator, self._out_of_fold = Evaluator(model, folds, reward), bool(folds)
         self._must_gain = train.are_long and settings.max_accuracy_loss < 1
         texts = train if validation is None else labelled_texts(validation, model.labels)
@@ -153,12 +174,12 @@ class _Validator:
         figures = {
             "accuracy": float(found.right.mean()),
             "kept_fraction": found.kept_fraction,
-            "reward": float(found.reward.mean()),
+            "reward": found.means["reward"],
         }
         if self._mails:
             noisy, share = self._predict(self._mails, False), self._settings.noise
             figures["noisy_accuracy"] = float(noisy.right.mean())
-            figures["reward"] = (1 - share) * figures["reward"] + share * float(noisy.reward.mean())
+            figures["reward"] = (1 - share) * figures["reward"] + share * noisy.means["reward"]
         if self._filtered:
             figures["filter_accuracy"] = float(self._filtered.right.mean())
         log_scalars("policy_validation", figures, step)

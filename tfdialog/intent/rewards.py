@@ -1,9 +1,12 @@
 """The rewards of the word policy."""
 
+from collections.abc import Collection
+
 import tensorflow as tf
 
 from tfdialog.intent.answers import step_dissonance
 from tfdialog.intent.keep_mask import Rollout
+from tfdialog.intent.labels import by_label
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.settings import WordTuning
 from tfdialog.opinions import maximize_vacuity
@@ -13,6 +16,31 @@ _LOSS_PENALTY = 1.5
 _IDF_POWER = 4
 
 
+def reward_inputs(
+    model: IntentClassifier,
+    rollout: Rollout,
+    shares: tf.Tensor,
+    truth: tf.Tensor,
+    uncertainties: Collection[str] = ("vacuity", "dissonance"),
+) -> dict[str, tf.Tensor]:
+    """Each text's `probability` of its true label, its `masked` share, and its mean `uncertainties`. [N]
+
+    The uncertainty after a word is that of the most vacuous opinion that fits the model's logits there,
+    before any calibration. `shares` [P, K] are what the words add to those logits.
+    """
+    by_word = {"masked": tf.cast(~rollout.keep, tf.float32)}
+    if uncertainties:
+        steps = by_label(model.classifier.after_each_word(rollout, shares), model.label_of)
+        opinion = maximize_vacuity(steps, model.base_rate)
+        by_word |= {
+            name: opinion.vacuity if name == "vacuity" else step_dissonance(opinion) for name in uncertainties
+        }
+    lengths = tf.cast(tf.maximum(rollout.packing.lengths, 1), tf.float32)
+    logits = by_label(model.classifier.after_last_word(rollout, shares), model.label_of)
+    right = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(truth, logits.shape[1]), 1)
+    return {"probability": right} | {name: rollout.packing.sum(v) / lengths for name, v in by_word.items()}
+
+
 def delayed_reward(
     model: IntentClassifier,
     rollout: Rollout,
@@ -20,23 +48,17 @@ def delayed_reward(
     truth: tf.Tensor,
     settings: WordTuning,
     mask_weight: tf.Tensor,
-) -> tf.Tensor:
-    """`p(true label | kept words) + lambda * masked / length + beta * mean over the words of (1 - u_t)`. [N]
+) -> dict[str, tf.Tensor]:
+    """The terms [N] whose sum is the reward of Guo et al. (2023), where `u_t` is vacuity or dissonance.
 
-    This is the reward of Guo et al. (2023). `u_t` is the vacuity or the dissonance of the most vacuous
-    opinion that fits the model's logits after word t. `shares` [P, K] are what the words add to those.
+    `p(true label | kept words) + lambda * masked / length + beta * mean over the words of (1 - u_t)`
     """
-    by_word = mask_weight * tf.cast(~rollout.keep, tf.float32)
-    if settings.certainty_weight:
-        opinion = maximize_vacuity(
-            model.calibrated(model.classifier.after_each_word(rollout, shares)), model.base_rate
-        )
-        uncertainty = opinion.vacuity if settings.certainty == "vacuity" else step_dissonance(opinion)
-        by_word += settings.certainty_weight * (1 - uncertainty)
-    lengths = tf.cast(tf.maximum(rollout.packing.lengths, 1), tf.float32)
-    logits = model.calibrated(model.classifier.after_last_word(rollout, shares))
-    right = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(truth, logits.shape[1]), 1)
-    return right + rollout.packing.sum(by_word) / lengths
+    rewarded = [settings.certainty] if settings.certainty_weight else []
+    found = reward_inputs(model, rollout, shares, truth, rewarded)
+    terms = {"prediction": found["probability"], "mask": mask_weight * found["masked"]}
+    if rewarded:
+        terms["certainty"] = settings.certainty_weight * (1 - found[settings.certainty])
+    return terms
 
 
 def noise_reward(rollout: Rollout, is_noise: tf.Tensor, idf: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,6 @@
 """The settings of an intent model."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
@@ -96,7 +96,7 @@ class WordTuning(Section, frozen=True):
         Literal["vacuity", "dissonance"], Meta(description="The uncertainty whose absence is rewarded.")
     ] = "vacuity"
     certainty_weight: Annotated[float, Meta(ge=0, description="The paper's beta: that reward's weight.")] = (
-        0.02
+        0.0
     )
     entropy: Annotated[
         float, Meta(ge=0, description="Bonus for entropy, which keeps the actor trying masks.")
@@ -108,6 +108,12 @@ class WordTuning(Section, frozen=True):
         100
     )
     seed: Annotated[int, Meta(ge=0, lt=2**31, description="Seed of the episodes.")] = 0
+
+
+def idle_certainty(settings: WordTuning, given: Collection[str]) -> str:
+    """A warning if the `given` names of settings choose an uncertainty, but leave it without a weight."""
+    is_idle = "certainty" in given and "certainty_weight" not in given and not settings.certainty_weight
+    return "warning: rl.certainty has no effect while rl.certainty_weight is 0" if is_idle else ""
 
 
 class Abstention(Section, frozen=True):
