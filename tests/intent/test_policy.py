@@ -100,7 +100,8 @@ def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
             1 - np.mean(words["keep"][row, :length]),
             np.mean(words[certainty][row, :length]),
         )
-        expected = [float(probabilities[row, truth]), 0.5 * masked, 0.2 * (1 - uncertainty)]
+        weight = model.base_rate[truth] ** -0.5 / np.sum(model.base_rate**0.5)
+        expected = [weight * float(probabilities[row, truth]), 0.5 * masked, 0.2 * (1 - uncertainty)]
         assert [float(term[row]) for term in terms.values()] == pytest.approx(expected, abs=1e-5)
 
 

@@ -384,7 +384,7 @@ class IntentClassifier(TextModel):
     def measure(self, batch: tuple[tf.Tensor, tf.Tensor], training: bool) -> dict[str, Tally]:
         text, truth = self._labelled(batch)
         if not training:
-            return critic.validation_loss(self.infer(text).scores.logits, truth, self._balancing_weights())
+            return critic.validation_loss(self.infer(text).scores.logits, truth, self.balancing_weights())
         # Where the SVM has the last word on the n-grams, a step can spare the LSTM most of a long text.
         words = self.read(text, True, 0 if self._trains_ngrams else _TRAINING_WINDOW)
         draws = keras.random.uniform((tf.size(words.which.values),), seed=self.seeds)
@@ -514,10 +514,10 @@ class IntentClassifier(TextModel):
         matches = tf.cast(tf.equal(label[:, None], self.labels), tf.int32)
         return text, tf.reduce_sum(matches * tf.range(1, len(self.labels) + 1), 1) - 1
 
-    def _balancing_weights(self) -> np.ndarray:
+    def balancing_weights(self) -> np.ndarray:
         """`share ** -balance` for each label, scaled so that its mean over the training data is 1."""
         weights = self.base_rate**-self.settings.balance
         return weights / (weights @ self.base_rate)
 
     def _loss_weights(self) -> np.ndarray:
-        return self.class_weights * self._balancing_weights()
+        return self.class_weights * self.balancing_weights()

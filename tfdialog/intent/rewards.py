@@ -52,10 +52,14 @@ def delayed_reward(
     """The terms [N] whose sum is the reward of Guo et al. (2023), where `u_t` is vacuity or dissonance.
 
     `p(true label | kept words) + lambda * masked / length + beta * mean over the words of (1 - u_t)`
+
+    The first term has the class weights of `model.balance`, which the paper lacks. Without them, the actor
+    would undo the classifier's by masking the words that speak for rare classes.
     """
     rewarded = [settings.certainty] if settings.certainty_weight else []
     found = reward_inputs(model, rollout, shares, truth, rewarded)
-    terms = {"prediction": found["probability"], "mask": mask_weight * found["masked"]}
+    weight = tf.gather(tf.constant(model.balancing_weights(), tf.float32), tf.maximum(truth, 0))
+    terms = {"prediction": weight * found["probability"], "mask": mask_weight * found["masked"]}
     if rewarded:
         terms["certainty"] = settings.certainty_weight * (1 - found[settings.certainty])
     return terms
