@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Self
 
 import msgspec
@@ -114,6 +114,8 @@ class PolicyScore(msgspec.Struct, frozen=True):
     distinct_2: float
     dull_share: float
     relevance: float | None = None
+    relevance_shuffled: float | None = None
+    relevance_margin: float | None = None
     refused_for: str = ""
     """Why it may not replace the supervised policy."""
 
@@ -124,16 +126,10 @@ class PolicyScore(msgspec.Struct, frozen=True):
 
     def checked(self, old: Self, checks: Collection[Check]) -> Self:
         """This score, with the checks that it fails beside the supervised `old`."""
-        if old.relevance is None or self.relevance is None:
-            average, extrema = self.embedding_average, self.embedding_extrema
-            loss = max(old.embedding_average - average, old.embedding_extrema - extrema)
-            less_relevant = loss > _MAX_EMBEDDING_LOSS
-        else:
-            less_relevant = old.relevance - self.relevance > _MAX_RELEVANCE_LOSS
         faults: dict[Check, tuple[str, bool]] = {
             "length": ("shorter replies", self.length < _MIN_LENGTH_RATIO * old.length),
             "fluency": ("less fluent", old.fluency - self.fluency > _MAX_FLUENCY_LOSS),
-            "relevance": ("less relevant", less_relevant),
+            "relevance": ("less relevant", _is_less_relevant(self.figures, old.figures)),
             "actions": (
                 "collapsed to one action",
                 self.action_share > max(_MAX_ACTION_SHARE, old.action_share),
@@ -142,6 +138,15 @@ class PolicyScore(msgspec.Struct, frozen=True):
         reasons = ["no higher reward"] if self.reward <= old.reward else []
         reasons += [reason for check, (reason, found) in faults.items() if found and check in checks]
         return msgspec.structs.replace(self, refused_for=", ".join(reasons))
+
+
+def _is_less_relevant(new: Mapping[str, float], old: Mapping[str, float]) -> bool:
+    """A reply such as "No." is near to many true ones, so the lead over shuffled replies must hold too."""
+    loss = {name: old[name] - new[name] for name in old}
+    if "relevance" not in loss:
+        return max(loss["embedding_average"], loss["embedding_extrema"]) > _MAX_EMBEDDING_LOSS
+    lost_lead = loss["relevance"] - loss["relevance_shuffled"]
+    return loss["relevance"] > _MAX_RELEVANCE_LOSS or lost_lead > old["relevance_margin"]
 
 
 def best_policy(history: Sequence[PolicyScore]) -> PolicyScore:

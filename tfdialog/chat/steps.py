@@ -125,7 +125,7 @@ class ChatSteps(Steps[ChatKind]):
         from tfdialog.chat.policy import tune_attribute_policy  # loads TF-Agents
 
         train = sample_exchanges(self._exchanges(model, data.train), MOST_EXCHANGES)
-        held_out = sample_exchanges(self._exchanges(model, data.validation), rl.validation_contexts)
+        held_out = self._to_answer(model, data.validation, rl.validation_contexts)
         options = msgspec.convert(self.settings.answers, DecodingOptions, from_attributes=True)
         model.answers = ReplySettings(**msgspec.structs.asdict(options))
         return tune_attribute_policy(
@@ -162,7 +162,7 @@ class ChatSteps(Steps[ChatKind]):
 
     def evaluate(self, model: HRED, data: Data, split: str) -> Findings:
         answers, dialogs = self.settings.answers, data.splits[split]
-        sample = sample_exchanges(self._exchanges(model, dialogs), answers.measured_replies)
+        sample = self._to_answer(model, dialogs, answers.measured_replies)
         if not sample:
             raise InputError(f"No turn of this data is spoken by {self.settings.data.reply_as!r}.")
         trained_on = {
@@ -282,6 +282,12 @@ class ChatSteps(Steps[ChatKind]):
         if placeholders := model.placeholders:
             return (exchange._replace(reply=placeholders.apply(exchange.reply)) for exchange in found)
         return found
+
+    def _to_answer(self, model: HRED, dialogs: Sequence[Dialog], count: int) -> list[Exchange]:
+        """A sample on which replies are measured. It has opening lines only if there is no other."""
+        with_context = (exchange for exchange in self._exchanges(model, dialogs) if exchange.context)
+        sample = sample_exchanges(with_context, count)
+        return sample or sample_exchanges(self._exchanges(model, dialogs), count)
 
     def _for_ranker(self, ranker: ReplyRanker, dialogs: Iterable[Dialog], count: int) -> list[Exchange]:
         """A sample with the ranker's longer contexts. It has opening lines only if there is no other."""

@@ -16,7 +16,7 @@ from tfdialog.data.sources import locate
 SPEAKER = "bot"
 
 _VOCABULARY = 2500
-_MOST_TURN_WORDS, _MOST_REPLY_WORDS = 20, 9
+_MOST_TURN_WORDS, _MOST_REPLY_WORDS = 20, 6
 _OPENINGS = 500
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)?")
 _QUESTION = re.compile(r"(?i)(?:what|where|who|why|how|which)(?:'?s)?\b|(?:do|did|are|have) you\b")
@@ -43,7 +43,9 @@ def small_talk() -> list[list[dict[str, str]]]:
     records = []
     for turns in dialogs:
         for said, turn in itertools.pairwise(turns):
-            if turn and 0 < len(_words(" ".join(said))) <= _MOST_TURN_WORDS:
+            while len(_words(" ".join(said))) > _MOST_TURN_WORDS:
+                said = said[1:]
+            if said and turn:
                 reply = reply_of(turn, answers=_asks(said[-1]))
                 if reply and not (_asks(said[-1]) and _asks(reply)):
                     records.append([{"speaker": "user", "text": " ".join(said)}, _spoken(reply)])
