@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tfdialog import dialog_dataset
+from tfdialog.chat import measures
 from tfdialog.chat.likelihood import Scorer
 from tfdialog.chat.measures import distinct, embedding_metrics, openings
 from tfdialog.data.records import Dialog
@@ -51,3 +52,22 @@ def test_perplexity_is_that_of_the_training_loss(scorer, chat_model, dialogs):
 def test_a_small_vocabulary_earns_no_better_score(scorer):
     short, long = (scorer.nats_per_character([Exchange("", "q" * n)]) * (n + 2) for n in (3, 13))
     assert long - short == pytest.approx(10 * math.log(28), 1e-4)
+
+
+def test_relevance_has_a_lead_over_shuffled_replies_only_if_the_replies_follow_their_context():
+    def judge(texts):
+        return np.eye(3)[["abc".index(text) for text in texts]]
+
+    truths = list("abc" * 100)
+    following, constant = (measures.relevance(judge, replies, truths) for replies in (truths, ["a"] * 300))
+    assert (following["relevance"], following["relevance_shuffled"]) == pytest.approx((1, 99 / 299))
+    assert constant["relevance"] == pytest.approx(constant["relevance_shuffled"]) == pytest.approx(1 / 3)
+    random = np.random.default_rng(0)
+    draws = [measures.relevance(judge, random.permutation(truths), truths) for _ in range(400)]
+    clear = [abs(d["relevance"] - d["relevance_shuffled"]) > d["relevance_margin"] for d in draws]
+    assert 0.02 < np.mean(clear) < 0.09
+
+
+def test_the_dull_share_is_that_of_the_eight_commonest_openings():
+    replies = [["i", "do", "not", "know", str(n)] for n in range(3)] + [[str(n)] for n in range(17)]
+    assert measures.reply_figures(replies, None, replies, None)["dull_share"] == pytest.approx(10 / 20)

@@ -8,17 +8,9 @@ from tfdialog import InputError, dialog_dataset, tune_policy
 from tfdialog.chat.agent import AttributeAgent, Rollout, SelfChat
 from tfdialog.chat.measures import PolicyScore, best_policy
 from tfdialog.chat.rewards import commonest, import_reward
-from tfdialog.chat.settings import AttributeTuning
+from tfdialog.chat.settings import AttributeTuning, ChatSettings
 
-PLANTED = {"steps": 40, "batch_size": 16, "learning_rate": 0.01, "anchor": 0}
-
-
-@pytest.fixture
-def unchecked(monkeypatch):
-    """Lets a tuned policy win by its reward alone."""
-    limits = {"MIN_LENGTH_RATIO": 0, "MAX_FLUENCY_LOSS": 99, "MAX_RELEVANCE_LOSS": 2, "MAX_ACTION_SHARE": 1}
-    for name, value in limits.items():
-        monkeypatch.setattr(f"tfdialog.chat.measures._{name}", value)
+PLANTED = {"steps": 40, "batch_size": 16, "learning_rate": 0.01, "anchor": 0, "checks": ()}
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +32,7 @@ def planted(contexts, replies):
     return [wanted.get(context) == reply for context, reply in zip(contexts, replies, strict=True)]
 
 
-def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(
-    unchecked, chat_model, dialogs, tmp_path
-):
+def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(chat_model, dialogs, tmp_path):
     model, contexts = chat_model, ["Tell me about tea.", "Tell me about coffee."]
     assert [row["reply"] for row in model.generate(contexts)] == ["That is tea.", "That is coffee."]
     frozen = [weight.numpy() for weight in model.trainable_weights]
@@ -69,7 +59,7 @@ def test_an_episode_gets_the_reply_that_serving_gives_for_the_same_pick(chat_mod
     np.testing.assert_allclose(rollout.log_prob[:, 0], log_prob, atol=1e-5)
 
 
-def test_an_interrupted_tuning_goes_on_to_the_same_weights(unchecked, traced_model, dialogs, tmp_path):
+def test_an_interrupted_tuning_goes_on_to_the_same_weights(traced_model, dialogs, tmp_path):
     calls = []
 
     def failing(contexts, replies):
@@ -80,7 +70,13 @@ def test_an_interrupted_tuning_goes_on_to_the_same_weights(unchecked, traced_mod
 
     def tune(folder):
         dataset = dialog_dataset(dialogs, shuffle=False)
-        settings = {"steps": 4, "validate_every": 2, "baseline": "running", "learning_rate": 0.05}
+        settings = {
+            "steps": 4,
+            "validate_every": 2,
+            "baseline": "running",
+            "learning_rate": 0.05,
+            "checks": (),
+        }
         found = tune_policy(traced_model, dataset, rewards={failing: 1}, checkpoint_dir=folder, **settings)
         return found, traced_model.tuned_policy.get_weights()
 
@@ -90,7 +86,7 @@ def test_an_interrupted_tuning_goes_on_to_the_same_weights(unchecked, traced_mod
     with pytest.raises(KeyboardInterrupt):
         tune(tmp_path / "broken")
     resumed = tune(tmp_path / "broken")
-    assert len(calls) == 13
+    assert len(calls) == 14  # the supervised policy is measured again
     np.testing.assert_equal(resumed, whole)
 
 
@@ -131,10 +127,25 @@ def test_self_chat_answers_its_own_replies(generator):
     ],
 )
 def test_a_better_reward_is_not_enough(change, check):
-    old = PolicyScore(0, 1.0, 10, -1, 0.8, 0.5, 0.6, 0.1, 0.2)
-    new = msgspec.structs.replace(old, **{"step": 20, "reward": 2.0, **change})
-    assert new.failed_checks(old) == check
+    old = PolicyScore(0, 1.0, 10.0, -1.0, 0.8, 0.5, 0.6, 0.1, 0.2, 0.5)
+    changed = msgspec.structs.replace(old, **{"step": 20, "reward": 2.0, **change})
+    new = changed.checked(old, AttributeTuning().checks)
+    assert new.refused_for == check
     assert best_policy([old, new]) == (old if check else new)
+    only_relevance = changed.checked(old, ChatSettings.presets["paper"]["rl.checks"])
+    assert only_relevance.refused_for == (check if check in ("no higher reward", "less relevant") else "")
+
+
+@pytest.mark.parametrize(
+    ("relevance", "shuffled", "refused"), [(0.195, 0.148, False), (0.185, 0.13, True), (0.22, 0.21, True)]
+)
+def test_a_judged_policy_must_keep_its_relevance_and_its_lead_over_shuffled_replies(
+    relevance, shuffled, refused
+):
+    old = PolicyScore(0, 1.0, 10.0, -1.0, 0.8, 0.5, 0.6, 0.1, 0.2, 0.5, 0.2, 0.15, 0.005)
+    changes = {"relevance": relevance, "relevance_shuffled": shuffled, "embedding_extrema": 0.1}
+    new = msgspec.structs.replace(old, reward=2.0, **changes)
+    assert new.checked(old, ["relevance"]).refused_for == "less relevant" * refused
 
 
 def test_dull_replies_are_the_commonest_whatever_their_punctuation():

@@ -15,8 +15,8 @@ from tfdialog.data.records import Dialog, Turn
 from tfdialog.nn.encoder import turn_vectors
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
+from tfdialog.nn.model import starting_encoder
 from tfdialog.pipeline.kind import Data, Training, load_steps
-from tfdialog.pipeline.trainer import starting_encoder
 from tfdialog.pipeline.training import configure
 from tfdialog.runs.recipe import TrainStep
 

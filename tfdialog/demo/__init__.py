@@ -17,7 +17,7 @@ POSTS = resources.files(__name__) / "posts.csv"
 
 CHAT: dict[str, Any] = {
     "data.computed": ["meaning", "question"],
-    "data.clusters": 512,
+    "data.clusters": 768,
     "data.placeholders": False,
     "data.max_held_out": 300,
     "data.validation_fraction": 0.02,
@@ -27,36 +27,38 @@ CHAT: dict[str, Any] = {
     "model.context_turns": 1,
     "model.units": 128,
     "model.embedding_dim": 128,
-    "model.mlp_units": 64,
+    "model.attribute_dim": 64,
+    "model.mlp_units": 128,
     "model.cutoffs": [],
     "fit.epochs": 5,
-    "fit.batch_size": 64,
+    "fit.batch_size": 128,
     "fit.learning_rate": 6e-3,
     "fit.ranker_steps": 10,
     "rl.steps": 10,
     "rl.batch_size": 16,
     "rl.validation_contexts": 100,
-    "answers.max_length": 16,
+    "answers.max_length": 12,
     "answers.beam": 8,
-    "answers.mmi": 0.7,
+    "answers.mmi": 0.0,
     "answers.no_repeat": 2,
     "answers.emphasis": 0.0,
     "answers.measured_replies": 50,
     "answers.forced_replies": 20,
     "answers.summed_combinations": 0,
 }
-QUICK_CHAT = CHAT | {"data.max_train": 1000, "data.max_held_out": 20, "fit.epochs": 1, "rl.steps": 2}
+QUICK_CHAT = CHAT | {"data.max_train": 1000, "data.max_held_out": 20, "data.clusters": 16}
+QUICK_CHAT |= {"fit.epochs": 1, "rl.steps": 2}
 QUICK_INTENT = {"fit.epochs": 2, "rl.steps": 5}
 
-_CONTEXT = "I went hiking this weekend."
+_CONTEXT = "I am learning to play the guitar."
 _MAIL = (
     "Dear all,\nThird time this week that my parcel is late. Awful service\nYours,\nMarta\nSent from Outlook"
 )
 
 REQUESTS: list[tuple[str, str, dict[str, str]]] = [
     ("chat", "serving_default", {"context": "Hi! How are you doing today?"}),
-    ("chat", "generate", {"context": _CONTEXT, "attributes": "question=yes;length=short", "options": ""}),
-    ("chat", "generate", {"context": _CONTEXT, "attributes": "question=no", "options": "min_length=6"}),
+    ("chat", "generate", {"context": _CONTEXT, "attributes": "question=yes", "options": ""}),
+    ("chat", "generate", {"context": _CONTEXT, "attributes": "question=no", "options": ""}),
     ("intent", "serving_default", {"text": _MAIL}),
     ("intent", "serving_default", {"text": "does anyone know where I can get a bike fixed?"}),
     ("intent", "serving_default", {"text": "qwvzx plomtr"}),
@@ -70,7 +72,7 @@ def train_models(out: Path, quick: bool) -> None:
     say(f"Training {out / 'chat'}")
     settings = (QUICK_CHAT if quick else CHAT) | replace
     if not encoder:  # clusters of words stand in for meanings
-        settings |= {"data.computed": ["cluster", "question"]}
+        settings |= {"data.computed": ["cluster", "question"], "data.clusters": 16}
     train("chat", small_talk(), out / "chat", reply_as=SPEAKER, encoder=encoder, set=settings)
 
     say(f"Training {out / 'intent'}")

@@ -1,8 +1,8 @@
 """The demo's dialogs: short exchanges from the BYU Chit-Chat corpus.
 
 On whole conversations, a model of the demo's size learns that a lone turn is a greeting. So it gets single
-exchanges: a short turn, and the first sentence of the reply to it. Where both are questions, the two
-people were typing at once, so the exchange is left out.
+exchanges: the end of a turn, and a short sentence of the reply to it. A reply that only echoes is left out.
+So is a question after a question, where the two people were typing at once.
 """
 
 import itertools
@@ -20,7 +20,7 @@ _MOST_TURN_WORDS, _MOST_REPLY_WORDS = 20, 6
 _OPENINGS = 500
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)?")
 _QUESTION = re.compile(r"(?i)(?:what|where|who|why|how|which)(?:'?s)?\b|(?:do|did|are|have) you\b")
-_SENTENCE_END = re.compile(r"(?<=[.?!])\s+")
+_SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b(?:St|Dr|Mr|Ms)\.)\s+")
 
 
 def small_talk() -> list[list[dict[str, str]]]:
@@ -47,7 +47,8 @@ def small_talk() -> list[list[dict[str, str]]]:
                 said = said[1:]
             if said and turn:
                 reply = reply_of(turn, answers=_asks(said[-1]))
-                if reply and not (_asks(said[-1]) and _asks(reply)):
+                echoes = len(words := _words(reply)) > 1 and set(words) <= set(_words(" ".join(said)))
+                if reply and not (echoes or (_asks(said[-1]) and _asks(reply))):
                     records.append([{"speaker": "user", "text": " ".join(said)}, _spoken(reply)])
     openings = [turns[0][0] for turns in dialogs if len(turns) > 1 and turns[0]]
     return records + [[_spoken(text)] for text in list(filter(can_be_learned, openings))[:_OPENINGS]]
