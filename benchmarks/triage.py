@@ -73,7 +73,7 @@ class Refitted:
         np.maximum.at(nearest.T, self.texts.truth, np.sign(self.texts.vectors) @ vectors.T)
         nearest, blank = nearest / np.float32(vectors.shape[1] ** 0.5), tf.zeros(len(text))
         scores = Scores(
-            logits, similarities, familiarity_by_distance(similarities), blank > 0, nearest, blank
+            logits, similarities, familiarity_by_distance(similarities), blank > 0, nearest, blank, 0 * logits
         )
         found = decide(scores, self.network.base_rate, self.network.calibration)
         label = tf.gather(self.network.labels, tf.argmax(logits, 1))

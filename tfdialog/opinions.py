@@ -24,6 +24,7 @@ from tfdialog._tfp import tfp
 __all__ = [
     "Opinion",
     "dissonance",
+    "from_beta",
     "from_dirichlet",
     "from_evidence",
     "maximize_vacuity",
@@ -66,6 +67,17 @@ def from_dirichlet(dirichlet: Any, base_rate: Any = None, prior_weight: float | 
     base_rate, weight = _prior(dirichlet.concentration, base_rate, prior_weight)
     vacuity = tf.minimum(weight / tf.reduce_sum(dirichlet.concentration, -1), 1.0)
     return Opinion(tf.nn.relu(dirichlet.mean() - base_rate * vacuity[..., None]), vacuity, base_rate)
+
+
+def from_beta(beta: Any, base_rate: Any = 0.5, prior_weight: float = 2.0) -> Opinion:
+    """The binomial opinion that a `tfp.distributions.Beta` stands for: `u = W / (alpha + beta)`.
+
+    Its two classes are a label and its absence, so `belief` [..., 2] holds the belief and the disbelief.
+    """
+    rate, mean = tf.cast(base_rate, tf.float32), beta.mean()
+    vacuity = tf.minimum(prior_weight / (beta.concentration1 + beta.concentration0), 1.0)
+    rates = tf.stack([rate, 1 - rate], -1)
+    return Opinion(tf.nn.relu(tf.stack([mean, 1 - mean], -1) - rates * vacuity[..., None]), vacuity, rates)
 
 
 def to_dirichlet(opinion: Opinion, prior_weight: float | None = None) -> Any:

@@ -163,11 +163,6 @@ def test_rasa(save, tmp_path, texts_of):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        (
-            "a.txt",
-            "__label__a x\n__label__a __label__b y\n",
-            "line 2: it has the labels a, b. A model learns one label",
-        ),
         ("a.txt", "(1 (2 a) (2 b))\n(1 (2 a)\n", "line 2: expected a sentiment tree"),
         ("a.txt", "LOC:city Where\nwhat\n", "line 2: expected `COARSE:fine"),
         ("a.yml", RASA.replace("- 007", "007"), "line 6: an example begins with"),

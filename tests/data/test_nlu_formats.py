@@ -176,7 +176,7 @@ def test_annotators_who_disagree_or_skip_give_no_label(save, texts_of):
     skipped["annotations"][0]["was_cancelled"] = True
     path = save("a.json", json.dumps([task("a", ["x"]), task("b", ["x"], ["y"]), skipped]))
     assert texts_of(path) == [("a", "x"), ("b", None), ("c", None)]
-    assert "evenly divided" in open_corpus(path).notes[0]
+    assert "evenly divided" in open_corpus(path).notes[1]
 
 
 def test_parquet_with_class_names_and_lists_of_turns(tmp_path, texts_of, turns_of):
@@ -278,9 +278,9 @@ def test_columns_of_classes_may_be_sorted_but_flags_are_no_classes(save, texts_o
     ]
     rows = "a,1,0\nb,0,1\n" * 10 + "c,#N/A,0\n"
     assert [label for _, label in texts_of(save("a.csv", f"text,x,y\n{rows}"))] == ["x", "y"] * 10 + [None]
-    for rows in ("a,1,0\nb,1,0\n", "a,1,1\nb,0,1\nc,1,0\nd,0,0\n"):
+    for rows in ("a,1,0\nb,1,0\n", "a,1,1,Al,web\nb,0,1,Bo,web\nc,1,0,Al,mail\nd,0,0,Bo,web\n"):
         with pytest.raises(InputError, match="no label column"):
-            texts_of(save("a.csv", f"text,open,spam\n{rows}"))
+            texts_of(save("a.csv", f"text,open,spam{',owner,channel' * ('Al' in rows)}\n{rows}"))
 
 
 @pytest.mark.parametrize(
@@ -292,8 +292,7 @@ def test_columns_of_classes_may_be_sorted_but_flags_are_no_classes(save, texts_o
             "the keys 'lang', 'things'.*Convert it to a list of rows",
         ),
         ("a.json", [{"box": {"text": "a"}}], "no text column among 'box'. They hold lists.*dotted path"),
-        ("a.json", [{"text": "a", "label": ["x", "y"]}], "item 1: label holds .*keep the main one"),
-        ("a.json", [task("a", ["x", "y"])], "keep the main one"),
+        ("a.json", [{"text": "a", "labels": [0, 1, 1]}], "item 1: .* marks labels without naming them"),
         ("a.json", [task("a")], "Only Choices and Taxonomy"),
         ("a.json", {"intents": [{"patterns": ["a"]}]}, "intent 1: it needs a name"),
         (
@@ -305,8 +304,6 @@ def test_columns_of_classes_may_be_sorted_but_flags_are_no_classes(save, texts_o
         ("a.parquet", "text,label\n", "cannot be read as Parquet"),
         ("messages.html", "<html>", "Export it again as JSON"),
         ("a.json", [{"text": "a", "label": {"code": "x"}}], "has no name.*dotted path"),
-        ("a.json", [{"text": "a", "cats": {"x": 1, "y": 1}}], "keep the main one"),
-        ("a.json", [{"text": "a", "labels": [{"name": "x"}, {"name": "y"}]}], r'holds ."x","y"'),
         ("a.json", {"data": [{"text": "a"}, {"text": "b", "entities": [{"entity": "intent"}]}]}, "Wit.ai"),
         ("a.json", {"utterances": [{"text": "a", "entities": [], "traits": []}]}, "Wit.ai"),
         ("a.txt", "-DOCSTART- -X- -X- O\n\nTea NN B-NP B-FOOD\nis VBZ B-VP O\n", "a CoNLL file"),

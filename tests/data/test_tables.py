@@ -237,9 +237,9 @@ def test_merged_cells_label_every_row_and_failed_formulas_none(tmp_path, save, t
 
 
 def test_cells_that_look_like_several_labels_get_a_warning(save):
-    path = save("t.csv", "text,label\na,tea\nb,tea#milk\nc,\"['x', 'y']\"\nd,\"salt, pepper\"\ne,faq/tea\n")
+    path = save("t.csv", 'text,label\na,tea\nb,tea#milk\nc,"[x, y]"\nd,"salt, pepper"\ne,faq/tea\n')
     (note,) = open_corpus(path).notes
-    assert """several labels, each read as a class of its own: 'tea#milk', "['x', 'y']". A model""" in note
+    assert """several labels, each read as a class of its own: 'tea#milk', '[x, y]'. To read""" in note
 
 
 @pytest.mark.parametrize("item", ["[]", "{}", '""', "0", "null", '","'])

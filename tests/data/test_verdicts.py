@@ -6,6 +6,7 @@ import pytest
 
 from tfdialog.data.corpus import open_corpus
 from tfdialog.data.options import ReadOptions
+from tfdialog.data.records import NO_LABEL
 from tfdialog.data.rows import read_rows
 from tfdialog.data.sheets import write_sheet
 
@@ -41,8 +42,8 @@ def test_choices_as_pandas_writes_them_outrank_a_heading(save, texts_of):
     path = save(
         "a.csv", "text,label,accept,answer\na,Topic?,['LATE'],accept\nb,Topic?,[],accept\nc,LATE,,accept\n"
     )
-    assert texts_of(path) == [("a", "LATE"), ("b", None), ("c", "LATE")]
-    assert texts_of(path, column=("label=accept",)) == [("a", "LATE"), ("b", None), ("c", None)]
+    assert texts_of(path) == [("a", "LATE"), ("b", NO_LABEL), ("c", "LATE")]
+    assert texts_of(path, column=("label=accept",)) == [("a", "LATE"), ("b", NO_LABEL), ("c", None)]
 
 
 def test_the_verdict_can_be_filtered_by_or_be_the_label(texts_of):

@@ -219,6 +219,7 @@ def scores_of(logits, familiarity):
         np.zeros(len(logits), bool),
         0 * logits,
         0 * logits[:, 0],
+        0 * logits,
     )
 
 

@@ -152,7 +152,7 @@ def test_triage_marks_what_is_out_of_scope_and_draws_a_sample_that_shows_no_gues
 
 def scores_of(logits, nearest):
     logits, ones = np.float32(logits), np.ones(len(logits), np.float32)
-    return Scores(logits, 0 * logits, ones, ones < 0, np.float32(nearest), 0 * ones)
+    return Scores(logits, 0 * logits, ones, ones < 0, np.float32(nearest), 0 * ones, 0 * logits)
 
 
 @pytest.mark.parametrize("classes", [2, 3, 12])

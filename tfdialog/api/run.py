@@ -135,6 +135,7 @@ class Run:
         no_quoting: bool = False,
         encoding: str = "",
         separator: str = "",
+        label_separator: str = "",
     ) -> dict[str, Any]:
         """Measures the model on labelled data, as `tfdialog evaluate` does.
 
@@ -155,7 +156,9 @@ class Run:
             >>> result["accuracy"], result["accuracy_on_known"], result["unknown_labels"]
             (0.5, 1.0, {'greet': 1})
         """
-        options = ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator)
+        options = ReadOptions(
+            as_items(column), as_items(where), no_header, no_quoting, encoding, separator, label_separator
+        )
         changes = out_of_scope_setting(self._version.kind, out_of_scope)
         return evaluate(self._version, data, options, split, Path(vectors) if vectors else None, changes)
 
@@ -174,6 +177,7 @@ class Run:
         no_quoting: bool = False,
         encoding: str = "",
         separator: str = "",
+        label_separator: str = "",
     ) -> "Run":
         """Publishes these weights as the run's next version, without training, as `tfdialog export` does.
 
@@ -194,7 +198,9 @@ class Run:
             >>> tfdialog.Run("runs/intent").export(set={"answers.coverage": 0.8}).version
             2
         """
-        options = ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator)
+        options = ReadOptions(
+            as_items(column), as_items(where), no_header, no_quoting, encoding, separator, label_separator
+        )
         if validation is None and options != ReadOptions():
             raise InputError("The flags that say how to read a file need one: give --validation FILE.")
         changes = dict(set or {}) | out_of_scope_setting(self._version.kind, out_of_scope)

@@ -44,6 +44,7 @@ def train(
     no_quoting: bool = False,
     encoding: str = "",
     separator: str = "",
+    label_separator: str = "",
 ) -> Run:
     """Trains, evaluates and publishes a model, as `tfdialog train` does.
 
@@ -77,6 +78,7 @@ def train(
         no_quoting: Quotes are plain text, and a line is a row.
         encoding: A file's encoding, if the guess is wrong.
         separator: What separates a table's cells, if the guess is wrong.
+        label_separator: What separates the labels in a cell that holds several. The run remembers it.
 
     Returns:
         The published version.
@@ -120,7 +122,9 @@ def train(
         replies=os.fspath(replies or ""),
         teacher=_folder_of(teacher),
         init_from=_folder_of(init_from),
-        reading=ReadOptions(as_items(column), as_items(where), no_header, no_quoting, encoding, separator),
+        reading=ReadOptions(
+            as_items(column), as_items(where), no_header, no_quoting, encoding, separator, label_separator
+        ),
         settings=settings,
     )
     try:

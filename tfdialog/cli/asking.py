@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -95,10 +95,15 @@ def predict_command(
 
 
 def highlighted(text: str, explanation: Mapping[str, Any]) -> str:
-    """The label, and the text with each kept word shaded by its weight. Masked words are dimmed."""
-    pieces, done = [], 0
+    """A line for each label, with each kept word shaded by its weight for it. Masked words are dimmed."""
     # An export of an earlier release gives no weights, so all its kept words get the full shade.
-    weights = explanation.get("weight") or explanation["keep"]
+    first = {explanation["label"] or "(no label)": explanation.get("weight") or explanation["keep"]}
+    by_label = explanation.get("label_weights") or first
+    return "\n".join(_shaded(text, explanation, label, weights) for label, weights in by_label.items())
+
+
+def _shaded(text: str, explanation: Mapping[str, Any], label: str, weights: Sequence[float]) -> str:
+    pieces, done = [], 0
     heaviest = max([*weights, 1e-9])
     words = zip(explanation["begin"], explanation["end"], explanation["keep"], weights, strict=True)
     for begin, end, keep, weight in words:
@@ -106,7 +111,7 @@ def highlighted(text: str, explanation: Mapping[str, Any]) -> str:
         word = click.style(printable(text[begin:end]), fg=shade and "black", bg=shade, dim=not keep)
         pieces += [printable(text[done:begin]), word]
         done = end
-    label = click.style(printable(explanation["label"]), fg="cyan")
+    label = click.style(printable(label), fg="cyan")
     return f"{label}\t{''.join(pieces)}{printable(text[done:])}"
 
 

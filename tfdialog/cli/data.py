@@ -8,7 +8,7 @@ from tfdialog.cli.printing import printable
 from tfdialog.data.corpus import open_corpus
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.profiling import SplitProfile, profile
-from tfdialog.data.records import Dialog, dialog_json
+from tfdialog.data.records import Dialog, dialog_json, label_cell
 from tfdialog.data.tables.table import as_json
 from tfdialog.kinds import KINDS, part_of
 from tfdialog.progress import say
@@ -72,6 +72,10 @@ def _label_lines(split: str, part: SplitProfile) -> list[str]:
     for name, counts in part.labels.items():
         unlabelled = f", {part.unlabelled[name]:,} unlabelled" if part.unlabelled[name] else ""
         lines += ["", f"{name} in {split}: {_count_of(len(counts), 'value')}{unlabelled}"]
+        if part.several_labels or part.no_label:
+            lines[-1] += (
+                f"; several labels a text: {part.several_labels:,} have more than one, {part.no_label:,} none"
+            )
         lines += [f"{count:>9,}  {value}" for value, count in list(counts.items())[:_VALUES_SHOWN]]
         if len(counts) > _VALUES_SHOWN:
             lines.append(f"{'':>9}  and {len(counts) - _VALUES_SHOWN:,} more")
@@ -83,7 +87,7 @@ def _turn_lines(dialog: Dialog) -> list[str]:
     for turn in dialog.turns[:_TURNS_SHOWN]:
         text = " ".join(turn.text.split())
         text = text if len(text) <= 80 else f"{text[:77]}..."
-        labels = ", ".join(f"{name}={value}" for name, value in turn.labels.items())
+        labels = ", ".join(f"{name}={label_cell(value)}" for name, value in turn.labels.items())
         lines.append(f"  {turn.speaker and f'{turn.speaker}: '}{text}{labels and f'  [{labels}]'}")
     if len(dialog.turns) > _TURNS_SHOWN:
         lines.append(f"  and {len(dialog.turns) - _TURNS_SHOWN:,} more")

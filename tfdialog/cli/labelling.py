@@ -101,7 +101,7 @@ def triage_command(
     The sheet has your columns, a blank `label` if you had none, and these:
 
     \b
-    suggestion  the model's label
+    suggestion  the model's label, or its list of labels
     priority    from 1 down to 0; for a labelled row, above 0.5 where the model disagrees
     reason      why the model abstains, or what is wrong with the row's label
     count       how many rows have this text and label, apart from case and spacing

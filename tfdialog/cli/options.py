@@ -65,6 +65,12 @@ def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--no-quoting", is_flag=True, help="Quotes are plain text, and a line is a row.")
     @encoding_option
     @separator_option
+    @click.option(
+        "--label-separator",
+        default="",
+        metavar="CHARACTER",
+        help="What separates the labels in a cell that holds several, such as |. A run remembers it.",
+    )
     @functools.wraps(command)
     def with_reading(*args: Any, **kwargs: Any) -> Any:
         flags = {name: kwargs.pop(name) for name in ReadOptions.__struct_fields__}

@@ -115,7 +115,7 @@ class Client:
         Returns:
             One answer for each text. A row that failed says so in its `error`.
         """
-        return [answers.from_row(Intent, row) for row in self.predict(model, {"text": texts})]
+        return [answers.intent_from_row(row) for row in self.predict(model, {"text": texts})]
 
     def explain(self, model: str, texts: Iterable[str]) -> list[Explanation]:
         """Asks an intent model which words it kept, and its opinion after each.

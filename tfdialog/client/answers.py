@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True)
 class Intent:
-    """A text's label and opinion. `probabilities` and `belief` follow `Client.describe(model)["labels"]`."""
+    """A text's label and opinion. `probabilities` and `belief` follow `Client.describe(model)["labels"]`.
+
+    `labels` has every label that applies, best first. `label` is the first, or blank if there is none.
+    """
 
     label: str
     confidence: float
@@ -25,6 +28,7 @@ class Intent:
     kept_text: str
     error: str
     truncated: bool
+    labels: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,12 +50,14 @@ class Word:
 
 @dataclasses.dataclass(frozen=True)
 class Explanation:
-    """How an intent model came to its label, word by word."""
+    """How an intent model came to its labels. `label_weights` has each one's weight for each of the `words`."""
 
     label: str
     words: list[Word]
     error: str
     truncated: bool
+    labels: list[str] = dataclasses.field(default_factory=list)
+    label_weights: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,11 +114,22 @@ def from_row(kind: type[T], row: Mapping[str, Any]) -> T:
     return kind(**{name: row[name] for name in names})
 
 
+def intent_from_row(row: Mapping[str, Any]) -> Intent:
+    return from_row(Intent, {**row, "labels": _labels(row)})
+
+
+def _labels(row: Mapping[str, Any]) -> list[str]:
+    """Without their padding. An export of an earlier release has only the `label`."""
+    return list(filter(None, row.get("labels", [row.get("label")])))
+
+
 def explanation_from_row(row: Mapping[str, Any]) -> Explanation:
     names = ("words", "begin", "end", "keep", "belief", "vacuity", "dissonance", "weight")
     columns = (row[name] for name in names if name in row)
     words = [Word(*values) for values in zip(*columns, strict=True)][: row["length"]]
-    return from_row(Explanation, {**row, "words": words})
+    weights = zip(_labels(row), row.get("label_weights", [[word.weight for word in words]]), strict=False)
+    by_label = {label: values[: len(words)] for label, values in weights}
+    return from_row(Explanation, {**row, "words": words, "labels": _labels(row), "label_weights": by_label})
 
 
 def approved_from_row(row: Mapping[str, Any]) -> Reply:

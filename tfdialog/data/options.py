@@ -31,6 +31,7 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         no_quoting: Whether quotes are plain text, so that every line is a row.
         encoding: The encoding of text files, if it is not to be guessed.
         separator: The character between a table's cells, or `tab`, if it is not to be guessed.
+        label_separator: The character between the labels of a cell that holds several.
 
     >>> ReadOptions(column=("text=Summary", "order="), separator="tab").roles()
     {'text': ['Summary'], 'order': ['']}
@@ -42,6 +43,7 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     no_quoting: bool = False
     encoding: str = ""
     separator: str = ""
+    label_separator: str = ""
 
     def __post_init__(self) -> None:
         try:
@@ -53,6 +55,8 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
             ) from None
         if len(self.delimiter) > 1 or self.delimiter in ('"', "\r", "\n"):
             raise InputError(f"--separator {self.separator!r}: give one character, such as ';', or `tab`.")
+        if len(self.label_separator) > 1:
+            raise InputError(f"--label-separator {self.label_separator!r}: give one character, such as '|'.")
         self.filters()
         for role, names in self.roles().items():
             if role not in ROLES:
@@ -95,6 +99,10 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         named = (name for names in self.all_roles().values() for name in names)
         return [name for name in (*named, *self.filters()) if "." in name]
 
+    def label_delimiter(self) -> str:
+        """The `label_separator`, whether it is given now or recalled from training."""
+        return self.label_separator
+
     def reads_subjects(self) -> bool:
         """Whether a subject is put before its body where no flag names the text."""
         return True
@@ -104,7 +112,7 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 
         Without `subjects`, they are for a model that learned from bodies alone.
         """
-        return _Recalling(**msgspec.structs.asdict(self), training=training.column, subjects=subjects)
+        return _Recalling(**msgspec.structs.asdict(self), training=training, subjects=subjects)
 
     def over(self, defaults: "ReadOptions") -> "ReadOptions":
         """These options, and those of `defaults` that they do not replace."""
@@ -117,14 +125,18 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
             self.no_quoting or defaults.no_quoting,
             self.encoding or defaults.encoding,
             self.separator or defaults.separator,
+            self.label_separator or defaults.label_separator,
         )
 
 
 class _Recalling(ReadOptions, frozen=True):
-    """Options for later data, which also hold the `column` items that the model was trained with."""
+    """Options for later data, which also hold those that the model was trained with."""
 
-    training: tuple[str, ...] = ()
+    training: ReadOptions = msgspec.field(default_factory=ReadOptions)
     subjects: bool = True
+
+    def label_delimiter(self) -> str:
+        return self.label_separator or self.training.label_separator
 
     def reads_subjects(self) -> bool:
         return self.subjects
@@ -132,7 +144,7 @@ class _Recalling(ReadOptions, frozen=True):
     def recalled(self) -> dict[str, list[str]]:
         given = self.roles()
         taken = {name for role, names in given.items() if role != "attribute" for name in names}
-        earlier = ReadOptions(self.training).roles().items()
+        earlier = self.training.roles().items()
         return {role: names for role, names in earlier if role not in given and names[0] not in {"", *taken}}
 
 

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from tfdialog.data.keys import dialog_key, pair_key, words_of
-from tfdialog.data.records import LABEL, Dialog, ranked
+from tfdialog.data.records import LABEL, LABEL_JOINER, NO_LABEL, Dialog, label_cell, ranked, split_labels
 from tfdialog.data.tables.table import format_names
 
 _CONFLICTS_SHOWN = 5
@@ -38,6 +38,10 @@ class SplitProfile(msgspec.Struct, frozen=True):
     conflicts: int
     """Texts that stand with more than one class."""
     conflict_examples: list[str]
+    several_labels: int = 0
+    """Texts that have more than one label."""
+    no_label: int = 0
+    """Texts to which no label applies. They are not unlabelled."""
     overlap: float = 0.0
     """The fraction of its texts, or of its pairs of a turn and the reply, that also stand in train."""
     near_overlap: float = 0.0
@@ -93,7 +97,7 @@ def profile(splits: Mapping[str, Iterable[Dialog]]) -> Profile:
 def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Hashes]:
     lengths, keys, pairs, single_texts = array("q"), array("q"), array("q"), array("q")
     labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    vocabulary: Counter[str] = Counter()
+    vocabulary, labelled, sets = Counter[str](), Counter[str](), Counter[bool]()
     classes: dict[int, str] = {}
     conflicts: dict[int, str] = {}
     for dialog in dialogs:
@@ -102,14 +106,18 @@ def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Hashes]:
         for turn in dialog.turns:
             lengths.append(len(turn.text.split()))
             for name, value in turn.labels.items():
-                labels[name][value] += 1
+                labels[name].update(split_labels(value))
+                labelled[name] += 1
+                sets[value != NO_LABEL] += LABEL_JOINER in value
         for pair in itertools.pairwise(turn.text for turn in dialog.turns):
             pairs.extend((hash(pair), pair_key(*pair)))
         if len(dialog.turns) == 1:
             (turn,) = dialog.turns
             single_texts.extend((hash(turn.text), keys[-1]))
             if (label := turn.labels.get(LABEL)) and (first := classes.setdefault(keys[-1], label)) != label:
-                conflicts.setdefault(keys[-1], f"{turn.text[:80]!r} is {first} and {label}")
+                conflicts.setdefault(
+                    keys[-1], f"{turn.text[:80]!r} is {label_cell(first)} and {label_cell(label)}"
+                )
     sizes = np.asarray(lengths or [0])
     median, p95 = np.percentile(sizes, [50, 95])
     words = {"mean": sizes.mean(), "median": median, "p95": p95, "max": sizes.max()}
@@ -118,10 +126,12 @@ def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Hashes]:
         turns=len(lengths),
         words={name: round(float(value), 1) for name, value in words.items()},
         labels={name: dict(ranked(labels[name])) for name in sorted(labels)},
-        unlabelled={name: len(lengths) - labels[name].total() for name in sorted(labels)},
+        unlabelled={name: len(lengths) - labelled[name] for name in sorted(labels)},
         duplicates=len(keys) - len(np.unique(keys)),
         conflicts=len(conflicts),
         conflict_examples=list(conflicts.values())[:_CONFLICTS_SHOWN],
+        several_labels=sets[True],
+        no_label=sets[False],
     )
     exact, near = np.asarray(pairs or single_texts).reshape(-1, 2).T
     return part, _Hashes(exact, near, vocabulary)

@@ -1,13 +1,19 @@
 """Dialogs and their turns, the records behind every command, and the changes made to their labels."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import msgspec
 
 LABEL = "label"
 """The key of a classification row's class in `Turn.labels`."""
+
+LABEL_JOINER = "\x1f"
+"""What stands between a text's labels, where it has several. It is white space, so no label holds it."""
+
+NO_LABEL = LABEL_JOINER
+"""The value of a text to which no label applies. A text that lacks a value is unlabelled instead."""
 
 RATING = "rating"
 """The label that holds a score for the whole dialog, as a decimal number."""
@@ -61,6 +67,33 @@ class Dialog(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str = ""
 
 
+def join_labels(names: Iterable[str]) -> str:
+    """The one value that stands for a text's labels. A single label stands for itself.
+
+    >>> [split_labels(join_labels(names)) for names in (["tea", "milk"], ["tea"], [])]
+    [['milk', 'tea'], ['tea'], []]
+    """
+    return LABEL_JOINER.join(sorted(set(names) - {""})) or NO_LABEL
+
+
+def split_labels(value: str) -> list[str]:
+    """The labels that a value of `join_labels` stands for.
+
+    >>> split_labels("tea"), split_labels(NO_LABEL)
+    (['tea'], [])
+    """
+    return [name for name in value.split(LABEL_JOINER) if name]
+
+
+def label_cell(value: str) -> str | list[str]:
+    """A value as users write it: a label, or a list of several or none.
+
+    >>> label_cell("tea"), label_cell(NO_LABEL)
+    ('tea', [])
+    """
+    return split_labels(value) if LABEL_JOINER in value else value
+
+
 def dialog_json(dialog: Dialog) -> dict[str, Any]:
     """A dialog as users write it: its id and its turns, with each turn's attributes beside its text.
 
@@ -68,7 +101,8 @@ def dialog_json(dialog: Dialog) -> dict[str, Any]:
     {'id': '7', 'turns': [{'text': 'Tea?', 'act': 'question'}]}
     """
     turns = [
-        {"text": turn.text, **({"speaker": turn.speaker} if turn.speaker else {}), **turn.labels}
+        {"text": turn.text, **({"speaker": turn.speaker} if turn.speaker else {})}
+        | {name: label_cell(value) for name, value in turn.labels.items()}
         | ({MODEL_LABELLED: dict(turn.model_labelled)} if turn.model_labelled else {})
         for turn in dialog.turns
     ]

@@ -41,7 +41,7 @@ class Row:
         cells: Every column, as it was written.
         place: The file and the row, for messages.
         text: The text as it was written, below its subject. A row whose text is blank is still a row.
-        label: The row's label, or "" if it has none or a person rejected it.
+        label: The row's labels as `join_labels` gives them, or "" if it is unlabelled or was rejected.
         context: The dialog's turns up to and including this row.
 
     >>> Row({"text": "hi"}, "a.csv, row 2", "hi").label
@@ -96,6 +96,8 @@ class Rows:
         for role, column in self._given.named_roles():
             if role not in used_roles:
                 context.notes.add(f"--column {role}={column} has no effect on the answers to these rows.")
+        if self._given.label_separator and not self.label_column:
+            context.notes.add("--label-separator has no effect, since these rows have no label column.")
         self.notes = context.notes.lines()
 
     def _layouts(self, context: ReadContext) -> Iterator[Layout]:
@@ -104,7 +106,7 @@ class Rows:
         )
 
     def _flat_rows(self, layout: Layout, context: ReadContext, used_roles: set[str]) -> Iterator[Row]:
-        text, label = _text_and_label(layout.columns)
+        (text, label), separator = _text_and_label(layout.columns), self._options.label_delimiter()
         histories = self._histories(layout, used_roles) if self._shape == "dialogs" else {}
         layout.columns.note_prose([*text, layout.columns.first("reply") or ""], context.notes)
         for number, place, cells in layout.rows:
@@ -117,7 +119,7 @@ class Rows:
                 lines = words.splitlines() if len(text) == 1 else [words]  # a ticket is one turn
                 history = tuple(filter(None, map(clean_text, lines)))
             accepted = layout.labelled(cells) if layout.verdicts.accepts(cells) else {}
-            yield Row(cells, place, words, label_of(accepted.get(label or "")), history)
+            yield Row(cells, place, words, label_of(accepted.get(label or ""), separator), history)
 
     def _histories(self, layout: Layout, used_roles: set[str]) -> dict[int, tuple[list[str], int]]:
         """For each row number, its dialog's texts and its index there. Later rows can be earlier turns."""

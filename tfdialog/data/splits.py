@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from tfdialog.data.dialog_files import Selection
 from tfdialog.data.keys import dialog_key
-from tfdialog.data.records import LABEL, Dialog
+from tfdialog.data.records import LABEL, LABEL_JOINER, Dialog
 from tfdialog.errors import InputError
 
 
@@ -66,7 +66,9 @@ def _strata(dialogs: Sequence[Dialog]) -> dict[str, dict[int, list[int]]]:
     first_branches: dict[tuple[str, str], int] = {}
     for dialog in dialogs:
         keys.append(dialog_key(dialog))
-        labels.append(dialog.turns[0].labels.get(LABEL, "") if len(dialog.turns) == 1 else None)
+        value = dialog.turns[0].labels.get(LABEL, "")
+        # Most combinations of labels are too rare to share out, so a text goes by the first of its labels.
+        labels.append(value.partition(LABEL_JOINER)[0] or value if len(dialog.turns) == 1 else None)
         if dialog.id and len(dialog.turns) > 1:
             sibling = first_branches.setdefault((dialog.id, dialog.turns[0].text), keys[-1])
             low, high = sorted((find_root(sibling), find_root(keys[-1])))

@@ -76,15 +76,21 @@ class Request:
 
     def _answer_batch(self, rows: list[Answered]) -> list[Answered]:
         answers = self.ask([row["text"] for row in rows])
-        keys = sorted(answers[0], key=lambda key: _column_order(key, answers[0][key])) if answers else []
+        # Of `label` and `labels`, the one that comes first is the answer, and is what reads back.
+        first = (
+            ["labels", "label"] if self.description.get("multi_label") else ["label", "reply", "suggestions"]
+        )
+        keys = (
+            sorted(answers[0], key=lambda key: _column_order(key, answers[0][key], first)) if answers else []
+        )
         ordered = ({key: answer[key] for key in keys} for answer in answers)
         return [row | {"answer": answer} for row, answer in zip(rows, ordered, strict=True)]
 
 
-def _column_order(key: str, value: Any) -> tuple[bool, bool, bool]:
+def _column_order(key: str, value: Any, first: list[str]) -> tuple[int, bool, bool]:
     """The answer itself comes first, and the long lists and tables last."""
     return (
-        key not in ("label", "reply", "suggestions"),
+        first.index(key) if key in first else len(first),
         key not in ("confidence", "attributes"),
         isinstance(value, list | dict),
     )

@@ -1,4 +1,4 @@
-"""What an intent model says of a text, from its scores: the label, the opinion, and whether it abstains."""
+"""What an intent model says of a text, from its scores: the labels, the opinion, and whether it abstains."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -7,11 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog import opinions
-from tfdialog.intent.keep_mask import Rollout
+from tfdialog._tfp import tfp
 from tfdialog.intent.labels import by_label
 from tfdialog.intent.settings import Calibration
-from tfdialog.opinions import CONFLICTING, TOO_LITTLE
-from tfdialog.text.words import Words
+from tfdialog.intent.targets import log_likelihood
 
 _CONTENDERS = 10
 _MOST_BELIEVED = 256
@@ -35,6 +34,8 @@ class Scores(NamedTuple):
     """[N, K]: the similarity to each class's nearest training text, or zeros if the model keeps none."""
     in_scope: tf.Tensor
     """[N]: the log-odds against the out-of-scope rows that the head learned from, or zeros."""
+    requests: tf.Tensor
+    """[N, K]: the `request_evidence` for the labels of two sentences, or zeros."""
 
     def relabelled(self, label_of: Mapping[str, str], outside: Sequence[int] = ()) -> Self:
         """Scores by class as scores by label, where classes were renamed, merged or dropped.
@@ -45,62 +46,31 @@ class Scores(NamedTuple):
         if outside:
             against = tf.reduce_logsumexp(tf.gather(self.logits, outside, axis=1), 1)
             in_scope = tf.reduce_logsumexp(logits, 1) - against
-        similarities, nearest = (
-            by_label(s, label_of, tf.reduce_max) for s in (self.similarities, self.nearest)
-        )
-        return self._replace(logits=logits, similarities=similarities, nearest=nearest, in_scope=in_scope)
-
-
-class Inference(NamedTuple):
-    """The words of N texts, the policy's decisions on them, and the scores of the kept words."""
-
-    words: Words
-    rollout: Rollout
-    scores: Scores
-
-    def answer(
-        self, labels: Sequence[str], base_rate: np.ndarray, calibration: Calibration
-    ) -> dict[str, tf.Tensor]:
-        """The outputs of `serving_default`."""
-        found = decide(self.scores, base_rate, calibration)
-        reason = tf.where(found["vacuity"] >= found["dissonance"], TOO_LITTLE, CONFLICTING)
-        kept = tf.ragged.boolean_mask(self.words.written, self.rollout.in_text_order(self.rollout.keep))
-        kept_text = tf.strings.unsorted_segment_join(kept.values, kept.value_rowids(), tf.size(reason), " ")
-        return {
-            **self._shared_outputs(labels),
-            **found,
-            "abstain_reason": tf.where(found["abstain"], reason, ""),
-            "kept_text": tf.ensure_shape(kept_text, [None]),
+        highest = {
+            name: by_label(getattr(self, name), label_of, tf.reduce_max)
+            for name in ("similarities", "nearest", "requests")
         }
+        return self._replace(logits=logits, in_scope=in_scope, **highest)
 
-    def explanation(
-        self, labels: Sequence[str], base_rate: np.ndarray, start: tf.Tensor, steps: tf.Tensor, width: int
-    ) -> dict[str, tf.Tensor]:
-        """The outputs of `explain`, for the first `width` words.
 
-        `start` [1, K] are the calibrated logits before any word, and `steps` [P, K] those after each.
-        """
-        words, rollout, scores = self
-        packing, label = rollout.packing, tf.argmax(scores.logits, 1, tf.int32)
-        opinion = opinions.maximize_vacuity(steps, base_rate)
-        belief = tf.gather(opinion.belief, tf.gather(label, packing.row), batch_dims=1)
-        packed = {"keep": rollout.keep, "belief": belief, "vacuity": opinion.vacuity}
-        packed["dissonance"] = step_dissonance(opinion)
-        by_word = {name: rollout.in_text_order(values) for name, values in packed.items()}
-        by_word |= {"words": words.written, "begin": words.begin, "end": words.end}
-        padded = {name: ragged.to_tensor(shape=[None, width]) for name, ragged in by_word.items()}
-        # A word's weight is how far it moves the label's logit away from those of its likeliest rivals.
-        own = tf.one_hot(label, len(labels))
-        direction = own - tf.nn.softmax(scores.logits - 1e9 * own)
-        lead = rollout.in_text_order(tf.reduce_sum(steps * tf.gather(direction, packing.row), 1))
-        lead = tf.concat([tf.reduce_sum(start * direction, 1, True), lead.to_tensor(shape=[None, width])], 1)
-        padded["weight"] = tf.where(padded["keep"], lead[:, 1:] - lead[:, :-1], 0.0)
-        outputs = {**self._shared_outputs(labels), "length": tf.minimum(packing.lengths, width), **padded}
-        return outputs | {"truncated": scores.truncated | (packing.lengths > width)}
+def given_labels(scores: Scores, calibration: Calibration, multi_label: bool) -> tf.Tensor:
+    """Whether each label is in each text's answer, [N, K]."""
+    best = tf.one_hot(tf.argmax(scores.logits, 1), scores.logits.shape[1]) > 0
+    if multi_label:
+        given = tf.sigmoid(scores.logits / calibration.temperature) > calibration.label_threshold
+        return given | best if calibration.fewest_labels else given
+    return tf.where(has_two_requests(scores, calibration)[:, None], scores.requests > 0, best)
 
-    def _shared_outputs(self, labels: Sequence[str]) -> dict[str, tf.Tensor]:
-        label = tf.gather(tf.constant(labels), tf.argmax(self.scores.logits, 1))
-        return {"label": label, "error": tf.fill(tf.shape(label), ""), "truncated": self.scores.truncated}
+
+def has_two_requests(scores: Scores, calibration: Calibration) -> tf.Tensor:
+    """[N]"""
+    return tf.reduce_max(scores.requests, 1) > (calibration.request_threshold or np.inf)
+
+
+def guesses(scores: Scores, calibration: Calibration, multi_label: bool) -> np.ndarray:
+    """The best guesses, in the form of the truth."""
+    given = given_labels(scores, calibration, multi_label).numpy()
+    return given.astype(np.int8) if multi_label else np.where(given, scores.logits, -np.inf).argmax(1)
 
 
 def familiarity_by_distance(similarities: tf.Tensor) -> tf.Tensor:
@@ -114,9 +84,15 @@ def scope_inputs(scores: Scores) -> tf.Tensor:
     return tf.stack([*nearest, scores.in_scope], 1)
 
 
-def guess_inputs(scores: Scores, temperature: float) -> tf.Tensor:
-    """What tells whether the best guess is right [N, 3]: its log-odds, and its lead in each similarity."""
-    logits = scores.logits / temperature
+def guess_inputs(scores: Scores, calibration: Calibration, multi_label: bool) -> tf.Tensor:
+    """What tells whether the best guess is right [N, 3]: its log-odds, and its lead in each similarity.
+
+    A guess of several labels is the whole set, which has no such lead.
+    """
+    logits = tf.convert_to_tensor(scores.logits) / calibration.temperature
+    if multi_label:
+        log_p = tf.minimum(log_likelihood(logits, given_labels(scores, calibration, True)), -1e-4)
+        return (log_p - tf.math.log(1 - tf.exp(log_p)))[:, None] * [1.0, 0.0, 0.0]
     own = tf.one_hot(tf.argmax(logits, 1), logits.shape[1])
     log_odds = tf.reduce_max(logits, 1) - tf.reduce_logsumexp(logits - 1e9 * own, 1)
     leads = (
@@ -126,57 +102,110 @@ def guess_inputs(scores: Scores, temperature: float) -> tf.Tensor:
     return tf.stack([log_odds, *leads], 1)
 
 
-def decide(scores: Scores, base_rate: tf.Tensor, calibration: Calibration) -> dict[str, tf.Tensor]:
-    """The numbers of the answers, with an opinion from evidence.
-
-    A text that is far from all classes has little evidence, which is vacuity, and one near to two classes has
-    it divided, which is dissonance. Only the likeliest classes get any, since dissonance costs the square of
-    their number.
-
-    Once a chance is fitted, the evidence is such that `1 - vacuity - dissonance` is the chance that the
-    answer is right, `p(in scope) * p(right | in scope)`. The rivals share `(1 - p(right | in scope)) / 2` of
-    it, so two classes at even odds have a dissonance of one half. Until then, the evidence is `odds * p`.
-    """
-    logits = scores.logits / calibration.temperature
-    probabilities, classes = tf.nn.softmax(logits), logits.shape[1]
-    top, contenders = tf.math.top_k(tf.nn.log_softmax(logits), min(_CONTENDERS, classes))
+def scope_odds(scores: Scores, calibration: Calibration) -> tf.Tensor:
+    """The odds [N] that each text is in scope."""
     weights = [calibration.similarity_weight, calibration.nearest_weight, calibration.in_scope_weight]
     log_odds = tf.linalg.matvec(scope_inputs(scores), weights) - calibration.evidence_offset
-    log_odds += calibration.logit_weight * tf.reduce_logsumexp(logits, 1)
-    odds = scores.familiarity * tf.exp(tf.minimum(log_odds, _MOST_LOG_EVIDENCE))
+    log_odds += calibration.logit_weight * tf.reduce_logsumexp(scores.logits / calibration.temperature, 1)
+    return scores.familiarity * tf.exp(tf.minimum(log_odds, _MOST_LOG_EVIDENCE))
+
+
+def scope_chance(scores: Scores, calibration: Calibration) -> tf.Tensor:
+    """The chance [N] that each text is in scope. Until one is fitted, it is the text's familiarity."""
+    if not calibration.typical_chance:
+        return tf.convert_to_tensor(scores.familiarity)
+    odds = scope_odds(scores, calibration)
+    return tf.minimum(odds / (1 + odds) / calibration.typical_chance, 1.0)
+
+
+def decide(
+    scores: Scores, base_rate: np.ndarray, calibration: Calibration, multi_label: bool = False
+) -> dict[str, tf.Tensor]:
+    """The numbers of the answers, with an opinion from evidence.
+
+    A text that is far from all classes has little evidence, which is vacuity, and one that the evidence leaves
+    in doubt has dissonance. Once a chance is fitted, `1 - vacuity - dissonance` is the chance that the answer
+    is right, `p(in scope) * p(right | in scope)`.
+    """
+    weights = [
+        calibration.confidence_weight,
+        calibration.similarity_lead_weight,
+        calibration.nearest_lead_weight,
+    ]
+    right = tf.sigmoid(
+        tf.linalg.matvec(guess_inputs(scores, calibration, multi_label), weights) - calibration.right_offset
+    )
+    found = (_beta_opinions if multi_label else _dirichlet_opinion)(scores, base_rate, calibration, right)
+    return found | {"abstain": found["vacuity"] + found["dissonance"] > calibration.max_uncertainty}
+
+
+def _dirichlet_opinion(
+    scores: Scores, base_rate: np.ndarray, calibration: Calibration, right: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """One opinion over the classes, of which only the likeliest get evidence, as dissonance is costly.
+
+    The rivals share `(1 - right) / 2` of the evidence, so two classes at even odds have a dissonance of one
+    half. Two requests share it equally, which leaves no certainty. With no fitted chance, it is `odds * p`.
+    """
+    logits = tf.convert_to_tensor(scores.logits) / calibration.temperature
+    classes, is_two = logits.shape[1], has_two_requests(scores, calibration)
+    if calibration.request_threshold:
+        # The whole text may look like a third class, which the better of its two requests must overtake.
+        given = tf.cast(given_labels(scores, calibration, False), tf.float32)
+        behind = tf.reduce_max(logits, 1, True) - tf.reduce_max(logits - 1e9 * (1 - given), 1, True)
+        logits += given * (behind + 0.01 * tf.sign(behind))
+    top, contenders = tf.math.top_k(tf.nn.log_softmax(logits), min(_CONTENDERS, classes))
     if calibration.typical_chance:
-        weights = [
-            calibration.confidence_weight,
-            calibration.similarity_lead_weight,
-            calibration.nearest_lead_weight,
-        ]
-        right = tf.sigmoid(
-            tf.linalg.matvec(guess_inputs(scores, calibration.temperature), weights)
-            - calibration.right_offset
-        )
         rivals = (1 - right[:, None]) / 2
         shares = tf.concat([1 - rivals, rivals * tf.nn.softmax(top[:, 1:])], 1)
-        conflict, in_scope = (
-            opinions.dissonance(shares),
-            tf.minimum(odds / (1 + odds) / calibration.typical_chance, 1.0),
-        )
-        believed = _SUREST * tf.minimum(tf.math.divide_no_nan(in_scope * right, 1 - conflict), 1.0)
+        conflict, chance = opinions.dissonance(shares), scope_chance(scores, calibration) * right
+        believed = _SUREST * tf.minimum(tf.math.divide_no_nan(chance, 1 - conflict), 1.0)
         evidence = classes * believed / (1 - believed)
     else:
         shares = tf.nn.softmax(top)
-        conflict, evidence = opinions.dissonance(shares), odds * tf.reduce_sum(tf.exp(top), 1)
+        conflict = opinions.dissonance(shares)
+        evidence = scope_odds(scores, calibration) * tf.reduce_sum(tf.exp(top), 1)
     rows = tf.broadcast_to(tf.range(tf.shape(top)[0])[:, None], tf.shape(top))
     places = tf.stack([rows, contenders], 2)
     by_class = tf.tensor_scatter_nd_add(tf.zeros_like(logits), places, evidence[:, None] * shares)
-    opinion = opinions.from_evidence(by_class, base_rate)
-    dissonance = (1 - opinion.vacuity) * conflict
+    if calibration.request_threshold:
+        each = classes * tf.exp(tf.minimum(scores.requests, _MOST_LOG_EVIDENCE)) * given
+        by_class, conflict = tf.where(is_two[:, None], each, by_class), tf.where(is_two, 1.0, conflict)
+    opinion, probabilities = opinions.from_evidence(by_class, base_rate), tf.nn.softmax(logits)
     return {
         "confidence": tf.reduce_max(probabilities, 1),
         "probabilities": probabilities,
         "belief": opinion.belief,
         "vacuity": opinion.vacuity,
-        "dissonance": dissonance,
-        "abstain": opinion.vacuity + dissonance > calibration.max_uncertainty,
+        "dissonance": (1 - opinion.vacuity) * conflict,
+    }
+
+
+def _beta_opinions(
+    scores: Scores, base_rate: np.ndarray, calibration: Calibration, right: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """An opinion on each label, whose probability divides the text's evidence into that for it and against it.
+
+    All have the text's vacuity. The dissonance is the belief that at least one label is decided wrongly.
+    """
+    probabilities = tf.sigmoid(scores.logits / calibration.temperature)
+    believed = _SUREST * scope_chance(scores, calibration)[:, None]
+    evidence = 2 * believed / (1 - believed)
+    beta = tfp.distributions.Beta(
+        evidence * probabilities + 2 * base_rate, evidence * (1 - probabilities) + 2 * (1 - base_rate)
+    )
+    opinion, has_label = (
+        opinions.from_beta(beta, base_rate),
+        tf.reduce_any(given_labels(scores, calibration, True), 1),
+    )
+    return {
+        "confidence": tf.where(
+            has_label, tf.reduce_max(probabilities, 1), tf.reduce_prod(1 - probabilities, 1)
+        ),
+        "probabilities": probabilities,
+        "belief": opinion.belief[..., 0],
+        "vacuity": opinion.vacuity[:, 0],
+        "dissonance": (1 - opinion.vacuity[:, 0]) * (1 - right),
     }
 
 

@@ -9,8 +9,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
+from tfdialog.data.records import LABEL_JOINER, split_labels
 from tfdialog.intent.folds import hashes_of
-from tfdialog.intent.linear import MOST_CLASSES, fit_svm
+from tfdialog.intent.linear import MOST_CLASSES, dense_weights, fit_each_label, fit_svm
+from tfdialog.intent.targets import truth_of, values_of
 from tfdialog.pipeline.kind import Data
 
 _VECTORS = "baseline/vectors.npz"
@@ -25,7 +27,8 @@ class SvmBaseline:
 
     Args:
         text: The training texts [N], as bytes.
-        labels: Their labels [N].
+        labels: Their labels [N], as `join_labels` gives them. If some have several, each gets an SVM of its
+            own, in which the texts that have it weigh as much as the others.
         vectors_of: A frozen encoder, or None.
     """
 
@@ -69,8 +72,23 @@ class SvmBaseline:
             parts = [w.transform(c[:, s]) for w, c, s in zip(weighers, counts, seen, strict=True)]
             return sparse.hstack([*parts, self.vectors_of(text)] if self.vectors_of else parts, "csr")
 
-        svm = fit_svm(features(counts, self.text[rows]), self._labels[rows])
-        return lambda counts, text: svm.predict(features(counts, text))
+        inputs, values = features(counts, self.text[rows]), self._labels[rows]
+        if not any(LABEL_JOINER in value for value in self._labels):
+            svm = fit_svm(inputs, values)
+            return lambda counts, text: svm.predict(features(counts, text))
+
+        def fit(has: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return dense_weights(fit_svm(inputs, has, class_weight="balanced"))
+
+        names = _names(values)
+        kernel, bias = fit_each_label(
+            fit, truth_of(values, names, True), np.ones(len(names)), inputs.shape[1], 1
+        )
+        return lambda counts, text: values_of(features(counts, text) @ kernel + bias > 0, names)
+
+
+def _names(values: np.ndarray) -> list[str]:
+    return sorted({name for value in set(values) for name in split_labels(value)})
 
 
 def report_baseline(
@@ -95,7 +113,7 @@ def report_baseline(
     if sample:
         excess = max(len(chosen) / _MOST_TEXTS, sum(map(len, text[chosen])) / _MOST_BYTES)
         chosen = chosen[:: math.ceil(excess) or 1]
-    if not 1 < len(set(labels[chosen])) <= MOST_CLASSES:
+    if not 1 < len(_names(labels[chosen])) <= MOST_CLASSES:
         return None
     return SvmBaseline(text[chosen], labels[chosen], vectors_of)
 

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tfdialog.data.records import LABEL, Dialog
+from tfdialog.data.records import LABEL, Dialog, split_labels
 from tfdialog.intent.folds import hashes_of
 from tfdialog.intent.measures import Evaluator, Predictions, in_order
 from tfdialog.intent.settings import IntentSettings
+from tfdialog.intent.targets import values_of
 from tfdialog.pipeline.blessing import not_compared
 from tfdialog.pipeline.kind import Check
 from tfdialog.pipeline.transform import Transform
+from tfdialog.reports.label_sets import set_figures
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
@@ -23,12 +26,19 @@ FILE = "out-of-fold.npz"
 
 
 def write_answers(folder: Path, found: Predictions, classes: Sequence[str]) -> None:
+    arrays: dict[str, Any] = {"multi_label": True} if found.truth.ndim == 2 else {}
     np.savez(
-        folder / FILE, hashes=hashes_of(found.text), classes=np.array(classes), logits=found.class_logits
+        folder / FILE,
+        hashes=hashes_of(found.text),
+        classes=np.array(classes),
+        logits=found.class_logits,
+        **arrays,
     )
 
 
-def no_worse_out_of_fold(settings: IntentSettings, candidate: Candidate, served: Version) -> Check:
+def no_worse_out_of_fold(
+    settings: IntentSettings, candidate: Candidate, served: Version, metric: str
+) -> Check:
     """Compares a cross-validated classifier with `served`, on answers to texts that neither had learned.
 
     Where both have out-of-fold answers, only those count: a whole model would have an unfair lead over a
@@ -39,7 +49,7 @@ def no_worse_out_of_fold(settings: IntentSettings, candidate: Candidate, served:
     train = [dialog for dialog in candidate.features.splits["train"] if dialog.turns[-1].labels]
     learned = set(Transform.read(served.file(Transform.FILE)).labels[LABEL])
     # A class that was renamed or added in the data would be an easy win for the new model.
-    train = [dialog for dialog in train if dialog.turns[-1].labels[LABEL] in learned]
+    train = [dialog for dialog in train if learned.issuperset(split_labels(dialog.turns[-1].labels[LABEL]))]
     learnable = list(zip(text_hashes(train).tolist(), train, strict=True))
     new_rows = [(key, dialog) for key, dialog in learnable if key in new]
     old_rows = [(key, dialog) for key, dialog in learnable if key in old]
@@ -49,31 +59,35 @@ def no_worse_out_of_fold(settings: IntentSettings, candidate: Candidate, served:
         rows, old_rows = (
             (shared, shared) if 2 * len(shared) >= min(len(new_rows), len(old_rows)) else (new_rows, old_rows)
         )
-        old_score = _accuracy(old, old_rows)
+        old_score = _micro_f1(old, old_rows)
     else:
         unseen = not_trained_on([dialog for _, dialog in new_rows], served)
         if not unseen:
             return not_compared(f"version {served.number} has no held-out text in common")
         rows = list(zip(text_hashes(unseen).tolist(), unseen, strict=True))
-        evaluator = Evaluator(load_model(served.model, settings.seed))
-        old_score = float(evaluator.predict(in_order(unseen)).right.mean())
-    new_score = _accuracy(new, rows)
+        model = load_model(served.model, settings.seed)
+        found = Evaluator(model).predict(in_order(unseen))
+        old_score = set_figures(found.label, found.guessed(model.labels))["micro_f1"]
+    new_score = _micro_f1(new, rows)
     error = math.sqrt((new_score * (1 - new_score) + old_score * (1 - old_score)) / len(rows))
     error = max(error, 1.001 / len(rows))  # Near a perfect score, the formula would not allow even one text.
     return Check(
         old_score - new_score <= settings.bless.tolerance * old_score + error,
-        f"out-of-fold accuracy is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
+        f"out-of-fold {metric} is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
         f"on {len(rows):,} examples, with a sampling error of {error:.2g}",
     )
 
 
-def _accuracy(answers: Mapping[int, str], rows: Sequence[tuple[int, Dialog]]) -> float:
-    return sum(answers[key] == dialog.turns[-1].labels[LABEL] for key, dialog in rows) / len(rows)
+def _micro_f1(answers: Mapping[int, str], rows: Sequence[tuple[int, Dialog]]) -> float:
+    """With single labels, this is the accuracy."""
+    truth = [dialog.turns[-1].labels[LABEL] for _, dialog in rows]
+    return set_figures(truth, [answers[key] for key, _ in rows])["micro_f1"]
 
 
 def _stored_answers(path: Path) -> dict[int, str]:
-    """The class that each text was given, by the text's hash."""
+    """The classes that each text was given, by the text's hash."""
     with np.load(path) as arrays:
         stored = dict(arrays)
-    answers = stored["classes"][stored["logits"].argmax(1)]
+    guess = stored["logits"] > 0 if "multi_label" in stored else stored["logits"].argmax(1)
+    answers = values_of(guess, stored["classes"].tolist())
     return dict(zip(stored["hashes"].tolist(), answers.tolist(), strict=True))

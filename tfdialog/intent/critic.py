@@ -9,8 +9,9 @@ import tensorflow as tf
 from scipy import sparse
 
 from tfdialog.intent.keep_mask import Rollout
-from tfdialog.intent.linear import dense_weights, fit_svm, log_count_ratios
+from tfdialog.intent.linear import dense_weights, fit_each_label, fit_svm, log_count_ratios
 from tfdialog.intent.settings import ClassifierSettings
+from tfdialog.intent.targets import log_likelihood
 from tfdialog.intent.word_features import TextBatch, scaled_idf
 from tfdialog.nn.model import Tally, built_dense
 from tfdialog.nn.optimizer import SPARSE_ROWS
@@ -119,7 +120,7 @@ PairWeights.__name__ = "PairVotes"  # Keras stores this layer's weights under th
 
 def cross_entropy(logits: tf.Tensor, truth: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
     """The sum over the texts, each weighted by its class's weight. A class number of -1 adds nothing."""
-    return -tf.reduce_sum(tf.one_hot(truth, logits.shape[1]) * weights * tf.nn.log_softmax(logits))
+    return -tf.reduce_sum(log_likelihood(logits, truth, weights))
 
 
 def validation_loss(logits: tf.Tensor, truth: tf.Tensor, weights: np.ndarray) -> dict[str, Tally]:
@@ -129,14 +130,23 @@ def validation_loss(logits: tf.Tensor, truth: tf.Tensor, weights: np.ndarray) ->
     """
     losses = tf.stack([cross_entropy(logits / temperature, truth, weights) for temperature in _TEMPERATURES])
     best = tf.argmin(tf.distribute.get_replica_context().all_reduce("sum", losses))
+    return {"loss": Tally(losses[best], known_texts(truth)), **guess_tallies(logits, truth)}
+
+
+def known_texts(truth: tf.Tensor) -> tf.Tensor:
+    return tf.math.count_nonzero((truth if truth.shape.rank == 1 else truth[:, 0]) >= 0, dtype=tf.float32)
+
+
+def guess_tallies(logits: tf.Tensor, truth: tf.Tensor) -> dict[str, Tally]:
+    """The `accuracy`, which with several labels is that of the whole set, and then also the `micro_f1`."""
+    count = tf.math.count_nonzero
+    if truth.shape.rank == 1:
+        return {"accuracy": Tally(count(tf.argmax(logits, 1, tf.int32) == truth), tf.size(truth))}
+    given, has = logits > 0, truth > 0
     return {
-        "loss": Tally(losses[best], tf.math.count_nonzero(truth >= 0)),
-        "accuracy": accuracy(logits, truth),
+        "accuracy": Tally(count(tf.reduce_all(given == has, 1)), tf.shape(truth)[0]),
+        "micro_f1": Tally(2 * count(given & has), count(given) + count(has)),
     }
-
-
-def accuracy(logits: tf.Tensor, truth: tf.Tensor) -> Tally:
-    return Tally(tf.math.count_nonzero(tf.argmax(logits, 1, tf.int32) == truth), tf.size(truth))
 
 
 def term_weights(
@@ -203,24 +213,36 @@ def svm_weights(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The n-grams' weights [keys + pair rows, K] and bias [K], from an SVM on its `linear_inputs`.
 
-    The SVM sees each input times its IDF, in vectors of about unit length. Most words of long texts are
-    beside the point, so there it also sees their `log_count_ratios`, with words and pairs equally long.
+    The SVM sees each input times its IDF, in vectors of about unit length. Most words of a long text are
+    beside the point, and so are most words to one of several labels. There it also sees their
+    `log_count_ratios`, with words and pairs equally long.
     """
     used, frequencies = np.unique(inputs.indices, return_counts=True)
     seen, is_pair = sparse.csr_array(inputs[:, used]), (used >= keys).astype(int)
-    scale = scaled_idf(frequencies, len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)
-    if long_texts:
-        scale *= log_count_ratios(seen, truth)
-        squares = np.bincount(is_pair, seen.power(2).mean(0) * scale**2)
-        scale /= np.sqrt(np.maximum(_SVM_C * squares, 1e-12))[is_pair]
-    else:
-        scale[used >= keys] *= _PAIR_SCALE
-    svm = fit_svm(seen.multiply(scale), truth, class_weights[truth], C=_SVM_C, dual=True, tol=1e-2)
-    kernel, margins = dense_weights(svm)
+    idf = scaled_idf(frequencies, len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)
+    mean_squares, label_size = seen.power(2).mean(0), truth.sum(0).mean() if truth.ndim == 2 else 0.0
+
+    def fit(classes: np.ndarray, text_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if long_texts or label_size:
+            scale = idf * log_count_ratios(seen, classes, label_size)
+            scale /= np.sqrt(np.maximum(_SVM_C * np.bincount(is_pair, mean_squares * scale**2), 1e-12))[
+                is_pair
+            ]
+        else:
+            scale = idf.copy()
+        if not long_texts:
+            scale[used >= keys] *= _PAIR_SCALE
+        svm = fit_svm(seen.multiply(scale), classes, text_weights, C=_SVM_C, dual=True, tol=1e-2)
+        kernel, margins = dense_weights(svm)
+        return _MARGIN_GAIN * (kernel * scale[:, None]), _MARGIN_GAIN * margins
+
     weights = np.zeros((inputs.shape[1], len(class_weights)), np.float32)
     bias = np.full(len(class_weights), -_MARGIN_GAIN, np.float32)  # a class with no texts is never chosen
-    weights[np.ix_(used, svm.classes_)] = _MARGIN_GAIN * (kernel * scale[:, None])
-    bias[svm.classes_] = _MARGIN_GAIN * margins
+    if truth.ndim == 2:
+        weights[used], bias = fit_each_label(fit, truth, class_weights, len(used), _MARGIN_GAIN)
+    else:
+        present = np.unique(truth)
+        weights[np.ix_(used, present)], bias[present] = fit(truth, class_weights[truth])
     return weights, bias
 
 

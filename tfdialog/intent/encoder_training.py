@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -15,10 +14,19 @@ from sklearn.neighbors import kneighbors_graph
 
 from tfdialog.errors import RunFailure
 from tfdialog.intent.gains import least_loss
-from tfdialog.intent.labels import Labelled, assign_folds, batch_rows
-from tfdialog.intent.linear import MOST_CLASSES, ClassMeans, Neighbours, class_means, fit_logistic
+from tfdialog.intent.labels import Labelled, as_words, assign_folds, batch_rows, named_examples
+from tfdialog.intent.linear import (
+    MOST_CLASSES,
+    ClassMeans,
+    LabelNames,
+    Neighbours,
+    class_means,
+    fit_each_label,
+    fit_logistic,
+)
 from tfdialog.intent.sentences import kept_texts
 from tfdialog.intent.settings import ClassifierSettings
+from tfdialog.intent.targets import main_class, members, only, present_classes
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad, reset_optimizer
@@ -31,6 +39,8 @@ OPENING_WORDS = 36
 
 _INVERSE_PENALTY = 20.0
 _MEAN_GAIN = 20.0
+_NAME_GAIN = 5.0  # of several labels, each has this many times the cosine to its name in its logit
+_ABSENT_LOGIT = 6.0
 
 _BATCH_TEXTS = 32
 _BATCH_PIECES = 2048  # bounds the memory that a batch of long texts takes
@@ -47,7 +57,7 @@ _LEFT_OUT = 0.1
 
 
 class Encoded(NamedTuple):
-    """Vectors [N, D] of texts, and their class numbers [N]."""
+    """Vectors [N, D] of texts, and their truth."""
 
     vectors: np.ndarray
     truth: np.ndarray
@@ -55,7 +65,7 @@ class Encoded(NamedTuple):
 
 @dataclasses.dataclass
 class EncoderTrainer:
-    """Fits a model's encoder, `head`, `means` and `neighbours` in place, each time from their first values.
+    """Fits a model's encoder, `head`, `means`, `neighbours` and `names` in place, each time anew.
 
     Attributes:
         class_weights: [K]: they weigh the texts.
@@ -68,6 +78,7 @@ class EncoderTrainer:
     head: keras.layers.Dense
     means: ClassMeans
     neighbours: Neighbours | None
+    names: LabelNames | None
     classes: Sequence[str]
     class_weights: np.ndarray
     settings: ClassifierSettings
@@ -90,9 +101,8 @@ class EncoderTrainer:
         if self.tunes is None and check is None:
             held_out = assign_folds(data, 0) == 0
             if not held_out.all():
-                self.fit(
-                    data.take(~held_out), data.take(held_out & np.isin(data.truth, data.truth[~held_out]))
-                )
+                rest = data.take(~held_out)
+                self.fit(rest, data.take(held_out).answerable_after(rest))
         if self.tunes is not None or check is None or not len(check.text):
             self.tunes = bool(self.tunes)
             self._fit(data, self.tunes)
@@ -116,9 +126,9 @@ class EncoderTrainer:
         names = self.named_classes(Encoded(vectors, data.truth))
         self.means.adapt(vectors, data.truth)
         if tunes:
-            text, truth = (np.concatenate(pair) for pair in zip(data, names, strict=True))
-            texts = Labelled(self._as_read(text).numpy(), truth)
-            self._tuner.tune(texts, self.class_weights[truth], self.means.means.numpy())
+            text, truth = data.plus(names)
+            targets = members(truth, len(self.classes)).T.multiply(self.class_weights).tocsr()
+            self._tuner.tune(self._as_read(text).numpy(), targets, self.means.means.numpy())
             self.vectors.forget()
             if not np.isfinite(vectors := self.encode(data.text)).all():
                 raise RunFailure(
@@ -127,13 +137,17 @@ class EncoderTrainer:
             self.means.adapt(vectors, data.truth)
         # A warm start may hold classes that these texts lack. Each is then represented by its mean.
         means = self.means.means.numpy()
-        absent = np.repeat(np.setdiff1d(np.flatnonzero(means.any(1)), data.truth), 3)
+        absent = np.repeat(np.setdiff1d(np.flatnonzero(means.any(1)), present_classes(data.truth)), 3)
+        stand_ins = Encoded(means[absent], only(absent, data.truth))
         self._examples = [Encoded(vectors, data.truth), Encoded(self.encode(names.text), names.truth)]
-        self._examples.append(Encoded(means[absent], absent))
+        self._examples.append(stand_ins)
         if self.neighbours:
             self.neighbours.adapt(
-                np.concatenate([vectors, means[absent[::3]]]), np.append(data.truth, absent[::3])
+                np.concatenate([vectors, stand_ins.vectors[::3]]),
+                np.concatenate([data.truth, stand_ins.truth[::3]]),
             )
+        if self.names:
+            self.names.adapt(list(map(as_words, self.classes)), self.encode)
         if data.are_long:
             self._examples.append(Encoded(self.encode(data.text, opening=True), data.truth))
         self.head.set_weights(self.fit_head(self._examples))
@@ -152,12 +166,17 @@ class EncoderTrainer:
     def fit_head(self, examples: Sequence[Encoded]) -> list[np.ndarray]:
         """The head's kernel [D, K] and bias [K]. A class that has no example is never the answer."""
         vectors, truth = (np.concatenate(parts) for parts in zip(*examples, strict=True))
-        classes, present = len(self.classes), np.unique(truth)
+        classes, present = len(self.classes), present_classes(truth)
         kernel, bias = np.zeros((vectors.shape[1], classes), np.float32), np.full(classes, -30, np.float32)
-        if 1 < len(present) <= MOST_CLASSES:
-            # A class that only an earlier model learned counts once, which would give it a great weight.
-            weights = np.minimum(self.class_weights[truth], 5.0)
-            kernel[:, present], bias[present] = fit_logistic(vectors, truth, weights, _INVERSE_PENALTY)
+        # A class that only an earlier model learned counts once, which would give it a great weight.
+        weights = np.minimum(self.class_weights, 5.0)
+        regression = functools.partial(fit_logistic, vectors, inverse_penalty=_INVERSE_PENALTY)
+        if self.names and len(present) <= MOST_CLASSES:
+            kernel, bias = fit_each_label(regression, truth, weights, len(kernel), _ABSENT_LOGIT)
+            named = _NAME_GAIN * self.names.vectors.numpy()[:, 0].T
+            kernel, bias = kernel + named, bias - vectors.mean(0) @ named
+        elif 1 < len(present) <= MOST_CLASSES:
+            kernel[:, present], bias[present] = regression(truth, weights[truth])
         else:
             kernel, bias[present] = _MEAN_GAIN * class_means(vectors, truth, classes).T, 0
         return [kernel, bias]
@@ -167,13 +186,10 @@ class EncoderTrainer:
 
         A name counts as words if it has letters and the encoder puts it near its own class's texts.
         """
-        spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).strip().lower() for name in self.classes)
-        text = np.array([name.encode() for name in spaced], object)
-        similarities = self.encode(text) @ class_means(*texts, len(text)).T
-        nearer = (similarities > similarities.diagonal()[:, None]).sum(1)
-        worded = [bool(re.search(r"[^\W\d]{2}", name.decode())) for name in text]
-        chosen = np.flatnonzero((nearer <= len(text) // 10) & worded)
-        return Labelled(text[chosen], chosen)
+        names = named_examples(self.classes, texts.truth)
+        similarities = self.encode(names.text) @ class_means(*texts, len(self.classes)).T
+        own = np.take_along_axis(similarities, main_class(names.truth)[:, None], 1)
+        return names.take((similarities > own).sum(1) <= len(self.classes) // 10)
 
     def _as_read(self, text: np.ndarray, opening: bool = False) -> tf.Tensor:
         """Texts as the encoder gets them when every word is kept: repaired, cut and evenly spaced."""
@@ -186,10 +202,10 @@ def tuned_weights(encoder: PretrainedEncoder) -> list[keras.Variable]:
     return [weight for weight in encoder.weights if weight is not encoder.backbone.token_embedding.embeddings]
 
 
-def cosine_loss(vectors: tf.Tensor, centres: tf.Tensor, truth: tf.Tensor) -> tf.Tensor:
-    """`-log softmax(12 * cos(vector, centre_k))` of the true class, for unit vectors [N, D]. [N]"""
+def cosine_loss(vectors: tf.Tensor, centres: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """`-sum over k of target_k * log softmax(12 * cos(vector, centre_k))`, for unit vectors [N, D]. [N]"""
     logits = _COSINE_SCALE * tf.matmul(vectors, tf.math.l2_normalize(centres, 1), transpose_b=True)
-    return tf.nn.sparse_softmax_cross_entropy_with_logits(truth, logits)
+    return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), 1)
 
 
 class EncoderTuner:
@@ -201,17 +217,16 @@ class EncoderTuner:
         self._trained = [self._centres, *tuned_weights(encoder)]
         self._optimizer = AdamWithSparseAdagrad(settings.encoder_rate, global_clipnorm=5.0)
         self._optimizer.build(self._trained)
-        ids, numbers = tf.RaggedTensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int64)
-        signature = [ids, numbers, tf.TensorSpec([None])]
+        signature = [tf.RaggedTensorSpec([None, None], tf.int32), tf.TensorSpec([None, classes])]
         self._step = tf.function(self._step_graph, input_signature=signature, autograph=False)
         self._split = tf.function(encoder.split, input_signature=[tf.TensorSpec([None], tf.string)])
 
-    def tune(self, data: Labelled, weights: np.ndarray, means: np.ndarray) -> None:
-        """`weights` [N] are those of the texts' losses. The loss's centres start from the `means` [K, D].
+    def tune(self, text: np.ndarray, targets: sparse.csr_array, means: np.ndarray) -> None:
+        """`targets` [N, K] weigh each text's labels. The loss's centres start from the `means` [K, D].
 
         The step size rises to `encoder_rate` over the first tenth of the steps, and then falls to zero.
         """
-        pieces = [np.array(row, np.int32) for row in self._split(data.text)[0].to_list()]
+        pieces = [np.array(row, np.int32) for row in self._split(text)[0].to_list()]
         rng = np.random.default_rng(keras.random.randint((), 0, 2**31 - 1).numpy())
         epochs = min(self._settings.encoder_epochs, max(_MOST_TEXTS_READ // len(pieces), 1))
         batches = [batch for _ in range(epochs) for batch in _epoch(pieces, self._encoder.prompt_pieces, rng)]
@@ -222,15 +237,15 @@ class EncoderTuner:
                 share = min((done + 1) / _WARM_UP, (steps - done) / (1 - _WARM_UP), steps) / steps
                 self._optimizer.learning_rate = self._settings.encoder_rate * share
                 ragged = tf.RaggedTensor.from_row_lengths(np.concatenate(ids), np.array(list(map(len, ids))))
-                loss = self._step(ragged, data.truth[rows], weights[rows].astype(np.float32))
+                loss = self._step(ragged, targets[rows].toarray().astype(np.float32))
                 progress.advance(note=f"loss {loss:.3f}")
 
-    def _step_graph(self, ids: tf.RaggedTensor, truth: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    def _step_graph(self, ids: tf.RaggedTensor, targets: tf.Tensor) -> tf.Tensor:
         variables = [weight.value for weight in self._trained]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
-            losses = cosine_loss(self._encoder.pool(*self._encoder.marked(ids)), self._centres, truth)
-            loss = tf.reduce_sum(losses * weights) / _BATCH_TEXTS
+            losses = cosine_loss(self._encoder.pool(*self._encoder.marked(ids)), self._centres, targets)
+            loss = tf.reduce_sum(losses) / _BATCH_TEXTS
         gradients = zip(tape.gradient(loss, variables), self._trained, strict=True)
         self._optimizer.apply_gradients([pair for pair in gradients if pair[0] is not None])
         return tf.reduce_mean(losses)

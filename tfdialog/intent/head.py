@@ -11,13 +11,15 @@ from scipy import sparse
 from tfdialog.intent.answers import Scores, familiarity_by_distance
 from tfdialog.intent.critic import Critic, PairWeights, linear_inputs, running_sums, svm_weights, term_weights
 from tfdialog.intent.encoder_training import OPENING_WORDS
+from tfdialog.intent.gains import OFFSET, Gains
 from tfdialog.intent.keep_mask import Rollout
-from tfdialog.intent.linear import ClassMeans, Neighbours
+from tfdialog.intent.linear import ClassMeans, LabelNames, Neighbours
 from tfdialog.intent.sentences import first_kept, join_words, kept_texts
 from tfdialog.intent.word_features import HashedTfIdf, TextBatch, WordFeatures
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
 
-_CENTROID_GAIN = 25.0  # turns cosines into logits
+_CENTROID_GAIN, _NAME_GAIN = 25.0, 10.0  # they turn cosines into logits
+_VECTOR_INPUTS = ("encoder", "opening", "centroids")
 _GIBBERISH_PIECE_BYTES = 1.5  # an encoder splits random letters into pieces about this short
 
 
@@ -37,11 +39,13 @@ class Head:
     """Gives `sum over the inputs of gain * logits`, where each input's logits are linear in its features.
 
     The inputs are `lstm`, `ngrams`, `encoder` and the encoder's vector of a long text's `opening`. With too
-    many classes for n-gram weights, cosines to the classes' `centroids` take their place. The layers belong
-    to the model, which saves them.
+    many classes for n-gram weights, cosines to the classes' `centroids` take their place. With several labels,
+    each has gains and an offset of its own, and `names` is the cosine of its name to the nearest kept word.
+    The layers belong to the model, which saves them.
 
     Attributes:
         neighbours: The training texts' signs, if there is an encoder.
+        names: The vectors of the labels' names, if there is an encoder and a text can have several.
         dense: The weights of the encoder's vectors, if there is an encoder.
         is_adapted: Whether the IDF, the class means and `dense` have been fitted.
         long_texts: Whether they were first fitted to long texts, whose n-grams are weighed as TF-IDF.
@@ -55,25 +59,31 @@ class Head:
     means: ClassMeans
     encoded: TurnVectors
     neighbours: Neighbours | None
+    names: LabelNames | None
     dense: Any
     is_adapted: bool
     long_texts: bool
-    gains: dict[str, float]
+    gains: Gains
 
-    def starting_gains(self, wants_ngrams: bool) -> dict[str, float]:
+    def starting_gains(self, wants_ngrams: bool, multi_label: bool) -> Gains:
         """The gains until there are held-out texts to fit them to."""
         lstm = 0.6 if self.features.vector_dim else 0.3  # it deserves more trust with pretrained vectors
         gains = {"lstm": lstm, "ngrams": 1 - lstm} if self.features.classes else {"lstm": 1.0}
         if self.dense is not None:
             vector_gains = {"encoder": 0.5, "opening": 0.5} if self.long_texts else {"encoder": 1.0}
-            return {name: gain / 4 for name, gain in gains.items()} | vector_gains
+            gains = {name: gain / 4 for name, gain in gains.items()} | vector_gains
+            return gains | {"names": 0.5, OFFSET: -1.0} if multi_label else gains
         return {"lstm": lstm, "centroids": 1.0} if wants_ngrams and not self.features.classes else gains
+
+    def gain(self, *names: str) -> Any:
+        """The total gain of some inputs: a number, or one for each label [K]."""
+        gains = (self.gains.get(name, 0.0) for name in names)
+        return sum(gain if isinstance(gain, float | int) else np.float32(list(gain)) for gain in gains)
 
     @property
     def vector_gain(self) -> float:
-        """The total gain of the inputs that read a text's vector."""
-        gains = (self.gains.get(name, 0.0) for name in ("encoder", "opening", "centroids"))
-        return sum(gains) if self.is_adapted else 0.0
+        """The total gain of the inputs that read vectors, averaged over the labels."""
+        return float(np.mean(self.gain(*_VECTOR_INPUTS, "names"))) if self.is_adapted else 0.0
 
     def read_out(self, batch: TextBatch, rollout: Rollout) -> Readout:
         """The scores of the words that `rollout` keeps."""
@@ -104,10 +114,24 @@ class Head:
             # familiar only as far as its n-grams are.
             readable = tf.clip_by_value(2 * (piece_bytes[:texts] - _GIBBERISH_PIECE_BYTES), 0.0, 1.0)
             familiarity = familiarity_by_distance(similarities) * tf.maximum(readable, familiarity)
-            vectors += gains.get("opening", 0.0) / (self.vector_gain or 1) * (opening - vectors)
+            share = np.mean(self.gain("opening")) / (np.mean(self.gain(*_VECTOR_INPUTS)) or 1)
+            vectors += float(share) * (opening - vectors)
+            if "names" in gains:
+                group = self._encoded_words(batch, keep)
+                read = tf.where(group >= 0)[:, 0]
+                alone = self.encoded(tf.gather(batch.words.tokens.values, read))
+                inputs["names"] = _highest(self._name_logits(alone), tf.gather(group, read), texts)
         inputs = {name: logits for name, logits in inputs.items() if name in gains}
-        logits = tf.add_n([gains[name] * logits for name, logits in inputs.items()])
-        scores = Scores(logits, similarities, familiarity, batch.words.truncated, nearest, tf.zeros([texts]))
+        logits = tf.add_n([logits * self.gain(name) for name, logits in inputs.items()]) + self.gain(OFFSET)
+        scores = Scores(
+            logits,
+            similarities,
+            familiarity,
+            batch.words.truncated,
+            nearest,
+            tf.zeros([texts]),
+            tf.zeros_like(logits),
+        )
         return Readout(scores, inputs, vectors)
 
     def ngram_logits(self, batch: TextBatch, rollout: Rollout, dropout: float = 0.0) -> tf.Tensor:
@@ -152,16 +176,16 @@ class Head:
     def before_any_word(self) -> tf.Tensor:
         """The logits [1, K] of an empty text."""
         lstm = self.critic.logits(tf.zeros([1, self.critic.hidden.kernel.shape[0]]))
-        return self._biases() + self.gains.get("lstm", 0.0) * lstm
+        return self._biases() + lstm * self.gain("lstm")
 
     def after_each_word(self, rollout: Rollout, shares: tf.Tensor) -> tf.Tensor:
         """The logits [P, K] after each packed word."""
-        lstm = self.gains["lstm"] * self.critic.at_steps(rollout) if "lstm" in self.gains else 0.0
+        lstm = self.critic.at_steps(rollout) * self.gain("lstm") if "lstm" in self.gains else 0.0
         return self._biases() + lstm + running_sums(shares, rollout.packing)
 
     def after_last_word(self, rollout: Rollout, shares: tf.Tensor) -> tf.Tensor:
         """The logits [N, K] at the end of each text."""
-        lstm = self.gains["lstm"] * self.critic.at_end(rollout) if "lstm" in self.gains else 0.0
+        lstm = self.critic.at_end(rollout) * self.gain("lstm") if "lstm" in self.gains else 0.0
         return self._biases() + lstm + rollout.packing.sum(shares)
 
     def shares(self, batch: TextBatch, rollout: Rollout, word_logits: tf.Tensor | None) -> tf.Tensor:
@@ -169,7 +193,7 @@ class Head:
         packing, kept = rollout.packing, tf.cast(rollout.keep, tf.float32)
         shares = tf.zeros([tf.size(kept), self.critic.scores.units])
         if "ngrams" in self.gains:
-            shares = self.gains["ngrams"] * self._ngram_shares(batch, rollout)
+            shares = self._ngram_shares(batch, rollout) * self.gain("ngrams")
         if word_logits is not None:
             weights = tf.math.divide_no_nan(kept, tf.gather(packing.sum(kept), packing.row))
             shares += tf.gather(word_logits, packing.places) * weights[:, None]
@@ -179,8 +203,8 @@ class Head:
         """The words' `shares` of this readout, so that the logits after the last word are the answer's."""
         if not self.vector_gain:
             return self.shares(batch, rollout, None)
-        keep, encoder = rollout.in_text_order(rollout.keep).values, self.encoded.encoder
-        group = first_kept(batch.words, keep, encoder.settings.max_pieces if encoder else tf.int32.max)
+        keep = rollout.in_text_order(rollout.keep).values
+        group = self._encoded_words(batch, keep)
         # The words that the encoder has read take the shares of those beyond its limit.
         kept, read = (tf.cast(flags, tf.float32) for flags in (keep, group >= 0))
         row, texts = batch.which.value_rowids(), batch.which.nrows()
@@ -192,7 +216,8 @@ class Head:
         """Logits [W, K] whose mean over each `group` [W] of words is what its vector [G, D] gives.
 
         A text's vector is no sum over its words. So each word is also read alone, and the words of a group
-        differ from their mean as they would if the group's vector were the normalised sum of theirs.
+        differ from their mean as they would if the group's vector were the normalised sum of theirs. The
+        word that is nearest to a label's name gets all that the name adds.
         """
         if self.dense is None:
             words = tf.range(tf.size(batch.distinct))
@@ -202,17 +227,38 @@ class Head:
         else:
             alone, kernel = self.encoded(batch.distinct), self.dense.kernel
         counted, count = tf.where(group >= 0)[:, 0], tf.shape(vectors)[0]
-        which, group = batch.which.values, tf.maximum(group, 0)
+        which, given, group = batch.which.values, group, tf.maximum(group, 0)
         members = tf.gather(which, counted), tf.gather(group, counted)
         means = tf.sparse.segment_mean(alone, *members, num_segments=count)
         scale = tf.math.rsqrt(tf.maximum(tf.reduce_sum(means * means, 1, True), 0.01))
         offsets = tf.gather(tf.matmul(vectors - scale * means, kernel), group)
         own = tf.gather(scale, group) * tf.gather(tf.matmul(alone, kernel), which)
-        return self.vector_gain * (offsets + own)
+        logits = (offsets + own) * self.gain(*_VECTOR_INPUTS)
+        if "names" not in self.gains:
+            return logits
+        named = tf.gather(self._name_logits(alone), which)
+        is_best = tf.cast(named == tf.gather(_highest(named, given, count), group), tf.float32)
+        sizes, ties = (tf.math.unsorted_segment_sum(x, given, count) for x in (tf.ones_like(named), is_best))
+        return logits + named * is_best * tf.gather(tf.math.divide_no_nan(sizes, ties), group) * self.gain(
+            "names"
+        )
 
-    def _biases(self) -> tf.Tensor | float:
-        ngrams = self.gains["ngrams"] * self.critic.linear_bias if "ngrams" in self.gains else 0.0
-        return ngrams if self.dense is None else ngrams + self.vector_gain * self.dense.bias
+    def _encoded_words(self, batch: TextBatch, keep: tf.Tensor) -> tf.Tensor:
+        """Each word's text [W], if it is kept and within the encoder's limit, and else -1."""
+        encoder = self.encoded.encoder
+        return first_kept(batch.words, keep, encoder.settings.max_pieces if encoder else tf.int32.max)
+
+    def _name_logits(self, word_vectors: tf.Tensor) -> tf.Tensor:
+        assert self.names
+        return _NAME_GAIN * self.names.similarities(word_vectors)
+
+    def _biases(self) -> tf.Tensor:
+        biases = tf.constant(self.gain(OFFSET), tf.float32)
+        if "ngrams" in self.gains:
+            biases += self.critic.linear_bias * self.gain("ngrams")
+        if self.dense is not None and self.is_adapted:
+            biases += self.dense.bias * self.gain(*_VECTOR_INPUTS)
+        return biases
 
     def _term_weights(self, batch: TextBatch, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
         if not self.long_texts:
@@ -230,3 +276,8 @@ class Head:
         listed = tf.gather(batch.features.listed, rollout.which)
         pairs = self.pairs.look_up(listed, rollout.keep, rollout.packing, dropout)
         return shares + pairs * pair_weights[:, None]
+
+
+def _highest(values: tf.Tensor, group: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """The maximum [count, K] of zero and the `values` [W, K] in each `group` [W], where -1 is none."""
+    return tf.nn.relu(tf.math.unsorted_segment_max(values, group, count))

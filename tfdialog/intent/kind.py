@@ -9,12 +9,13 @@ from typing import Any, Self
 
 import msgspec
 
-from tfdialog.data.records import LABEL, Dialog
+from tfdialog.data.records import LABEL, LABEL_JOINER, Dialog
 from tfdialog.errors import InputError
 from tfdialog.intent.settings import Calibration, ClassifierSettings, IntentAnswers, IntentSettings
 from tfdialog.intent.teacher import new_texts, read_backlog, taught_parts, write_teacher_vectors
 from tfdialog.pipeline.kind import AUTO, Data, Kind
 from tfdialog.pipeline.splitting import Parts, hold_out, missing_shares, within_limits
+from tfdialog.pipeline.transform import Transform
 from tfdialog.progress import say
 from tfdialog.reports.page import Findings
 from tfdialog.runs import migrate
@@ -23,6 +24,8 @@ from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import stored_config
 from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.parsing import flatten, resolve
+
+_SEVERAL_LABELS = "several labels a text: some texts have more than one, or an empty list, so the model decides on each label"
 
 
 @dataclasses.dataclass
@@ -34,6 +37,7 @@ class IntentKind(Kind[IntentSettings]):
     decisions = (*Kind.decisions, *(f"answers.{name}" for name in IntentAnswers.__struct_fields__))
 
     kept_calibration: Calibration | None = None
+    multi_label: bool = False
 
     @classmethod
     def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
@@ -67,9 +71,40 @@ class IntentKind(Kind[IntentSettings]):
         """A new coverage also ends an earlier precision, which would overrule it."""
         ended = {"answers.precision": 0.0} if "answers.coverage" in flatten(changes) else {}
         kind = super().reopen(version, data, ended | flatten(changes), replies)
+        kind._take_mode(data, flatten(changes))
         if not kind.out_of_scope and (kept := migrate.kept_calibration(stored_config(version.model))):
             kind.kept_calibration = Calibration(**kept | {"max_uncertainty": 1.0})
         return kind
+
+    def keep_decisions(self, served: Version | None, data: Data) -> None:
+        super().keep_decisions(served, data)
+        self._take_mode(data, flatten(self.step.settings))
+        if (
+            self._teacher
+            and self.multi_label != Transform.read(self._teacher.file(Transform.FILE)).multi_label
+        ):
+            raise InputError("This data has several labels a text, but the --teacher gives single labels.")
+        say(_SEVERAL_LABELS if self.multi_label else "one label a text: the model chooses among the classes")
+
+    def _take_mode(self, data: Data, given: Mapping[str, Any]) -> None:
+        """Notes whether a text can have several labels, and refuses what is only for single ones."""
+        self.multi_label, settings = data.multi_label, self.settings
+        unfit = {
+            "--out-of-scope": (self.out_of_scope, "Give such rows the labels [], and add --out-of-scope ''."),
+            "--unlabelled without --teacher": (
+                self.step.unlabelled and not self.step.teacher,
+                "Leave it out.",
+            ),
+            "rl.certainty=dissonance": (settings.rl.certainty == "dissonance", "Use vacuity."),
+            "answers.max_false_alarms": (
+                "answers.max_false_alarms" in given
+                and settings.answers.max_false_alarms != IntentAnswers().max_false_alarms,
+                "Leave it out.",
+            ),
+        }
+        for name, (is_given, advice) in unfit.items():
+            if is_given and self.multi_label:
+                raise InputError(f"{name} is for single labels, and here a text can have several. {advice}")
 
     @property
     def out_of_scope(self) -> str:
@@ -157,5 +192,6 @@ def _can_cross_validate(train: Sequence[Dialog], limit: int) -> bool:
     If each class has only one text, no fold's model knows the class of a text that it is to judge.
     """
     turns = list(itertools.islice((d.turns[-1] for d in train if d.turns[-1].labels), limit))
-    texts, classes = {turn.text.casefold() for turn in turns}, {str(turn.labels) for turn in turns}
-    return len(turns) < limit and len(texts) > len(classes)
+    texts, classes = {turn.text.casefold() for turn in turns}, {turn.labels[LABEL] for turn in turns}
+    has_sets = len(texts) > 1 and any(LABEL_JOINER in value for value in classes)
+    return len(turns) < limit and (len(texts) > len(classes) or has_sets)

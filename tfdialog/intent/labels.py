@@ -1,6 +1,7 @@
 """A classifier's classes and labels, and the labelled texts that it is fitted to."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,27 +9,32 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.data.records import LABEL_JOINER, split_labels
 from tfdialog.errors import InputError
-from tfdialog.text.outputs import cell_text
+from tfdialog.intent.targets import is_known, main_class, only, truth_of
+from tfdialog.text.outputs import label_text
 from tfdialog.text.words import is_blank, repair
 
 FOLDS = 5
+MOST_TEXTS = 50_000
 
-_MOST_TEXTS = 50_000
 _LONG_BYTES = 240  # about 40 words, which is more than a sentence or two
 _BATCH_TEXTS, _BATCH_BYTES, _BYTES_TIMES_CLASSES = 512, 100_000, 30_000_000
 _PASSES_OF_ENDLESS = 20  # a repeating dataset has shown all its texts long before this many passes
 
 
-def count_labels(labels: Iterable[Any] | Mapping[Any, int]) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """The labels as text, sorted, and their counts. A missing label is none, as in `text_dataset`."""
-    counts: Counter[str] = Counter()
-    for label, count in Counter(labels if isinstance(labels, Mapping) else list(labels)).items():
-        if text := cell_text(label):
-            counts[text] += max(int(count), 1)
+def count_labels(labels: Iterable[Any] | Mapping[Any, int]) -> tuple[tuple[str, ...], tuple[int, ...], bool]:
+    """The labels as text, sorted, their counts, and whether some text has several or none.
+
+    A missing label is not counted, as in `text_dataset`.
+    """
+    counts, multi_label = Counter[str](), False
+    for label, count in (labels if isinstance(labels, Mapping) else Counter(map(label_text, labels))).items():
+        multi_label |= LABEL_JOINER in (value := label_text(label))
+        counts.update(dict.fromkeys(split_labels(value), max(int(count), 1)))
     if len(counts) < 2:
         raise InputError(f"A classifier needs two labels or more, but got {sorted(counts) or 'none'}.")
-    return tuple(sorted(counts)), tuple(counts[label] for label in sorted(counts))
+    return tuple(sorted(counts)), tuple(counts[label] for label in sorted(counts)), multi_label
 
 
 def label_shares(labels: Iterable[str], counts: Sequence[int]) -> tuple[tuple[str, ...], np.ndarray]:
@@ -36,8 +42,14 @@ def label_shares(labels: Iterable[str], counts: Sequence[int]) -> tuple[tuple[st
     totals: Counter[str] = Counter()
     for label, count in zip(labels, counts, strict=True):
         totals[label] += count
-    names, merged = count_labels(totals)
+    names, merged, _ = count_labels(totals)
     return names, np.array(merged, np.float32) / np.float32(sum(merged))
+
+
+def as_words(name: str) -> str:
+    """A label's name as a text, such as "card arrival" for `card_arrival`. It is blank for one like `C17`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).strip().lower()
+    return words if re.search(r"[^\W\d]{2}", words) else ""
 
 
 def checked_labels(classes: Sequence[str], changes: Iterable[Sequence[str]]) -> dict[str, str]:
@@ -70,13 +82,20 @@ def by_label(values: tf.Tensor, label_of: Mapping[str, str], merge: Any = tf.red
 
 
 class Labelled(NamedTuple):
-    """Texts [N] as bytes, and their class numbers [N]."""
+    """Texts [N] as bytes, and their truth, in either form of `targets`."""
 
     text: np.ndarray
     truth: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Labelled":
         return Labelled(self.text[rows], self.truth[rows])
+
+    def plus(self, other: "Labelled") -> "Labelled":
+        return Labelled(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def answerable_after(self, learned: "Labelled") -> "Labelled":
+        """Without the texts of a class that `learned` lacks. A text of several labels is always worth asking."""
+        return self.take(np.isin(self.truth, learned.truth)) if self.truth.ndim == 1 else self
 
     @property
     def are_long(self) -> bool:
@@ -85,37 +104,48 @@ class Labelled(NamedTuple):
 
     def distinct(self) -> "Labelled":
         """Without the copies that a repeating dataset gives."""
-        rows = {pair: row for row, pair in enumerate(zip(*self, strict=True))}
+        rows = {(text, self.truth[row].tobytes()): row for row, text in enumerate(self.text)}
         return self.take(np.array(list(rows.values())))
 
 
+def named_examples(classes: Sequence[str], like: np.ndarray) -> Labelled:
+    """Each class's name `as_words`, as a text of that class, with its truth in the form of `like`."""
+    text = np.array([as_words(name).encode() for name in classes], object)
+    return Labelled(text, only(np.arange(len(text)), like)).take(text != b"")
+
+
 def labelled_texts(
-    batches: Iterable[tuple[tf.Tensor, tf.Tensor]], labels: Sequence[str], most: int = _MOST_TEXTS
+    batches: Iterable[tuple[tf.Tensor, tf.Tensor]],
+    labels: Sequence[str],
+    most: int = MOST_TEXTS,
+    multi_label: bool = False,
 ) -> Labelled:
     """About `most` texts that have words and a known label. They are sorted, so shuffling changes nothing."""
-    pairs: list[tuple[bytes, int]] = []
-    numbers = {label.encode(): number for number, label in enumerate(labels)}
+    pairs: list[tuple[bytes, str]] = []
     endless = isinstance(batches, tf.data.Dataset) and batches.cardinality() == tf.data.INFINITE_CARDINALITY
     distinct: set[bytes] = set()
     for text, label in batches:
-        worded = ~is_blank(repair(text)).numpy()
-        rows = zip(text.numpy()[worded], label.numpy()[worded], strict=True)
-        pairs += [(text, numbers[label]) for text, label in rows if label in numbers]
+        values = np.array([value.decode(errors="replace") for value in label.numpy()], object)
+        if not multi_label and any(len(split_labels(value)) > 1 for value in values):
+            raise InputError("A text has several labels, but the model was built from single labels.")
+        usable = (
+            ~is_blank(repair(text)).numpy() & (values != "") & is_known(truth_of(values, labels, multi_label))
+        )
+        pairs += zip(text.numpy()[usable], values[usable], strict=True)
         distinct.update(text.numpy() if endless else ())
         if len(pairs) >= (min(most, _PASSES_OF_ENDLESS * len(distinct)) if endless else most):
             break
     if not pairs:
         raise InputError("No text of the dataset has both words and one of the model's labels.")
-    texts, truth = np.array(sorted(pairs), object).T
-    return Labelled(texts, truth.astype(np.int64))
+    texts, values = np.array(sorted(pairs), object).T
+    return Labelled(texts, truth_of(values, labels, multi_label))
 
 
 def assign_folds(texts: Labelled, seed: int) -> np.ndarray:
     """Each row's fold [N]. Every class is dealt out evenly, and copies of a text stay together."""
     keys = [b" ".join(text.decode(errors="replace").casefold().encode().split()) for text in texts.text]
-    drawn = sorted(
-        zip(texts.truth, (hashlib.sha256(b"%d %s" % (seed, key)).digest() for key in keys), keys, strict=True)
-    )
+    hashes = (hashlib.sha256(b"%d %s" % (seed, key)).digest() for key in keys)
+    drawn = sorted(zip(main_class(texts.truth), hashes, keys, strict=True))
     distinct = dict.fromkeys(key for _, _, key in drawn)
     fold = {key: number % FOLDS for number, key in enumerate(distinct)}
     return np.array([fold[key] for key in keys])

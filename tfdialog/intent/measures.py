@@ -2,26 +2,27 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import tensorflow as tf
-from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
-from tfdialog.data.records import Dialog
+from tfdialog.data.records import NO_LABEL, Dialog, split_labels
 from tfdialog.errors import InputError
-from tfdialog.intent.answers import Scores, decide
+from tfdialog.intent.answers import Scores, decide, guesses
 from tfdialog.intent.calibration import HeldOut
 from tfdialog.intent.folds import Folds
 from tfdialog.intent.gains import fit_gains, input_figures
 from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.labels import Labelled, batch_rows, by_label, first_rows
 from tfdialog.intent.model import IntentClassifier
-from tfdialog.intent.sentences import passes_filter
-from tfdialog.nn.abstention import least_precision
+from tfdialog.intent.requests import LEAST_EVIDENCE
+from tfdialog.intent.sentences import passes_filter, split_sentences
+from tfdialog.intent.settings import Calibration
+from tfdialog.intent.targets import is_right, truth_of, values_of
 from tfdialog.progress import track
-from tfdialog.reports.classification import class_numbers
 from tfdialog.text.datasets import text_dataset
 
 TEXTS_AT_ONCE = 512
@@ -30,7 +31,7 @@ _MOST_ABLATED_BYTES = 80_000  # of the texts that a model with an encoder reads 
 _MOST_TEXTS_FOR_GAINS = 5000
 
 Reward = Callable[[Rollout, tf.Tensor, tf.Tensor], tf.Tensor]
-"""From a rollout, its words' shares of the logits [P, K] and the class numbers [N], to rewards [N]."""
+"""From a rollout, its words' shares of the logits [P, K] and the truth, to rewards [N]."""
 
 
 class Predictions(NamedTuple):
@@ -39,7 +40,7 @@ class Predictions(NamedTuple):
     text: np.ndarray
     label: np.ndarray
     truth: np.ndarray
-    """[N]: the labels' numbers, -1 for one that the model lacks."""
+    """In either form of `targets`."""
     is_outside: np.ndarray
     """[N]: whether the text is out of scope."""
     fold: np.ndarray
@@ -56,14 +57,16 @@ class Predictions(NamedTuple):
     class_logits: np.ndarray = np.empty(0)
     """[N, classes]: the logits before any class was renamed or dropped."""
     reward: np.ndarray = np.empty(0)
+    calibration: Calibration = Calibration()
+    """What turns the scores into guesses."""
 
     @property
     def guess(self) -> np.ndarray:
-        return self.scores.logits.argmax(1)
+        return guesses(self.scores, self.calibration, self.truth.ndim == 2)
 
     @property
     def right(self) -> np.ndarray:
-        return self.guess == self.truth
+        return is_right(self.guess, self.truth)
 
     @property
     def kept_fraction(self) -> float:
@@ -82,11 +85,17 @@ class Predictions(NamedTuple):
         if self.scores.logits is None:
             return taken
         scores = Scores(*(column[rows] for column in self.scores))
-        return taken._replace(scores=scores, class_logits=self.class_logits[rows])
+        return taken._replace(
+            scores=scores, class_logits=self.class_logits[rows], calibration=self.calibration
+        )
 
     def with_scores(self, by_class: Scores, model: IntentClassifier) -> "Predictions":
         scores = Scores(*map(np.asarray, model.relabelled(by_class)))
-        return self._replace(scores=scores, class_logits=by_class.logits)
+        return self._replace(scores=scores, class_logits=by_class.logits, calibration=model.calibration)
+
+    def guessed(self, labels: Sequence[str]) -> np.ndarray:
+        """The best guesses [N] as values of `join_labels`, as `label` holds the true ones."""
+        return values_of(self.guess, labels)
 
     def pieces(self, row: int) -> list[tuple[str, bool]]:
         """A text in pieces, each with whether it is a kept word."""
@@ -98,17 +107,20 @@ class Predictions(NamedTuple):
             done = end
         return [*pieces, (text[done:], False)]
 
-    def most_kept_words(self, count: int) -> dict[int, list[str]]:
+    def most_kept_words(self, count: int) -> dict[str, list[str]]:
         """For each class, the words most often kept in its texts, discounted by how often others keep them.
 
         A word that a class keeps k times, of n in all, scores `k * k / n`.
         """
-        classes, words = np.repeat(self.truth, self.lengths)[self.keep].tolist(), self.tokens[self.keep]
+        values, words = np.repeat(self.label, self.lengths)[self.keep], self.tokens[self.keep]
+        uses = Counter(
+            (label, word) for value, word in zip(values, words, strict=True) for label in split_labels(value)
+        )
         everywhere = Counter(words)
-        scores: dict[int, dict[str, float]] = defaultdict(dict)
-        for (number, word), times in Counter(zip(classes, words, strict=True)).items():
-            scores[number][word.decode()] = times * times / everywhere[word]
-        return {number: sorted(words, key=lambda w: -words[w])[:count] for number, words in scores.items()}
+        scores: dict[str, dict[str, float]] = defaultdict(dict)
+        for (label, word), times in uses.items():
+            scores[label][word.decode()] = times * times / everywhere[word]
+        return {label: sorted(words, key=lambda w: -words[w])[:count] for label, words in scores.items()}
 
 
 class Evaluator:
@@ -122,7 +134,9 @@ class Evaluator:
         self, model: IntentClassifier, folds: Folds | None = None, reward: Reward | None = None
     ) -> None:
         self.model, self._folds, self._reward = model, folds, reward
-        strings, numbers, flags = (tf.TensorSpec([None], dtype) for dtype in (tf.string, tf.int64, tf.bool))
+        strings, flags = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.bool)
+        numbers = tf.TensorSpec([None, None] if model.multi_label else [None], tf.int64)
+        self._weigh = tf.function(self._weigh_graph, input_signature=[strings, flags], autograph=False)
         self._choose = tf.function(self._choose_graph, input_signature=[strings], autograph=False)
         self._score = tf.function(
             self._score_graph, input_signature=[strings, flags, numbers], autograph=False
@@ -136,7 +150,7 @@ class Evaluator:
         With `out_of_fold`, a text that a fold held out is scored by that fold's model.
         """
         text, given = (np.concatenate(column) for column in zip(*batches, strict=True))
-        label = np.array([self.model.label_of.get(name) or name for name in map(bytes.decode, given)], object)
+        label = np.array([self.model.answered_as(value) for value in map(bytes.decode, given)], object)
         fold = self._folds.of(text) if self._folds and out_of_fold else np.full(len(text), -1)
         chosen = (label != "") | unlabelled
         if not chosen.any():
@@ -146,29 +160,52 @@ class Evaluator:
         parts = [self._choose(text[rows]) for rows in batch_rows(text, len(self.model.classes))]
         words: Iterable[Any] = map(np.concatenate, zip(*parts, strict=True))
         is_outside = np.isin(label, [self.model.out_of_scope, *self.model.outside_classes]) & (label != "")
-        found = Predictions(text, label, class_numbers(label, self.model.labels), is_outside, fold, *words)
+        is_outside |= (label == NO_LABEL) & (not self.model.multi_label)
+        truth = truth_of(label, self.model.labels, self.model.multi_label)
+        found = Predictions(text, label, truth, is_outside, fold, *words)
         return self.rescored(found, found.keep)
 
     def rescored(self, found: Predictions, keep: np.ndarray, rows: np.ndarray | None = None) -> Predictions:
         """The predictions for some `rows` of `found`, or for all, when the words `keep` [W] are kept."""
         found = found._replace(keep=keep)
         found = found if rows is None else found.take(rows)
+        scores, reward = self._by_fold(
+            found, lambda rows, kept: self._score(found.text[rows], kept, found.truth[rows].astype(np.int64))
+        )
+        return found.with_scores(scores, self.model)._replace(reward=reward)
+
+    def look_for_requests(self, calibration: Calibration) -> None:
+        """Gives the model this calibration, with the search for two requests turned on if it is wanted."""
+        answers = self.model.answers
+        looks = answers.max_false_alarms and not self.model.multi_label and calibration.typical_chance
+        looks = looks and (answers.coverage < 1 or answers.precision)
+        self.model.calibration = msgspec.structs.replace(
+            calibration, request_threshold=LEAST_EVIDENCE if looks else 0.0
+        )
+
+    def with_requests(self, found: Predictions) -> Predictions:
+        """The predictions with their evidence of two requests, if the model looks for them."""
+        if not self.model.calibration.request_threshold:
+            return found
+        requests = self._by_fold(found, lambda rows, kept: self._weigh(found.text[rows], kept))
+        return found._replace(scores=found.scores._replace(requests=requests))
+
+    def _by_fold(self, found: Predictions, read: Callable[[np.ndarray, np.ndarray], Any]) -> Any:
+        """What `read(rows, their words' flags)` gives for all texts, each under the weights of its fold."""
         kept, parts, order = np.split(found.keep, np.cumsum(found.lengths)[:-1]), [], []
-        jobs = [(number, np.flatnonzero(found.fold == number)) for number in np.unique(found.fold)]
-        for number, own in jobs:
+        for number in np.unique(found.fold):
+            own = np.flatnonzero(found.fold == number)
             with self._weights_of(number):
                 batches = [own[part] for part in batch_rows(found.text[own], len(self.model.classes))]
                 for part in track(batches, "judging held-out texts"):
-                    flags = np.concatenate([kept[row] for row in part])
-                    parts.append(self._score(found.text[part], flags, found.truth[part]))
+                    parts.append(read(part, np.concatenate([kept[row] for row in part])))
             order += batches
         places = np.argsort(np.concatenate(order))
-        scores, reward = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces)[places], *parts)
-        return found.with_scores(scores, self.model)._replace(reward=reward)
+        return tf.nest.map_structure(lambda *pieces: np.concatenate(pieces)[places], *parts)
 
     def answers(self, scores: Scores) -> dict[str, np.ndarray]:
         """The numbers of the answers, under the model's present calibration."""
-        found = decide(scores, self.model.base_rate, self.model.calibration)
+        found = decide(scores, self.model.base_rate, self.model.calibration, self.model.multi_label)
         return {name: value.numpy() for name, value in found.items()}
 
     def mask_figures(self, found: Predictions) -> dict[str, float]:
@@ -202,7 +239,7 @@ class Evaluator:
 
     def _choose_graph(self, text: tf.Tensor) -> tuple[tf.Tensor, ...]:
         batch = self.model.read(text)
-        observed = self.model.observe(text, batch)
+        observed = self.model.observe(batch)
         rollout, words = self.model.roll_out(batch, observed), batch.words
         keep = rollout.in_text_order(rollout.keep).values
         passes = tf.ones_like(keep) if observed is None else passes_filter(observed)
@@ -214,6 +251,10 @@ class Evaluator:
             keep,
             passes,
         )
+
+    def _weigh_graph(self, text: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
+        batch = self.model.read(text)
+        return self.model.requests(batch, keep, split_sentences(batch.words))
 
     def _score_graph(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> tuple[Scores, tf.Tensor]:
         """The scores by class and the rewards, when `keep` [W] stands in the policy's place."""
@@ -249,7 +290,7 @@ class InputLogits:
 
     def fit_gains(self) -> dict[str, float]:
         """Gives the model the gains that suit the texts, and returns what each input is worth on them."""
-        if not self._truth or len(self._logits[0]) < 2:
+        if not self._truth or (len(self._logits[0]) < 2 and not self._model.multi_label):
             return {}
         logits = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *self._logits)
         truth = np.concatenate(self._truth)
@@ -261,35 +302,6 @@ class InputLogits:
         rollout = model.follow(batch, tf.ones_like(batch.which.values, tf.bool))
         inputs = model.classifier.read_out(batch, rollout).inputs
         return {name: by_label(logits, model.label_of) for name, logits in inputs.items()}
-
-
-def answer_figures(
-    found: Predictions, answers: Mapping[str, np.ndarray], off_topic: Mapping[str, np.ndarray] | None = None
-) -> dict[str, Any]:
-    """What the model's answers and abstentions come to. To abstain is right on a row that is out of scope.
-
-    `off_topic` are the answers to a data set's own part of such rows, which count only towards their figures.
-    """
-    answered, is_outside = ~answers["abstain"], found.is_outside
-    count, right = int(answered.sum()), int((found.right & answered).sum())
-    figures = {
-        "coverage": float(answered.mean()),
-        "precision": right / count if count else None,
-        "precision_low": least_precision(right, count) if count else None,
-        "accuracy_with_abstention": float(np.where(answered, found.right, is_outside).mean()),
-    }
-    if is_outside.any():
-        figures["out_of_scope_examples"] = int(is_outside.sum())
-        truth, guess = np.where(is_outside, -2, found.truth), np.where(answered, found.guess, -2)
-        figures["mcc"] = float(matthews_corrcoef(truth, guess)) if len({*truth, *guess}) > 1 else 0.0
-    if off_topic:
-        answers = {name: np.append(answers[name], off_topic[name]) for name in ("abstain", "vacuity")}
-        is_outside = np.append(is_outside, np.ones_like(off_topic["abstain"]))
-    if is_outside.any():
-        figures["out_of_scope_recall"] = float(answers["abstain"][is_outside].mean())
-        if not is_outside.all():
-            figures["out_of_scope_auroc"] = float(roc_auc_score(is_outside, answers["vacuity"]))
-    return figures
 
 
 def in_order(dialogs: Sequence[Dialog]) -> tf.data.Dataset:

@@ -1,5 +1,6 @@
 """The intent classifier of Guo et al. (2023): its policy chooses words, and only those are classified."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
@@ -9,29 +10,37 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.data.records import join_labels, split_labels
 from tfdialog.errors import InputError
 from tfdialog.intent import critic
-from tfdialog.intent.answers import Inference, Scores
+from tfdialog.intent.answers import Scores
 from tfdialog.intent.encoder_training import EncoderTrainer, tuned_weights
+from tfdialog.intent.gains import Gains
 from tfdialog.intent.head import Head
+from tfdialog.intent.inference import Inference
 from tfdialog.intent.keep_mask import KeepMaskCell, Rollout
 from tfdialog.intent.labels import (
+    MOST_TEXTS,
     Labelled,
+    as_words,
     batch_rows,
     by_label,
     checked_labels,
     count_labels,
     label_shares,
     labelled_texts,
+    named_examples,
 )
-from tfdialog.intent.linear import MOST_CLASSES, ClassMeans, Neighbours
+from tfdialog.intent.linear import MOST_CLASSES, ClassMeans, LabelNames, Neighbours
+from tfdialog.intent.requests import find_requests
 from tfdialog.intent.sentences import (
     SentenceContext,
+    Sentences,
     kept_texts,
-    observe_sentences,
     split_sentences,
 )
 from tfdialog.intent.settings import Abstention, Calibration, ClassifierSettings
+from tfdialog.intent.targets import present_classes, probabilities, truth_in_graph
 from tfdialog.intent.word_features import TF_IDF_WIDTH, HashedTfIdf, TextBatch, WordFeatures
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors, uncached
@@ -62,6 +71,7 @@ class IntentClassifier(TextModel):
     Args:
         tokenizer: Its words are learned. They are saved as hashes, and never as text.
         labels: The training labels, repeats and all, or a count for each. Their shares are the base rate.
+            If some text has a list of several labels, or an empty one, the model gives any number of them.
         encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub or a
             folder. It is saved with the model.
         vectors: A file of pretrained word vectors. They are saved with the model, and stay as they are.
@@ -136,12 +146,14 @@ class IntentClassifier(TextModel):
         settings, saved = from_arguments(_DEFAULT, locals()), _saved or {}
         if isinstance(encoder, str | os.PathLike):
             encoder = PretrainedEncoder.from_name(encoder)
-        super().__init__(tokenizer, ("loss", "accuracy"), name=name)
+        names, counts, multi_label = count_labels(labels)
+        multi_label = saved.get("multi_label", multi_label)
+        super().__init__(tokenizer, ("loss", "accuracy", *["micro_f1"] * multi_label), name=name)
+        self.classes, self.counts, self.multi_label = names, counts, multi_label
         self.settings, self.answers = settings, resolve(Abstention(), answers or {})
         self.calibration = Calibration(**saved.get("calibration", {}))
         self.sees_sentences: bool = saved.get("sees_sentences", False)  # the actor was tuned with them
         self._trains_ngrams = True
-        self.classes, self.counts = count_labels(labels)
         self.relabel(saved.get("relabelled", ()), saved.get("out_of_scope", ""))
 
         words, pretrained = read_vectors(vectors, settings.max_vectors) if vectors else ([], None)
@@ -150,7 +162,8 @@ class IntentClassifier(TextModel):
         if "keys" in saved:
             keys = unpack_hashes(saved["keys"])
         elif tokenizer.vocabulary or vector_dim or encoder:
-            keys = choose_keys(tokenizer.vocabulary, settings.subwords, settings.plain_spelling)
+            named = " ".join(map(as_words, names)).split() * multi_label
+            keys = choose_keys([*tokenizer.vocabulary, *named], settings.subwords, settings.plain_spelling)
         else:
             raise InputError(
                 "The tokenizer has no words, as that of a loaded intent model has none. "
@@ -175,12 +188,14 @@ class IntentClassifier(TextModel):
             self.head = built_dense(width, classes, trainable=False)
         texts = saved.get("neighbours", min(sum(self.counts), max(_MOST_NEIGHBOURS, classes)))
         self.neighbours = Neighbours(texts, classes, width) if texts and encoder is not None else None
+        self.label_names = LabelNames(classes, width) if multi_label and encoder is not None else None
         self.tf_idf = HashedTfIdf(keys)
         self.class_means = ClassMeans(classes, width)
         self.context = SentenceContext(width, saved.get("place_weights"))
         self.classifier = Head(
             *(self.features, self.pairs, self.critic, self.tf_idf, self.class_means, TurnVectors(encoder)),
             neighbours=self.neighbours,
+            names=self.label_names,
             dense=None if encoder is None else self.head,
             is_adapted=saved.get("measures_distance", False),
             long_texts=saved.get("long_texts", False),
@@ -191,7 +206,8 @@ class IntentClassifier(TextModel):
 
     def call(self, text: tf.Tensor | Sequence[str]) -> tf.Tensor:
         with uncached():
-            return tf.nn.softmax(self.infer(as_tensor(text)).scores.logits / self.calibration.temperature)
+            logits = self.infer(as_tensor(text), weighs_sentences=False).scores.logits
+        return probabilities(logits / self.calibration.temperature, self.multi_label)
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. It first fits the SVM, the encoder and the class means to the whole dataset.
@@ -206,7 +222,7 @@ class IntentClassifier(TextModel):
             endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
             if not (endless and self.classifier.is_adapted):
                 self.set_class_weights(kwargs.get("class_weight"))
-                texts = labelled_texts(dataset, self.labels)
+                texts = self.labelled(dataset)
                 self.adapt(texts if dataset.cardinality() >= 0 else texts.distinct())
         elif self.encoder is not None and not self.classifier.is_adapted:
             raise InputError(
@@ -226,7 +242,7 @@ class IntentClassifier(TextModel):
             texts: A list, an array or a pandas column.
 
         Returns:
-            A dict for each text with the outputs of an export's `serving_default`, such as `label`,
+            A dict for each text with the outputs of an export's `serving_default`, such as `label`, `labels`,
             `confidence`, `abstain` and `kept_text`. See the class for an example.
         """
         return answer_rows(self.answer, {"text": text_list(texts)}, self.labels)
@@ -253,6 +269,7 @@ class IntentClassifier(TextModel):
             "_saved": {
                 "calibration": msgspec.to_builtins(self.calibration),
                 "gains": dict(self.classifier.gains),
+                "multi_label": self.multi_label,
                 "has_linear": self.features.classes > 0,
                 "has_pairs": self.pairs is not None,
                 "keys": pack_hashes(self.features.keys),
@@ -278,22 +295,21 @@ class IntentClassifier(TextModel):
 
     @uncached()
     def answer(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.infer(text).answer(self.labels, self.base_rate, self.calibration)
+        return self.infer(text).answer()
 
     @uncached()
     def explanation(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
-        batch, rollout = self.choose_words(text)
+        batch, rollout, sentences = self.choose_words(text)
         head = self.classifier
         readout = head.read_out(batch, rollout)
         steps = self.calibrated(head.after_each_word(rollout, head.exact_shares(batch, rollout, readout)))
         start = self.calibrated(head.before_any_word())
-        found = Inference(batch.words, rollout, self.relabelled(readout.scores))
-        width = min(self.tokenizer.max_tokens, _EXPLAINED_WORDS)
-        return found.explanation(self.labels, self.base_rate, start, steps, width)
+        found = self._inference(batch, rollout, readout.scores, sentences)
+        return found.explanation(start, steps, min(self.tokenizer.max_tokens, _EXPLAINED_WORDS))
 
     def embedding(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         """The outputs of `embed`: the encoder's vector of the kept words."""
-        batch, rollout = self.choose_words(text)
+        batch, rollout, _ = self.choose_words(text)
         keep = rollout.in_text_order(rollout.keep).values
         vectors, cut, _ = self.encoder.encode(kept_texts(batch.words, keep))
         return {
@@ -302,10 +318,31 @@ class IntentClassifier(TextModel):
             "truncated": batch.words.truncated | cut,
         }
 
-    def infer(self, text: tf.Tensor) -> Inference:
-        batch, rollout = self.choose_words(text)
+    def infer(self, text: tf.Tensor, weighs_sentences: bool = True) -> Inference:
+        batch, rollout, sentences = self.choose_words(text)
         scores = self.classifier.read_out(batch, rollout).scores
-        return Inference(batch.words, rollout, self.relabelled(scores))
+        return self._inference(batch, rollout, scores, sentences if weighs_sentences else None)
+
+    def _inference(
+        self, batch: TextBatch, rollout: Rollout, scores: Scores, sentences: Sentences | None
+    ) -> Inference:
+        scores = self.relabelled(scores)
+        if sentences and self.calibration.request_threshold:
+            keep = rollout.in_text_order(rollout.keep).values
+            scores = scores._replace(requests=self.requests(batch, keep, sentences))
+        return Inference(
+            batch.words, rollout, scores, self.labels, self.base_rate, self.calibration, self.multi_label
+        )
+
+    def requests(self, batch: TextBatch, keep: tf.Tensor, sentences: Sentences) -> tf.Tensor:
+        """The evidence [N, labels] that each text holds two requests."""
+
+        def score(each: TextBatch) -> Scores:
+            return self.relabelled(
+                self.classifier.read_out(each, self.follow(each, each.which.values >= 0)).scores
+            )
+
+        return find_requests(batch, keep, sentences, score, self.calibration, len(self.labels))
 
     def read(self, text: tf.Tensor, training: bool = False, window: int = 0) -> TextBatch:
         """Splits texts into words and looks those up, with dropout if `training`.
@@ -330,25 +367,25 @@ class IntentClassifier(TextModel):
             )
         return TextBatch(words, distinct, features, tokens.with_values(which))
 
-    def choose_words(self, text: tf.Tensor) -> tuple[TextBatch, Rollout]:
-        """The texts' words, and the policy's likeliest decisions on them."""
+    def choose_words(self, text: tf.Tensor) -> tuple[TextBatch, Rollout, Sentences | None]:
+        """The texts' words, the policy's likeliest decisions on them, and their sentences if those are read."""
         batch = self.read(text)
-        return batch, self.roll_out(batch, self.observe(text, batch))
+        sentences = (
+            split_sentences(batch.words)
+            if self.sees_sentences or self.calibration.request_threshold
+            else None
+        )
+        return batch, self.roll_out(batch, self.observe(batch, sentences)), sentences
 
-    def observe(self, text: tf.Tensor, batch: TextBatch) -> tf.Tensor | None:
+    def observe(self, batch: TextBatch, sentences: Sentences | None = None) -> tf.Tensor | None:
         """The actor's observations of each word's sentence, if it uses any."""
         if not self.sees_sentences:
             return None
-        sentences = split_sentences(batch.words)
-        counts = tf.math.unsorted_segment_sum(tf.ones_like(sentences.row), sentences.row, tf.size(text))
-        # A text's only sentence is always kept, so it needs no score and is not encoded.
-        scored = tf.cast(tf.gather(counts, sentences.row) > 1, tf.int32)
-        number = tf.cumsum(scored) * scored  # from 1, and 0 for those
-        group = tf.gather(number - 1, sentences.of_word)
-        vectors = self.classifier.text_vectors(batch, group, tf.reduce_sum(scored))
-        scores = self.context.scores(vectors, tf.reduce_max(self.class_means.similarities(vectors), 1))
-        scores = tf.gather(tf.pad(scores, [[1, 0]]), number)
-        return observe_sentences(scores, sentences, self.context.place_weights, self.tf_idf.word_idf(batch))
+        sentences, read = (
+            sentences or split_sentences(batch.words),
+            functools.partial(self.classifier.text_vectors, batch),
+        )
+        return self.context.observe(sentences, read, self.class_means, self.tf_idf.word_idf(batch))
 
     def roll_out(
         self, batch: TextBatch, observations: tf.Tensor | None = None, thresholds: tf.Tensor | float = 0.0
@@ -372,7 +409,8 @@ class IntentClassifier(TextModel):
 
     def relabelled(self, scores: Scores) -> Scores:
         """The head's scores by class as scores by label."""
-        return scores.relabelled(self.label_of, [self.classes.index(name) for name in self.dropped_classes])
+        outside = () if self.multi_label else self.dropped_classes
+        return scores.relabelled(self.label_of, [self.classes.index(name) for name in outside])
 
     def calibrated(self, logits: tf.Tensor) -> tf.Tensor:
         """The head's logits by class as calibrated logits by label."""
@@ -384,7 +422,8 @@ class IntentClassifier(TextModel):
     def measure(self, batch: tuple[tf.Tensor, tf.Tensor], training: bool) -> dict[str, Tally]:
         text, truth = self._labelled(batch)
         if not training:
-            return critic.validation_loss(self.infer(text).scores.logits, truth, self._balancing_weights())
+            logits = self.infer(text, weighs_sentences=False).scores.logits
+            return critic.validation_loss(logits, truth, self._balancing_weights())
         # Where the SVM has the last word on the n-grams, a step can spare the LSTM most of a long text.
         words = self.read(text, True, 0 if self._trains_ngrams else _TRAINING_WINDOW)
         draws = keras.random.uniform((tf.size(words.which.values),), seed=self.seeds)
@@ -404,34 +443,38 @@ class IntentClassifier(TextModel):
         if self.features.classes:
             logits = self.classifier.ngram_logits(batch, rollout, self.settings.dropout)
             inputs.append(logits if self._trains_ngrams else tf.stop_gradient(logits))
-        count = tf.math.count_nonzero(truth >= 0, dtype=tf.float32)
+        count = critic.known_texts(truth)
         loss = tf.reduce_mean(
             [critic.cross_entropy(logits, truth, self._loss_weights()) for logits in inputs]
         )
         if self.settings.l2:
             loss += count * self.settings.l2 * 2 * tf.add_n([tf.nn.l2_loss(w) for w in self.critic_weights()])
-        return {"loss": Tally(loss, count), "accuracy": critic.accuracy(tf.add_n(inputs), truth)}
+        return {"loss": Tally(loss, count), **critic.guess_tallies(tf.add_n(inputs), truth)}
 
     def targets_and_probabilities(self, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         text, truth = self._labelled(batch)
         return truth, self.call(text)
 
+    def labelled(self, batches: Iterable[Any], most: int = MOST_TEXTS) -> Labelled:
+        """The `labelled_texts` of `text_dataset` batches, with their truth in this model's form."""
+        return labelled_texts(batches, self.labels, most, self.multi_label)
+
     def adapt(self, data: Labelled) -> None:
         """Fits all that needs the whole data at once: the IDF, the SVM, the class means and the encoder."""
         head, ngrams = self.classifier, self.features.table.numpy()[:, self.features.dim :]
-        fits_svm = bool(ngrams.size) and not ngrams.any() and len(set(data.truth)) > 1
+        fits_svm = bool(ngrams.size) and not ngrams.any() and len(present_classes(data.truth)) > 1
         if not (head.is_adapted or ngrams.any()):
             head.long_texts = data.are_long
-        # On long texts, gradient steps make the SVM's weights worse.
-        trains_ngrams = not (fits_svm and head.long_texts)
+        # On long texts, and with several labels, gradient steps make the SVM's weights worse.
+        trains_ngrams = not (fits_svm and (head.long_texts or self.multi_label))
         if not head.is_adapted or trains_ngrams != self._trains_ngrams:
             head.is_adapted, self._trains_ngrams = True, trains_ngrams
             self.train_function = self.test_function = self.predict_function = None
-        read = []
-        for rows in batch_rows(data.text):
-            batch = self.read(tf.constant(data.text[rows], tf.string))
+        texts, read = data.plus(named_examples(self.classes, data.truth)) if self.multi_label else data, []
+        for rows in batch_rows(texts.text):
+            batch = self.read(tf.constant(texts.text[rows], tf.string))
             read.append((batch, self.follow(batch, batch.which.values >= 0, with_states=False)))
-        head.adapt(read, data.truth, self._loss_weights(), fits_svm)
+        head.adapt(read, texts.truth, self._loss_weights(), fits_svm)
         if self.encoder is not None:
             self.encoder_trainer().fit(data)
 
@@ -446,12 +489,12 @@ class IntentClassifier(TextModel):
         if head.long_texts and not asked:
             say("the encoder stays frozen on texts this long; another model.encoder_epochs tries tuning it")
             tunes = False
-        layers = (self.tokenizer, head.encoded, head.dense, head.means, head.neighbours)
+        layers = (self.tokenizer, head.encoded, head.dense, head.means, head.neighbours, head.names)
         return EncoderTrainer(*layers, self.classes, self._loss_weights(), settings, backlog, tunes)
 
-    def set_gains(self, gains: Mapping[str, float] | None) -> None:
+    def set_gains(self, gains: Gains | None) -> None:
         """Gives the head these gains, or with None its starting ones."""
-        gains = dict(gains or self.classifier.starting_gains(self.settings.votes))
+        gains = dict(gains or self.classifier.starting_gains(self.settings.votes, self.multi_label))
         if gains != self.classifier.gains:
             self.classifier.gains, self.test_function, self.predict_function = gains, None, None
 
@@ -462,6 +505,7 @@ class IntentClassifier(TextModel):
             "lstm": [self.cell.kernel, self.cell.recurrent_kernel, self.cell.bias, *self.critic.weights],
             "vectors": [self.class_means.means, *(self.head.weights if self.encoder is not None else ())],
             "neighbours": self.neighbours.weights if self.neighbours else [],
+            "names": self.label_names.weights if self.label_names else [],
             "encoder": tuned_weights(self.encoder) if self.encoder is not None and with_encoder else [],
         }
         return {
@@ -492,6 +536,12 @@ class IntentClassifier(TextModel):
         self.dropped_classes = tuple(name for name, label in self.label_of.items() if not label)
         self.labels, self.base_rate = label_shares(self.label_of.values(), self.counts)
 
+    def answered_as(self, value: str) -> str:
+        """A text's classes as the labels that the model now has for them. Of several, a dropped one is left out."""
+        if self.multi_label and value:
+            return join_labels(self.label_of.get(name, name) for name in split_labels(value))
+        return self.label_of.get(value) or value
+
     def actor_weights(self) -> list[keras.Variable]:
         return [*self.cell.actor_weights, *self.context.actor_weights]
 
@@ -509,10 +559,9 @@ class IntentClassifier(TextModel):
         ]
 
     def _labelled(self, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        """The texts of a `text_dataset` batch that have a label, and its number, or -1 if it is unknown."""
+        """The texts of a `text_dataset` batch that have a label, and their truth."""
         text, label = (tf.boolean_mask(part, tf.strings.length(batch[1]) > 0) for part in batch)
-        matches = tf.cast(tf.equal(label[:, None], self.labels), tf.int32)
-        return text, tf.reduce_sum(matches * tf.range(1, len(self.labels) + 1), 1) - 1
+        return text, truth_in_graph(label, self.labels, self.multi_label)
 
     def _balancing_weights(self) -> np.ndarray:
         """`share ** -balance` for each label, scaled so that its mean over the training data is 1."""

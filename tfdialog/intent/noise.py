@@ -17,6 +17,7 @@ from tfdialog.intent.labels import FOLDS, Labelled, assign_folds, first_rows
 from tfdialog.intent.linear import class_means, fit_logistic
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.sentences import OBSERVATIONS, observe_sentences, place_features, split_sentences
+from tfdialog.intent.targets import members
 from tfdialog.progress import say
 from tfdialog.text.mail import Place
 
@@ -91,7 +92,7 @@ class Pool(NamedTuple):
     """[N, words, K]: what the texts' vectors add to the logits, from `Head.word_logits`."""
 
     def draw(self, size: int, noise: float, rng: np.random.Generator) -> tuple[tf.Tensor, ...]:
-        """A batch with this share of wrapped texts: texts, class numbers, and the three arrays by word."""
+        """A batch with this share of wrapped texts: texts, truth, and the three arrays by word."""
         wrapped = round(size * noise) if self.clean < len(self.text) else 0
         rows = rng.integers(self.clean, size=size)
         rows[:wrapped] = rng.integers(self.clean, len(self.text), size=wrapped) if wrapped else []
@@ -127,7 +128,7 @@ def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     clean = clean.take(first_rows(clean.text, _MOST_BYTES // (4 if data.are_long else 1)))
     count = min(_WRAPPED, len(clean.text)) if data.are_long else _WRAPPED
     wrapped, spans = wrapped_copies(clean, count * model.sees_sentences, seed)
-    text, truth = (np.concatenate(pair) for pair in zip(clean, wrapped, strict=True))
+    text, truth = clean.plus(wrapped)
     spans = np.concatenate([np.tile([0, 2**31 - 1, 2**31 - 1], (len(clean.text), 1)), spans])
 
     batch = model.read(tf.constant(text))
@@ -185,7 +186,7 @@ def _fit_relevance(
     signal: np.ndarray,
     noise: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    """The relevance of S sentences, whether their text's class mean is their nearest, and the regression.
+    """The relevance of S sentences, whether a class mean of their text is their nearest, and the regression.
 
     A clean text's sentences are `signal` [S], and a wrapper's own ones are `noise` [S]. The first two results
     are out of fold, since a sentence that was fitted scores more clearly than a new one will.
@@ -220,4 +221,4 @@ def _fit_relevance(
     kernel = np.zeros((len(used), 1), np.float32)
     kernel[used], bias = fitted(fold >= 0)
     kernel[-1] *= scale
-    return scores, nearest == truth, [kernel, bias]
+    return scores, members(truth, classes)[nearest, np.arange(len(fold))] > 0, [kernel, bias]

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfdialog.data.records import split_labels
+from tfdialog.intent.figures import claims
 from tfdialog.intent.measures import Predictions
 from tfdialog.nn.abstention import Threshold, Thresholds, least_precision
 from tfdialog.nn.encoder.files import EncoderSource
@@ -14,13 +16,13 @@ from tfdialog.reports.classification import (
     reliability_plot,
     risk_curve,
     wilson_interval,
-    worst_errors,
 )
+from tfdialog.reports.label_sets import label_figures
 from tfdialog.reports.page import Cell, Chapter, Marked, Plot, Table, Text
 
 _WORDS_OF_A_CLASS = 10
 _COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
-_WORST_CONFUSIONS = 10
+_WORST_CONFUSIONS, _WORST_ERRORS = 10, 25
 _OUT_OF_SCOPE = "(out of scope)"
 _INPUTS = {
     "lstm": "the LSTM's state",
@@ -28,6 +30,7 @@ _INPUTS = {
     "centroids": "cosines to the classes' mean TF-IDF",
     "encoder": "the encoder's vector",
     "opening": "its vector of the first words",
+    "names": "the cosine of a label's name to the nearest word",
 }
 
 
@@ -39,10 +42,12 @@ def held_out_chapters(
     return [
         threshold_chapter(found, answers),
         wrong_answers_chapter(found, ~answers["abstain"], labels),
-        accuracy_chapter(metrics, reliability_plot(inside.truth, probabilities[~found.is_outside])),
-        classes_chapter(inside.truth, inside.guess, labels),
+        accuracy_chapter(metrics, reliability_plot(*claims(inside, probabilities[~found.is_outside]))),
+        labels_chapter(inside, labels)
+        if "micro_f1" in metrics
+        else classes_chapter(inside.truth, inside.guess, labels),
         words_chapter(metrics, inside, labels),
-        errors_chapter(found, probabilities, labels),
+        errors_chapter(found, answers["confidence"], labels),
     ]
 
 
@@ -95,28 +100,42 @@ def wrong_answers(
 ) -> list[tuple[str, str, int]]:
     """The commonest pairs of a true label and a wrong answer, with their counts."""
     wrong, truth = answered & ~found.right, np.where(found.is_outside, _OUT_OF_SCOPE, found.label)
-    pairs = Counter(zip(truth[wrong], found.guess[wrong], strict=True))
-    return [(true, labels[guess], times) for (true, guess), times in pairs.most_common(_WORST_CONFUSIONS)]
+    pairs = Counter(zip(truth[wrong], found.guessed(labels)[wrong], strict=True))
+    return [
+        (_listed(true), _listed(guess), times)
+        for (true, guess), times in pairs.most_common(_WORST_CONFUSIONS)
+    ]
 
 
-def inputs_chapter(figures: Mapping[str, Any]) -> Chapter:
+def labels_chapter(found: Predictions, labels: Sequence[str]) -> Chapter:
+    figures = label_figures(found.label, found.guessed(labels))
+    rows: list[list[Cell]] = [[label, *each.values()] for label, each in figures.items()]
+    return Chapter("Each label", [Table(["label", "precision", "recall", "F1", "examples"], rows)])
+
+
+def _listed(value: str) -> str:
+    return " + ".join(split_labels(value)) or "(no label)"
+
+
+def inputs_chapter(figures: Mapping[str, Any], metric: str) -> Chapter:
     rows: list[list[Cell]] = [
         [
             title,
             *(
                 figures.get(key)
-                for key in (f"{name}_gain", f"{name}_alone_accuracy", f"without_{name}_accuracy")
+                for key in (f"{name}_gain", f"{name}_alone_{metric}", f"without_{name}_{metric}")
             ),
         ]
         for name, title in _INPUTS.items()
         if f"{name}_gain" in figures
     ]
+    measure = "accuracy" if metric == "accuracy" else "micro-F1"
     caption = (
         "The head adds up its inputs' logits, each times its gain. On the held-out texts that the gains were "
-        f"fitted to, with every word kept, it is right on {figures['all_inputs_accuracy']:.1%}."
+        f"fitted to, with every word kept, its {measure} is {figures[f'all_inputs_{metric}']:.1%}."
     )
     return Chapter(
-        "Inputs", [Table(["input", "gain", "accuracy alone", "accuracy without it"], rows, caption)]
+        "Inputs", [Table(["input", "gain", f"{measure} alone", f"{measure} without it"], rows, caption)]
     )
 
 
@@ -131,12 +150,13 @@ def encoder_chapter(source: EncoderSource, tuned: bool | None, unlabelled: int) 
 
 
 def accuracy_chapter(metrics: Mapping[str, Any], reliability: Plot) -> Chapter:
-    count = metrics["examples"]
+    count, multi_label = metrics["examples"], "micro_f1" in metrics
+    scores = {"micro_f1": "micro-F1", "macro_f1": "macro-F1"} if multi_label else {"macro_f1": "macro-F1"}
 
     def row(name: str, prefix: str) -> list[Cell]:
         accuracy = metrics[f"{prefix}accuracy"]
         low, high = wilson_interval(round(accuracy * count), count)
-        return [name, accuracy, f"{low:.3f} to {high:.3f}", metrics[f"{prefix}macro_f1"]]
+        return [name, accuracy, f"{low:.3f} to {high:.3f}", *(metrics[prefix + key] for key in scores)]
 
     names = {"this model": "", baseline_name(metrics): "tfidf_", "the majority class": "majority_"}
     rows = [row(name, prefix) for name, prefix in names.items() if f"{prefix}accuracy" in metrics]
@@ -144,7 +164,7 @@ def accuracy_chapter(metrics: Mapping[str, Any], reliability: Plot) -> Chapter:
         "Accuracy",
         [
             Table(
-                ["", "accuracy", "95% interval", "macro-F1"],
+                ["", "exact match" if multi_label else "accuracy", "95% interval", *scores.values()],
                 rows,
                 f"The best guesses for {count:,} texts in scope.",
             ),
@@ -162,27 +182,28 @@ def words_chapter(metrics: Mapping[str, Any], found: Predictions, labels: Sequen
     }
     words = found.most_kept_words(_WORDS_OF_A_CLASS)
     accuracies = Table(
-        ["the classifier reads", "accuracy"],
+        ["the classifier reads", "exact match" if "micro_f1" in metrics else "accuracy"],
         [[name, metrics[key]] for name, key in readings.items() if key in metrics],
         f"The policy keeps {found.kept_fraction:.1%} of the words.",
     )
     typical = Table(
         ["label", "words"],
-        [[label, "  ".join(words.get(number, []))] for number, label in enumerate(labels)],
+        [[label, "  ".join(words.get(label, []))] for label in labels],
         "The words that each class keeps most, leaving aside those that all classes keep.",
     )
     return Chapter("Kept words", [accuracies, typical])
 
 
-def errors_chapter(found: Predictions, probabilities: np.ndarray, labels: Sequence[str]) -> Chapter:
+def errors_chapter(found: Predictions, confidence: np.ndarray, labels: Sequence[str]) -> Chapter:
+    wrong, guessed = np.flatnonzero(~found.right), found.guessed(labels)
     rows: list[list[Cell]] = [
         [
             Marked([(text, 0.6 * kept) for text, kept in found.pieces(row)]),
-            found.label[row],
-            labels[probabilities[row].argmax()],
-            float(probabilities[row].max()),
+            _listed(found.label[row]),
+            _listed(guessed[row]),
+            float(confidence[row]),
         ]
-        for row in worst_errors(found.truth, probabilities)
+        for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:_WORST_ERRORS]
     ]
     caption = "The most confident errors, with the kept words marked. Some may be wrong labels."
     return Chapter("Worst errors", [Table(["text", "label", "answer", "confidence"], rows, caption)])

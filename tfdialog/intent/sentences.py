@@ -1,11 +1,12 @@
 """The sentences of a text, and the part of the word policy's actor that looks at a word's sentence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
+from tfdialog.intent.linear import ClassMeans
 from tfdialog.nn.model import built_dense
 from tfdialog.text.mail import Place, split_lines
 from tfdialog.text.words import Words
@@ -113,9 +114,20 @@ class SentenceContext(keras.layers.Layer):
     def actor_weights(self) -> list[keras.Variable]:
         return [*self.hidden.weights, *self.choice.weights]
 
-    def scores(self, vectors: tf.Tensor, similarity: tf.Tensor) -> tf.Tensor:
-        """The relevance [S] of sentences with these vectors [S, D] and similarities [S]."""
-        return self.relevance(tf.concat([vectors, similarity[:, None]], 1))[:, 0]
+    def observe(
+        self, sentences: Sentences, read: Callable[..., tf.Tensor], means: ClassMeans, idf: tf.Tensor
+    ) -> tf.Tensor:
+        """The actor's observations of each word. `read(group, count)` gives the vectors of groups of words."""
+        # A text's only sentence is always kept, so it needs no score and is not encoded.
+        place = tf.range(tf.size(sentences.row))
+        scored = tf.cast(sentences.highest(place) > -sentences.highest(-place), tf.int32)
+        number = tf.cumsum(scored) * scored  # from 1, and 0 for those
+        vectors = read(tf.gather(number - 1, sentences.of_word), tf.reduce_sum(scored))
+        similarity = tf.reduce_max(means.similarities(vectors), 1, True)
+        scores = self.relevance(tf.concat([vectors, similarity], 1))[:, 0]
+        return observe_sentences(
+            tf.gather(tf.pad(scores, [[1, 0]]), number), sentences, self.place_weights, idf
+        )
 
     def keep_offsets(self, observations: tf.Tensor) -> tf.Tensor:
         """What observations [W, OBSERVATIONS] add to the actor's log-odds of keeping each word. [W]"""

@@ -126,6 +126,14 @@ class Abstention(Section, frozen=True):
         float,
         Meta(ge=0, le=1, description="Answer only as many as guarantees that this share of them is right."),
     ] = 0.0
+    max_false_alarms: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=1,
+            description="Most share of texts with one request that are taken for two; 0 never looks.",
+        ),
+    ] = 0.03
 
 
 class IntentAnswers(Abstention, frozen=True):
@@ -167,6 +175,12 @@ class Calibration(Section, frozen=True):
     """The weight of the guess's lead in similarity to its class mean."""
     nearest_lead_weight: float = 0.0
     """The weight of its lead in similarity to the nearest training text."""
+    label_threshold: float = 0.5
+    """Of several labels, those are given whose probability is higher."""
+    fewest_labels: int = 0
+    """It is 1 if every held-out text had a label. The likeliest is then always given."""
+    request_threshold: float = 0.0
+    """A text holds two requests if two sentences have more evidence for their own labels. 0 never looks."""
 
 
 class IntentSettings(Settings, frozen=True):

@@ -13,6 +13,7 @@ def signatures(model: IntentClassifier) -> dict[str, Any]:
     description = {
         "kind": model.kind,
         "labels": model.labels,
+        "multi_label": model.multi_label,
         "defaults": msgspec.to_builtins(model.calibration),
         "limits": {"max_tokens": model.tokenizer.max_tokens},
     }

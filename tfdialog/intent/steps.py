@@ -8,17 +8,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tfdialog.data.records import LABEL, Dialog
+from tfdialog.data.records import LABEL, NO_LABEL, Dialog
 from tfdialog.errors import InputError
 from tfdialog.intent import report
-from tfdialog.intent.answers import Scores
+from tfdialog.intent.answers import Scores, has_two_requests
 from tfdialog.intent.baseline import SvmBaseline, report_baseline
 from tfdialog.intent.calibration import HeldOut, fit_chance, fit_threshold
 from tfdialog.intent.comparison import no_worse_out_of_fold, write_answers
+from tfdialog.intent.figures import answer_figures, baseline_figures, guess_figures
 from tfdialog.intent.folds import Folds, hashes_of
 from tfdialog.intent.kind import IntentKind
 from tfdialog.intent.labels import Labelled, assign_folds
-from tfdialog.intent.measures import TEXTS_AT_ONCE, Evaluator, Predictions, answer_figures, in_order
+from tfdialog.intent.measures import TEXTS_AT_ONCE, Evaluator, Predictions, in_order
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.settings import Abstention
 from tfdialog.intent.traffic import check_out_of_scope, check_traffic, unlearned_traffic
@@ -27,7 +28,7 @@ from tfdialog.intent.verdict import verdict
 from tfdialog.nn.tuning import require_agents
 from tfdialog.pipeline.blessing import no_worse
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
-from tfdialog.reports import classification
+from tfdialog.reports.label_sets import set_figures
 from tfdialog.reports.page import Findings, Text
 from tfdialog.runs import migrate
 from tfdialog.runs.artifacts import Candidate
@@ -45,21 +46,26 @@ class IntentSteps(Steps[IntentKind]):
         *("coverage", "precision", "precision_low", "accuracy_with_abstention", "mcc"),
         *("out_of_scope_examples", "out_of_scope_auroc", "out_of_scope_recall"),
         *("majority_accuracy", "majority_macro_f1", "tfidf_accuracy", "tfidf_macro_f1"),
+        *("micro_f1", "exact_match", "micro_precision", "micro_recall", "two_requests"),
+        *("majority_micro_f1", "tfidf_micro_f1"),
     )
 
     def __init__(self, kind: IntentKind) -> None:
         super().__init__(kind)
-        self.settings = kind.settings
+        self.settings, self.metric = kind.settings, "micro_f1" if kind.multi_label else "accuracy"
         self._evaluator: Evaluator | None = None
         self._svm: SvmBaseline | None = None
         self._predictions: dict[str, Predictions] = {}
         self._findings: dict[str, Findings] = {}
+        self._weighed: set[str] = set()  # the parts that have been searched for two requests
         self._traffic: Sequence[Dialog] = ()
 
     def train(self, data: Data, training: Training) -> tuple[IntentClassifier, Findings]:
         self._check(data)
         model, figures = train_model(self.settings, data, training)
-        chapters = [report.inputs_chapter(figures)] if "all_inputs_accuracy" in figures else []
+        chapters = (
+            [report.inputs_chapter(figures, self.metric)] if f"all_inputs_{self.metric}" in figures else []
+        )
         if model.encoder is not None:
             backlog = len(data.splits.get("unlabelled", ()))
             chapters.append(
@@ -84,7 +90,7 @@ class IntentSteps(Steps[IntentKind]):
     def calibrate(self, model: IntentClassifier, data: Data) -> Findings:
         answers = self.settings.answers
         self._check_labels(data)
-        model.answers = Abstention(answers.coverage, answers.precision)
+        model.answers = Abstention(answers.coverage, answers.precision, answers.max_false_alarms)
         model.relabel(answers.relabel, answers.out_of_scope)
         self._traffic, source = unlearned_traffic(data), _source(data, "validation")
         judged = self._held_out(model, data, _TRAFFIC if self._traffic else source)
@@ -96,9 +102,12 @@ class IntentSteps(Steps[IntentKind]):
             calibration = fit_chance(own, judged.held_out)
         else:
             calibration = self.kind.kept_calibration or fit_chance(own)
+        self._evaluator_of(model, data).look_for_requests(calibration)
+        judged = self._held_out(model, data, _TRAFFIC if self._traffic else source)
         model.calibration, threshold, refusal = fit_threshold(
-            calibration, judged.held_out, model.base_rate, model.answers
+            model.calibration, judged.held_out, model.base_rate, model.answers
         )
+        judged = judged._replace(calibration=model.calibration)
         if data.cross_validated and data.evaluated:
             write_answers(data.evaluated, self._held_out(model, data, "train"), model.classes)
         reached = not refusal if answers.precision else threshold.coverage >= answers.coverage - 1e-9
@@ -121,13 +130,14 @@ class IntentSteps(Steps[IntentKind]):
 
     def compare(self, candidate: Candidate, served: Version) -> Check:
         if "validation" not in candidate.examples.splits:
-            return no_worse_out_of_fold(self.settings, candidate, served)
-        return no_worse(self, candidate, served, self._accuracy)
+            return no_worse_out_of_fold(self.settings, candidate, served, self.metric)
+        return no_worse(self, candidate, served, self._micro_f1)
 
-    def _accuracy(self, model: IntentClassifier, dialogs: Sequence[Dialog]) -> float:
+    def _micro_f1(self, model: IntentClassifier, dialogs: Sequence[Dialog]) -> float:
+        """With single labels, this is the accuracy."""
         found = Evaluator(model).predict(in_order(dialogs))
-        right = found.right[found.label != self.kind.out_of_scope]
-        return float(right.sum() / max(len(right), 1))
+        rows = (found.label != self.kind.out_of_scope) & (self.kind.multi_label | (found.label != NO_LABEL))
+        return set_figures(found.label[rows], found.guessed(model.labels)[rows])["micro_f1"]
 
     def _check_labels(self, data: Data) -> None:
         relabel, outside = dict(self.settings.answers.relabel), self.kind.out_of_scope
@@ -154,11 +164,11 @@ class IntentSteps(Steps[IntentKind]):
     def _evaluator_of(self, model: IntentClassifier, data: Data) -> Evaluator:
         if self._evaluator is None or self._evaluator.model is not model:
             self._evaluator = Evaluator(model, Folds(data.trained) if data.trained else None)
-            self._predictions, self._findings = {}, {}
+            self._predictions, self._findings, self._weighed = {}, {}, set()
         return self._evaluator
 
     def _predict(self, model: IntentClassifier, data: Data, source: str) -> Predictions:
-        """The predictions on a part, each by a model that did not learn it. The calibration plays no part."""
+        """The predictions on a part, each by a model that did not learn it."""
         evaluator = self._evaluator_of(model, data)
         if source not in self._predictions:
             dialogs = self._traffic if source == _TRAFFIC else data.splits[source]
@@ -167,7 +177,10 @@ class IntentSteps(Steps[IntentKind]):
                 dialogs = list(itertools.compress(dialogs, Folds(data.trained).hold_out(dialogs)))
             found = evaluator.predict(in_order(dialogs), out_of_fold=source in ("train", _TRAFFIC))
             self._predictions[source] = _with_stored_scores(found, stored, model) if stored else found
-        return self._predictions[source]
+        if model.calibration.request_threshold and source not in self._weighed:
+            self._predictions[source] = evaluator.with_requests(self._predictions[source])
+            self._weighed.add(source)
+        return self._predictions[source]._replace(calibration=model.calibration)
 
     def _held_out(self, model: IntentClassifier, data: Data, source: str) -> Predictions:
         """Those predictions without the classes that were dropped. Data for `evaluate` stays whole."""
@@ -185,13 +198,15 @@ class IntentSteps(Steps[IntentKind]):
             check_out_of_scope(self.settings, data)
         found, evaluator = self._held_out(model, data, source), self._evaluator_of(model, data)
         if self.kind.out_of_scope != model.out_of_scope:  # `evaluate` was given another label
-            is_outside = found.label == self.kind.out_of_scope
+            is_outside = np.isin(found.label, [self.kind.out_of_scope, NO_LABEL])
             found = found._replace(is_outside=is_outside, truth=np.where(is_outside, -1, found.truth))
         answers, inside = evaluator.answers(found.scores), found.take(np.flatnonzero(~found.is_outside))
         metrics: dict[str, Any] = {"examples": len(inside.text)}
         if len(inside.text):
-            summary = classification.summary(inside.truth, answers["probabilities"][~found.is_outside])
+            summary = guess_figures(inside, answers["probabilities"][~found.is_outside], model.labels)
             metrics = summary | metrics | {"kept_fraction": inside.kept_fraction}
+        if len(inside.text) and model.calibration.request_threshold:
+            metrics["two_requests"] = float(np.mean(has_two_requests(inside.scores, model.calibration)))
         off_topic = data.splits.get(f"out_of_scope_{source}")
         unlabelled = evaluator.predict(in_order(off_topic), unlabelled=True) if off_topic else None
         metrics |= answer_figures(found, answers, unlabelled and evaluator.answers(unlabelled.scores))
@@ -203,23 +218,28 @@ class IntentSteps(Steps[IntentKind]):
             metrics |= {"out_of_fold": True, "accuracy_keeping_all": metrics["accuracy"]}
         if source != "train" or inside.fold.min() >= 0:  # stored scores have no models to judge masks
             metrics |= evaluator.mask_figures(inside)
-        guesses = {"majority": np.full(len(inside.text), model.base_rate.argmax())}
+        guesses = {"majority": np.full(len(inside.text), model.labels[model.base_rate.argmax()], object)}
         if source != _TRAFFIC:  # the frozen encoder, which the SVM reads, is no longer at hand
             guesses |= self._baseline_guesses(model, data, inside, source == "train")
         for name, guess in guesses.items():
-            metrics[f"{name}_accuracy"] = float((guess == inside.truth).mean())
-            metrics[f"{name}_macro_f1"] = classification.macro_f1(inside.truth, guess)
+            metrics |= {
+                f"{name}_{key}": value for key, value in baseline_figures(inside, guess, model.labels).items()
+            }
         metrics["baseline_reads_encoder"] = bool("tfidf" in guesses and self._svm and self._svm.vectors_of)
         return Findings(metrics, report.held_out_chapters(metrics, found, answers, model.labels))
 
     def _baseline_guesses(
         self, model: IntentClassifier, data: Data, found: Predictions, folded: bool
     ) -> dict[str, np.ndarray]:
-        """The class numbers that the SVM answers, if there is one. Out of fold, it gets the model's folds."""
+        """The labels that the SVM answers, if there is one. Out of fold, it gets the model's folds."""
         if self._svm is None:
             turns = (dialog.turns[-1] for dialog in data.splits.get("train", ()))
-            rows = ((turn.text, model.label_of.get(turn.labels.get(LABEL, ""))) for turn in turns)
-            labelled = [(text, label) for text, label in rows if label]
+            rows = ((turn.text, turn.labels.get(LABEL, "")) for turn in turns)
+            labelled = [
+                (text, model.answered_as(value))
+                for text, value in rows
+                if value and (model.multi_label or model.label_of.get(value))
+            ]
             self._svm = report_baseline(labelled, data.trained, sample=not data.cross_validated)
         if self._svm is None:
             return {}
@@ -228,7 +248,7 @@ class IntentSteps(Steps[IntentKind]):
             labels = self._svm.out_of_fold(found.text, np.where(found.fold < 0, drawn, found.fold))
         else:
             labels = self._svm.predict(found.text)
-        return {"tfidf": classification.class_numbers(labels, model.labels)}
+        return {"tfidf": labels}
 
 
 def _with_stored_scores(

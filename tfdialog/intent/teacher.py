@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.records import LABEL, Dialog, Turn
+from tfdialog.data.records import LABEL, Dialog, Turn, join_labels
 from tfdialog.data.rows import read_rows
 from tfdialog.data.tables.table import clean_text
 from tfdialog.errors import InputError
 from tfdialog.pipeline.splitting import Parts
 from tfdialog.progress import say
+from tfdialog.reports.label_sets import set_figures
 from tfdialog.reports.page import Chapter, Findings, Text
 from tfdialog.runs.folder import Version
 from tfdialog.runs.model_files import load_model
@@ -78,7 +79,14 @@ def taught_parts(parts: Parts, teacher: Version, settings: DataSettings) -> tupl
     from tfdialog.inference.predictor import Predictor
 
     model, rng = Predictor(teacher.saved_model), np.random.default_rng(settings.split_seed)
-    texts = [dialog.turns[-1].text for dialog in parts["unlabelled"]]
+    texts, several = (
+        [dialog.turns[-1].text for dialog in parts["unlabelled"]],
+        model.description.get("multi_label"),
+    )
+
+    def guess(answer: Mapping[str, Any]) -> str:
+        return join_labels(answer["labels"]) if several else answer["label"]
+
     say(f"the teacher is labelling {len(texts):,} texts")
     answers = list(zip(texts, model.predict(texts), strict=True))
     answers = [answers[row] for row in rng.permutation(len(answers))]
@@ -90,12 +98,12 @@ def taught_parts(parts: Parts, teacher: Version, settings: DataSettings) -> tupl
         )
     held = 0 if "validation" in parts else max(round(settings.validation_fraction * len(sure)), 1)
     held_texts = {text for text, _ in sure[:held]}
-    taught = [_model_labelled(text, answer["label"], answer) for text, answer in sure]
+    taught = [_model_labelled(text, guess(answer), answer) for text, answer in sure]
     drawn = [
         _model_labelled(text, label, answer)
         for text, answer in answers
         if text not in held_texts
-        for label in _draw_labels(answer, rng)
+        for label in (_draw_label_sets if several else _draw_labels)(answer, rng)
     ]
     labelled = [dialog for dialog in parts["train"] if dialog.turns[-1].labels]
     student = {name: part for name, part in parts.items() if name != "unlabelled"}
@@ -109,9 +117,9 @@ def taught_parts(parts: Parts, teacher: Version, settings: DataSettings) -> tupl
     )
     for name in ("validation", "test"):
         if turns := [dialog.turns[-1] for dialog in parts.get(name, ()) if dialog.turns[-1].labels]:
-            guesses = (answer["label"] for answer in model.predict([turn.text for turn in turns]))
-            right = [guess == turn.labels[LABEL] for guess, turn in zip(guesses, turns, strict=True)]
-            metrics[f"teacher_{name}_accuracy"] = float(np.mean(right))
+            guesses = list(map(guess, model.predict([turn.text for turn in turns])))
+            score = set_figures([turn.labels[LABEL] for turn in turns], guesses)["micro_f1"]
+            metrics[f"teacher_{name}_{'micro_f1' if several else 'accuracy'}"] = score
     if held:
         metrics["validation_model_labelled"] = True
     return student, Findings(metrics, [Chapter("Teacher", [Text(text)])])
@@ -142,5 +150,13 @@ def _draw_labels(answer: Mapping[str, Any], rng: np.random.Generator) -> list[st
     return [labels[place] for place in np.searchsorted(bounds, quantiles)]
 
 
+def _draw_label_sets(answer: Mapping[str, Any], rng: np.random.Generator) -> list[str]:
+    """Sets in which each label stands as often as it is believed, at evenly spaced, randomly shifted quantiles."""
+    labels, belief = map(np.array, zip(*answer["belief"].items(), strict=True))
+    quantiles = (np.arange(_DRAWS)[:, None] / _DRAWS + rng.random(len(labels))) % 1
+    return [join_labels(labels[row < belief].tolist()) for row in quantiles]
+
+
 def _model_labelled(text: str, label: str, answer: Mapping[str, Any]) -> Dialog:
-    return Dialog((Turn(text, {LABEL: label}, model_labelled={LABEL: answer["probabilities"][label]}),))
+    confidence = answer["probabilities"].get(label, answer["confidence"])
+    return Dialog((Turn(text, {LABEL: label}, model_labelled={LABEL: confidence}),))

@@ -12,6 +12,7 @@ from tfdialog.errors import InputError
 from tfdialog.intent.folds import Folds
 from tfdialog.intent.measures import Predictions
 from tfdialog.intent.settings import IntentSettings
+from tfdialog.intent.targets import is_known
 from tfdialog.pipeline.kind import Data
 from tfdialog.progress import say
 from tfdialog.runs import trained_on
@@ -36,12 +37,13 @@ def unlearned_traffic(data: Data) -> Sequence[Dialog]:
 
 
 def check_traffic(found: Predictions) -> None:
-    if not (found.truth >= 0).any():
+    if not is_known(found.truth).any():
         raise InputError("No row of the traffic has one of the model's labels, so it cannot judge the model.")
-    if unknown := Counter(found.label[(found.truth < 0) & ~found.is_outside]):
+    if unknown := Counter(found.label[~is_known(found.truth) & ~found.is_outside]):
+        advice = f" If {unknown.most_common(1)[0][0]!r} means no class, give it to --out-of-scope."
         say(
             f"warning: {unknown.total():,} rows of the traffic have a label that the model lacks, and count "
-            f"as errors. If {unknown.most_common(1)[0][0]!r} means no class, give it to --out-of-scope."
+            f"as errors.{advice if found.truth.ndim == 1 else ''}"
         )
 
 

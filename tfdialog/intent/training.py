@@ -15,15 +15,16 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.data.dialog_files import Selection
-from tfdialog.data.records import LABEL, Dialog, Turn
+from tfdialog.data.records import LABEL, Dialog, Turn, split_labels
 from tfdialog.errors import InputError
 from tfdialog.intent.baseline import write_frozen_vectors
 from tfdialog.intent.encoder_training import EncoderTrainer
 from tfdialog.intent.folds import Folds
-from tfdialog.intent.labels import Labelled, assign_folds, labelled_texts
+from tfdialog.intent.labels import Labelled, assign_folds
 from tfdialog.intent.measures import TEXTS_AT_ONCE, InputLogits, in_order
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.settings import IntentSettings
+from tfdialog.intent.targets import is_known, truth_of, values_of
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.fitting import compile_for_fit, fit
 from tfdialog.nn.model import warm_start
@@ -49,7 +50,7 @@ def train_model(
     def adapted() -> IntentClassifier:
         model = build(settings, data, training.previous)
         untrained.extend(model.get_weights() if data.cross_validated else ())
-        model.adapt(_texts(data.train, model.labels))
+        model.adapt(_texts(data.train, model))
         return model
 
     def batches(model: IntentClassifier, shuffled: bool) -> tf.data.Dataset | None:
@@ -61,8 +62,8 @@ def train_model(
     plain = training.fit(adapted, batches)
     if training.folder is None:
         return plain, {}
-    model, texts = _with_encoder(plain, training.encoder, training.previous), _texts(data.train, plain.labels)
-    validation = _known(data.validation, model.labels)
+    model, texts = _with_encoder(plain, training.encoder, training.previous), _texts(data.train, plain)
+    validation = _known(data.validation, model)
     held_out, trainer = InputLogits(model), None
     figures: dict[str, Any] = {}
     if model.encoder is not None:
@@ -97,7 +98,7 @@ def _cross_validate(
     for number in np.unique(fold):
         say(f"cross-validating: fold {number + 1} of at most {fold.max() + 1}")
         rest, unseen = texts.take(fold != number), texts.take(fold == number)
-        answerable = unseen.take(np.isin(unseen.truth, rest.truth))
+        answerable = unseen.answerable_after(rest)
         _copy_word_layers(refit(rest), model)
         if trainer:
             trainer.fit(rest, check=answerable)
@@ -125,11 +126,8 @@ def _refitter(
         plain.set_weights(untrained)
         reset_optimizer(plain.optimizer)
         plain.adapt(texts)
-        rows = zip(texts.text, texts.truth, strict=True)
-        dialogs = [
-            Dialog((Turn(text.decode(errors="replace"), {LABEL: plain.classes[number]}),))
-            for text, number in rows
-        ]
+        rows = zip(texts.text, values_of(texts.truth, plain.classes), strict=True)
+        dialogs = [Dialog((Turn(text.decode(errors="replace"), {LABEL: value}),)) for text, value in rows]
         fit(plain, None, lambda: _training_batches(dialogs, settings), None, settings.fit, [], None)
         return plain
 
@@ -153,13 +151,14 @@ def build(settings: IntentSettings, data: Data, previous: IntentClassifier | Non
     def counted() -> Iterator[str]:
         for turn in (dialog.turns[-1] for dialog in data.train):
             if label := turn.labels.get(LABEL):
-                counts[label] += 1
+                counts.update(split_labels(label))
                 yield turn.text
 
     tokenizer = Tokenizer.from_texts(counted(), **msgspec.structs.asdict(settings.text))
     sizes = msgspec.structs.asdict(settings.model)
+    saved: dict[str, Any] = {"multi_label": data.multi_label}
     if previous is None:
-        return IntentClassifier(tokenizer, counts, vectors=data.vectors, **sizes)
+        return IntentClassifier(tokenizer, counts, vectors=data.vectors, _saved=saved, **sizes)
 
     if absent := [label for label in previous.labels if label not in counts]:
         say(
@@ -168,7 +167,7 @@ def build(settings: IntentSettings, data: Data, previous: IntentClassifier | Non
             "on the earlier run first."
         )
     keys = choose_keys(tokenizer.vocabulary, settings.model.subwords, settings.model.plain_spelling)
-    saved: dict[str, Any] = {"keys": pack_hashes(np.union1d(previous.features.keys, keys))}
+    saved["keys"] = pack_hashes(np.union1d(previous.features.keys, keys))
     saved["long_texts"] = previous.classifier.long_texts
     counts = Counter(dict.fromkeys(previous.labels, 1) | counts)
     if data.vectors:
@@ -220,13 +219,15 @@ def _inherit_means(model: IntentClassifier, previous: IntentClassifier) -> None:
         model.class_means.adapt(previous.class_means.means.numpy()[rows], classes)
 
 
-def _texts(dialogs: Sequence[Dialog], labels: Sequence[str]) -> Labelled:
+def _texts(dialogs: Sequence[Dialog], model: IntentClassifier) -> Labelled:
     """The labelled texts, or of very many a random sample."""
-    return labelled_texts(text_dataset(dialogs, batch_size=TEXTS_AT_ONCE), labels)
+    return model.labelled(text_dataset(dialogs, batch_size=TEXTS_AT_ONCE))
 
 
-def _known(dialogs: Sequence[Dialog], labels: Sequence[str]) -> Labelled | None:
+def _known(dialogs: Sequence[Dialog], model: IntentClassifier) -> Labelled | None:
     """The held-out texts whose labels the model has, if there are any."""
     turns = (dialog.turns[-1] for dialog in dialogs)
-    usable = any(turn.labels.get(LABEL) in labels and turn.text.strip() for turn in turns)
-    return _texts(dialogs, labels) if usable else None
+    values = {turn.labels[LABEL] for turn in turns if LABEL in turn.labels and turn.text.strip()}
+    return (
+        _texts(dialogs, model) if is_known(truth_of(values, model.labels, model.multi_label)).any() else None
+    )

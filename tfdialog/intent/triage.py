@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy  # its subpackages are slow to import, and load when they are first used
 
+from tfdialog.data.records import label_cell, split_labels
 from tfdialog.data.rows import Row
 from tfdialog.data.sheets import fresh_names
 from tfdialog.inference.batches import batched
@@ -54,7 +55,7 @@ class Case:
 
     row: Row
     count: int = 1
-    suggestion: str = ""
+    suggestion: str | list[str] = ""
     priority: float = 0.0
     reason: str = ""
     kept_words: str = ""
@@ -105,15 +106,18 @@ def judge(cases: Sequence[Case], model: Model) -> None:
     # A vacuity that does not rest on the distance to the classes grows with a text's length, and is left out.
     calibration = model.description["defaults"]
     by_distance = calibration.get("similarity_weight") or calibration.get("typical_chance")
+    several = model.description.get("multi_label")
     for batch in batched(track(cases, "rows ranked"), _ROWS_AT_ONCE):
         for case, answer in zip(batch, model.predict([case.row.text for case in batch]), strict=True):
-            case.suggestion, case.kept_words = answer["label"], answer["kept_text"]
+            case.suggestion, case.kept_words = answer["labels" if several else "label"], answer["kept_text"]
             case.confidence = answer["confidence"]
             if by_distance:
                 case.vacuity = answer["vacuity"]
                 case.lacks_evidence = answer["abstain"] and answer["vacuity"] >= answer["dissonance"]
                 case.scope = "" if case.row.label else "out" if case.vacuity > _OUT_OF_SCOPE else "in"
-            case.priority, case.reason = urgency(answer, case.row.label, case.vacuity)
+            case.priority, case.reason = (set_urgency if several else urgency)(
+                answer, case.row.label, case.vacuity
+            )
             case.uncertainty = case.priority
 
 
@@ -127,11 +131,29 @@ def urgency(answer: Mapping[str, Any], label: str, vacuity: float) -> tuple[floa
     probabilities = answer["probabilities"]
     if not label:
         first, second = heapq.nlargest(2, [*probabilities.values(), 0.0])
-        return 1 - (1 - vacuity) * (first - second), answer["abstain_reason"]
+        lead = first - second if len(answer.get("labels", ())) < 2 else 0.0  # two requests
+        return 1 - (1 - vacuity) * lead, answer["abstain_reason"]
     if label not in probabilities:
         return 1.0, "label unknown to the model"
     rival = max((probability for name, probability in probabilities.items() if name != label), default=0.0)
     return (1 + rival - probabilities[label]) / 2, "" if answer["label"] == label else "model disagrees"
+
+
+def set_urgency(answer: Mapping[str, Any], label: str, vacuity: float) -> tuple[float, str]:
+    """As `urgency`, for several labels.
+
+    Without labels it is the chance that the model's are not all right. With them it is the highest probability
+    that one of them is wrong or missing.
+    """
+    if not label:
+        return 1 - (1 - vacuity) * (1 - answer["dissonance"] / max(1 - answer["vacuity"], 1e-6)), answer[
+            "abstain_reason"
+        ]
+    probabilities, has = answer["probabilities"], set(split_labels(label))
+    if not has <= probabilities.keys():
+        return 1.0, "label unknown to the model"
+    doubt = max(abs((name in has) - probability) for name, probability in probabilities.items())
+    return (doubt, "") if has == set(answer["labels"]) else (max(doubt, 0.5), "model disagrees")
 
 
 def sheet(
@@ -150,8 +172,8 @@ def sheet(
 
     def cells(case: Case) -> dict[str, Any]:
         values = {name: getattr(case, name) for name in ADDED}
-        values |= {"label": case.row.label, "priority": round(case.priority, 4)}
-        row = case.row.cells | ({label_column: case.row.label} if label_column else {})
+        values |= {"label": label_cell(case.row.label), "priority": round(case.priority, 4)}
+        row = case.row.cells | ({label_column: values["label"]} if label_column else {})
         theirs = {renamed.get(column, column): cell for column, cell in row.items()}
         return theirs | {column: values[name] for name, column in added.items()}
 

@@ -11,7 +11,7 @@ from tfdialog.runs.recipe import TrainStep
 _FEW_TEXTS_A_CLASS = 30
 _CHECK_TRAFFIC = (
     "Next: check it on live traffic. Draw a sample with `tfdialog triage RUN TRAFFIC --sample 300 --out "
-    "sample.xlsx`, label it, and run `tfdialog export RUN --validation sample.xlsx --out-of-scope {label}`."
+    "sample.xlsx`, label it, and run `tfdialog export RUN --validation sample.xlsx{outside}`."
 )
 
 
@@ -42,9 +42,8 @@ def verdict(report: Mapping[str, Any], step: TrainStep) -> list[Text]:
     if problem := report["training"].get("encoder_problem"):
         blocks.append(Text(problem, warning=True))
     if not on_traffic:
-        blocks.append(
-            Text(_CHECK_TRAFFIC.format(label=report["settings"]["answers"]["out_of_scope"] or "LABEL"))
-        )
+        outside = f" --out-of-scope {report['settings']['answers']['out_of_scope'] or 'LABEL'}"
+        blocks.append(Text(_CHECK_TRAFFIC.format(outside="" if "micro_f1" in report[part] else outside)))
     elif not wanted:
         blocks.append(
             Text("Next: to guarantee a precision, run `tfdialog export RUN --set answers.precision=0.8`.")
@@ -73,13 +72,16 @@ def _answers(metrics: Mapping[str, Any], texts: str) -> list[Text]:
         return [Text(f"It abstains on all of {texts}.", warning=True)]
     sentences = [
         f"The model answers {metrics['coverage']:.1%} of {texts}, and abstains on the rest.",
-        f"Of those answers, {metrics['precision']:.1%} are right",
+        f"Of those answers, {metrics['precision']:.1%} are right"
+        + " in every label" * ("micro_f1" in metrics),
         f"(at least {metrics['precision_low']:.1%}, with 95% confidence).",
     ]
     if outside := metrics.get("out_of_scope_examples"):
         sentences.append(
             f"It catches {metrics['out_of_scope_recall']:.1%} of the {outside:,} that are out of scope."
         )
+    if two := metrics.get("two_requests"):
+        sentences.append(f"It takes {two:.1%} of the texts for two requests, and abstains on those.")
     return [Text(" ".join(sentences))]
 
 
@@ -94,9 +96,16 @@ def _accuracy(report: Mapping[str, Any], part: str, given: str) -> Text:
     sentences = [
         f"The model {claim} {metrics['accuracy']:.1%} of {texts} (95% interval: {low:.1%} to {high:.1%})."
     ]
-    if (teacher := examples.get(f"teacher_{part}_accuracy")) is not None:
+    svm = metrics.get("tfidf_accuracy")
+    if "micro_f1" in metrics:
+        sentences.append(
+            f"That counts a text only if every label is right. Its macro-F1 is {metrics['macro_f1']:.1%}, and its micro-F1 {metrics['micro_f1']:.1%}."
+        )
+    if (teacher := examples.get(f"teacher_{part}_{report['metric']}")) is not None:
         sentences.append(f"Its teacher gets {teacher:.1%}.")
-    if (svm := metrics.get("tfidf_accuracy")) is not None:
+    if svm is not None and "micro_f1" in metrics:
+        sentences.append(f"The baseline, {baseline_name(metrics)}, gets {metrics['tfidf_micro_f1']:.1%}.")
+    elif svm is not None:
         judged = "better" if svm > high else "worse" if svm < low else "too close to tell apart"
         sentences.append(f"The baseline, {baseline_name(metrics)}, gets {svm:.1%}, which is {judged}.")
     if metrics.get("out_of_fold"):
@@ -139,5 +148,6 @@ def _advice(report: Mapping[str, Any]) -> str:
         return "train with --encoder minilm, or multilingual. It is usually more accurate."
     labelled = examples["train"] - examples.get("train_without_label", 0)
     if labelled < _FEW_TEXTS_A_CLASS * report["labels"]["label_values"]:
-        return "let tfdialog triage choose the texts to label, and add the others with --unlabelled."
+        backlog = ", and add the others with --unlabelled" * (report["metric"] == "accuracy")
+        return f"let tfdialog triage choose the texts to label{backlog}."
     return "check the worst errors below for wrong labels."

@@ -61,10 +61,15 @@ class _CompiledMetrics:
                     self._forms.append((sparse, weighted))
 
     def update(self, targets: tf.Tensor, probabilities: tf.Tensor, class_weights: Any) -> None:
-        """Adds class numbers [N], of which -1 is left out, and their probabilities [N, K]."""
-        targets, probabilities = (tf.boolean_mask(part, targets >= 0) for part in (targets, probabilities))
-        one_hot = tf.one_hot(targets, probabilities.shape[1])
-        weights = tf.reduce_sum(one_hot * class_weights, 1)
+        """Adds probabilities [N, K], and class numbers [N] of which -1 is left out, or several labels [N, K]."""
+        if targets.shape.rank == 2:
+            one_hot, weights = tf.cast(targets, tf.float32), None
+        else:
+            targets, probabilities = (
+                tf.boolean_mask(part, targets >= 0) for part in (targets, probabilities)
+            )
+            one_hot = tf.one_hot(targets, probabilities.shape[1])
+            weights = tf.reduce_sum(one_hot * class_weights, 1)
         for metric, (sparse, weighted) in zip(self.metrics, self._forms, strict=True):
             truth = targets if sparse else one_hot
             metric.update_state(truth, probabilities, sample_weight=weights if weighted else None)

@@ -13,7 +13,7 @@ from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
 from tfdialog.kinds import part_of
 from tfdialog.pipeline.kind import Data, Kind, Steps, load_steps
-from tfdialog.pipeline.transform import Transform, require_targets
+from tfdialog.pipeline.transform import Transform, has_several_labels, require_targets
 from tfdialog.progress import say
 from tfdialog.runs import migrate
 from tfdialog.runs.artifacts import Evaluated, Features, Store, Traffic, Trained, Tuned
@@ -85,7 +85,7 @@ def evaluate(
         say(f"warning: the model trained on {overlap:,} of these {len(corpus.splits[name]):,} examples")
 
     transform = Transform.read(version.file(Transform.FILE))
-    data = Data({}, transform.values, vectors)
+    data = Data({}, transform.values, vectors, multi_label=transform.multi_label)
     kind = part_of(version.kind, "kind").reopen(version, data, changes)
     splits = {"test": as_learned(corpus.splits[name], transform, kind, corpus.name)}
     if out_of_scope := corpus.splits.get(f"out_of_scope_{name}"):
@@ -97,7 +97,9 @@ def evaluate(
     if settings.classifies:
         from tfdialog.inference.breakdown import error_breakdown  # loads TensorFlow
 
-        result |= error_breakdown(version.saved_model, splits["test"], model.label_of, kind.out_of_scope)
+        result |= error_breakdown(
+            version.saved_model, splits["test"], getattr(model, "answered_as", str), kind.out_of_scope
+        )
         _warn_of_unknown_labels(result["unknown_labels"], model.labels)
     return result
 
@@ -130,6 +132,10 @@ def as_learned(dialogs: Sequence[Dialog], transform: Transform, kind: Kind, sour
         (given,), (learned,) = names, transform.labels
         say(f"warning: the data's label `{given}` is taken for the model's `{learned}`")
         dialogs = [Dialog(tuple(_renamed(turn, learned) for turn in dialog.turns)) for dialog in dialogs]
+    if settings.classifies and not transform.multi_label and has_several_labels(dialogs):
+        raise InputError(
+            f"{source} has texts with several labels, but the model learned one label a text. Train it on such data."
+        )
     if kind.out_of_scope:  # it is not to be folded into `other`
         labels = {name: [*values, kind.out_of_scope] for name, values in transform.labels.items()}
         folded = {name: values - {kind.out_of_scope} for name, values in transform.folded.items()}

@@ -45,6 +45,7 @@ class Data:
         cross_validated: The parts in whose place the training texts' out-of-fold predictions stand.
         context_attributes: The labels that only other speakers than the replying one had. Each replying turn
             now has the latest value before it.
+        multi_label: Whether a text can have several labels or none, as a value of `join_labels`.
         traffic: Labelled rows from `export --validation`, which take the place of `validation` in
             `Steps.calibrate` and `Steps.evaluate`.
         trained: The folder in which `Steps.train` left its files, once it has run.
@@ -56,6 +57,7 @@ class Data:
     vectors: Path | None = None
     cross_validated: Sequence[str] = ()
     context_attributes: Sequence[str] = ()
+    multi_label: bool = False
     traffic: Sequence[Dialog] = ()
     trained: Path | None = None
     evaluated: Path | None = None
@@ -213,7 +215,7 @@ class Steps(abc.ABC, Generic[K]):
     in its weights or its config. The global seeds are set before each step.
     """
 
-    metric: ClassVar[str] = "accuracy"
+    metric: str = "accuracy"
     """The name of what `compare` measures."""
     metric_names: ClassVar[Sequence[str]]
     """Every metric that `evaluate` can give, so that a mistyped threshold is refused before training."""

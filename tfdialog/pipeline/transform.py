@@ -11,7 +11,17 @@ import msgspec
 from tfdialog.data.computed import Computed, fit_computed
 from tfdialog.data.details import Recurrence, has_detail, turns_by_origin
 from tfdialog.data.dialog_files import write_dialogs
-from tfdialog.data.records import OTHER, RATING, Dialog, Turn, fold_rare, merge_speakers
+from tfdialog.data.records import (
+    NO_LABEL,
+    OTHER,
+    RATING,
+    Dialog,
+    Turn,
+    fold_rare,
+    join_labels,
+    merge_speakers,
+    split_labels,
+)
 from tfdialog.data.tables.attributes import loose_spelling
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kind import Data, Kind
@@ -36,6 +46,7 @@ class Transform(msgspec.Struct, frozen=True):
         computed: The attributes computed from the text.
         speaker: The speaker whose replies are learned, as the settings spell it.
         carried: The labels that only other speakers have. Each of its turns takes the latest value before it.
+        multi_label: Whether a text can have several labels, or none.
     """
 
     FILE: ClassVar[str] = "transform.json"
@@ -47,6 +58,7 @@ class Transform(msgspec.Struct, frozen=True):
     computed: Computed | None = None
     speaker: str = ""
     carried: tuple[str, ...] = ()
+    multi_label: bool = False
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -81,8 +93,11 @@ class Transform(msgspec.Struct, frozen=True):
     def _labels(self, turn: Turn) -> dict[str, str]:
         labels = {name: value for name, value in _labels_and_speaker(turn).items() if name in self.labels}
         for name in self.folded.keys() & labels.keys():
-            if labels[name] in self.folded[name] or (self.closed and labels[name] not in self.labels[name]):
-                labels[name] = OTHER
+            rare, known = self.folded[name], self.labels[name]
+            labels[name] = join_labels(
+                OTHER if value in rare or (self.closed and value not in known) else value
+                for value in split_labels(labels[name])
+            )
         return labels
 
 
@@ -100,6 +115,8 @@ def transform(store: Store, kind: Kind, examples: Examples, earlier: Version | N
     def write(draft: Features) -> None:
         splits = examples.splits
         fitted = _fit(splits["train"], settings, before, source)
+        if settings.classifies and ((before and before.multi_label) or _has_label_sets(splits)):
+            fitted = msgspec.structs.replace(fitted, multi_label=True)
         fitted.write(draft.path / Transform.FILE)
         for name, dialogs in splits.items():
             write_dialogs(draft.path / f"{name}.jsonl", map(fitted.apply, dialogs))
@@ -114,7 +131,7 @@ def transform(store: Store, kind: Kind, examples: Examples, earlier: Version | N
 def model_data(examples: Examples, features: Features, vectors: Path | None) -> Data:
     fitted = Transform.read(features.path / Transform.FILE)
     folded = [part for part in str(examples.findings().metrics.get("cross_validated", "")).split(",") if part]
-    return Data(features.splits, fitted.values, vectors, folded, fitted.carried)
+    return Data(features.splits, fitted.values, vectors, folded, fitted.carried, fitted.multi_label)
 
 
 def has_targets(dialogs: Iterable[Dialog], settings: Settings) -> bool:
@@ -136,6 +153,18 @@ def require_targets(dialogs: Sequence[Dialog], settings: Settings, what: str) ->
     raise InputError(f"{what} has no turn spoken by {wanted!r}. {hint}")
 
 
+def has_several_labels(dialogs: Iterable[Dialog]) -> bool:
+    return any(
+        len(split_labels(value)) > 1 for dialog in dialogs for value in dialog.turns[-1].labels.values()
+    )
+
+
+def _has_label_sets(splits: Mapping[str, Sequence[Dialog]]) -> bool:
+    """Whether some text has several labels, or a training text has none. A held-out one is just out of scope."""
+    values = (value for dialog in splits["train"] for value in dialog.turns[-1].labels.values())
+    return NO_LABEL in values or any(map(has_several_labels, splits.values()))
+
+
 def _is_spoken_by(turn: Turn, speaker: str) -> bool:
     return bool(speaker) and loose_spelling(turn.speaker) == loose_spelling(speaker)
 
@@ -155,7 +184,7 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
         of_speaker.update(turn.labels if _is_spoken_by(turn, speaker) else ())
         values.add(origin, _labels_and_speaker(turn).items())
         for name, value in _labels_and_speaker(turn).items():
-            counts[name][value] += 1
+            counts[name].update(split_labels(value))
     if settings.classifies and not (counts or rules.computed):
         raise InputError(f"{source} has no labels. Name their column with --column label=NAME.")
 
@@ -211,6 +240,10 @@ def _require_classes(fitted: Transform, source: str) -> None:
             f"Choose with --set data.attributes={next(iter(fitted.values), 'NAME')}."
         )
     ((name, values),) = fitted.values.items()
+    if not values:
+        raise InputError(
+            f"Every text of {source} has an empty list of labels. Training needs two labels or more."
+        )
     if len(values) < 2:
         cause = " Lower data.min_count, which folded the others." if name in fitted.folded else ""
         raise InputError(f"{source} has only one class, {values[0]!r}. Training needs two or more.{cause}")

@@ -142,14 +142,15 @@ def _worst_pairs(errors: Counter[tuple[int, int]]) -> set[int]:
 
 def confidence_chapter(truth: np.ndarray, probabilities: np.ndarray) -> Chapter:
     """The reliability and risk-coverage plots of a model that has only its probabilities to go by."""
-    curve = risk_curve(probabilities.max(1), probabilities.argmax(1) == truth)
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == truth
+    curve = risk_curve(confidence, right)
     caption = "Risk and coverage: the errors that remain when only the most confident rows are answered."
     risk = Plot({"model": curve}, "share answered", "error rate", caption)
-    return Chapter("Confidence", [reliability_plot(truth, probabilities), risk])
+    return Chapter("Confidence", [reliability_plot(confidence, right), risk])
 
 
-def reliability_plot(truth: np.ndarray, probabilities: np.ndarray) -> Plot:
-    bins = reliability(probabilities.max(1), probabilities.argmax(1) == truth).tolist()
+def reliability_plot(confidence: np.ndarray, right: np.ndarray) -> Plot:
+    bins = reliability(confidence, right).tolist()
     series = {
         "model": [(claimed, found) for claimed, found, _ in bins],
         "perfectly calibrated": [(0.0, 0.0), (1.0, 1.0)],

@@ -1,8 +1,7 @@
 """Turning what an earlier release stored into today's form. No other module knows the earlier formats.
 
 Release 0.1.0 wrote format 1, 0.2.0 format 2, 0.3.0 format 3, 0.3.1 format 4, 0.3.2 format 5, and
-0.3.3 format 6. The stored
-files are left as they are, and converted each time that they are read.
+0.3.3 format 6. The stored files are left as they are, and converted each time that they are read.
 """
 
 import functools
@@ -21,6 +20,7 @@ _ADDED: dict[str, dict[str, dict[str, Any]]] = {
         "data": {"cross_validate_below": 0},
         "model": {"learned_scale": 0.25, "plain_spelling": False},
         "rl": {"noise": 0.0, "max_accuracy_loss": 1.0},
+        "answers": {"max_false_alarms": 0.0},
     },
 }
 """By kind and section, the values under which a model that was stored without a setting works as it did."""
@@ -82,7 +82,7 @@ def model_config(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
     added = _ADDED.get(kind, {})
     config = added.get("model", {}) | dict(config)
     if "answers" in added:
-        config["answers"] = added["answers"] | config["answers"]
+        config["answers"] = added["answers"] | config.get("answers", {})
     if kind == "intent":
         config["_saved"] = {"neighbours": 0, "place_weights": _FIXED_PLACE_WEIGHTS} | config["_saved"]
     if kind == "intent" and _has_switches(config):
@@ -136,7 +136,11 @@ def fold_scores(trained: Path) -> dict[str, np.ndarray] | None:
         return None
     with np.load(trained / "out-of-fold.npz") as arrays:
         stored = dict(arrays)
-    return stored | {"nearest": 0 * stored["logits"], "in_scope": 0 * stored["familiarity"]}
+    return (
+        stored
+        | dict.fromkeys(("nearest", "requests"), 0 * stored["logits"])
+        | {"in_scope": 0 * stored["familiarity"]}
+    )
 
 
 def _has_switches(config: Mapping[str, Any]) -> bool:

@@ -45,6 +45,11 @@ class AnswerCounts:
             np.add.at(self.vacuity_buckets, np.searchsorted(_VACUITY_BUCKETS, vacuity), 1)
             self.vacuity_sum += float(vacuity.sum())
         self.by_label.update(self._labels.get(label, "") for label in outputs["label"][answered])
+        if (
+            "labels" in outputs and outputs["labels"].ndim == 2
+        ):  # `label` is the first, and blank if none applies
+            further = outputs["labels"][answered, 1:].ravel()
+            self.by_label.update(self._labels.get(label, "") for label in further[further != b""])
 
 
 class Metrics(Collector):

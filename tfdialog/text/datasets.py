@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfdialog.data.records import LABEL, Dialog, Turn
 from tfdialog.errors import InputError
-from tfdialog.text.outputs import cell_text, row_list
+from tfdialog.text.outputs import cell_text, label_text, row_list
 
 DialogLike = Dialog | Sequence[str | Mapping[str, Any]]
 
@@ -32,8 +32,9 @@ def text_dataset(
 
     Args:
         texts: Strings, as a list or a pandas column. Or a DataFrame or a list of dicts, with the column
-            `text` and, unless `labels` is given, `label`.
-        labels: One for each text. A blank label, or `None`, means unlabelled.
+            `text` and, unless `labels` is given, `label` or `labels`.
+        labels: For each text, its label or a list of its labels. An empty list means that none applies, and
+            a blank or `None` means unlabelled.
         batch_size: Texts in a batch.
         shuffle: Whether each epoch has a new order.
         seed: Fixes those orders.
@@ -51,8 +52,10 @@ def text_dataset(
     given = None if labels is None else row_list(labels)
     if given is not None and len(given) != len(rows):
         raise InputError(f"There are {len(rows)} texts but {len(given)} labels.")
+    column = LABEL
     if rows and isinstance(rows[0], Mapping):
-        needed = ("text",) if given else ("text", LABEL)
+        column = "labels" if "labels" in rows[0] and LABEL not in rows[0] else LABEL
+        needed = ("text",) if given else ("text", column)
         if missing := [name for name in needed if name not in rows[0]]:
             raise InputError(
                 f"The table has no column {missing[0]!r}, only {', '.join(map(repr, rows[0]))}. "
@@ -65,7 +68,8 @@ def text_dataset(
             turn = row.turns[-1]
         else:
             turn = _as_turn(row) if isinstance(row, Mapping) else Turn(row)
-        return _encoded(turn.text), _encoded(turn.labels.get(LABEL) if given is None else given[index])
+        label = turn.labels.get(column) if given is None else given[index]
+        return _encoded(turn.text), _encoded(label_text(label))
 
     def batch(indices: np.ndarray) -> list[np.ndarray]:
         return [np.array(column, object) for column in zip(*map(pair, indices.tolist()), strict=True)]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.data.records import join_labels
 from tfdialog.errors import InputError
 from tfdialog.pairs import split_pairs, unpadded_suggestions
 from tfdialog.text.words import as_tensor
@@ -67,14 +68,28 @@ def cell_text(value: Any) -> str:
     return "" if value is None or type(value).__name__ == "NAType" or value != value else str(value)
 
 
+def is_label_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | set | frozenset | np.ndarray)
+
+
+def label_text(value: Any) -> str:
+    """A label as text, or a list of labels as `join_labels` gives it."""
+    return join_labels(map(cell_text, value)) if is_label_list(value) else cell_text(value)
+
+
 def _as_lists(tensor: tf.Tensor) -> list[Any]:
     return (_decode(tensor.numpy()) if tensor.dtype == tf.string else tensor.numpy()).tolist()
 
 
 def _named(row: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
     """One row of a signature's outputs without its padding, and with labels and attributes by name."""
+    given: dict[str, Any] = {"labels": [label for label in row["labels"] if label]} if "labels" in row else {}
     if "length" in row:
-        return {key: v[: row["length"]] if isinstance(v, list) else v for key, v in row.items()}
+        if given:
+            weights = zip(given["labels"], row["label_weights"], strict=False)
+            given["label_weights"] = {label: values[: row["length"]] for label, values in weights}
+        return {key: v[: row["length"]] if isinstance(v, list) else v for key, v in row.items()} | given
+    row |= given
     for key in row.keys() & _BY_LABEL:
         row[key] = dict(zip(labels, row[key], strict=True))
     if "suggestions" in row:

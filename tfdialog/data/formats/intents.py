@@ -241,7 +241,11 @@ def read_label_studio(document: Any, file: File, context: ReadContext) -> list[T
             tasks = convert(tasks, list[_Task], file, "a Label Studio export")
         case _:
             return []
-    answers = [_answers(task, f"{file.name}, item {n}", context.notes) for n, task in enumerate(tasks, 1)]
+    votes = [_votes(task, f"{file.name}, item {n}", context.notes) for n, task in enumerate(tasks, 1)]
+    several = {question for task in votes for vote in task for question in vote if len(vote[question]) > 1}
+    answers = [
+        _answers(task, several, f"{file.name}, item {n}", context.notes) for n, task in enumerate(votes, 1)
+    ]
     questions = dict.fromkeys(question for answer in answers for question in answer)
     if not questions and file.alone and context.shape and not context.row_by_row:
         raise InputError(
@@ -259,25 +263,42 @@ def read_label_studio(document: Any, file: File, context: ReadContext) -> list[T
     return tables_by_split({file.split: rows}, file)
 
 
-def _answers(task: _Task, place: str, notes: Notes) -> dict[str, list[str]]:
-    """For each question, the choices of the ground truth or else of most annotators. A tie gives none."""
+_Vote = dict[str, tuple[str, ...]]
+"""One annotator's choices for each question."""
+
+
+def _votes(task: _Task, place: str, notes: Notes) -> list[_Vote]:
+    """The votes on a task that count: the ground truth, or else all that stand."""
     made = (*task.annotations, *task.completions)
     annotations = [item for item in made if item.stands]
     notes.count("Annotations that were cancelled or rejected, left out", place, len(made) - len(annotations))
-    tallies: dict[str, Counter[tuple[str, ...]]] = {}
+    votes: list[_Vote] = []
     for annotation in [item for item in annotations if item.ground_truth] or annotations:
+        votes.append({})
         for result in annotation.result or ():
             paths = [
                 [x] if isinstance(x, str) else x for x in (*result.value.choices, *result.value.taxonomy)
             ]
             parents = [path[:end] for path in paths for end in range(len(path))]
-            choices = tuple("/".join(path) for path in paths if path not in parents)
+            choices = tuple(sorted("/".join(path) for path in paths if path not in parents))
             if choices and result.value.start is None:
-                tallies.setdefault(result.from_name, Counter())[choices] += 1
+                votes[-1][result.from_name] = choices
+    return votes
+
+
+def _answers(votes: list[_Vote], several: set[str], place: str, notes: Notes) -> dict[str, list[str] | None]:
+    """For each question, the choices of most annotators, or None for a tie.
+
+    Where a question allows `several` choices, to choose nothing says that none applies.
+    """
+    tallies: dict[str, Counter[tuple[str, ...]]] = {}
+    for vote in votes:
+        for question, choices in (dict.fromkeys(sorted(several), ()) | vote).items():
+            tallies.setdefault(question, Counter())[choices] += 1
     answers = {}
     for question, counts in tallies.items():
         (choices, most), *others = counts.most_common(2)
         tied = any(count == most for _, count in others)
         notes.count("Texts whose annotators are evenly divided, read as unlabelled", place, tied)
-        answers[question] = [] if tied else list(choices)
+        answers[question] = None if tied else list(choices)
     return answers

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from tfdialog.data.files import File
 from tfdialog.data.formats.plain import unquoted
 from tfdialog.data.options import ReadOptions
-from tfdialog.data.tables.attributes import ONE_LABEL_ADVICE
 from tfdialog.data.tables.table import Cells, NumberedRows, ReadContext, Table
 from tfdialog.errors import InputError
 
@@ -92,9 +91,8 @@ def _fasttext_parser(file: File) -> Callable[[str], list[Cells]]:
     def parse(line: str) -> list[Cells]:
         label = _FASTTEXT_CELL if has_tabs and "\t" in line.strip() else usual
         labels, text = sorted({name.strip() for name in label.findall(line)}), label.sub("", line).strip()
-        if len(labels) > 1:
-            raise ValueError(f"it has the labels {', '.join(labels[:5])}. {ONE_LABEL_ADVICE.rstrip('.')}")
-        return [{"text": unquoted(text.strip(",; ")) if is_csv else text, "label": "".join(labels)}]
+        text = unquoted(text.strip(",; ")) if is_csv else text
+        return [{"text": text, "label": labels if len(labels) > 1 else "".join(labels)}]
 
     return parse
 

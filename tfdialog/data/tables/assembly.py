@@ -100,6 +100,10 @@ class Assembler:
                 raise InputError(f"{name}: {flag} cannot be honoured, since {self._why_unused(role)}.")
             if role not in used:
                 self._notes.add(f"{flag} has no effect on texts that are read one by one.")
+        if given.label_separator and self.shape == "dialogs":
+            raise InputError(f"{name}: --label-separator is for labelled texts, and these are dialogs.")
+        if given.label_separator and not self.attributes.separated:
+            self._notes.add(f"--label-separator {given.label_separator!r} stands in no label of {name}.")
         if self._no_label_error and not self._found_label:
             if self._context.shape == "texts":
                 raise self._no_label_error
@@ -134,14 +138,16 @@ class Assembler:
         identity = (columns.optional("id") if columns.is_given("id") else columns.named("id")) or ""
         self._used_roles |= {"split", "id"}
         columns.note_prose(text, self._notes)
+        blank = "Rows with a blank label, read as unlabelled"
+        blank += " (write [] where no label applies)" * bool(self._options.label_delimiter())
         for cells, place in self._unmarked_rows(layout, _holds_messages(columns)):
             parts = (clean_lines(text_of(cells, [column], place)) for column in text)
             if not (words := "\n".join(part for part in parts if part and not is_formula_error(part))):
                 self._notes.count("Rows without text, skipped", place)
                 continue
-            turn = Turn(words, self.attributes.read(cells, names, place))
+            turn = Turn(words, self.attributes.read(cells, names, place, several=True))
             if names and not turn.labels and not table.split.startswith("out_of_scope"):
-                self._notes.count("Rows with a blank label, read as unlabelled", place)
+                self._notes.count(blank, place)
             yield split_of(cells.get(split), place), Dialog((turn,), clean_text(cells.get(identity)))
 
     def _pairs(self, layout: Layout, text: list[str], reply: str) -> SplitDialogs:
@@ -244,8 +250,8 @@ class Assembler:
 
         def label(cells: Cells, item: Cells, reader: TurnReader, place: str) -> dict[str, str]:
             if len(item) == 1 and layout.columns.candidates("label"):
-                return self.attributes.read(cells, names_of(layout.columns), place)
-            return self.attributes.read(item, names_of(reader.columns), place)
+                return self.attributes.read(cells, names_of(layout.columns), place, several=True)
+            return self.attributes.read(item, names_of(reader.columns), place, several=True)
 
         for number, place, cells in layout.rows:
             items = self._items(cells, layout.turns, parallel, place)

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from tfdialog.data.records import LABEL, MODEL_LABELLED, RATING
+from tfdialog.data.records import LABEL, MODEL_LABELLED, RATING, join_labels
 from tfdialog.data.tables.columns import Columns, attribute_name
 from tfdialog.data.tables.internal_notes import NoteMarks, is_note_flag
-from tfdialog.data.tables.nested import names_of
+from tfdialog.data.tables.nested import labels_of, names_of
 from tfdialog.data.tables.ordering import is_time
 from tfdialog.data.tables.table import Cells, ReadContext, clean_text, format_names, is_flat, name_key
 from tfdialog.errors import InputError
@@ -38,10 +38,11 @@ _FORMULA_ERROR = re.compile(
 )
 _LABEL_JOINER = re.compile(r"\s*[#,;|+]\s*")
 _WRITTEN_LIST = re.compile(r"\[.+,.+\]")
-ONE_LABEL_ADVICE = (
-    "A model learns one label for each text: keep the main one, or give each combination a name of its own, "
+_ONE_LABEL_ADVICE = (
+    "A turn of a dialog has one label: keep the main one, or give each combination a name of its own, "
     "such as refund_and_delivery."
 )
+_SEPARATOR_ADVICE = "To read them as several, give --label-separator with the character between them."
 
 
 def is_formula_error(text: str) -> bool:
@@ -61,13 +62,13 @@ def alike_spellings(names: Iterable[str]) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def label_of(cell: Any) -> str:
-    """A label cell as text. A list of one label is that label, and a failed formula is no label."""
+def label_of(cell: Any, separator: str) -> str:
+    """A label cell as a value of `join_labels`, or blank. A failed formula is no label."""
     try:
-        names = [name for name in names_of(cell, "") if not is_formula_error(name)]
+        names = labels_of(cell, separator, "")
     except InputError:  # an object without a name does not keep its row from being answered
         return ""
-    return clean_text(names) if len(names) > 1 else "".join(names)
+    return "" if names is None or any(map(is_formula_error, names)) else join_labels(names)
 
 
 class Attributes:
@@ -75,12 +76,14 @@ class Attributes:
 
     Attributes:
         chosen: The columns that the user named as attributes. None leaves the choice to this class.
+        separated: Whether some cell has held the label separator.
     """
 
     def __init__(self, context: ReadContext) -> None:
         self._context, self._notes = context, context.notes
         given = _label_columns(context.options.roles())
         self.chosen = list(filter(None, given)) if given else None
+        self._separator, self.separated, self._are_texts = context.options.label_delimiter(), False, False
         self._values: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._in_flat_tables: set[str] = set()
         self._known_attributes = set(_USUAL_ATTRIBUTES)
@@ -112,8 +115,11 @@ class Attributes:
             self._in_flat_tables.update(names.values())
         return names
 
-    def read(self, cells: Cells, names: dict[str, str], place: str) -> dict[str, str]:
-        """A row's labels. `names` gives the name under which each column's value is kept."""
+    def read(self, cells: Cells, names: dict[str, str], place: str, several: bool = False) -> dict[str, str]:
+        """A row's labels. `names` gives the name under which each column's value is kept.
+
+        With `several`, a cell may hold any number of labels, as that of a labelled text may.
+        """
         labels = {}
         for column, name in names.items():
             cell = cells.get(column)
@@ -121,21 +127,24 @@ class Attributes:
             if not (is_wanted or name in self._known_attributes or is_flat([cell]) or _is_one_name(cell)):
                 continue
             try:
-                found = names_of(cell, place)
+                found = labels_of(cell, self._separator, place) if several else names_of(cell, place) or None
             except InputError:
                 if is_wanted:
                     raise
-                found = []
-            if len(found) > 1:
+                continue
+            if found is None:
+                continue
+            self.separated |= several and isinstance(cell, str) and self._separator in cell
+            if len(found) > 1 and not several:
                 if is_wanted:
-                    raise InputError(f"{place}: {column} holds {clean_text(found)[:60]}. {ONE_LABEL_ADVICE}")
+                    raise InputError(f"{place}: {column} holds {clean_text(found)[:60]}. {_ONE_LABEL_ADVICE}")
                 self._notes.count(f"Cells of {column} that hold several values, read as blank", place)
-            elif found and not is_formula_error(value := found[0]):
-                labels[name] = value
-                if len(values := self._values[name]) <= _MAX_VALUES:
-                    values[value[: _MAX_LENGTH + 1]] += 1
-            elif found:
+            elif any(map(is_formula_error, found)):
                 self._notes.count("Labels that are a formula's error such as #N/A, read as blank", place)
+            else:
+                labels[name], self._are_texts = join_labels(found), several
+                if len(values := self._values[name]) <= _MAX_VALUES:
+                    values.update(value[: _MAX_LENGTH + 1] for value in found)
         return labels
 
     def rejected(self, note_columns: set[str]) -> set[str]:
@@ -179,7 +188,7 @@ class Attributes:
         if name != "speaker" and (several := list(filter(is_several, values))):
             self._notes.add(
                 f"Values of {name} that look like several labels, each read as a class of its own: "
-                f"{format_names(several, 5)}. {ONE_LABEL_ADVICE}"
+                f"{format_names(several, 5)}. {_SEPARATOR_ADVICE if self._are_texts else _ONE_LABEL_ADVICE}"
             )
 
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from tfdialog.data.options import ReadOptions
+from tfdialog.data.records import LABEL
 from tfdialog.data.tables.nested import names_of
 from tfdialog.data.tables.splits import SPLIT_OF_CELL
 from tfdialog.data.tables.table import Cells, Notes, clean_text, format_names, name_key
@@ -102,6 +103,11 @@ def header_score(cells: Sequence[str], options: ReadOptions) -> int:
         return 0
     named = (name_key(name) for names in options.all_roles().values() for name in names)
     return len(keys & _ALL_NAMES.union(named))
+
+
+def is_usual_name(column: str) -> bool:
+    """Whether a column has one of the names by which a role is found."""
+    return name_key(column) in _ALL_NAMES
 
 
 def has_text(cells: Cells, options: ReadOptions) -> bool:
@@ -239,7 +245,12 @@ class Columns:
     def _cells_fit(self, name: str, role: str) -> bool:
         if role == "subject":
             return not any(isinstance(cells.get(name), list) for cells in self.samples)
-        if role == "label" and self._keys[name] == "tags":  # many a row has several, which are no class
+        if role == "label" and name == LABEL and "labels" in self.names:
+            # The answers of a model of several labels list those first, and `label` is only the best of them.
+            is_answer = "kept_text" in self.names and self.names.index("labels") < self.names.index(name)
+            return not (is_answer or self.options.label_separator)
+        if role == "label" and self._keys[name] == "tags" and not self.options.label_delimiter():
+            # A help desk's many tags are seldom what is to be learned, unless a flag says so.
             lists = [cells.get(name) for cells in self.samples]
             return any(lists) and all(isinstance(cell, list) and len(cell) < 2 for cell in lists)
         if role == "split" and name_key(name) != "split":  # `partition` and `set` mean many things

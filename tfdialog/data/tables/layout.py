@@ -8,9 +8,17 @@ from typing import Any
 
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import LABEL
-from tfdialog.data.tables.columns import Columns, has_text, nested_names, turns_column
+from tfdialog.data.tables.columns import Columns, has_text, is_usual_name, nested_names, turns_column
 from tfdialog.data.tables.nested import fields_at, score_of, unpacked
-from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, name_key, parse_json
+from tfdialog.data.tables.table import (
+    Cells,
+    ReadContext,
+    Table,
+    clean_text,
+    format_names,
+    name_key,
+    parse_json,
+)
 
 _SAMPLE_ROWS = 100
 _VERDICTS = ("accept", "reject", "ignore")
@@ -61,14 +69,19 @@ class Layout:
         if (label := LABEL if self._classes else self.verdicts.label_column) and label not in names:
             names.append(label)
         self.columns = replace(columns, names=names)
+        if self._classes and not context.row_by_row and any(len(self._marked(row)) != 1 for row in samples):
+            context.notes.add(f"Columns of 0 and 1 that are read as labels: {format_names(self._classes)}.")
         self.rows = self._filtered(rows, context) if filtered else rows
 
     def labelled(self, cells: Cells) -> Cells:
         """The row with the label that its columns of 0 and 1 give it, or that a person chose for it."""
         if not self._classes:
             return self.verdicts.with_choice(cells)
-        marked = (name for name in self._classes if score_of(cells.get(name)) == 1)
-        return {**cells, LABEL: [_DUMMY_PREFIX.sub("", name) for name in marked]}
+        scores = {score_of(cells[name]) for name in self._classes if clean_text(cells.get(name))}
+        return {**cells, LABEL: self._marked(cells) or ([] if scores == {0} else None)}
+
+    def _marked(self, cells: Cells) -> list[str]:
+        return [_DUMMY_PREFIX.sub("", name) for name in self._classes if score_of(cells.get(name)) == 1]
 
     def _filtered(self, rows: _PlacedRows, context: ReadContext) -> _PlacedRows:
         passes = self._written.row_filter(strict=not self.turns)  # else the filter may be for the turns
@@ -95,22 +108,37 @@ def _placed_rows(table: Table, options: ReadOptions) -> _PlacedRows:
 
 
 def _class_columns(columns: Columns) -> list[str]:
-    """In a table without a label column, the columns of 0 and 1 of which nearly each row marks just one."""
+    """In a table without a label column, the columns of 0 and 1 that stand for labels.
+
+    A ticket has such flags too. So nearly each row must mark just one, or else these are most of the table.
+    """
     rows, labels = columns.samples, columns.candidates("label")
     if not rows or columns.is_turned_off("label") or columns.is_given("label") or columns.named(LABEL):
         return []
     scores = {name: [score_of(row.get(name)) for row in rows] for name in columns.names}
-    binary = []
+    binary, blank = [], []
     for name in (name for name in columns.names if name_key(name) != "id"):
         filled = [score for row, score in zip(rows, scores[name], strict=True) if clean_text(row.get(name))]
         if sum(score in (0, 1) for score in filled) > 0.9 * len(filled):
             binary.append(name)
+        elif not filled:
+            blank.append(name)
     marked = [names for n in range(len(rows)) if (names := [x for x in binary if scores[x][n] == 1])]
     single = [names[0] for names in marked if len(names) == 1]
     # The first rows of a sorted table have one class, but so have a ticket's flags that never change.
     is_sorted = len(rows) == _SAMPLE_ROWS and len(binary) > 1 and len(columns.names) - len(binary) <= 3
-    is_one_hot = len(single) >= max(0.9 * len(marked), 0.5 * len(rows)) and set(labels) <= set(binary)
-    return binary if is_one_hot and (len(set(single)) > 1 or is_sorted) else []
+    is_one_hot = len(single) >= max(0.9 * len(marked), 0.5 * len(rows))
+    is_prefixed = len(prefixed := list(filter(_DUMMY_PREFIX.match, binary))) > 1
+    others = len(columns.names) - len(binary) - len(blank)
+    is_multi_hot = len(set(map(tuple, marked))) > 1 and len(binary) >= others
+    if not set(labels) <= set(binary):
+        return []
+    if is_prefixed:
+        return [*prefixed, *filter(_DUMMY_PREFIX.match, blank)]
+    if is_multi_hot or (is_one_hot and (len(set(single)) > 1 or is_sorted)):
+        # A rare label's column may be blank in all of the first rows.
+        return [*binary, *(name for name in blank if not is_usual_name(name))]
+    return []
 
 
 class Verdicts:

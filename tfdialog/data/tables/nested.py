@@ -79,6 +79,27 @@ def names_of(cell: Any, place: str) -> list[str]:
     return names_of(next(filter(None, known), None), place)
 
 
+def labels_of(cell: Any, separator: str, place: str) -> list[str] | None:
+    """The labels that a cell gives. It is an empty list if none applies, and None if the cell does not say.
+
+    >>> [labels_of(cell, "|", "") for cell in ("a | b", '["a", "b"]', "[]", {"a": "0"}, "")]
+    [['a', 'b'], ['a', 'b'], [], [], None]
+    """
+    cell = unpacked(cell.strip()) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell
+    if isinstance(cell, str) and cell.startswith(('{"', "{'")):
+        cell = unpacked(cell)
+    if separator and isinstance(cell, str) and separator in cell.strip():
+        return names_of(cell.split(separator), place)
+    cell = cell.get("choices", cell) if isinstance(cell, dict) else cell  # as in Label Studio's short export
+    names = names_of(cell, place)
+    if len(names) > 2 and all(score_of(name) in (0, 1) for name in names):
+        advice = "List the labels' names, or give each label a column of 0 and 1"
+        raise InputError(f"{place}: {clean_text(cell)[:60]} marks labels without naming them. {advice}.")
+    scores = list(cell.values()) if isinstance(cell, dict) else []
+    denies_all = any(map(clean_text, scores)) and all(score_of(score) == 0 for score in scores)
+    return list(dict.fromkeys(names)) if names or cell == [] or denies_all else None
+
+
 def written_text(cell: Any, place: str) -> str:
     """A text as it was written. It can be a tree of typed parts, as OpenAI's content and Jira's are."""
     if isinstance(cell, list):

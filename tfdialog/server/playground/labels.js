@@ -11,7 +11,9 @@ const SUBMIT_KEY = navigator.platform.startsWith("Mac") ? "⌘" : "Ctrl";
 
 const heading = (text) => element("h3", {}, text);
 const ranked = (labels, values) => labels.map((label, index) => [label, values[index]]).sort((a, b) => b[1] - a[1]);
-const bars = (pairs) => element("div", { class: "labels" }, ...pairs.slice(0, MAX_BARS).map((pair) => bar(...pair)));
+const bars = (pairs, most = MAX_BARS) => element("div", { class: "labels" }, ...pairs.slice(0, most).map((pair) => bar(...pair)));
+// An export of an earlier release has only the one label.
+const given = ({ label, labels = [label] }) => labels.filter(Boolean);
 
 function verdict(title, { abstain, truncated }, sentence = "") {
   const cut = truncated && element("span", { class: "chip warning" }, "text cut");
@@ -20,14 +22,20 @@ function verdict(title, { abstain, truncated }, sentence = "") {
 }
 
 /** How sure the model is, and why, in one sentence. The figures behind it are shown apart. */
-function statement({ label, confidence, vacuity, dissonance, abstain }, rival) {
-  const torn = `the text also looks like ${rival}`;
+function statement(answer, probabilities, several) {
+  const { confidence, vacuity, dissonance, abstain } = answer;
+  const labels = given(answer);
+  if (!several && labels.length > 1) return `It abstains, because the text holds two requests: ${labels.join(" and ")}.`;
+  const doubt = ([, probability]) => Math.abs(probability - 0.5);
+  const torn = several
+    ? `it is in doubt about ${[...probabilities].sort((a, b) => doubt(a) - doubt(b))[0][0]}`
+    : `the text also looks like ${probabilities.find(([label]) => label !== answer.label)?.[0]}`;
   if (abstain) {
     const reason = vacuity >= dissonance ? "the text is too unlike those it learned from" : torn;
-    return `It abstains, because ${reason}. Its best guess is ${label}.`;
+    return `It abstains, because ${reason}. Its best guess is ${labels.join(", ") || "that no label applies"}.`;
   }
   const isCertain = vacuity + dissonance < SURE_UNCERTAINTY;
-  if (isCertain && confidence >= SURE_PROBABILITY) {
+  if (isCertain && (several ? 1 - dissonance : confidence) >= SURE_PROBABILITY) {
     return "It is sure: the text is like those it learned from, and no other label comes close.";
   }
   const reason = isCertain || dissonance > vacuity ? torn : "the text is only partly like those it learned from";
@@ -50,12 +58,23 @@ function markedText(between, { length, begin, end, keep, weight = keep, truncate
   return node;
 }
 
-function evidence({ label, belief, vacuity, dissonance }, labels) {
+/** The text once for each label of the answer, shaded by the words' weights for that label. */
+function markedTexts(between, words) {
+  const labels = given(words);
+  if (labels.length < 2) return [markedText(between, words)];
+  return labels.flatMap((label, place) => [
+    hint(breakable(label)),
+    markedText(between, { ...words, weight: words.label_weights[place] }),
+  ]);
+}
+
+function evidence(answer, labels) {
+  const { belief, vacuity, dissonance } = answer;
   return element(
     "div",
     { class: "evidence" },
-    bar(`Belief in ${label}`, belief[labels.indexOf(label)]),
-    hint("The share of the opinion that evidence gives to this label."),
+    ...given(answer).map((label) => bar(`Belief in ${label}`, belief[labels.indexOf(label)])),
+    hint("The share of the opinion that evidence gives to a label."),
     bar("Vacuity", vacuity),
     hint("The share that no evidence supports. It rises with distance from the training texts."),
     bar("Dissonance", dissonance),
@@ -94,7 +113,7 @@ function classifier(model, field, verb, view) {
         field.focus();
         throw new Error("Type or paste a text first.");
       }
-      result.append(...(await view(text, ask, (await describe(model, signal)).labels)));
+      result.append(...(await view(text, ask, await describe(model, signal))));
     }),
   );
   return [entry, keys, requests.node, result];
@@ -102,20 +121,20 @@ function classifier(model, field, verb, view) {
 
 export function intentView(model) {
   const field = element("textarea", { "aria-label": "Text", placeholder: "A message", rows: 3, dir: "auto" });
-  return classifier(model, field, "Classify", async (text, ask, labels) => {
+  return classifier(model, field, "Classify", async (text, ask, { labels, multi_label: several }) => {
     const [answer, words] = await Promise.all([ask("serving_default", { text }), ask("explain", { text })]);
     const points = Array.from(text); // Offsets count code points, and JavaScript's strings do not.
     const between = (from, to) => points.slice(from, to).join("");
     const probabilities = ranked(labels, answer.probabilities);
-    const rival = probabilities.find(([label]) => label !== answer.label)?.[0];
+    const title = answer.abstain ? "No answer" : given(answer).join(", ") || "No label applies";
     return [
-      verdict(answer.abstain ? "No answer" : answer.label, answer, statement(answer, rival)),
+      verdict(title, answer, statement(answer, probabilities, several)),
       heading("What it read: darker words add more to the label, and masked ones are struck out"),
-      markedText(between, words),
+      ...markedTexts(between, words),
       details(
         "The figures behind the answer",
-        heading("Probability, if the text has one of the labels"),
-        bars(probabilities),
+        heading(several ? "Probability that each label applies" : "Probability, if the text has one of the labels"),
+        bars(probabilities, Math.max(MAX_BARS, given(answer).length + 1)),
         heading("Evidence, which decides whether it answers"),
         evidence(answer, labels),
       ),
@@ -123,7 +142,7 @@ export function intentView(model) {
         "The word policy, word by word",
         hint(
           breakable(
-            `The model's guess after each word: how far it leans to ${words.label}, ` +
+            `The model's guess after each word: how far it leans to ${words.label || probabilities[0][0]}, ` +
               "is undecided, or is torn between labels. Unlike the answer's figures, these ignore whether the text is familiar.",
           ),
         ),
@@ -135,7 +154,7 @@ export function intentView(model) {
 
 export function taggerView(model) {
   const field = element("textarea", { "aria-label": "Dialog", placeholder: "One turn a line", rows: 4 });
-  return classifier(model, field, "Tag the last turn", async (context, ask, labels) => {
+  return classifier(model, field, "Tag the last turn", async (context, ask, { labels }) => {
     const answer = await ask("serving_default", { context });
     return [verdict(answer.label, answer), heading("Probability"), bars(ranked(labels, answer.probabilities))];
   });
