@@ -4,10 +4,10 @@
     python benchmarks/intent_labels.py requests [SET ...] [--part test] [--out FOLDER]
     python benchmarks/intent_labels.py time RUN [RUN ...]
 
-`several` trains on two folds of $TFDIALOG_DATA/real/nlupp-banking, each of `--folds` and the next, and tests on
-the other eighteen. `requests` counts the texts that are taken for two requests: on Banking77, pairs of queries
-of different classes, single queries, and those in mail; on a set of long tickets, its texts. `time` compares
-exports on one-sentence texts. Every answer comes from the exported `serving_default`.
+`several` trains on two folds of $TFDIALOG_DATA/real/nlupp-banking, each of `--folds` and the next, and tests
+on the other eighteen. `requests` counts the texts that are taken for two requests: on Banking77, pairs of
+queries of different classes, single queries, and those in mail; on a set of long tickets, its texts. `time`
+compares exports on one-sentence texts. Every answer comes from the exported `serving_default`.
 """
 
 import argparse

@@ -24,8 +24,9 @@ from intent_quality import columns, mean_risk
 import tfdialog
 from tfdialog.data.rows import Row
 from tfdialog.intent.calibration import fit_chance, fit_threshold
+from tfdialog.intent.figures import answer_figures
 from tfdialog.intent.folds import Folds
-from tfdialog.intent.measures import Evaluator, Predictions, answer_figures
+from tfdialog.intent.measures import Evaluator, Predictions
 from tfdialog.intent.settings import Abstention
 from tfdialog.intent.triage import Case, judge
 from tfdialog.runs.artifacts import Trained

@@ -19,7 +19,7 @@ from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import engine_for
 from tfdialog.inference.predictor import cached_predictor
-from tfdialog.intent.triage import ADDED, Case, collapse, random_sample, sheet
+from tfdialog.intent.triage import ADDED, Case, collapse, forget_foreign_labels, random_sample, sheet
 from tfdialog.reports.page import Table
 from tfdialog.runs.folder import find_saved_model, reading_for
 from tfdialog.runs.recipe import AnnotateStep
@@ -125,6 +125,8 @@ def triage_command(
         raise InputError(f"Triage needs an intent model, but {run} is a {kind} model.")
     from tfdialog.intent.triage import rank
 
+    if not model.description.get("multi_label"):
+        forget_foreign_labels(cases, model.description["labels"], rows.label_column in rows.columns)
     ranked = cases if sample else rank(cases, model)
     # The sheet gets a header, so columns that were only numbered are named after their roles.
     roles = {rows.text_column or "": "text", rows.label_column or "": "label"} if reading.no_header else {}

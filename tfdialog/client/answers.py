@@ -50,7 +50,7 @@ class Word:
 
 @dataclasses.dataclass(frozen=True)
 class Explanation:
-    """How an intent model came to its labels. `label_weights` has each one's weight for each of the `words`."""
+    """How an intent model came to its labels. `label_weights` has the `words`' weights for each of them."""
 
     label: str
     words: list[Word]

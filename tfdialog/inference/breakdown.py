@@ -46,7 +46,7 @@ def error_breakdown(
 def set_breakdown(
     labels: Sequence[str], truth: Sequence[str], predicted: Sequence[str], abstained: Sequence[bool]
 ) -> dict[str, Any]:
-    """As `breakdown`, for values of `join_labels`. A confusion is a missed label and one given in its place."""
+    """As `breakdown`, for values of `join_labels`. A confusion is a missed label and a wrong one."""
     known, unknown, errors = set(labels), Counter[str](), Counter[tuple[str, str]]()
     right, caught = [], []
     for true, guess, abstains in zip(truth, predicted, abstained, strict=True):

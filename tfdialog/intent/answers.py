@@ -59,18 +59,21 @@ def given_labels(scores: Scores, calibration: Calibration, multi_label: bool) ->
     if multi_label:
         given = tf.sigmoid(scores.logits / calibration.temperature) > calibration.label_threshold
         return given | best if calibration.fewest_labels else given
-    return tf.where(has_two_requests(scores, calibration)[:, None], scores.requests > 0, best)
+    return best | (scores.requests > (calibration.request_threshold or np.inf))
 
 
 def has_two_requests(scores: Scores, calibration: Calibration) -> tf.Tensor:
-    """[N]"""
+    """Whether each text [N] is taken for two requests."""
     return tf.reduce_max(scores.requests, 1) > (calibration.request_threshold or np.inf)
 
 
 def guesses(scores: Scores, calibration: Calibration, multi_label: bool) -> np.ndarray:
     """The best guesses, in the form of the truth."""
-    given = given_labels(scores, calibration, multi_label).numpy()
-    return given.astype(np.int8) if multi_label else np.where(given, scores.logits, -np.inf).argmax(1)
+    return (
+        given_labels(scores, calibration, True).numpy().astype(np.int8)
+        if multi_label
+        else scores.logits.argmax(1)
+    )
 
 
 def familiarity_by_distance(similarities: tf.Tensor) -> tf.Tensor:
@@ -123,9 +126,9 @@ def decide(
 ) -> dict[str, tf.Tensor]:
     """The numbers of the answers, with an opinion from evidence.
 
-    A text that is far from all classes has little evidence, which is vacuity, and one that the evidence leaves
-    in doubt has dissonance. Once a chance is fitted, `1 - vacuity - dissonance` is the chance that the answer
-    is right, `p(in scope) * p(right | in scope)`.
+    A text that is far from all classes has little evidence, which is vacuity, and one that the evidence
+    leaves in doubt has dissonance. Once a chance is fitted, `1 - vacuity - dissonance` is the chance that the
+    answer is right, `p(in scope) * p(right | in scope)`.
     """
     weights = [
         calibration.confidence_weight,
@@ -148,12 +151,7 @@ def _dirichlet_opinion(
     half. Two requests share it equally, which leaves no certainty. With no fitted chance, it is `odds * p`.
     """
     logits = tf.convert_to_tensor(scores.logits) / calibration.temperature
-    classes, is_two = logits.shape[1], has_two_requests(scores, calibration)
-    if calibration.request_threshold:
-        # The whole text may look like a third class, which the better of its two requests must overtake.
-        given = tf.cast(given_labels(scores, calibration, False), tf.float32)
-        behind = tf.reduce_max(logits, 1, True) - tf.reduce_max(logits - 1e9 * (1 - given), 1, True)
-        logits += given * (behind + 0.01 * tf.sign(behind))
+    classes = logits.shape[1]
     top, contenders = tf.math.top_k(tf.nn.log_softmax(logits), min(_CONTENDERS, classes))
     if calibration.typical_chance:
         rivals = (1 - right[:, None]) / 2
@@ -169,7 +167,8 @@ def _dirichlet_opinion(
     places = tf.stack([rows, contenders], 2)
     by_class = tf.tensor_scatter_nd_add(tf.zeros_like(logits), places, evidence[:, None] * shares)
     if calibration.request_threshold:
-        each = classes * tf.exp(tf.minimum(scores.requests, _MOST_LOG_EVIDENCE)) * given
+        is_two, has = has_two_requests(scores, calibration), tf.cast(scores.requests > 0, tf.float32)
+        each = has * classes * tf.exp(tf.minimum(scores.requests, _MOST_LOG_EVIDENCE))
         by_class, conflict = tf.where(is_two[:, None], each, by_class), tf.where(is_two, 1.0, conflict)
     opinion, probabilities = opinions.from_evidence(by_class, base_rate), tf.nn.softmax(logits)
     return {
@@ -184,7 +183,7 @@ def _dirichlet_opinion(
 def _beta_opinions(
     scores: Scores, base_rate: np.ndarray, calibration: Calibration, right: tf.Tensor
 ) -> dict[str, tf.Tensor]:
-    """An opinion on each label, whose probability divides the text's evidence into that for it and against it.
+    """An opinion on each label, whose probability divides the text's evidence into for and against.
 
     All have the text's vacuity. The dissonance is the belief that at least one label is decided wrongly.
     """

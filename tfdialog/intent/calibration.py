@@ -37,7 +37,7 @@ class HeldOut(NamedTuple):
 
     scores: Scores
     truth: np.ndarray
-    """In either form of `targets`, with -1 for a text that is out of scope or has a label that the model lacks."""
+    """In either form of `targets`, with -1 also for a text that is out of scope."""
     is_outside: np.ndarray
     """[N]: whether the text is out of scope."""
 

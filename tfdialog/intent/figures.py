@@ -35,7 +35,7 @@ def claims(found: Predictions, probabilities: np.ndarray) -> tuple[np.ndarray, n
 
 
 def baseline_figures(found: Predictions, guessed: np.ndarray, labels: Sequence[str]) -> dict[str, float]:
-    """The figures that are compared, for another classifier that gives the same texts the labels `guessed`."""
+    """The figures that are compared, for a classifier that gives the same texts the labels `guessed`."""
     if found.truth.ndim == 2:
         figures = set_figures(found.label, guessed)
         return {name: figures[name] for name in ("micro_f1", "macro_f1")} | {

@@ -22,7 +22,7 @@ Gains = dict[str, Any]
 
 
 def fit_gains(logits: Logits, truth: np.ndarray) -> Gains:
-    """The gains `g >= 0` for which the logits `sum of g * logits` have the least log-loss. Zeros are left out.
+    """The gains `g >= 0` for which `sum of g * logits` has the least log-loss. Zeros are left out.
 
     The LSTM is slow to compute, so it stays only if it lowers the total loss by more than one nat, as in
     Akaike's criterion, and costs no accuracy.

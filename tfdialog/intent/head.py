@@ -39,9 +39,9 @@ class Head:
     """Gives `sum over the inputs of gain * logits`, where each input's logits are linear in its features.
 
     The inputs are `lstm`, `ngrams`, `encoder` and the encoder's vector of a long text's `opening`. With too
-    many classes for n-gram weights, cosines to the classes' `centroids` take their place. With several labels,
-    each has gains and an offset of its own, and `names` is the cosine of its name to the nearest kept word.
-    The layers belong to the model, which saves them.
+    many classes for n-gram weights, cosines to the classes' `centroids` take their place. With several
+    labels, each has gains and an offset of its own, and `names` is the cosine of its name to the nearest
+    kept word. The layers belong to the model, which saves them.
 
     Attributes:
         neighbours: The training texts' signs, if there is an encoder.
@@ -77,8 +77,7 @@ class Head:
 
     def gain(self, *names: str) -> Any:
         """The total gain of some inputs: a number, or one for each label [K]."""
-        gains = (self.gains.get(name, 0.0) for name in names)
-        return sum(gain if isinstance(gain, float | int) else np.float32(list(gain)) for gain in gains)
+        return np.asarray(sum(np.array(self.gains.get(name, 0.0)) for name in names), np.float32)
 
     @property
     def vector_gain(self) -> float:

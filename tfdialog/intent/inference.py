@@ -15,6 +15,7 @@ from tfdialog.opinions import CONFLICTING, TOO_LITTLE
 from tfdialog.text.words import Words
 
 _MOST_EXPLAINED = 8  # labels of one text
+_GUESS_AND_REQUESTS = 3  # the best guess for a whole text is usually one of its two requests, but not always
 
 
 class Inference(NamedTuple):
@@ -88,7 +89,9 @@ class Inference(NamedTuple):
         """The numbers [N, L] of the labels, those of the answer first, and whether each is in the answer."""
         given = given_labels(self.scores, self.calibration, self.multi_label)
         order = self.scores.logits - 1e4 * tf.cast(~given, tf.float32)
-        ranked = tf.math.top_k(order, min(most, len(self.labels)) if self.multi_label else 2).indices
+        ranked = tf.math.top_k(
+            order, min(most if self.multi_label else _GUESS_AND_REQUESTS, len(self.labels))
+        ).indices
         return ranked, tf.gather(given, ranked, batch_dims=1)
 
     def _shared_outputs(self, ranked: tf.Tensor, is_given: tf.Tensor) -> dict[str, tf.Tensor]:

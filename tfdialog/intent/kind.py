@@ -25,7 +25,7 @@ from tfdialog.runs.model_files import stored_config
 from tfdialog.runs.recipe import TrainStep
 from tfdialog.settings.parsing import flatten, resolve
 
-_SEVERAL_LABELS = "several labels a text: some texts have more than one, or an empty list, so the model decides on each label"
+_SEVERAL_LABELS = "several labels a text, since some have more than one or none: each is decided by itself"
 
 
 @dataclasses.dataclass
@@ -73,7 +73,7 @@ class IntentKind(Kind[IntentSettings]):
         kind = super().reopen(version, data, ended | flatten(changes), replies)
         kind._take_mode(data, flatten(changes))
         if not kind.out_of_scope and (kept := migrate.kept_calibration(stored_config(version.model))):
-            kind.kept_calibration = Calibration(**kept | {"max_uncertainty": 1.0})
+            kind.kept_calibration = msgspec.structs.replace(Calibration(**kept), max_uncertainty=1.0)
         return kind
 
     def keep_decisions(self, served: Version | None, data: Data) -> None:
@@ -84,7 +84,7 @@ class IntentKind(Kind[IntentSettings]):
             and self.multi_label != Transform.read(self._teacher.file(Transform.FILE)).multi_label
         ):
             raise InputError("This data has several labels a text, but the --teacher gives single labels.")
-        say(_SEVERAL_LABELS if self.multi_label else "one label a text: the model chooses among the classes")
+        say(_SEVERAL_LABELS if self.multi_label else "one label a text")
 
     def _take_mode(self, data: Data, given: Mapping[str, Any]) -> None:
         """Notes whether a text can have several labels, and refuses what is only for single ones."""

@@ -94,7 +94,7 @@ class Labelled(NamedTuple):
         return Labelled(*map(np.concatenate, zip(self, other, strict=True)))
 
     def answerable_after(self, learned: "Labelled") -> "Labelled":
-        """Without the texts of a class that `learned` lacks. A text of several labels is always worth asking."""
+        """Without the texts of a class that `learned` lacks. With several labels, all texts stay."""
         return self.take(np.isin(self.truth, learned.truth)) if self.truth.ndim == 1 else self
 
     @property

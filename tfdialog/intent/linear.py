@@ -101,7 +101,7 @@ def log_count_ratios(features: sparse.csr_array, truth: np.ndarray, class_size: 
     """How well each feature [N, D] tells some class from the rest, as in NBSVM (Wang and Manning 2012). [D]
 
     It is `max over the classes of |log(p / q)|`, where p and q are the smoothed shares of the class's texts
-    and of all others that have the feature. The smoothing suits classes of `class_size`, by default their mean.
+    and of all others that have the feature. The smoothing suits a `class_size`, by default the mean one.
     """
     classes, sizes = np.unique(truth, return_counts=True)
     width, prior = features.shape[1], _PRIOR_COUNT / (class_size or sizes.mean())
@@ -139,7 +139,7 @@ def fit_each_label(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A kernel [D, K] and a bias [K] that tell each label from its absence.
 
-    `fit` takes the classes 0 and 1 [N] and the texts' weights [N], and gives the weights of those two classes.
+    `fit` takes the classes 0 and 1 [N] and the texts' weights [N], and gives the weights of both classes.
     A label that no text has, or that all have, gets only a bias, of the size `margin`.
     """
     kernel = np.zeros((width, truth.shape[1]), np.float32)

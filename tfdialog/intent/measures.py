@@ -136,7 +136,10 @@ class Evaluator:
         self.model, self._folds, self._reward = model, folds, reward
         strings, flags = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.bool)
         numbers = tf.TensorSpec([None, None] if model.multi_label else [None], tf.int64)
-        self._weigh = tf.function(self._weigh_graph, input_signature=[strings, flags], autograph=False)
+        cosines = tf.TensorSpec([None, len(model.labels)])
+        self._weigh = tf.function(
+            self._weigh_graph, input_signature=[strings, flags, cosines], autograph=False
+        )
         self._choose = tf.function(self._choose_graph, input_signature=[strings], autograph=False)
         self._score = tf.function(
             self._score_graph, input_signature=[strings, flags, numbers], autograph=False
@@ -187,7 +190,9 @@ class Evaluator:
         """The predictions with their evidence of two requests, if the model looks for them."""
         if not self.model.calibration.request_threshold:
             return found
-        requests = self._by_fold(found, lambda rows, kept: self._weigh(found.text[rows], kept))
+        requests = self._by_fold(
+            found, lambda rows, kept: self._weigh(found.text[rows], kept, found.scores.similarities[rows])
+        )
         return found._replace(scores=found.scores._replace(requests=requests))
 
     def _by_fold(self, found: Predictions, read: Callable[[np.ndarray, np.ndarray], Any]) -> Any:
@@ -252,9 +257,9 @@ class Evaluator:
             passes,
         )
 
-    def _weigh_graph(self, text: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
+    def _weigh_graph(self, text: tf.Tensor, keep: tf.Tensor, similarities: tf.Tensor) -> tf.Tensor:
         batch = self.model.read(text)
-        return self.model.requests(batch, keep, split_sentences(batch.words))
+        return self.model.requests(batch, keep, split_sentences(batch.words), similarities)
 
     def _score_graph(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> tuple[Scores, tf.Tensor]:
         """The scores by class and the rewards, when `keep` [W] stands in the policy's place."""

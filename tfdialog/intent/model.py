@@ -329,20 +329,22 @@ class IntentClassifier(TextModel):
         scores = self.relabelled(scores)
         if sentences and self.calibration.request_threshold:
             keep = rollout.in_text_order(rollout.keep).values
-            scores = scores._replace(requests=self.requests(batch, keep, sentences))
+            scores = scores._replace(requests=self.requests(batch, keep, sentences, scores.similarities))
         return Inference(
             batch.words, rollout, scores, self.labels, self.base_rate, self.calibration, self.multi_label
         )
 
-    def requests(self, batch: TextBatch, keep: tf.Tensor, sentences: Sentences) -> tf.Tensor:
-        """The evidence [N, labels] that each text holds two requests."""
+    def requests(
+        self, batch: TextBatch, keep: tf.Tensor, sentences: Sentences, similarities: tf.Tensor
+    ) -> tf.Tensor:
+        """The evidence [N, labels] that each text, which has these `similarities`, holds two requests."""
 
         def score(each: TextBatch) -> Scores:
             return self.relabelled(
                 self.classifier.read_out(each, self.follow(each, each.which.values >= 0)).scores
             )
 
-        return find_requests(batch, keep, sentences, score, self.calibration, len(self.labels))
+        return find_requests(batch, keep, sentences, similarities, score, self.calibration)
 
     def read(self, text: tf.Tensor, training: bool = False, window: int = 0) -> TextBatch:
         """Splits texts into words and looks those up, with dropout if `training`.
@@ -368,7 +370,7 @@ class IntentClassifier(TextModel):
         return TextBatch(words, distinct, features, tokens.with_values(which))
 
     def choose_words(self, text: tf.Tensor) -> tuple[TextBatch, Rollout, Sentences | None]:
-        """The texts' words, the policy's likeliest decisions on them, and their sentences if those are read."""
+        """The texts' words, the policy's likeliest decisions on them, and any sentences that are read."""
         batch = self.read(text)
         sentences = (
             split_sentences(batch.words)
@@ -537,7 +539,7 @@ class IntentClassifier(TextModel):
         self.labels, self.base_rate = label_shares(self.label_of.values(), self.counts)
 
     def answered_as(self, value: str) -> str:
-        """A text's classes as the labels that the model now has for them. Of several, a dropped one is left out."""
+        """A text's classes under their present labels. Of several, a dropped one is left out."""
         if self.multi_label and value:
             return join_labels(self.label_of.get(name, name) for name in split_labels(value))
         return self.label_of.get(value) or value

@@ -117,7 +117,7 @@ class SentenceContext(keras.layers.Layer):
     def observe(
         self, sentences: Sentences, read: Callable[..., tf.Tensor], means: ClassMeans, idf: tf.Tensor
     ) -> tf.Tensor:
-        """The actor's observations of each word. `read(group, count)` gives the vectors of groups of words."""
+        """The actor's observations of each word. `read(group, count)` gives the sentences' vectors."""
         # A text's only sentence is always kept, so it needs no score and is not encoded.
         place = tf.range(tf.size(sentences.row))
         scored = tf.cast(sentences.highest(place) > -sentences.highest(-place), tf.int32)

@@ -218,7 +218,7 @@ class IntentSteps(Steps[IntentKind]):
             metrics |= {"out_of_fold": True, "accuracy_keeping_all": metrics["accuracy"]}
         if source != "train" or inside.fold.min() >= 0:  # stored scores have no models to judge masks
             metrics |= evaluator.mask_figures(inside)
-        guesses = {"majority": np.full(len(inside.text), model.labels[model.base_rate.argmax()], object)}
+        guesses = {"majority": np.repeat(model.labels[int(model.base_rate.argmax())], len(inside.text))}
         if source != _TRAFFIC:  # the frozen encoder, which the SVM reads, is no longer at hand
             guesses |= self._baseline_guesses(model, data, inside, source == "train")
         for name, guess in guesses.items():

@@ -1,8 +1,8 @@
 """The two forms of a text's truth, and what a model's logits say of each.
 
 With single labels, `truth` is the labels' numbers [N], and the logits [N, K] go through a softmax. With
-several, it is a 0 or a 1 for each label, [N, K], and each logit goes through a sigmoid. In both forms, -1 marks
-a text that has a label which the model lacks.
+several, it is a 0 or a 1 for each label, [N, K], and each logit goes through a sigmoid. In both forms, -1
+marks a text that has a label which the model lacks.
 """
 
 from collections.abc import Iterable, Sequence

@@ -151,7 +151,7 @@ def _draw_labels(answer: Mapping[str, Any], rng: np.random.Generator) -> list[st
 
 
 def _draw_label_sets(answer: Mapping[str, Any], rng: np.random.Generator) -> list[str]:
-    """Sets in which each label stands as often as it is believed, at evenly spaced, randomly shifted quantiles."""
+    """As `_draw_labels`, for several labels. Each stands in the sets as often as it is believed."""
     labels, belief = map(np.array, zip(*answer["belief"].items(), strict=True))
     quantiles = (np.arange(_DRAWS)[:, None] / _DRAWS + rng.random(len(labels))) % 1
     return [join_labels(labels[row < belief].tolist()) for row in quantiles]

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy  # its subpackages are slow to import, and load when they are first used
 
-from tfdialog.data.records import label_cell, split_labels
+from tfdialog.data.records import NO_LABEL, label_cell, split_labels
 from tfdialog.data.rows import Row
 from tfdialog.data.sheets import fresh_names
 from tfdialog.inference.batches import batched
@@ -93,6 +93,17 @@ def random_sample(rows: Iterable[Row], size: int) -> list[Case]:
     return [Case(row) for _, _, row in sorted(heapq.nsmallest(size, numbered), key=lambda drawn: drawn[1])]
 
 
+def forget_foreign_labels(cases: Sequence[Case], labels: Sequence[str], has_column: bool) -> None:
+    """Makes rows unlabelled where a model of single `labels` cannot take their cells for one.
+
+    That is an empty list, and without a label column also a ticket's flags, none of which names a label.
+    """
+    are_flags = not has_column and set(labels).isdisjoint(case.row.label for case in cases)
+    for case in cases:
+        if are_flags or case.row.label == NO_LABEL:
+            case.row = dataclasses.replace(case.row, label="")
+
+
 def rank(cases: Sequence[Case], model: Model) -> list[Case]:
     """The cases, judged and grouped, the most pressing first."""
     judge(cases, model)
@@ -142,8 +153,8 @@ def urgency(answer: Mapping[str, Any], label: str, vacuity: float) -> tuple[floa
 def set_urgency(answer: Mapping[str, Any], label: str, vacuity: float) -> tuple[float, str]:
     """As `urgency`, for several labels.
 
-    Without labels it is the chance that the model's are not all right. With them it is the highest probability
-    that one of them is wrong or missing.
+    Without labels it is the chance that the model's are not all right. With them it is the highest
+    probability that one of them is wrong or missing.
     """
     if not label:
         return 1 - (1 - vacuity) * (1 - answer["dissonance"] / max(1 - answer["vacuity"], 1e-6)), answer[

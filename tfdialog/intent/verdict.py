@@ -99,7 +99,8 @@ def _accuracy(report: Mapping[str, Any], part: str, given: str) -> Text:
     svm = metrics.get("tfidf_accuracy")
     if "micro_f1" in metrics:
         sentences.append(
-            f"That counts a text only if every label is right. Its macro-F1 is {metrics['macro_f1']:.1%}, and its micro-F1 {metrics['micro_f1']:.1%}."
+            f"That counts a text only if every label is right. Its macro-F1 is "
+            f"{metrics['macro_f1']:.1%}, and its micro-F1 {metrics['micro_f1']:.1%}."
         )
     if (teacher := examples.get(f"teacher_{part}_{report['metric']}")) is not None:
         sentences.append(f"Its teacher gets {teacher:.1%}.")

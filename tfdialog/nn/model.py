@@ -61,7 +61,7 @@ class _CompiledMetrics:
                     self._forms.append((sparse, weighted))
 
     def update(self, targets: tf.Tensor, probabilities: tf.Tensor, class_weights: Any) -> None:
-        """Adds probabilities [N, K], and class numbers [N] of which -1 is left out, or several labels [N, K]."""
+        """Adds probabilities [N, K], for class numbers [N], of which -1 is left out, or for flags [N, K]."""
         if targets.shape.rank == 2:
             one_hot, weights = tf.cast(targets, tf.float32), None
         else:

@@ -134,7 +134,8 @@ def as_learned(dialogs: Sequence[Dialog], transform: Transform, kind: Kind, sour
         dialogs = [Dialog(tuple(_renamed(turn, learned) for turn in dialog.turns)) for dialog in dialogs]
     if settings.classifies and not transform.multi_label and has_several_labels(dialogs):
         raise InputError(
-            f"{source} has texts with several labels, but the model learned one label a text. Train it on such data."
+            f"{source} has texts with several labels, but the model learned one label a text. "
+            "Train it on such data."
         )
     if kind.out_of_scope:  # it is not to be folded into `other`
         labels = {name: [*values, kind.out_of_scope] for name, values in transform.labels.items()}

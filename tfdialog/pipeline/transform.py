@@ -160,7 +160,7 @@ def has_several_labels(dialogs: Iterable[Dialog]) -> bool:
 
 
 def _has_label_sets(splits: Mapping[str, Sequence[Dialog]]) -> bool:
-    """Whether some text has several labels, or a training text has none. A held-out one is just out of scope."""
+    """Whether some text has several labels, or a training text has none. A held-out one is out of scope."""
     values = (value for dialog in splits["train"] for value in dialog.turns[-1].labels.values())
     return NO_LABEL in values or any(map(has_several_labels, splits.values()))
 

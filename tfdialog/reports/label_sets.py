@@ -5,7 +5,7 @@ counts as missed.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def label_figures(truth: Iterable[str], guess: Iterable[str]) -> dict[str, dict[
     }
 
 
-def set_figures(truth: Sequence[str], guess: Sequence[str]) -> dict[str, float]:
+def set_figures(truth: Collection[str], guess: Collection[str]) -> dict[str, float]:
     """The F1 of all labels together, the mean F1 of the labels, and the share of sets that are wholly right.
 
     With one label a text, `micro_f1` and `exact_match` are both the accuracy.

@@ -71,7 +71,7 @@ def stored_step(step: Any) -> Any:
     return step
 
 
-def kept_calibration(config: Mapping[str, Any]) -> dict[str, float] | None:
+def kept_calibration(config: Mapping[str, Any]) -> dict[str, Any] | None:
     """Up to format 5, an intent model's evidence was no learned chance. It stays until traffic is given."""
     calibration = config["_saved"]["calibration"]
     return None if calibration.get("typical_chance") else calibration

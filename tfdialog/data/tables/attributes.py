@@ -62,7 +62,7 @@ def alike_spellings(names: Iterable[str]) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def label_of(cell: Any, separator: str) -> str:
+def label_of(cell: Any, separator: str = "") -> str:
     """A label cell as a value of `join_labels`, or blank. A failed formula is no label."""
     try:
         names = labels_of(cell, separator, "")

@@ -25,7 +25,7 @@ function verdict(title, { abstain, truncated }, sentence = "") {
 function statement(answer, probabilities, several) {
   const { confidence, vacuity, dissonance, abstain } = answer;
   const labels = given(answer);
-  if (!several && labels.length > 1) return `It abstains, because the text holds two requests: ${labels.join(" and ")}.`;
+  if (!several && labels.length > 1) return `It abstains, because the text holds more than one request: ${labels.join(", ")}.`;
   const doubt = ([, probability]) => Math.abs(probability - 0.5);
   const torn = several
     ? `it is in doubt about ${[...probabilities].sort((a, b) => doubt(a) - doubt(b))[0][0]}`
