@@ -59,6 +59,11 @@ def test_a_label_that_the_first_rows_never_mark_is_still_read(save, texts_of):
     assert texts_of(path)[-1] == ("c", "z")
 
 
+def test_a_stray_cell_costs_no_label_its_column(save, texts_of):
+    path = save("a.csv", "text,x,y,z\na,1,1,0\nb,n/a,1,0\nc,0,1,1\nd,1,0,0\n")
+    assert texts_of(path)[0] == ("a", BOTH) and "neither 0 nor 1" in open_corpus(path).notes[0]
+
+
 def test_a_cell_is_split_only_by_the_flag_which_a_run_recalls(save, texts_of):
     path = save("a.csv", "text,tags\na,y | x\nb,y|\nc,[]\nd,\n")
     assert texts_of(path, label_separator="|") == WANTED

@@ -392,6 +392,34 @@ def test_one_sentence_says_how_sure_an_intent_is_and_why(page, client):
         expect(view.locator(".verdict")).to_contain_text(sentence)
 
 
+def test_each_label_of_an_answer_is_named_and_gets_its_own_shading(page, client):
+    first, second, _ = client.describe("intent")["labels"]
+    view, row = card(page, "intent"), {"label": first, "labels": [first, second, ""], "abstain": True}
+    several = {}
+
+    def handle(route):
+        answer, name = route.fetch().json(), route.request.post_data_json["signature_name"]
+        found = answer["predictions"][0]
+        if name == "describe":
+            described = json.loads(found if isinstance(found, str) else found["description"])
+            answer["predictions"] = [json.dumps(described | several)]
+        else:
+            found |= row | {"label_weights": [[1, 0], [0, 1]]}
+        route.fulfill(json=answer)
+
+    page.route("**/intent:predict", handle)
+    send(view, "hello jazz")
+    expect(view.locator(".verdict")).to_contain_text(f"more than one request: {first}, {second}.")
+    shades = view.locator(".words mark").evaluate_all("m => m.map(e => e.style.getPropertyValue('--shade'))")
+    assert shades == ["100%", "0%", "0%", "100%"]
+    several["multi_label"], row["abstain"] = True, False
+    send(view, "hello jazz")
+    expect(view.locator(".verdict strong")).to_have_text(f"{first}, {second}")
+    row |= {"label": "", "labels": ["", "", ""]}
+    send(view, "hello jazz")
+    expect(view.locator(".verdict strong")).to_have_text("No label applies")
+
+
 def test_words_are_shaded_by_weight_masked_sentences_are_struck_out_and_the_unread_rest_is_marked(page):
     # The tiny model's policy keeps every word, and it reads 32.
     weights = {5: 1.0, 6: -1.0, 7: 4.0, 8: 0.0}

@@ -72,7 +72,9 @@ class Head:
         if self.dense is not None:
             vector_gains = {"encoder": 0.5, "opening": 0.5} if self.long_texts else {"encoder": 1.0}
             gains = {name: gain / 4 for name, gain in gains.items()} | vector_gains
-            return gains | {"names": 0.5, OFFSET: -1.0} if multi_label else gains
+            return gains | {"names": 0.5} if multi_label else gains
+        if multi_label and self.features.classes and self.is_adapted:
+            return gains | {OFFSET: 2.0}  # an SVM for a rare label seldom says yes
         return {"lstm": lstm, "centroids": 1.0} if wants_ngrams and not self.features.classes else gains
 
     def gain(self, *names: str) -> Any:

@@ -91,6 +91,10 @@ class Layout:
             elif context.row_by_row:
                 yield number, place, cells
             elif self.verdicts.accepts(cells):
+                odd = sum(score_of(cells.get(name)) not in (0, 1) for name in self._classes)
+                context.notes.count(
+                    "Cells of the labels' columns that are neither 0 nor 1, read as blank", place, odd
+                )
                 yield number, place, self.labelled(cells)
             else:
                 event = "Rows that were rejected or ignored (their answer is not accept), left out"
@@ -116,28 +120,27 @@ def _class_columns(columns: Columns) -> list[str]:
     if not rows or columns.is_turned_off("label") or columns.is_given("label") or columns.named(LABEL):
         return []
     scores = {name: [score_of(row.get(name)) for row in rows] for name in columns.names}
-    binary, blank = [], []
+    binary, unsure = [], []
     for name in (name for name in columns.names if name_key(name) != "id"):
         filled = [score for row, score in zip(rows, scores[name], strict=True) if clean_text(row.get(name))]
-        if sum(score in (0, 1) for score in filled) > 0.9 * len(filled):
+        if (clean := sum(score in (0, 1) for score in filled)) > 0.9 * len(filled):
             binary.append(name)
-        elif not filled:
-            blank.append(name)
+        elif clean >= 2 * len(filled) / 3:  # a rare label's column may be blank in all of the first rows
+            unsure.append(name)
     marked = [names for n in range(len(rows)) if (names := [x for x in binary if scores[x][n] == 1])]
     single = [names[0] for names in marked if len(names) == 1]
     # The first rows of a sorted table have one class, but so have a ticket's flags that never change.
     is_sorted = len(rows) == _SAMPLE_ROWS and len(binary) > 1 and len(columns.names) - len(binary) <= 3
     is_one_hot = len(single) >= max(0.9 * len(marked), 0.5 * len(rows))
     is_prefixed = len(prefixed := list(filter(_DUMMY_PREFIX.match, binary))) > 1
-    others = len(columns.names) - len(binary) - len(blank)
+    others = len(columns.names) - len(binary) - len(unsure)
     is_multi_hot = len(set(map(tuple, marked))) > 1 and len(binary) >= others
     if not set(labels) <= set(binary):
         return []
     if is_prefixed:
-        return [*prefixed, *filter(_DUMMY_PREFIX.match, blank)]
+        return [*prefixed, *filter(_DUMMY_PREFIX.match, unsure)]
     if is_multi_hot or (is_one_hot and (len(set(single)) > 1 or is_sorted)):
-        # A rare label's column may be blank in all of the first rows.
-        return [*binary, *(name for name in blank if not is_usual_name(name))]
+        return [*binary, *(name for name in unsure if not is_usual_name(name))]
     return []
 
 

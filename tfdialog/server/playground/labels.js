@@ -13,7 +13,7 @@ const heading = (text) => element("h3", {}, text);
 const ranked = (labels, values) => labels.map((label, index) => [label, values[index]]).sort((a, b) => b[1] - a[1]);
 const bars = (pairs, most = MAX_BARS) => element("div", { class: "labels" }, ...pairs.slice(0, most).map((pair) => bar(...pair)));
 // An export of an earlier release has only the one label.
-const given = ({ label, labels = [label] }) => labels.filter(Boolean);
+const given = ({ label, labels = [] }) => [label, ...labels.slice(1)].filter(Boolean);
 
 function verdict(title, { abstain, truncated }, sentence = "") {
   const cut = truncated && element("span", { class: "chip warning" }, "text cut");
