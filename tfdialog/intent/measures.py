@@ -1,8 +1,9 @@
 """An intent model's predictions on held-out texts, and the worth of its masks."""
 
 import contextlib
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,6 +20,7 @@ from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.labels import Labelled, batch_rows, by_label, first_rows
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.requests import LEAST_EVIDENCE
+from tfdialog.intent.rewards import reward_inputs
 from tfdialog.intent.sentences import passes_filter, split_sentences
 from tfdialog.intent.settings import Calibration
 from tfdialog.intent.targets import is_right, truth_of, values_of
@@ -30,8 +32,8 @@ TEXTS_AT_ONCE = 512
 _MOST_ABLATED_BYTES = 80_000  # of the texts that a model with an encoder reads again without their kept words
 _MOST_TEXTS_FOR_GAINS = 5000
 
-Reward = Callable[[Rollout, tf.Tensor, tf.Tensor], tf.Tensor]
-"""From a rollout, its words' shares of the logits [P, K] and the truth, to rewards [N]."""
+Reward = Callable[[Rollout, tf.Tensor, tf.Tensor], dict[str, tf.Tensor]]
+"""From a rollout, its words' shares of the logits [P, K] and the truth, to named figures [N]."""
 
 
 class Predictions(NamedTuple):
@@ -56,9 +58,10 @@ class Predictions(NamedTuple):
     scores: Scores = Scores(*[None] * len(Scores._fields))
     class_logits: np.ndarray = np.empty(0)
     """[N, classes]: the logits before any class was renamed or dropped."""
-    reward: np.ndarray = np.empty(0)
     calibration: Calibration = Calibration()
     """What turns the scores into guesses."""
+    means: Mapping[str, float] = {}
+    """The means of what the evaluator's `Reward` gave."""
 
     @property
     def guess(self) -> np.ndarray:
@@ -133,6 +136,8 @@ class Evaluator:
     def __init__(
         self, model: IntentClassifier, folds: Folds | None = None, reward: Reward | None = None
     ) -> None:
+        if reward is None and list(model.classifier.gains) == ["lstm"]:  # the paper's model
+            reward = functools.partial(reward_inputs, model)
         self.model, self._folds, self._reward = model, folds, reward
         strings, flags = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.bool)
         numbers = tf.TensorSpec([None, None] if model.multi_label else [None], tf.int64)
@@ -175,7 +180,8 @@ class Evaluator:
         scores, reward = self._by_fold(
             found, lambda rows, kept: self._score(found.text[rows], kept, found.truth[rows].astype(np.int64))
         )
-        return found.with_scores(scores, self.model)._replace(reward=reward)
+        means = {name: float(values.mean()) for name, values in reward.items()}
+        return found.with_scores(scores, self.model)._replace(means=means)
 
     def look_for_requests(self, calibration: Calibration) -> None:
         """Gives the model this calibration, with the search for two requests turned on if it is wanted."""
@@ -227,11 +233,16 @@ class Evaluator:
         right_if_whole = found.right
         if len(masked := np.unique(row[~found.keep])):
             right_if_whole[masked] = self.rescored(found, np.ones_like(found.keep), masked).right
-        return {
+        return self._uncertainties(found) | {
             "accuracy_keeping_all": float(right_if_whole.mean()),
             "accuracy_deleting_kept": float(self.rescored(found, ~found.keep, sample).right.mean()),
             "accuracy_deleting_random": float(self.rescored(found, ~shuffled, sample).right.mean()),
         }
+
+    def _uncertainties(self, found: Predictions) -> dict[str, float]:
+        """For the paper's model, the mean uncertainties after each word, which its certainty term rewards."""
+        means = self.rescored(found, found.keep).means if self._reward else {}
+        return {f"word_{name}": means[name] for name in ("vacuity", "dissonance") if name in means}
 
     @contextlib.contextmanager
     def _weights_of(self, fold: int) -> Iterator[None]:
@@ -261,13 +272,13 @@ class Evaluator:
         batch = self.model.read(text)
         return self.model.requests(batch, keep, split_sentences(batch.words), similarities)
 
-    def _score_graph(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> tuple[Scores, tf.Tensor]:
+    def _score_graph(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> tuple[Scores, Any]:
         """The scores by class and the rewards, when `keep` [W] stands in the policy's place."""
         model, batch = self.model, self.model.read(text)
         rollout = model.follow(batch, keep)
         readout = model.classifier.read_out(batch, rollout)
         if self._reward is None:
-            return readout.scores, tf.zeros(tf.shape(text))
+            return readout.scores, {}
         return readout.scores, self._reward(
             rollout, model.classifier.exact_shares(batch, rollout, readout), truth
         )
