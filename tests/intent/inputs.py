@@ -3,8 +3,8 @@ import numpy as np
 
 def input_logits(model, texts):
     """The logits of each of the head's inputs, with every word kept."""
-    batch = model.read(texts)
-    inputs = model.classifier.read_out(batch, model.follow(batch, batch.which.values >= 0)).inputs
+    batch = model.reader.read(texts)
+    inputs = model.classifier.read_out(batch, model.reader.follow(batch, batch.which.values >= 0)).inputs
     return {name: np.asarray(logits) for name, logits in inputs.items()}
 
 

@@ -33,8 +33,8 @@ def model(request):
 
 def test_the_answer_is_that_of_the_kept_words_alone(model):
     found = model.answer(tf.constant(TEXTS))
-    kept = model.read(found["kept_text"])
-    assert 0 < len(kept.which.values) < len(model.read(tf.constant(TEXTS)).which.values)
+    kept = model.reader.read(found["kept_text"])
+    assert 0 < len(kept.which.values) < len(model.reader.read(tf.constant(TEXTS)).which.values)
     logits = whole_text_logits(model, found["kept_text"])
     assert_allclose(found["probabilities"], tf.nn.softmax(logits), atol=1e-5)
 
@@ -165,13 +165,13 @@ def spellers():
 )
 def test_spellings_of_one_word_have_the_same_features(spellers, written, plain):
     for plain_spelling, model in spellers.items():
-        first, second = (model.read([word]).features.vectors.numpy() for word in (written, plain))
+        first, second = (model.reader.read([word]).features.vectors.numpy() for word in (written, plain))
         assert (first.any() and np.array_equal(first, second)) == plain_spelling
 
 
 def test_vowel_signs_that_are_not_optional_stay():
     model = IntentClassifier(Tokenizer.from_texts(["कल काल"]), ["a", "b"], units=2)
-    assert len(set(model.read(["कल काल"]).features.listed.numpy())) == 2
+    assert len(set(model.reader.read(["कल काल"]).features.listed.numpy())) == 2
 
 
 def test_a_typo_is_near_its_word_and_gibberish_is_nothing():

@@ -90,7 +90,7 @@ def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
     )
     text = tf.constant(["one red two six green", "five blue", "green four"])
     settings = WordTuning(certainty=certainty, certainty_weight=0.2)
-    rollout = model.roll_out(batch := model.read(text))
+    rollout = model.reader.roll_out(batch := model.reader.read(text))
     shares = model.classifier.shares(batch, rollout, None)
     terms = delayed_reward(model, rollout, shares, tf.constant([0, 2, 1]), settings, 0.5)
     words, probabilities = model.explanation(text), model(text)
@@ -144,7 +144,7 @@ def test_an_uncertainty_without_a_weight_is_warned_of(capsys):
 
 
 def test_masking_noise_earns_and_masking_rare_words_costs(model):
-    rollout = model.roll_out(model.read(["one two red six"]))
+    rollout = model.reader.roll_out(model.reader.read(["one two red six"]))
     reward = noise_reward(
         rollout, tf.constant([True, False, False, True]), tf.constant([1.0, 0.2, 0.9, 1.0]), 1.0
     )

@@ -59,7 +59,7 @@ class WordAgent:
             gamma=0.0,  # each step is given its whole advantage
         )
         spec = tf.TensorSpec
-        texts = [spec([None], tf.string), spec([None], tf.int32)]
+        texts = [spec([None], tf.string), spec([None, None] if model.multi_label else [None], tf.int32)]
         words = [spec([None, OBSERVATIONS]), spec([None], bool), spec([None, None])]
         signature = [*texts, *words, spec([], tf.float32), spec([2], tf.int32), spec([], tf.bool)]
         self._update = tf.function(self._update_graph, input_signature=signature, autograph=False)
@@ -110,7 +110,7 @@ class WordAgent:
             batch, rollout, word_logits if model.classifier.vector_gain else None
         )
         terms = delayed_reward(
-            model, rollout, shares, tf.tile(truth, [settings.episodes]), settings, mask_weight
+            model, rollout, shares, tf.concat([truth] * settings.episodes, 0), settings, mask_weight
         )
         # A term moves the actor only by how much it differs between the episodes of one text.
         by_text = {name: tf.reshape(term, [settings.episodes, texts]) for name, term in terms.items()}
@@ -140,7 +140,7 @@ class WordAgent:
         """Samples `episodes` rollouts of each text, and records what the actor saw."""
         model, episodes = self.model, self.settings.episodes
         # With dropout, since the model is too sure of its training texts to show what a word is worth.
-        batch = model.read(text, training=True)
+        batch = model.reader.read(text, training=True)
         batch = batch._replace(which=tf.gather(batch.which, tf.tile(tf.range(tf.size(text)), [episodes])))
         words = tf.size(batch.which.values)
         thresholds = logistic(tf.random.stateless_uniform([words], seed))
@@ -148,7 +148,7 @@ class WordAgent:
             observations, is_noise = tf.tile(observations, [episodes, 1]), tf.tile(is_noise, [episodes])
         else:
             observations, is_noise = _unobserved(words)
-        rollout = model.roll_out(batch, observations if model.sees_sentences else None, thresholds)
+        rollout = model.reader.roll_out(batch, observations if model.sees_sentences else None, thresholds)
         packed = (tf.gather(values, rollout.packing.places) for values in (observations, is_noise))
         self._recorded = _Recorded(rollout.candidates, batch.features.vectors, rollout.which, *packed)
         return batch, rollout
@@ -182,7 +182,7 @@ class WordAgent:
     def _train_critic(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> None:
         model, weights = self.model, self.model.critic_weights()
         with tf.GradientTape() as tape:
-            loss = model.training_loss(model.read(text, training=True), keep, truth)["loss"]
+            loss = model.training_loss(model.reader.read(text, training=True), keep, truth)["loss"]
             mean = tf.math.divide_no_nan(loss.total, loss.count)
         gradients = tape.gradient(mean, [weight.value for weight in weights])
         self._critic_optimizer.apply_gradients(zip(gradients, weights, strict=True))

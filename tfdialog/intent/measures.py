@@ -254,9 +254,13 @@ class Evaluator:
             yield
 
     def _choose_graph(self, text: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        batch = self.model.read(text)
-        observed = self.model.observe(batch)
-        rollout, words = self.model.roll_out(batch, observed), batch.words
+        batch = self.model.reader.read(text)
+        observed = (
+            self.model.reader.observe(batch, split_sentences(batch.words))
+            if self.model.sees_sentences
+            else None
+        )
+        rollout, words = self.model.reader.roll_out(batch, observed), batch.words
         keep = rollout.in_text_order(rollout.keep).values
         passes = tf.ones_like(keep) if observed is None else passes_filter(observed)
         return (
@@ -269,13 +273,13 @@ class Evaluator:
         )
 
     def _weigh_graph(self, text: tf.Tensor, keep: tf.Tensor, similarities: tf.Tensor) -> tf.Tensor:
-        batch = self.model.read(text)
+        batch = self.model.reader.read(text)
         return self.model.requests(batch, keep, split_sentences(batch.words), similarities)
 
     def _score_graph(self, text: tf.Tensor, keep: tf.Tensor, truth: tf.Tensor) -> tuple[Scores, Any]:
         """The scores by class and the rewards, when `keep` [W] stands in the policy's place."""
-        model, batch = self.model, self.model.read(text)
-        rollout = model.follow(batch, keep)
+        model, batch = self.model, self.model.reader.read(text)
+        rollout = model.reader.follow(batch, keep)
         readout = model.classifier.read_out(batch, rollout)
         if self._reward is None:
             return readout.scores, {}
@@ -314,8 +318,8 @@ class InputLogits:
         return input_figures(logits, truth, gains)
 
     def _graph(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
-        model, batch = self._model, self._model.read(text)
-        rollout = model.follow(batch, tf.ones_like(batch.which.values, tf.bool))
+        model, batch = self._model, self._model.reader.read(text)
+        rollout = model.reader.follow(batch, tf.ones_like(batch.which.values, tf.bool))
         inputs = model.classifier.read_out(batch, rollout).inputs
         return {name: by_label(logits, model.label_of) for name, logits in inputs.items()}
 

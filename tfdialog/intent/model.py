@@ -1,6 +1,5 @@
 """The intent classifier of Guo et al. (2023): its policy chooses words, and only those are classified."""
 
-import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
@@ -32,6 +31,7 @@ from tfdialog.intent.labels import (
     named_examples,
 )
 from tfdialog.intent.linear import MOST_CLASSES, ClassMeans, LabelNames, Neighbours
+from tfdialog.intent.reading import Reader
 from tfdialog.intent.requests import find_requests
 from tfdialog.intent.sentences import (
     SentenceContext,
@@ -201,6 +201,9 @@ class IntentClassifier(TextModel):
             long_texts=saved.get("long_texts", False),
             gains={},
         )
+        self.reader = Reader(
+            tokenizer, self.cell, self.context, self.classifier, settings.dropout, self.seeds
+        )
         self.set_gains(saved.get("gains"))
         self.mark_built()
 
@@ -341,73 +344,18 @@ class IntentClassifier(TextModel):
 
         def score(each: TextBatch) -> Scores:
             return self.relabelled(
-                self.classifier.read_out(each, self.follow(each, each.which.values >= 0)).scores
+                self.classifier.read_out(each, self.reader.follow(each, each.which.values >= 0)).scores
             )
 
         return find_requests(batch, keep, sentences, similarities, score, self.calibration)
 
-    def read(self, text: tf.Tensor, training: bool = False, window: int = 0) -> TextBatch:
-        """Splits texts into words and looks those up, with dropout if `training`.
-
-        With a `window`, the batch holds only that many consecutive words of a text, from a random place.
-        """
-        words = self.tokenizer.split(text)
-        tokens = words.tokens
-        if window:
-            spare = tf.cast(tf.nn.relu(tokens.row_lengths() - window), tf.float32)
-            start = tf.cast(spare * keras.random.uniform((tf.size(spare),), seed=self.seeds), tf.int64)
-            start += tokens.row_starts()
-            tokens = tf.gather(
-                tokens.values, tf.ragged.range(start, tf.minimum(start + window, tokens.row_limits()))
-            )
-        distinct, which = tf.unique(tokens.values)
-        rate = self.settings.dropout if training else 0.0
-        features = self.features.look_up(distinct, rate)
-        if rate:
-            features = features._replace(
-                vectors=keras.random.dropout(features.vectors, rate, seed=self.seeds)
-            )
-        return TextBatch(words, distinct, features, tokens.with_values(which))
-
     def choose_words(self, text: tf.Tensor) -> tuple[TextBatch, Rollout, Sentences | None]:
         """The texts' words, the policy's likeliest decisions on them, and any sentences that are read."""
-        batch = self.read(text)
-        sentences = (
-            split_sentences(batch.words)
-            if self.sees_sentences or self.calibration.request_threshold
-            else None
-        )
-        return batch, self.roll_out(batch, self.observe(batch, sentences)), sentences
-
-    def observe(self, batch: TextBatch, sentences: Sentences | None = None) -> tf.Tensor | None:
-        """The actor's observations of each word's sentence, if it uses any."""
-        if not self.sees_sentences:
-            return None
-        sentences, read = (
-            sentences or split_sentences(batch.words),
-            functools.partial(self.classifier.text_vectors, batch),
-        )
-        return self.context.observe(sentences, read, self.class_means, self.tf_idf.word_idf(batch))
-
-    def roll_out(
-        self, batch: TextBatch, observations: tf.Tensor | None = None, thresholds: tf.Tensor | float = 0.0
-    ) -> Rollout:
-        """Keeps each word whose log-odds, by the actor, exceed its threshold [W]."""
-        packing = pack(batch.which.row_lengths())
-        which = packing.take(batch.which)
-        offsets = (
-            tf.zeros(tf.shape(which)) if observations is None else self.context.keep_offsets(observations)
-        )
-        thresholds = tf.gather(thresholds - offsets, packing.places)
-        candidates, keep = self.cell.roll_out(batch.features.vectors, which, packing, thresholds)
-        return Rollout(packing, which, candidates, keep)
-
-    def follow(self, batch: TextBatch, keep: tf.Tensor, with_states: bool = True) -> Rollout:
-        """The rollout in which `keep` [W] stands in the policy's place, with states if they are read."""
-        if with_states and "lstm" in self.classifier.gains:
-            return self.roll_out(batch, thresholds=tf.where(keep, -np.inf, np.inf))
-        packing = pack(batch.which.row_lengths())
-        return Rollout(packing, packing.take(batch.which), None, tf.gather(keep, packing.places))
+        batch, sentences, observations = self.reader.read(text), None, None
+        if self.sees_sentences or self.calibration.request_threshold:
+            sentences = split_sentences(batch.words)
+            observations = self.reader.observe(batch, sentences) if self.sees_sentences else None
+        return batch, self.reader.roll_out(batch, observations), sentences
 
     def relabelled(self, scores: Scores) -> Scores:
         """The head's scores by class as scores by label."""
@@ -427,7 +375,7 @@ class IntentClassifier(TextModel):
             logits = self.infer(text, weighs_sentences=False).scores.logits
             return critic.validation_loss(logits, truth, self._balancing_weights())
         # Where the SVM has the last word on the n-grams, a step can spare the LSTM most of a long text.
-        words = self.read(text, True, 0 if self._trains_ngrams else _TRAINING_WINDOW)
+        words = self.reader.read(text, True, 0 if self._trains_ngrams else _TRAINING_WINDOW)
         draws = keras.random.uniform((tf.size(words.which.values),), seed=self.seeds)
         return self.training_loss(words, draws >= self.settings.word_dropout, truth)
 
@@ -474,8 +422,8 @@ class IntentClassifier(TextModel):
             self.train_function = self.test_function = self.predict_function = None
         texts, read = data.plus(named_examples(self.classes, data.truth)) if self.multi_label else data, []
         for rows in batch_rows(texts.text):
-            batch = self.read(tf.constant(texts.text[rows], tf.string))
-            read.append((batch, self.follow(batch, batch.which.values >= 0, with_states=False)))
+            batch = self.reader.read(tf.constant(texts.text[rows], tf.string))
+            read.append((batch, self.reader.follow(batch, batch.which.values >= 0, with_states=False)))
         head.adapt(read, texts.truth, self._loss_weights(), fits_svm)
         if self.encoder is not None:
             self.encoder_trainer().fit(data)

@@ -131,7 +131,7 @@ def make_pool(model: IntentClassifier, data: Labelled, seed: int) -> Pool:
     text, truth = clean.plus(wrapped)
     spans = np.concatenate([np.tile([0, 2**31 - 1, 2**31 - 1], (len(clean.text), 1)), spans])
 
-    batch = model.read(tf.constant(text))
+    batch = model.reader.read(tf.constant(text))
     sentences = split_sentences(batch.words)
     begin, (first, last, history) = (
         batch.words.begin.values.numpy(),

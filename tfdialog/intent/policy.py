@@ -8,19 +8,22 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.data.records import split_labels
 from tfdialog.errors import InputError, RunFailure
 from tfdialog.intent.agent import WordAgent
 from tfdialog.intent.calibration import fit_chance, fit_threshold
 from tfdialog.intent.folds import Folds
 from tfdialog.intent.keep_mask import Rollout
-from tfdialog.intent.labels import Labelled, first_rows, labelled_texts
+from tfdialog.intent.labels import Labelled, first_rows
 from tfdialog.intent.measures import Evaluator, InputLogits, Predictions
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.noise import Pool, make_pool, wrapped_copies
 from tfdialog.intent.rewards import delayed_reward
 from tfdialog.intent.settings import Calibration, WordTuning, idle_certainty
+from tfdialog.intent.targets import values_of
 from tfdialog.nn.tuning import Folder, log_scalars, tune_agent
 from tfdialog.progress import say
+from tfdialog.reports.label_sets import label_figures, set_figures
 from tfdialog.settings.parsing import resolve
 
 History = list[dict[str, Any]]
@@ -46,18 +49,22 @@ def tune_word_policy(
     settings = resolve(WordTuning(), changes)
     if warning := idle_certainty(settings, changes):
         say(warning)
+    if model.multi_label and settings.certainty == "dissonance":
+        raise InputError("certainty=dissonance is for single labels, and here a text can have several.")
     if changes.get("noise") and not model.classifier.is_adapted:
         raise InputError("`noise` needs the model's class means. Fit the model to a tf.data.Dataset first.")
     if validation is not None:
         model.set_gains(None)
         held_out = InputLogits(model)
-        held_out.add(labelled_texts(validation, model.labels))
+        held_out.add(model.labelled(validation))
         held_out.fit_gains()
     history = reinforce_words(model, dataset, validation, settings, log_dir, checkpoint_dir)
     if validation is not None:
-        found = Evaluator(model).predict(validation).held_out
+        found = (evaluator := Evaluator(model)).predict(validation)
+        evaluator.look_for_requests(fit_chance(found.held_out))
+        judged = evaluator.with_requests(found).held_out
         model.calibration, _, refusal = fit_threshold(
-            fit_chance(found), found, model.base_rate, model.answers
+            model.calibration, judged, model.base_rate, model.answers
         )
         if refusal:
             raise RunFailure(f"The policy is tuned, but {refusal}.")
@@ -66,7 +73,7 @@ def tune_word_policy(
 
 def tuning_metrics(history: History) -> dict[str, Any]:
     """The figures of the policy that was chosen, those from before tuning, and the reward terms' sizes."""
-    compared = [name for name in history[0] if name.endswith(("accuracy", "reward"))]
+    compared = [name for name in history[0] if name.endswith(("accuracy", "reward", "micro_f1"))]
     last = {"last_accuracy": history[-1]["accuracy"]}
     last |= {name: float(np.mean([found[name] for found in history[1:]])) for name in _sizes(history[-1])}
     return _best(history) | last | {f"supervised_{name}": history[0][name] for name in compared}
@@ -91,7 +98,7 @@ def reinforce_words(
     Without `validation`, training texts stand in, out of fold if there are `folds`.
     Returns each validation's figures, from update 0 on.
     """
-    data = labelled_texts(dataset, model.labels, max(settings.steps * settings.batch_size, _MOST_TEXTS))
+    data = model.labelled(dataset, max(settings.steps * settings.batch_size, _MOST_TEXTS))
     model.calibration = Calibration()
     if settings.steps:
         sees_sentences = bool(settings.noise and model.classifier.is_adapted)
@@ -148,7 +155,7 @@ class _Validator:
         settings: WordTuning,
         folds: Folds | None,
     ) -> None:
-        self._labels, self._settings = np.array([label.encode() for label in model.labels]), settings
+        self._labels, self._settings = model.labels, settings
 
         def reward(rollout: Rollout, shares: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
             terms = delayed_reward(model, rollout, shares, truth, settings, settings.mask_weight)
@@ -156,7 +163,7 @@ class _Validator:
 
         self._evaluator, self._out_of_fold = Evaluator(model, folds, reward), bool(folds)
         self._must_gain = train.are_long and settings.max_accuracy_loss < 1
-        texts = train if validation is None else labelled_texts(validation, model.labels)
+        texts = train if validation is None else model.labelled(validation)
         texts = texts.take(folds.of(texts.text) >= 0) if folds else texts
         texts = texts.take(np.random.default_rng(0).permutation(len(texts.text)))
         most = _VALIDATED_BYTES if model.encoder is None else _VALIDATED_BYTES_WITH_ENCODER
@@ -176,6 +183,10 @@ class _Validator:
             "kept_fraction": found.kept_fraction,
             "reward": found.means["reward"],
         }
+        if found.truth.ndim == 2:
+            figures |= set_figures(found.label, found.guessed(self._labels))
+            each = label_figures(found.label, found.guessed(self._labels))
+            log_scalars("policy_validation_f1", {label: row["f1"] for label, row in each.items()}, step)
         if self._mails:
             noisy, share = self._predict(self._mails, False), self._settings.noise
             figures["noisy_accuracy"] = float(noisy.right.mean())
@@ -198,7 +209,8 @@ class _Validator:
         }
 
     def _predict(self, texts: Labelled, out_of_fold: bool) -> Predictions:
-        return self._evaluator.predict([(texts.text, self._labels[texts.truth])], out_of_fold=out_of_fold)
+        values = np.array([value.encode() for value in values_of(texts.truth, self._labels)], object)
+        return self._evaluator.predict([(texts.text, values)], out_of_fold=out_of_fold)
 
 
 def _sure_lead(one: Predictions, other: Predictions, errors: int) -> float:
@@ -216,5 +228,5 @@ def _masks(found: Predictions) -> str:
     lines = []
     for row in np.unique(np.linspace(0, len(found.text) - 1, _SHOWN_MASKS, dtype=int)):
         marked = "".join(f"<b>{plain(text)}</b>" if kept else plain(text) for text, kept in found.pieces(row))
-        lines.append(f"- {plain(found.label[row])}: {marked}")
+        lines.append(f"- {plain(', '.join(split_labels(found.label[row])))}: {marked}")
     return "\n".join(lines)

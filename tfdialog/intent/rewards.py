@@ -9,6 +9,7 @@ from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.labels import by_label
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.settings import WordTuning
+from tfdialog.intent.targets import for_and_against, log_likelihood
 from tfdialog.opinions import maximize_vacuity
 
 _NOISE_REWARD = 2.0
@@ -26,18 +27,23 @@ def reward_inputs(
     """Each text's `probability` of its true label, its `masked` share, and its mean `uncertainties`. [N]
 
     The uncertainty after a word is that of the most vacuous opinion that fits the model's logits there,
-    before any calibration. `shares` [P, K] are what the words add to those logits.
+    before any calibration. `shares` [P, K] are what the words add to those logits. Of several labels, the
+    probability is that of the whole set, and the opinion is on the least certain one.
     """
     by_word = {"masked": tf.cast(~rollout.keep, tf.float32)}
     if uncertainties:
         steps = by_label(model.classifier.after_each_word(rollout, shares), model.label_of)
-        opinion = maximize_vacuity(steps, model.base_rate)
+        if model.multi_label:
+            opinion = maximize_vacuity(for_and_against(tf.reduce_min(tf.abs(steps), 1)))
+        else:
+            opinion = maximize_vacuity(steps, model.base_rate)
         by_word |= {
             name: opinion.vacuity if name == "vacuity" else step_dissonance(opinion) for name in uncertainties
         }
     lengths = tf.cast(tf.maximum(rollout.packing.lengths, 1), tf.float32)
     logits = by_label(model.classifier.after_last_word(rollout, shares), model.label_of)
-    right = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(truth, logits.shape[1]), 1)
+    is_known = tf.reduce_all(tf.reshape(truth, [tf.shape(truth)[0], -1]) >= 0, 1)
+    right = tf.where(is_known, tf.exp(log_likelihood(logits, truth)), 0.0)
     return {"probability": right} | {name: rollout.packing.sum(v) / lengths for name, v in by_word.items()}
 
 
