@@ -69,8 +69,9 @@ def no_worse_out_of_fold(
         found = Evaluator(model).predict(in_order(unseen))
         old_score = set_figures(found.label, found.guessed(model.labels))["micro_f1"]
     new_score = _micro_f1(new, rows)
-    error = math.sqrt((new_score * (1 - new_score) + old_score * (1 - old_score)) / len(rows))
-    error = max(error, 1.001 / len(rows))  # Near a perfect score, the formula would not allow even one text.
+    count = sum(len(split_labels(dialog.turns[-1].labels[LABEL])) or 1 for _, dialog in rows)
+    error = math.sqrt((new_score * (1 - new_score) + old_score * (1 - old_score)) / count)
+    error = max(error, 1.001 / count)  # Near a perfect score, the formula would not allow even one text.
     return Check(
         old_score - new_score <= settings.bless.tolerance * old_score + error,
         f"out-of-fold {metric} is {new_score:.6g} against version {served.number}'s {old_score:.6g}, "
