@@ -126,7 +126,7 @@ def test_the_report_gives_each_inputs_worth_and_a_baseline_with_the_frozen_encod
     assert (
         {name: figures[f"{name}_gain"] for name in model.classifier.gains}
         == dict(model.classifier.gains)
-        != model.classifier.starting_gains(True)
+        != model.classifier.starting_gains(True, False)
     )
     assert figures["all_inputs_accuracy"] == run.report["validation"]["accuracy_keeping_all"]
     assert "a linear SVM on TF-IDF and the frozen encoder" in (run.folder / "report.html").read_text("utf-8")

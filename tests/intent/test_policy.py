@@ -12,6 +12,7 @@ from tfdialog.intent.kind import IntentKind
 from tfdialog.intent.labels import labelled_texts
 from tfdialog.intent.measures import Evaluator
 from tfdialog.intent.noise import make_pool
+from tfdialog.intent.reading import Reader
 from tfdialog.intent.rewards import delayed_reward, noise_reward
 from tfdialog.intent.settings import Calibration, WordTuning
 from tfdialog.runs.recipe import TrainStep
@@ -84,9 +85,9 @@ def test_the_agent_finds_the_best_policy_and_resumes_bit_for_bit(saved, model, t
 @pytest.mark.parametrize("certainty", ["vacuity", "dissonance"])
 def test_the_reward_follows_its_formula(model, certainty, monkeypatch):
     thresholds = tf.constant([-9.0, 9, -9, 9, -9, -9, 9, 9, -9])  # stand in for the actor's decisions
-    roll_out = IntentClassifier.roll_out
+    roll_out = Reader.roll_out
     monkeypatch.setattr(
-        IntentClassifier, "roll_out", lambda self, batch, _=None: roll_out(self, batch, None, thresholds)
+        Reader, "roll_out", lambda self, batch, _=None: roll_out(self, batch, None, thresholds)
     )
     text = tf.constant(["one red two six green", "five blue", "green four"])
     settings = WordTuning(certainty=certainty, certainty_weight=0.2)
@@ -225,7 +226,7 @@ def test_on_long_texts_a_policy_is_kept_if_it_masks_noise_that_misleads(model, m
         for word, other in permutations(SIGNALS, 2)
     ]
     dataset = text_dataset(texts * 2, [SIGNALS[text.split()[0]] for text in texts * 2])
-    roll_out = IntentClassifier.roll_out
+    roll_out = Reader.roll_out
 
     def first_word_once_tuned(self, batch, observations=None, thresholds=None):
         if thresholds is None:  # a stand-in for an actor that has found the best policy
@@ -234,7 +235,7 @@ def test_on_long_texts_a_policy_is_kept_if_it_masks_noise_that_misleads(model, m
             thresholds = tf.where(is_tuned & (place > 0), np.inf, -np.inf)
         return roll_out(self, batch, observations, thresholds)
 
-    monkeypatch.setattr(IntentClassifier, "roll_out", first_word_once_tuned)
+    monkeypatch.setattr(Reader, "roll_out", first_word_once_tuned)
     figures = tune_policy(model, dataset, steps=1, noise=0)
     assert (figures["step"], figures["supervised_accuracy"], figures["accuracy"]) == (1, 0, 1)
 

@@ -81,6 +81,8 @@ def test_the_export_equals_the_keras_model(script, served):
 def test_an_answer_is_the_same_alone_and_in_any_batch(served, signature):
     for text, together in zip(TEXTS, served.predict(TEXTS, signature), strict=True):
         for key, value in served.predict([text], signature)[0].items():
+            if key == "label_weights":
+                together[key], value = (np.array(list(each.values())) for each in (together[key], value))
             assert together[key] == pytest.approx(value, abs=1e-4), key
 
 

@@ -8,9 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from tfdialog.cli.labelling import triage_command
+from tfdialog.data.records import NO_LABEL
 from tfdialog.data.rows import Row
 from tfdialog.intent import triage
-from tfdialog.intent.triage import collapse, rank
+from tfdialog.intent.triage import Case, collapse, forget_foreign_labels, rank
 
 SURE, TORN, VACUOUS = (0.99, 0.01), (0.5, 0.01), (0.7, 0.9)
 with_and_without_encoder = pytest.mark.parametrize("encoder", [True, False])
@@ -23,7 +24,7 @@ class Model:
         self.opinions, self.shared, self.words = opinions, shared, {}
         self.random = np.random.default_rng(0)
         self.description = {"kind": "intent", "defaults": {"similarity_weight": 20.0} if by_distance else {}}
-        self.description |= {"encoder": {}} if encoder else {}
+        self.description |= {"labels": []} | ({"encoder": {}} if encoder else {})
 
     def predict(self, texts, signature="serving_default"):
         assert signature == "serving_default" or "encoder" in self.description
@@ -137,3 +138,14 @@ def test_the_command_writes_the_groups_and_says_what_the_limit_cut(tmp_path, mon
     result = CliRunner().invoke(triage_command, [str(tmp_path), str(tmp_path / "new.csv"), "--limit=1"])
     assert "4  came, damaged, parcel (1 within --limit)" in result.stderr
     assert '"came, damaged, parcel"' in result.stdout and result.stdout.count("\n") == 1
+
+
+def test_a_tickets_flags_and_empty_tags_are_no_labels_to_a_model_of_single_ones():
+    def left(values, has_column):
+        cases = [Case(Row({}, "", "text", value)) for value in values]
+        forget_foreign_labels(cases, ["card"], has_column)
+        return [case.row.label for case in cases]
+
+    assert left(["open", "spam"], False) == ["", ""]
+    assert left(["card", "spam"], False) == ["card", "spam"]
+    assert left([NO_LABEL, "spam"], True) == ["", "spam"]
