@@ -62,6 +62,7 @@ def test_a_label_that_the_first_rows_never_mark_is_still_read(save, texts_of):
 def test_a_stray_cell_costs_no_label_its_column(save, texts_of):
     path = save("a.csv", "text,x,y,z\na,1,1,0\nb,n/a,1,0\nc,0,1,1\nd,1,0,0\n")
     assert texts_of(path)[0] == ("a", BOTH) and "neither 0 nor 1" in open_corpus(path).notes[0]
+    assert texts_of(save("a.csv", "text,x,y,replies\na,1,0,1\nb,0,1,0\nc,0,1,2\n"))[0] == ("a", "x")
 
 
 def test_a_cell_is_split_only_by_the_flag_which_a_run_recalls(save, texts_of):

@@ -22,6 +22,7 @@ from tfdialog.data.tables.table import (
 
 _SAMPLE_ROWS = 100
 _VERDICTS = ("accept", "reject", "ignore")
+_COUNT = re.compile(r"[2-9]|[1-9]\d+")
 _DUMMY_PREFIX = re.compile(r"^(label|intent|category|class|cats)[_.](?=.)", re.IGNORECASE)
 
 _PlacedRows = Iterator[tuple[int, str, Cells]]
@@ -125,7 +126,10 @@ def _class_columns(columns: Columns) -> list[str]:
         filled = [score for row, score in zip(rows, scores[name], strict=True) if clean_text(row.get(name))]
         if (clean := sum(score in (0, 1) for score in filled)) > 0.9 * len(filled):
             binary.append(name)
-        elif clean >= 2 * len(filled) / 3:  # a rare label's column may be blank in all of the first rows
+        elif clean >= 2 * len(filled) / 3 and not any(
+            _COUNT.fullmatch(clean_text(row.get(name))) for row in rows
+        ):
+            # A label's column may have a stray cell, and a rare label's may be blank in all the first rows.
             unsure.append(name)
     marked = [names for n in range(len(rows)) if (names := [x for x in binary if scores[x][n] == 1])]
     single = [names[0] for names in marked if len(names) == 1]
