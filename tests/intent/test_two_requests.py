@@ -52,6 +52,7 @@ def test_the_threshold_bounds_the_false_alarms_on_texts_like_the_users_own():
     rates = evidence.sf([fit_request_threshold(evidence.rvs(400, rng), 0.03) for _ in range(200)])
     assert np.mean(rates > 0.03) < 0.08 and np.mean(rates) > 0.015
     assert fit_request_threshold(np.zeros(400), 0.03) == LEAST_EVIDENCE
+    assert fit_request_threshold(np.zeros(400), 0.03, long_texts=True) > LEAST_EVIDENCE
     assert 9 < fit_request_threshold(np.array([0, 9.0, 5]), 0.03) < 9.1
 
 

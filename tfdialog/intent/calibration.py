@@ -117,7 +117,11 @@ def _fit_scale(samples: list[HeldOut]) -> Calibration:
 
 
 def fit_threshold(
-    calibration: Calibration, held_out: HeldOut, base_rate: np.ndarray, wanted: Abstention
+    calibration: Calibration,
+    held_out: HeldOut,
+    base_rate: np.ndarray,
+    wanted: Abstention,
+    long_texts: bool = False,
 ) -> Decision:
     """The `calibration` with the thresholds that give what is `wanted` on these texts."""
     if calibration.request_threshold:
@@ -125,7 +129,7 @@ def fit_threshold(
         allowed = min(wanted.max_false_alarms, 1 - wanted.coverage * (not wanted.precision))
         evidence = held_out.scores.requests[~held_out.is_outside].max(1)
         calibration = msgspec.structs.replace(
-            calibration, request_threshold=fit_request_threshold(evidence, allowed)
+            calibration, request_threshold=fit_request_threshold(evidence, allowed, long_texts)
         )
     answers = decide(held_out.scores, base_rate, calibration, held_out.multi_label)
     uncertainty = np.asarray(answers["vacuity"] + answers["dissonance"])

@@ -64,7 +64,7 @@ def tune_word_policy(
         evaluator.look_for_requests(fit_chance(found.held_out))
         judged = evaluator.with_requests(found).held_out
         model.calibration, _, refusal = fit_threshold(
-            model.calibration, judged, model.base_rate, model.answers
+            model.calibration, judged, model.base_rate, model.answers, model.classifier.long_texts
         )
         if refusal:
             raise RunFailure(f"The policy is tuned, but {refusal}.")

@@ -19,6 +19,7 @@ LEAST_EVIDENCE = 3.0
 
 _MOST_SENTENCES = 8
 _COSINE_WEIGHT = 40.0
+_LONG_TEXT_FACTOR = 1.25
 
 
 def find_requests(
@@ -86,15 +87,17 @@ def request_evidence(
     return tf.reduce_max(pairs, 1, True) * tf.reduce_max(tf.one_hot(both, scores.logits.shape[1]), 1)
 
 
-def fit_request_threshold(evidence: np.ndarray, max_false_alarms: float) -> float:
+def fit_request_threshold(evidence: np.ndarray, max_false_alarms: float, long_texts: bool = False) -> float:
     """The lowest threshold that, with 95% confidence, at most this share of texts like these [N] exceeds.
 
-    If the texts are too few for such a bound, it is the highest evidence among them.
+    If the texts are too few for such a bound, it is the highest evidence among them. Long texts stray
+    from their subject now and then, and few are labelled, so theirs is a quarter higher.
     """
     chances = stats.binom.cdf(np.arange(len(evidence)), len(evidence), max_false_alarms)
     alarms = max(int((chances <= ERROR_CHANCE).sum()) - 1, 0)
-    # The margin keeps that text itself below the threshold, however its batch is rounded.
-    return max([LEAST_EVIDENCE, *(np.sort(evidence)[::-1][alarms : alarms + 1] + 1e-3).tolist()])
+    # The thousandth keeps that text itself below the threshold, however its batch is rounded.
+    lowest = max([LEAST_EVIDENCE, *(np.sort(evidence)[::-1][alarms : alarms + 1] + 1e-3).tolist()])
+    return lowest * (_LONG_TEXT_FACTOR if long_texts else 1.0)
 
 
 def _regrouped(batch: TextBatch, chosen: tf.Tensor, lengths: tf.Tensor) -> TextBatch:

@@ -105,7 +105,7 @@ class IntentSteps(Steps[IntentKind]):
         self._evaluator_of(model, data).look_for_requests(calibration)
         judged = self._held_out(model, data, _TRAFFIC if self._traffic else source)
         model.calibration, threshold, refusal = fit_threshold(
-            model.calibration, judged.held_out, model.base_rate, model.answers
+            model.calibration, judged.held_out, model.base_rate, model.answers, model.classifier.long_texts
         )
         judged = judged._replace(calibration=model.calibration)
         if data.cross_validated and data.evaluated:
