@@ -72,7 +72,7 @@ def test_a_preset_yields_to_other_choices_in_any_order():
         ("fit.epochs=0", "fit.epochs must be a whole number ≥ 1, not '0'"),
         ("fit.epochs=2.5", "whole number"),
         ("fit.learning_rate=inf", "fit.learning_rate must be a number > 0"),
-        ("data.computed=mood", "each cluster or length or question or specificity"),
+        ("data.computed=mood", "each cluster or length or meaning or question or specificity"),
         ("data.merge_speakers=maybe", "true or false"),
         ("data.test_fraction=0.95", "nothing to train on"),
         ("bless.at_least.accuracy=high", "bless.at_least.accuracy must be a number"),

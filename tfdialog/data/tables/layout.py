@@ -8,12 +8,21 @@ from typing import Any
 
 from tfdialog.data.options import ReadOptions
 from tfdialog.data.records import LABEL
-from tfdialog.data.tables.columns import Columns, has_text, nested_names, turns_column
+from tfdialog.data.tables.columns import Columns, has_text, is_usual_name, nested_names, turns_column
 from tfdialog.data.tables.nested import fields_at, score_of, unpacked
-from tfdialog.data.tables.table import Cells, ReadContext, Table, clean_text, name_key, parse_json
+from tfdialog.data.tables.table import (
+    Cells,
+    ReadContext,
+    Table,
+    clean_text,
+    format_names,
+    name_key,
+    parse_json,
+)
 
 _SAMPLE_ROWS = 100
 _VERDICTS = ("accept", "reject", "ignore")
+_COUNT = re.compile(r"[2-9]|[1-9]\d+")
 _DUMMY_PREFIX = re.compile(r"^(label|intent|category|class|cats)[_.](?=.)", re.IGNORECASE)
 
 _PlacedRows = Iterator[tuple[int, str, Cells]]
@@ -61,14 +70,19 @@ class Layout:
         if (label := LABEL if self._classes else self.verdicts.label_column) and label not in names:
             names.append(label)
         self.columns = replace(columns, names=names)
+        if self._classes and not context.row_by_row and any(len(self._marked(row)) != 1 for row in samples):
+            context.notes.add(f"Columns of 0 and 1 that are read as labels: {format_names(self._classes)}.")
         self.rows = self._filtered(rows, context) if filtered else rows
 
     def labelled(self, cells: Cells) -> Cells:
         """The row with the label that its columns of 0 and 1 give it, or that a person chose for it."""
         if not self._classes:
             return self.verdicts.with_choice(cells)
-        marked = (name for name in self._classes if score_of(cells.get(name)) == 1)
-        return {**cells, LABEL: [_DUMMY_PREFIX.sub("", name) for name in marked]}
+        scores = {score_of(cells[name]) for name in self._classes if clean_text(cells.get(name))}
+        return {**cells, LABEL: self._marked(cells) or ([] if scores == {0} else None)}
+
+    def _marked(self, cells: Cells) -> list[str]:
+        return [_DUMMY_PREFIX.sub("", name) for name in self._classes if score_of(cells.get(name)) == 1]
 
     def _filtered(self, rows: _PlacedRows, context: ReadContext) -> _PlacedRows:
         passes = self._written.row_filter(strict=not self.turns)  # else the filter may be for the turns
@@ -78,6 +92,10 @@ class Layout:
             elif context.row_by_row:
                 yield number, place, cells
             elif self.verdicts.accepts(cells):
+                odd = sum(score_of(cells.get(name)) not in (0, 1) for name in self._classes)
+                context.notes.count(
+                    "Cells of the labels' columns that are neither 0 nor 1, read as blank", place, odd
+                )
                 yield number, place, self.labelled(cells)
             else:
                 event = "Rows that were rejected or ignored (their answer is not accept), left out"
@@ -95,22 +113,39 @@ def _placed_rows(table: Table, options: ReadOptions) -> _PlacedRows:
 
 
 def _class_columns(columns: Columns) -> list[str]:
-    """In a table without a label column, the columns of 0 and 1 of which nearly each row marks just one."""
+    """In a table without a label column, the columns of 0 and 1 that stand for labels.
+
+    A ticket has such flags too. So nearly each row must mark just one, or else these are most of the table.
+    """
     rows, labels = columns.samples, columns.candidates("label")
     if not rows or columns.is_turned_off("label") or columns.is_given("label") or columns.named(LABEL):
         return []
     scores = {name: [score_of(row.get(name)) for row in rows] for name in columns.names}
-    binary = []
+    binary, unsure = [], []
     for name in (name for name in columns.names if name_key(name) != "id"):
         filled = [score for row, score in zip(rows, scores[name], strict=True) if clean_text(row.get(name))]
-        if sum(score in (0, 1) for score in filled) > 0.9 * len(filled):
+        if (clean := sum(score in (0, 1) for score in filled)) > 0.9 * len(filled):
             binary.append(name)
+        elif clean >= 2 * len(filled) / 3 and not any(
+            _COUNT.fullmatch(clean_text(row.get(name))) for row in rows
+        ):
+            # A label's column may have a stray cell, and a rare label's may be blank in all the first rows.
+            unsure.append(name)
     marked = [names for n in range(len(rows)) if (names := [x for x in binary if scores[x][n] == 1])]
     single = [names[0] for names in marked if len(names) == 1]
     # The first rows of a sorted table have one class, but so have a ticket's flags that never change.
     is_sorted = len(rows) == _SAMPLE_ROWS and len(binary) > 1 and len(columns.names) - len(binary) <= 3
-    is_one_hot = len(single) >= max(0.9 * len(marked), 0.5 * len(rows)) and set(labels) <= set(binary)
-    return binary if is_one_hot and (len(set(single)) > 1 or is_sorted) else []
+    is_one_hot = len(single) >= max(0.9 * len(marked), 0.5 * len(rows))
+    is_prefixed = len(prefixed := list(filter(_DUMMY_PREFIX.match, binary))) > 1
+    others = len(columns.names) - len(binary) - len(unsure)
+    is_multi_hot = len(set(map(tuple, marked))) > 1 and len(binary) >= others
+    if not set(labels) <= set(binary):
+        return []
+    if is_prefixed:
+        return [*prefixed, *filter(_DUMMY_PREFIX.match, unsure)]
+    if is_multi_hot or (is_one_hot and (len(set(single)) > 1 or is_sorted)):
+        return [*binary, *(name for name in unsure if not is_usual_name(name))]
+    return []
 
 
 class Verdicts:
