@@ -163,7 +163,7 @@ def _estimates(samples: Mapping[str, list[float]]) -> dict[str, dict[str, Any]]:
 
 def _cell(row: Row, name: str) -> str:
     found, published = row["metrics"].get(name, {}), row.get("published", {}).get(name)
-    margin = "" if found.get("margin") is None else f" ± {found['margin']:.2g}"
+    margin = "" if found.get("margin") is None else " ± " + shown(float(f"{found['margin']:.2g}"))
     return shown(found.get("mean")) + margin + ("" if published is None else f" (paper: {shown(published)})")
 
 
