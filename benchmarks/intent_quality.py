@@ -1,8 +1,7 @@
-"""The intent model's quality: accuracy, e-mails, off-topic texts, other languages and the paper's variants.
+"""The intent model's quality: accuracy, e-mails, off-topic texts and other languages.
 
     python benchmarks/intent_quality.py model SET [--encoder minilm] [--seed N] [--unlabelled] [--teacher RUN]
     python benchmarks/intent_quality.py languages XSID_FOLDER
-    python benchmarks/intent_quality.py variants [--seed N]
 
 Each prints a line of JSON, with shares in percent. Runs are kept under --out, so a second call only measures.
 intent_peers.py measures the peers, and intent_sets.py says where the data comes from.
@@ -23,12 +22,6 @@ import tfdialog
 
 MOST_MAILS = 1000
 SHAPED = 100
-VARIANTS = {
-    "lstm": {"rl.steps": 0},
-    "policy": {"rl.certainty_weight": 0.0},
-    "vacuity": {"rl.certainty": "vacuity"},
-    "dissonance": {"rl.certainty": "dissonance"},
-}
 
 
 def columns(run: tfdialog.Run, texts: list[str]) -> dict[str, np.ndarray]:
@@ -178,33 +171,17 @@ def measure_languages(arguments: argparse.Namespace) -> dict[str, Any]:
     return figures
 
 
-def measure_variants(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The paper's preset on 2,000 SNIPS queries, with all three parts wrapped as e-mails."""
-    parts = {}
-    for number, part in enumerate(("train", "validation", "test")):
-        texts, labels = examples("snips", part)
-        rows = zip(as_mails(texts, number), labels, strict=True)
-        parts[part] = [{"text": text, "label": label} for text, label in rows]
-    figures = {}
-    for name, changes in VARIANTS.items():
-        settings = {"preset": "paper", "seed": arguments.seed, "data.max_train": 2000, "bless.compare": False}
-        folder = arguments.out / f"variants-{arguments.seed}"
-        held_out = {"validation": parts["validation"], "test": parts["test"]}
-        found = tfdialog.train("intent", parts["train"], folder, set=settings | changes, **held_out).report
-        figures |= {f"{name}_{key}": found["test"][key] for key in ("accuracy", "kept_fraction")}
-    return figures
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
     commands = parser.add_subparsers(required=True)
-    model, languages, variants = map(commands.add_parser, ("model", "languages", "variants"))
+    model, languages = map(commands.add_parser, ("model", "languages"))
     model.set_defaults(measure=measure_model)
     model.add_argument("set", choices=SETS)
     model.add_argument("--encoder")
+    model.add_argument("--seed", type=int, default=0)
     model.add_argument("--teacher")
     model.add_argument("--unlabelled", action="store_true")
     model.add_argument("--sentence-filter", action="store_true", help="also measure the mask's baseline")
@@ -212,9 +189,6 @@ def main() -> None:
     model.add_argument("--set", dest="settings", action="append", default=[], metavar="KEY=VALUE")
     languages.set_defaults(measure=measure_languages)
     languages.add_argument("folder", type=Path)
-    variants.set_defaults(measure=measure_variants)
-    for command in (model, variants):
-        command.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     figures = arguments.measure(arguments)
     print(json.dumps({key: round(100 * v, 2) if isinstance(v, float) else v for key, v in figures.items()}))
