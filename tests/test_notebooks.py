@@ -39,12 +39,14 @@ def kernel():
 def test_it_runs_and_draws_its_plots(name, kernel, tmp_path):
     notebook = nbformat.read(FOLDER / name, as_version=4)
     stored = plots(notebook)
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n%cd -q {tmp_path}"))
+    (tmp_path / "pipelines").symlink_to(FOLDER.parent / "pipelines")
+    (folder := tmp_path / "notebooks").mkdir()
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n%cd -q {folder}"))
     client = nbclient.NotebookClient(notebook, kernel, timeout=600)
     client.execute()
     client.kc.stop_channels()
     assert plots(notebook) == stored >= 2
-    assert not list(tmp_path.iterdir())
+    assert not list(folder.iterdir())
 
 
 @each_notebook
