@@ -28,11 +28,13 @@ def test_the_papers_recipes_run_with_stored_reports_in_place_of_training(dialogs
     (tmp_path / "glove.txt").write_text("tea 1 0\nrain 0 1\n")
     write_csv(tmp_path / "talk.csv", [{"dialog_id": n} | t for n, turns in enumerate(dialogs) for t in turns])
     write_csv(tmp_path / "posts.csv", [{"text": f"post {n}", "label": "ab"[n % 2]} for n in range(20)])
+    (tmp_path / "labelled.jsonl").write_text("".join(json.dumps({"turns": t}) + "\n" for t in dialogs))
+    monkeypatch.setattr(recipes, "annotator", lambda *_: SimpleNamespace(corpus=tmp_path / "labelled.jsonl"))
+    stand_ins = {"data": "posts.csv", "frames.data": "posts.csv", "films.data": "talk.csv"}
     with Guide("reproduce-the-papers", tmp_path) as guide:
-        assert "test.perplexity_summed" in guide.do("chat-dailydialog", settings={"data": "talk.csv"})
-        assert "ease-of-answering" in guide.do("chat-rewards", settings={"data": "talk.csv"})
-        assert [step.vectors for step in steps] == ["glove.txt"] * 9
-        guide.do("chat-paper", settings={"data": "talk.csv"})
-        guide.do("intent-variants", settings={"data": "posts.csv"})
-    rows = json.loads((tmp_path / "runs/variants/summary.json").read_text())["rows"]
-    assert [len(row["metrics"]["test.accuracy"]["values"]) for row in rows] == [3] * 4
+        printed = guide.do("sankar-ravi-2019", settings=stand_ins)
+        assert "tuned ease-of-answering" in printed and "(paper: 0.011)" in printed
+        assert {step.vectors for step in steps} == {"glove.txt"}
+        guide.do("guo-2023", settings={"data": "posts.csv"})
+    rows = json.loads((tmp_path / "runs/guo/summary.json").read_text())["tables"][-1]["rows"]
+    assert [len(row["runs"]) for row in rows] == [5] * 6

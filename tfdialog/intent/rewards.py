@@ -64,8 +64,10 @@ def delayed_reward(
     """
     rewarded = [settings.certainty] if settings.certainty_weight else []
     found = reward_inputs(model, rollout, shares, truth, rewarded)
-    weight = tf.gather(tf.constant(model.balancing_weights(), tf.float32), tf.maximum(truth, 0))
-    terms = {"prediction": weight * found["probability"], "mask": mask_weight * found["masked"]}
+    terms = {"prediction": found["probability"], "mask": mask_weight * found["masked"]}
+    if not model.multi_label:
+        weights = tf.constant(model.balancing_weights(), tf.float32)
+        terms["prediction"] *= tf.gather(weights, tf.maximum(truth, 0))
     if rewarded:
         terms["certainty"] = settings.certainty_weight * (1 - found[settings.certainty])
     return terms
