@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tfdialog.api.training import train
-from tfdialog.demo.small_talk import SPEAKER, small_talk
+from tfdialog.demo.small_talk import SPEAKER, small_talk, with_typical_wordings
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.progress import say
+from tfdialog.startup import start_tensorflow
 
 POSTS = resources.files(__name__) / "posts.csv"
 
@@ -30,7 +31,7 @@ CHAT: dict[str, Any] = {
     "model.attribute_dim": 64,
     "model.mlp_units": 128,
     "model.cutoffs": [],
-    "fit.epochs": 5,
+    "fit.epochs": 4,
     "fit.batch_size": 128,
     "fit.learning_rate": 6e-3,
     "fit.ranker_steps": 10,
@@ -46,8 +47,8 @@ CHAT: dict[str, Any] = {
     "answers.forced_replies": 20,
     "answers.summed_combinations": 0,
 }
-QUICK_CHAT = CHAT | {"data.max_train": 1000, "data.max_held_out": 20, "data.clusters": 16}
-QUICK_CHAT |= {"fit.epochs": 1, "rl.steps": 2}
+QUICK_CHAT = CHAT | {"data.max_held_out": 20, "data.clusters": 16, "fit.epochs": 1, "rl.steps": 2}
+_QUICK_STRIDE = 50
 QUICK_INTENT = {"fit.epochs": 2, "rl.steps": 5}
 
 _CONTEXT = "I am learning to play the guitar."
@@ -71,9 +72,16 @@ def train_models(out: Path, quick: bool) -> None:
     encoder, replace = reachable_encoder(), {"bless.compare": False}
     say(f"Training {out / 'chat'}")
     settings = (QUICK_CHAT if quick else CHAT) | replace
-    if not encoder:  # clusters of words stand in for meanings
+    dialogs = small_talk()[:: _QUICK_STRIDE if quick else 1]
+    if encoder:
+        start_tensorflow()
+        from tfdialog.nn.encoder.layer import PretrainedEncoder
+        from tfdialog.nn.encoder.turn_vectors import TurnVectors
+
+        dialogs = with_typical_wordings(dialogs, TurnVectors(PretrainedEncoder.from_name(encoder)).array)
+    else:  # clusters of words stand in for meanings
         settings |= {"data.computed": ["cluster", "question"], "data.clusters": 16}
-    train("chat", small_talk(), out / "chat", reply_as=SPEAKER, encoder=encoder, set=settings)
+    train("chat", dialogs, out / "chat", reply_as=SPEAKER, encoder=encoder, set=settings)
 
     say(f"Training {out / 'intent'}")
     settings = QUICK_INTENT | ({"model.encoder_epochs": 0} if encoder else {}) if quick else {}

@@ -11,19 +11,26 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from tfdialog.data.sources import locate
+from tfdialog.pipeline.meanings import Encode
+
+Dialogs = list[list[dict[str, str]]]
 
 SPEAKER = "bot"
 
 _VOCABULARY = 2500
 _MOST_TURN_WORDS, _MOST_REPLY_WORDS = 20, 6
 _OPENINGS = 500
+_REPLIES_A_WORDING = 20
+_COMMON_BONUS = 0.03  # in cosine; a sentence that many people typed is seldom misspelled
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)?")
 _QUESTION = re.compile(r"(?i)(?:what|where|who|why|how|which)(?:'?s)?\b|(?:do|did|are|have) you\b")
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b(?:St|Dr|Mr|Ms)\.)\s+")
 
 
-def small_talk() -> list[list[dict[str, str]]]:
+def small_talk() -> Dialogs:
     """The exchanges as records for `train`, and some opening lines. A reply has only common words."""
     conversations = json.loads(locate("chitchat").paths[0].read_bytes()).values()
     dialogs = [[_sentences(turn) for turn in each["messages"]] for each in conversations]
@@ -52,6 +59,29 @@ def small_talk() -> list[list[dict[str, str]]]:
                     records.append([{"speaker": "user", "text": " ".join(said)}, _spoken(reply)])
     openings = [turns[0][0] for turns in dialogs if len(turns) > 1 and turns[0]]
     return records + [[_spoken(text)] for text in list(filter(can_be_learned, openings))[:_OPENINGS]]
+
+
+def with_typical_wordings(dialogs: Dialogs, encode: Encode) -> Dialogs:
+    """Puts in each reply's place the most typical of the replies that are like it, and ask if it asks.
+
+    A rare meaning has some dozens of replies, no two alike. A small decoder would blend them into "I'm a
+    nap", so it is given a few real sentences to learn instead.
+    """
+    from sklearn.cluster import MiniBatchKMeans  # slow to import
+    from sklearn.preprocessing import normalize
+
+    counts = Counter(dialog[-1]["text"] for dialog in dialogs)
+    typical: dict[str, str] = {}
+    for asks in (False, True):
+        texts = [text for text in counts if text.endswith("?") == asks]
+        vectors, count = encode(texts), len(texts) // _REPLIES_A_WORDING + 1
+        kmeans = MiniBatchKMeans(count, batch_size=4096, n_init=1, random_state=0, reassignment_ratio=0)
+        cluster = kmeans.fit_predict(vectors)
+        centres = normalize(kmeans.cluster_centers_)[cluster]
+        score = np.sum(vectors * centres, 1) + _COMMON_BONUS * np.log([counts[text] for text in texts])
+        best = {cluster[row]: texts[row] for row in np.argsort(score)}
+        typical |= {text: best[k] for text, k in zip(texts, cluster, strict=True)}
+    return [[*dialog[:-1], _spoken(typical[dialog[-1]["text"]])] for dialog in dialogs]
 
 
 def _sentences(messages: Sequence[Mapping[str, str]]) -> list[str]:
