@@ -117,7 +117,7 @@ def test_a_saved_model_holds_its_words_labels_and_optimizer(chat_file, dialogs):
 
 def test_a_grown_model_keeps_what_it_knew(chat_model):
     config = chat_model.get_config()
-    for name in ("tokenizer", "speaker", "ranker", "approved"):
+    for name in ("tokenizer", "speaker", "meanings", "ranker", "approved"):
         del config[name]
     config["attributes"] = {
         "act": [*chat_model.attributes["act"], "promise"],

@@ -19,7 +19,11 @@ def client(request, models):
 
 def close_to(row):
     """On some CPUs, a number's last digits depend on its row's place in the batch."""
-    return {name: pytest.approx(value, abs=1e-4) for name, value in row.items()}
+
+    def near(value):
+        return list(map(near, value)) if isinstance(value, list) else pytest.approx(value, abs=1e-4)
+
+    return {name: near(value) for name, value in row.items()}
 
 
 @pytest.mark.parametrize(
