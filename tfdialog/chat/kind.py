@@ -31,7 +31,7 @@ from tfdialog.runs.storage import digest
 from tfdialog.settings.parsing import flatten, resolve
 
 _ONE_SIDED_CONTEXT_TURNS = 6  # an agent must remember what the customer has said
-_MEANINGS = 64
+_MEANING_CLUSTERS = 64
 _NEW_RUN_REWARDS = {"variety": 1.0}
 
 
@@ -62,7 +62,7 @@ class ChatKind(Kind[ChatSettings]):
         computed = kind.settings.data.computed
         if MEANING in computed and not earlier:
             if "cluster" not in computed:
-                defaults["data.clusters"] = _MEANINGS
+                defaults["data.clusters"] = _MEANING_CLUSTERS
             if step.encoder in ("", AUTO):
                 kind.step = msgspec.structs.replace(kind.step, encoder=AUTO)
         if judge := kind.settings.answers.judge:

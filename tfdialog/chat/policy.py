@@ -64,11 +64,13 @@ def tune_attribute_policy(
         return _score_policy(step, rollout, truths, vectors, judge), rollout
 
     # Measured before a checkpoint is restored, so that a resumed run compares with the same replies.
-    supervised = score(0)
+    supervised, first_rollout = score(0)
 
     def validate(step: int) -> PolicyScore:
-        found, rollout = score(step) if step else supervised
-        found = found.checked(supervised[0], settings.checks) if step else found
+        found, rollout = supervised, first_rollout
+        if step:
+            found, rollout = score(step)
+            found = found.checked(supervised, settings.checks)
         log_scalars("policy_validation", found.figures, step)
         log_replies(contexts, chat.spell(rollout.values[:, 0]), rollout.reply[:, 0].tolist(), step)
         return found

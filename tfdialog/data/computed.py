@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import msgspec
 import numpy as np
 
-from tfdialog.data.details import Recurrence, is_plain, turns_by_origin
+from tfdialog.data.details import recurring_plain_words
 from tfdialog.data.keys import words_of
 from tfdialog.data.records import Dialog
 from tfdialog.errors import InputError
@@ -102,10 +102,8 @@ def fit_computed(
     cluster_names: tuple[str, ...] = ()
     centres: dict[str, tuple[float, ...]] = {}
     if "cluster" in names:  # its values are stored in the model, so no private or rare word may name one
-        plain = Recurrence()
-        for origin, turn in turns_by_origin(train[index] for index in sorted(sample)):
-            plain.add(origin, words_of(" ".join(filter(is_plain, turn.text.split()))))
-        cluster_names, centres = _cluster(texts, frequency, plain.recurring, clusters, seed)
+        plain = recurring_plain_words(train[index] for index in sorted(sample))
+        cluster_names, centres = _cluster(texts, frequency, plain, clusters, seed)
     return Computed(tuple(dict.fromkeys(names)), dict(sorted(bounds.items())), idf, cluster_names, centres)
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 
-from tfdialog.data.keys import dialog_key
+from tfdialog.data.keys import dialog_key, words_of
 from tfdialog.data.records import Dialog, Turn
 
 LINK_ENDING = r"(?:com|org|net|gov|edu|io|co\.uk)\b"
@@ -78,3 +78,11 @@ class Recurrence:
         for item in set(items) - self.recurring:
             if self._first_origin.setdefault(item, origin) != origin:
                 self.recurring.add(item)
+
+
+def recurring_plain_words(dialogs: Iterable[Dialog]) -> set[Hashable]:
+    """The words that may name a cluster in a stored model: those of two conversations that are no details."""
+    words = Recurrence()
+    for origin, turn in turns_by_origin(dialogs):
+        words.add(origin, words_of(" ".join(filter(is_plain, turn.text.split()))))
+    return words.recurring

@@ -97,7 +97,8 @@ def profile(splits: Mapping[str, Iterable[Dialog]]) -> Profile:
 def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Hashes]:
     lengths, keys, pairs, single_texts = array("q"), array("q"), array("q"), array("q")
     labels: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    vocabulary, labelled, sets = Counter[str](), Counter[str](), Counter[bool]()
+    vocabulary, labelled = Counter[str](), Counter[str]()
+    several_labels = no_label = 0
     classes: dict[int, str] = {}
     conflicts: dict[int, str] = {}
     for dialog in dialogs:
@@ -108,7 +109,8 @@ def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Hashes]:
             for name, value in turn.labels.items():
                 labels[name].update(split_labels(value))
                 labelled[name] += 1
-                sets[value != NO_LABEL] += LABEL_JOINER in value
+                no_label += value == NO_LABEL
+                several_labels += value != NO_LABEL and LABEL_JOINER in value
         for pair in itertools.pairwise(turn.text for turn in dialog.turns):
             pairs.extend((hash(pair), pair_key(*pair)))
         if len(dialog.turns) == 1:
@@ -130,8 +132,8 @@ def _measure(dialogs: Iterable[Dialog]) -> tuple[SplitProfile, _Hashes]:
         duplicates=len(keys) - len(np.unique(keys)),
         conflicts=len(conflicts),
         conflict_examples=list(conflicts.values())[:_CONFLICTS_SHOWN],
-        several_labels=sets[True],
-        no_label=sets[False],
+        several_labels=several_labels,
+        no_label=no_label,
     )
     exact, near = np.asarray(pairs or single_texts).reshape(-1, 2).T
     return part, _Hashes(exact, near, vocabulary)

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from tfdialog.data.details import Recurrence, is_plain, turns_by_origin
+from tfdialog.data.details import recurring_plain_words
 from tfdialog.data.keys import words_of
 from tfdialog.data.records import MEANING, Dialog, Turn
 from tfdialog.inference.batches import batched
@@ -50,13 +50,11 @@ class Meanings(msgspec.Struct, frozen=True):
         centres = kmeans.fit(vectors).cluster_centers_  # each text once, or "Yes." would take many clusters
         centres /= np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-9)
         members = _members(turns, vectors, centres)
-        words = Recurrence()
-        for origin, turn in turns_by_origin(train):
-            words.add(origin, words_of(" ".join(filter(is_plain, turn.text.split()))))
+        words = recurring_plain_words(train)
         names: list[str] = []
         for number, texts in enumerate(members.values(), 1):
             # The names are stored in the model, so they hold no private or rare word.
-            safe = (text for text in texts if words.recurring.issuperset(words_of(text)[:_NAME_WORDS]))
+            safe = (text for text in texts if words.issuperset(words_of(text)[:_NAME_WORDS]))
             name = "_".join(words_of(next(safe, ""))[:_NAME_WORDS]) or MEANING
             names.append(f"{name}_{number}" if name in names else name)
         shares = tuple(_size(turns, texts) / turns.total() for texts in members.values())
