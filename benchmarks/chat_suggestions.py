@@ -1,82 +1,113 @@
-"""How well a chat run ranks and suggests replies, beside TF-IDF and, if it has one, its frozen encoder.
+"""How well a chat run with approved replies suggests, on its own held-out dialogs.
 
-    python benchmarks/chat_suggestions.py RUN DATA [--split validation] [--off-topic dailydialog] [--show 100]
+    python benchmarks/chat_suggestions.py RUN [--split validation] [--off-topic dailydialog] [--show 50]
 
-RUN needs approved replies. The ranking uses every reply of the split, and the rest a fixed sample.
+Every figure of the model comes from the signature `suggest`. MiniLM judges, whatever the run's own encoder.
 """
 
 import argparse
-import re
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import tfdialog
-from tfdialog.chat.measures import first_among_candidates
-from tfdialog.chat.suggestions.ranker import ReplyRanker
+from tfdialog.chat.measures import CANDIDATES, first_among_candidates
+from tfdialog.chat.suggestions.fitting import ListFitter
+from tfdialog.chat.suggestions.model import SuggestionModel
+from tfdialog.chat.suggestions.suggester import Suggester
 from tfdialog.data.corpus import open_corpus
+from tfdialog.data.mining import CommonReply
 from tfdialog.data.placeholders import Placeholders
+from tfdialog.data.records import Dialog
+from tfdialog.data.sentences import sentences
+from tfdialog.data.similarity import Similarity
+from tfdialog.pipeline.encoder_choice import encoder_of
+from tfdialog.runs.artifacts import Features
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model
-from tfdialog.text.turns import Exchange, context_turns, exchanges, sample_exchanges
-from tfdialog.text.words import as_tensor
+from tfdialog.text.outputs import answer_rows
+from tfdialog.text.turns import Exchange, exchanges, sample_exchanges
 
-SAMPLE, OFF_TOPIC, TIMED = 1000, 500, 60
-
-
-def ranking(ranker: ReplyRanker, held_out: Sequence[Exchange], train: Sequence[str]) -> dict[str, float]:
-    turns, _ = context_turns(as_tensor([e.context for e in held_out]), ranker.turns)
-    heard = ranker.features(turns.text)
-    contexts = ranker.context_vectors(heard, turns.windows).numpy()
-    written = [e.reply for e in held_out]
-    templates = list(map(Placeholders.from_texts(train).apply, written))
-    replies = ranker.text_features(written)
-    tf_idf = TfidfVectorizer(sublinear_tf=True, dtype=np.float32).fit(train)
-    last_three = [" ".join(e.context.splitlines()[-3:]) for e in held_out]
-    vectors = {
-        "TF-IDF": (tf_idf.transform(last_three).toarray(), tf_idf.transform(written).toarray(), written),
-        "ranker": (contexts, ranker.reply_vectors(replies).numpy(), written),
-        "ranker, with placeholders": (
-            contexts,
-            ranker.reply_vectors(ranker.text_features(templates)).numpy(),
-            templates,
-        ),
-    }
-    if ranker.turn_vectors.encoder:
-        last = [window[-1] for window in turns.windows.to_list()]
-        vectors["frozen encoder"] = (heard.encoded.numpy()[last], replies.encoded.numpy(), written)
-    return {f"first among 100: {name}": first_among_candidates(*own) for name, own in vectors.items()}
+SAMPLE, OFF_TOPIC, TIMED, TURNS = 1000, 500, 60, 12
+Figures = Iterator[tuple[str, float]]
 
 
-def answers(run: tfdialog.Run, sample: Sequence[Exchange], show: int) -> dict[str, float]:
-    contexts = [e.context for e in sample]
-    rows = run.predict(contexts, suggest=True)
-    figures = {"answered": statistics.fmean(not row["abstain"] for row in rows)}
+def shuffled(dialogs: Sequence[Dialog], speaker: str) -> list[Exchange]:
+    found = [exchange for exchange in exchanges(dialogs, TURNS, speaker) if exchange.context]
+    return sample_exchanges(found, len(found))
+
+
+def matching(
+    run: tfdialog.Run,
+    model: SuggestionModel,
+    sample: Sequence[Exchange],
+    placeholders: Placeholders,
+    show: int,
+) -> Figures:
+    """A reply matches if its cosine to a sentence of the real turn is 0.65 or more. Links are left out."""
+    assert model.approved
+    rows = run.predict([exchange.context for exchange in sample], suggest=True)
+    similarity = Similarity(encoder_of("minilm", None), [])
+    real = [sentences(placeholders.apply(exchange.reply)) or [exchange.reply] for exchange in sample]
+    listed = similarity.nearest(real, list(map(placeholders.apply, model.approved.texts))) >= similarity.match
+    matches = np.array(
+        [
+            similarity.nearest([own], list(map(placeholders.apply, row["suggestions"])))[0]
+            >= similarity.match
+            for own, row in zip(real, rows, strict=True)
+        ]
+    )
+    answered, any_match = ~np.array([row["abstain"] for row in rows]), matches.any(1)
+    yield "turns that hold an approved reply", listed.any(1).mean()
+    yield "one of the list's first three matches", listed[:, :3].any(1).mean()
+    yield (
+        "one of the best three fixed replies matches",
+        listed[:, list(model.approved.commonest)].any(1).mean(),
+    )
+    yield "the first suggestion matches", matches[:, 0].mean()
+    yield "one of three suggestions matches", any_match.mean()
+    yield "the same, with silence as a miss", (any_match & answered).mean()
+    yield "answered", answered.mean()
+    if not answered.all():
+        yield "one of three would have matched where it is silent", any_match[~answered].mean()
     for name in run.description["attributes"]:
         for count in (1, 3):
-            figures[f"true {name} in the first {count}"] = statistics.fmean(
-                e.labels.get(name) in [own[name] for own in row["attributes"][:count]]
-                for e, row in zip(sample, rows, strict=True)
-            )
-    figures["written replies with a number that the conversation lacks"] = statistics.fmean(
-        any(number not in context for number in re.findall(r"\d+", row["reply"]))
-        for context, row in zip(contexts, run.predict(contexts, "generate"), strict=True)
-    )
-    for number, (context, row) in enumerate(zip(contexts[:show], rows, strict=False), 1):
-        print(f"{number}.", " / ".join(context.splitlines()), "[abstains]" * row["abstain"])
+            found = [[own[name] for own in row["attributes"][:count]] for row in rows]
+            is_true = (e.labels.get(name) in own for e, own in zip(sample, found, strict=True))
+            yield f"true {name} in the first {count}", statistics.fmean(is_true)
+    for number, (exchange, row) in enumerate(zip(sample[:show], rows, strict=False), 1):
+        print(f"{number}.", " / ".join(exchange.context.splitlines()[-3:]), "[silent]" * row["abstain"])
         print("   =>", " | ".join(row["suggestions"]))
-    return figures
 
 
-def milliseconds(run: tfdialog.Run, signature: str, sample: Sequence[Exchange]) -> float:
+def ranking(fitter: ListFitter, model: SuggestionModel, held_out: Sequence[Exchange]) -> Figures:
+    """Each 100 real replies are made an approved list, as `export --replies` would make them one."""
+    replies, is_first = [exchange.reply for exchange in held_out], []
+    for start in range(0, len(held_out) - CANDIDATES + 1, CANDIDATES):
+        group = held_out[start : start + CANDIDATES]
+        approved = fitter.fit([CommonReply(text) for text in dict.fromkeys(e.reply for e in group)])
+        blank = [""] * len(group)
+        columns = {"context": [e.context for e in group], "attributes": blank, "options": blank}
+        rows = answer_rows(Suggester(model.space, fitter.ranker, approved, model.answers).answer, columns)
+        is_first += [row["suggestions"][0] == e.reply for e, row in zip(group, rows, strict=True)]
+    yield f"the true reply first among 100, of {len(is_first):,}", statistics.fmean(is_first)
+    tf_idf = TfidfVectorizer(sublinear_tf=True, dtype=np.float32).fit(e.reply for e in fitter.log)
+    last_three = tf_idf.transform(" ".join(e.context.splitlines()[-3:]) for e in held_out)
+    yield (
+        "the same by TF-IDF",
+        first_among_candidates((last_three @ tf_idf.transform(replies).T).toarray(), replies),
+    )
+
+
+def milliseconds(run: tfdialog.Run, sample: Sequence[Exchange]) -> float:
     """The median time of a request with one context."""
     times = []
     for exchange in sample[:TIMED]:
         started = time.perf_counter()
-        run.predict([exchange.context], signature)
+        run.predict([exchange.context], suggest=True)
         times.append(time.perf_counter() - started)
     return 1000 * statistics.median(times)
 
@@ -84,31 +115,27 @@ def milliseconds(run: tfdialog.Run, signature: str, sample: Sequence[Exchange]) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
-    parser.add_argument("data")
     parser.add_argument("--split", default="test")
     parser.add_argument("--off-topic", help="Dialogs on which the model should abstain.")
-    parser.add_argument(
-        "--show", type=int, default=0, help="Print this many contexts with their suggestions."
-    )
+    parser.add_argument("--show", type=int, default=0, help="Print this many contexts, with suggestions.")
     arguments = parser.parse_args()
 
     version, run = RunFolder.open(arguments.run, "chat").published(), tfdialog.load(arguments.run)
-    ranker, splits = load_model(version.model, 0).ranker, open_corpus(arguments.data, shape="dialogs").splits
-    found = exchanges(splits[arguments.split], ranker.turns, getattr(version.settings.data, "reply_as", ""))
-    replies = [exchange for exchange in found if exchange.context]
-    held_out = sample_exchanges(replies, len(replies))
-    figures = ranking(ranker, held_out, [turn.text for dialog in splits["train"] for turn in dialog.turns])
-    figures |= answers(run, held_out[:SAMPLE], arguments.show)
+    model, splits = load_model(version.model, 0), version.artifact(Features).splits
+    speaker = version.settings.data.labelling.speaker
+    held_out, validation = shuffled(splits[arguments.split], speaker), shuffled(splits["validation"], speaker)
+    fitter = ListFitter(model.ranker, model.space, splits["train"], validation[:SAMPLE], speaker)
+    placeholders = Placeholders.from_dialogs(splits["train"], speaker)
+    figures = dict(matching(run, model, held_out[:SAMPLE], placeholders, arguments.show))
+    figures |= ranking(fitter, model, held_out)
     if arguments.off_topic:
-        others = exchanges(
-            open_corpus(arguments.off_topic, shape="dialogs").splits[arguments.split], ranker.turns
-        )
-        rows = run.predict([e.context for e in sample_exchanges(others, OFF_TOPIC)], suggest=True)
+        others = shuffled(open_corpus(arguments.off_topic, shape="dialogs").splits[arguments.split], "")
+        rows = run.predict([e.context for e in others[:OFF_TOPIC]], suggest=True)
         figures["off-topic contexts that abstain"] = statistics.fmean(row["abstain"] for row in rows)
+    print(f"{len(model.approved.replies):,} approved replies, {len(held_out[:SAMPLE]):,} turns")
     for name, share in figures.items():
         print(f"{name}: {share:.1%}")
-    for signature in ("suggest", "generate"):
-        print(f"one {signature} request: {milliseconds(run, signature, held_out):.1f} ms")
+    print(f"one request: {milliseconds(run, held_out):.1f} ms")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from tfdialog.chat.kind import ChatKind
 from tfdialog.intent.kind import IntentKind
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -16,7 +17,7 @@ for threads in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREA
 gc.set_threshold(700, 10, 200)
 
 # An encoder would make each run take minutes. The tests of the default itself put it back.
-IntentKind.default_encoder = ""
+IntentKind.default_encoder = ChatKind.default_encoder = ""
 
 THINGS = ("tea", "coffee", "rain", "music")
 INTENTS = {

@@ -339,6 +339,15 @@ def test_the_default_encoder_follows_the_language_and_is_announced(chosen, capsy
     assert "Try --encoder multilingual" in capsys.readouterr().err
 
 
+def test_a_few_texts_in_another_language_do_not_decide_the_encoder(chosen):
+    rows = [{"text": f"Where is the parcel that I ordered {n} days ago?", "label": n % 2} for n in range(190)]
+    rows += [
+        {"text": f"ご迷惑をおかけしております。配送業者にご確認ください{n}" * 4, "label": 0} for n in range(3)
+    ]
+    assert chosen(rows).step.encoder == "minilm"
+    assert chosen(rows[-12:] + [row | {"label": 1} for row in CHINESE]).step.encoder == "multilingual"
+
+
 def test_the_default_is_no_encoder_where_something_else_takes_its_place(chosen, run, tmp_path):
     (vectors := tmp_path / "vectors.txt").write_text("jazz 1 0\n")
     for flags in (

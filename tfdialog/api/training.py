@@ -13,6 +13,7 @@ from tfdialog.errors import InputError
 from tfdialog.kinds import part_of
 from tfdialog.pipeline.training import run_pipeline
 from tfdialog.runs.recipe import TrainStep
+from tfdialog.settings.parsing import flatten
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -61,7 +62,8 @@ def train(
         test: The same for test data.
         vectors: A file of word vectors to start from.
         encoder: A pretrained sentence encoder: `minilm`, `multilingual`, a name on the Hugging Face hub, a
-            folder, or `none`. The default for intent is `auto`, which picks by the texts' language.
+            folder, or `none`. The default for intent, and for chat with `reply_as`, is `auto`, which picks
+            by the texts' language.
         unlabelled: For intent, texts without labels, from which a model with an encoder or a teacher learns.
         teacher: For intent, a run whose opinions of the `unlabelled` texts the model learns.
         init_from: A run whose published model is trained further.
@@ -71,6 +73,7 @@ def train(
             `reply_as`, that is the default.
         no_placeholders: Learn and write the facts as they stand, as does `placeholders=False`.
         replies: For chat, a sheet of the replies that the model may give, or the word `mined` or `none`.
+            With a list, no decoder is trained unless `set` or another argument asks for one.
         set: Changes to the settings, by dotted key, such as `{"fit.epochs": 3}`.
         column: The column of each role, such as `{"text": "message", "attribute": ["act", "mood"]}`.
         where: The values that a row must have, such as `{"language": "en"}`.
@@ -114,11 +117,12 @@ def train(
             paths[name] = os.fspath(source)
         elif source is not None or name == "data":
             records[name] = as_json_lines(source)
+    has_default = kind != "chat" or flatten(settings).get("data.reply_as")
     step = TrainStep(
         kind,
         **paths,
         vectors=os.fspath(vectors or ""),
-        encoder=os.fspath(encoder or part_of(kind, "kind").default_encoder),
+        encoder=os.fspath(encoder or (part_of(kind, "kind").default_encoder if has_default else "")),
         replies=os.fspath(replies or ""),
         teacher=_folder_of(teacher),
         init_from=_folder_of(init_from),

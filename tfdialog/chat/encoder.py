@@ -87,10 +87,10 @@ class DialogReader:
     dropout: Callable[[tf.Tensor, bool], tf.Tensor]
     context_turns: int
 
-    def encode_contexts(self, context: tf.Tensor, vectors_of: VectorsOf | None = None) -> Encoded:
-        """Encodes strings [M], each of turns joined by newlines. `vectors_of` replaces `turn_vectors`."""
+    def encode_contexts(self, context: tf.Tensor) -> Encoded:
+        """Encodes strings [M], each of turns joined by newlines."""
         turns, cut = context_turns(context, self.context_turns)
-        encoded = self.encode(turns, vectors_of or self.turn_vectors)
+        encoded = self.encode(turns, self.turn_vectors)
         return encoded._replace(truncated=encoded.truncated | cut)
 
     def encode(

@@ -3,9 +3,10 @@
 import dataclasses
 import hashlib
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import msgspec
 
@@ -28,11 +29,16 @@ from tfdialog.runs.artifacts import Artifact, Evaluated, Trained, Tuned
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.recipe import TrainStep
 from tfdialog.runs.storage import digest
-from tfdialog.settings.parsing import flatten, resolve
+from tfdialog.settings.parsing import fields, flatten, resolve
 
 _ONE_SIDED_CONTEXT_TURNS = 6  # an agent must remember what the customer has said
 _MEANING_CLUSTERS = 64
 _NEW_RUN_REWARDS = {"variety": 1.0}
+_WITHOUT_DECODER = re.compile(
+    r"seed|deterministic|bless\..*|data\.(?!placeholders).*|fit\.(decoder|ranker_steps|max_steps)"
+    r"|answers\.(block|spread|coverage|measured_replies|judge)"
+)
+"""The settings that count for a model that only suggests."""
 
 
 @dataclasses.dataclass
@@ -42,6 +48,7 @@ class ChatKind(Kind[ChatSettings]):
     sources = ("replies",)
     inherited = ("attributes", "computed", "clusters", "merge_speakers", "reply_as", "placeholders")
     decisions = (*Kind.decisions, *(f"answers.{name}" for name in ReplySettings.__struct_fields__))
+    default_encoder = AUTO  # but only with `--reply-as`
     headline_metric = "perplexity"
 
     replies: Sequence[CommonReply] = ()
@@ -50,15 +57,13 @@ class ChatKind(Kind[ChatSettings]):
     def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
         """Adds the defaults that depend on the command, each only if the command is silent on it."""
         kind, given = super().configure(step, earlier), flatten(step.settings)
-        defaults: dict[str, Any] = {}
-        # A stored recipe always names its rewards, if only as the empty table that means the paper's.
-        if not any(key.startswith(("rl.rewards", "rl.dull", "preset")) for key in given):
-            defaults["rl.rewards"] = _NEW_RUN_REWARDS
-        if kind.settings.data.reply_as:
-            if not earlier and "preset" not in given:
-                defaults["model.context_turns"] = _ONE_SIDED_CONTEXT_TURNS
-            if not (earlier and _chose_placeholders(earlier)):
-                defaults["data.placeholders"] = True
+        defaults: dict[str, Any] = (
+            _decoder_defaults(kind.settings, given, earlier)
+            if _has_decoder(kind, given)
+            else {"fit.decoder": False}
+        )
+        if kind.step.encoder == AUTO and not (kind.settings.model.context_turns or step.replies):
+            kind.step = msgspec.structs.replace(kind.step, encoder="")
         computed = kind.settings.data.computed
         if MEANING in computed and not earlier:
             if "cluster" not in computed:
@@ -87,7 +92,7 @@ class ChatKind(Kind[ChatSettings]):
                 "answers.allow_private decides which words the model has, so it needs `tfdialog train`."
             )
         if replies:
-            kind._set_replies(replies, read_replies(replies, data, kind.settings))
+            kind._set_replies(replies, read_replies(replies, data, kind.settings, "", version))
         else:
             kind._set_replies(kind.step.replies, published_replies(version) if kind.step.replies else [])
         return kind
@@ -123,15 +128,22 @@ class ChatKind(Kind[ChatSettings]):
                     say(f"warning: {error} The replies are read from {source} again.")
         self.step = msgspec.structs.replace(self.step, replies=source)
         super().keep_decisions(served, data)
-        self._set_replies(source, replies or read_replies(source, data, self.settings))
+        earlier = RunFolder.open(self.step.init_from, "chat").published() if self.step.init_from else None
+        self._set_replies(
+            source, replies or read_replies(source, data, self.settings, self.step.encoder, earlier)
+        )
 
     def _still_valid(self, decisions: dict[str, Any], data: Data) -> dict[str, Any]:
+        if not self.settings.fit.decoder:
+            return {key: value for key, value in decisions.items() if _WITHOUT_DECODER.fullmatch(key)}
         if self.step.replies not in ("", NO_REPLIES):
             return decisions
         return {key: value for key, value in decisions.items() if key not in SUGGESTION_DEFAULTS}
 
     def _set_replies(self, source: str, replies: Sequence[CommonReply]) -> None:
         check_replies(replies, self.settings)
+        if not self.settings.fit.decoder:
+            _check_without_decoder(self.settings, self.step, bool(replies))
         self.step = msgspec.structs.replace(self.step, replies=source if replies else "")
         self.replies = replies
 
@@ -152,6 +164,53 @@ class ChatKind(Kind[ChatSettings]):
         own = [import_reward(name) for name in rl.rewards if name not in BUILT_IN]
         files = [rl.ratings, *(getattr(inspect.getmodule(reward), "__file__", "") for reward in own)]
         return [Path(file) for file in files if file and Path(file).is_file()]
+
+
+def _has_decoder(kind: ChatKind, given: Mapping[str, Any]) -> bool:
+    """`--replies` leaves the decoder out, unless the command asks for something that only a decoder has."""
+    step = kind.step
+    if "fit.decoder" in given or step.replies in ("", NO_REPLIES):
+        return kind.settings.fit.decoder
+    wanted = [key for key in given if not _WITHOUT_DECODER.fullmatch(key)] + ["--vectors"] * bool(
+        step.vectors
+    )
+    if step.init_from and _writes(RunFolder.open(step.init_from, "chat").published()):
+        wanted.append("--init-from")
+    if wanted:
+        say(f"{wanted[0]} is for the decoder, so that is trained too")
+    return bool(wanted)
+
+
+def _writes(version: Version) -> bool:
+    return cast(ChatSettings, version.settings).fit.decoder
+
+
+def _decoder_defaults(
+    settings: ChatSettings, given: Mapping[str, Any], earlier: Version | None
+) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    earlier = earlier if earlier and _writes(earlier) else None
+    # A stored recipe always names its rewards, if only as the empty table that means the paper's.
+    if not any(key.startswith(("rl.rewards", "rl.dull", "preset")) for key in given):
+        defaults["rl.rewards"] = _NEW_RUN_REWARDS
+    if settings.data.reply_as:
+        if not earlier and "preset" not in given:
+            defaults["model.context_turns"] = _ONE_SIDED_CONTEXT_TURNS
+        if not (earlier and _chose_placeholders(earlier)):
+            defaults["data.placeholders"] = True
+    return defaults
+
+
+def _check_without_decoder(settings: ChatSettings, step: TrainStep, has_replies: bool) -> None:
+    if not has_replies:
+        raise InputError("This model has no decoder, so it needs --replies. Or train it without that flag.")
+    pairs = zip(fields(settings), fields(ChatSettings()), strict=True)
+    changed = [own.key for own, usual in pairs if own.default != usual.default]
+    idle = [key for key in changed if not _WITHOUT_DECODER.fullmatch(key)] + ["--vectors"] * bool(
+        step.vectors
+    )
+    if idle:
+        raise InputError(f"{idle[0]} has no effect on a model with no decoder. Train with fit.decoder=true.")
 
 
 def _chose_placeholders(earlier: Version) -> bool:

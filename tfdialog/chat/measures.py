@@ -85,16 +85,16 @@ def _extrema(vectors: np.ndarray) -> np.ndarray:
     return np.where(high >= -low, high, low)
 
 
-def first_among_candidates(contexts: np.ndarray, replies: np.ndarray, texts: Sequence[str]) -> float:
-    """The share of true replies that score highest in their group of 100, from vectors [N, D] and texts [N].
+def first_among_candidates(scores: np.ndarray, texts: Sequence[str]) -> float:
+    """The share of true replies that score highest in their group of 100, from scores [N, N] and texts [N].
 
     A rival with the same text is no rival, and any other tie is a loss. A last, smaller group is left out.
     """
     size, wins = min(CANDIDATES, len(texts)), []
     for start in range(0, len(texts) - size + 1, size):
         rows = slice(start, start + size)
-        scores, group = contexts[rows] @ replies[rows].T, np.array(texts[rows], object)
-        wins.append(((scores < scores.diagonal()[:, None]) | (group[:, None] == group)).all(1))
+        own, group = scores[rows, rows], np.array(texts[rows], object)
+        wins.append(((own < own.diagonal()[:, None]) | (group[:, None] == group)).all(1))
     return float(np.mean(wins))
 
 

@@ -16,28 +16,23 @@ from tfdialog.chat.attributes import (
     AttributeEmbedding,
     AttributeHeads,
     AttributePolicy,
-    AttributeSpace,
     MeaningPrior,
-    check_attributes,
     likeliest,
     values_log_prob,
 )
 from tfdialog.chat.decoder import LanguageModel, ReplyDecoder
 from tfdialog.chat.decoding.generator import ReplyGenerator
 from tfdialog.chat.encoder import DialogEncoder, DialogReader, Encoded
-from tfdialog.chat.measures import Judge
-from tfdialog.chat.settings import HREDSettings, ReplySettings
-from tfdialog.chat.suggestions.approved import ApprovedReplies
-from tfdialog.chat.suggestions.ranker import ReplyRanker
-from tfdialog.chat.suggestions.suggester import Suggester
+from tfdialog.chat.settings import HREDSettings
+from tfdialog.chat.suggestions.model import SuggestionModel
 from tfdialog.chat.word_table import WordTable
-from tfdialog.data.placeholders import PLACEHOLDER, Placeholders
+from tfdialog.data.placeholders import PLACEHOLDER
 from tfdialog.data.records import MEANING
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder.layer import PretrainedEncoder
-from tfdialog.nn.model import DialogModel, NamedAxis, Tally
+from tfdialog.nn.model import NamedAxis, Tally
 from tfdialog.pairs import join_pairs
-from tfdialog.settings.parsing import from_arguments, resolve
+from tfdialog.settings.parsing import from_arguments
 from tfdialog.text.datasets import whole_dialogs
 from tfdialog.text.outputs import answer_rows, context_list
 from tfdialog.text.tokenizer import Tokenizer
@@ -47,28 +42,6 @@ from tfdialog.text.words import as_tensor
 
 _DEFAULT = HREDSettings()
 _MEANING_MMI = 0.5
-
-
-class Speaker(msgspec.Struct, frozen=True):
-    """What the pipeline found out about the side whose replies are learned.
-
-    Attributes:
-        placeholders: Whether its facts are written as placeholders.
-        names: The words that then count as names in any case.
-        german: Whether it writes German, in which a capital alone marks no name.
-        choices: By attribute, the values that it has. With no entry, it has all.
-        context_attributes: Those that only the other side has. They are read from the context, not picked.
-    """
-
-    placeholders: bool = False
-    names: tuple[str, ...] = ()
-    choices: dict[str, list[str]] = {}
-    context_attributes: tuple[str, ...] = ()
-    german: bool = False
-
-    @property
-    def fact_finder(self) -> Placeholders:
-        return Placeholders(self.names, self.german)
 
 
 def hred_loss(reply_log_prob: tf.Tensor, policy_log_prob: tf.Tensor, tag_log_prob: tf.Tensor) -> tf.Tensor:
@@ -82,7 +55,7 @@ def hred_loss(reply_log_prob: tf.Tensor, policy_log_prob: tf.Tensor, tag_log_pro
 
 
 @keras.saving.register_keras_serializable("tfdialog")
-class HRED(DialogModel):
+class HRED(SuggestionModel):
     """Picks the next turn's attributes, then writes the reply.
 
     It trains on `dialog_dataset` batches, in which any label may be missing. It also learns to tag turns,
@@ -123,7 +96,6 @@ class HRED(DialogModel):
         ['attribute_accuracy', 'loss', 'perplexity']
     """
 
-    kind = "chat"
     warm_start_parts = (
         "words",
         "encoder",
@@ -158,25 +130,21 @@ class HRED(DialogModel):
         tuned: Literal["heads", "encoders"] | None = None,
         name: str | None = None,
     ) -> None:
-        settings = from_arguments(_DEFAULT, locals())
-        named = {key: tuple(dict.fromkeys(map(str, own))) for key, own in dict(attributes or {}).items()}
-        combinations = tuple(map(tuple, combinations))
-        check_attributes(named, combinations)
-        replies = resolve(ReplySettings(), answers or {})
-        measures = ("loss", "perplexity", *(["attribute_accuracy"] if named else []))
-        super().__init__(tokenizer.screened(replies.allow_private), measures, settings, encoder, name)
-        self.attribute_names, self.attribute_values = tuple(named), tuple(named.values())
-        self.answers, self.combinations, self.tuned = replies, combinations, tuned
-        self._make_layers(settings)
-        # The pipeline sets these four. The last two serve the signature `suggest`.
-        self.speaker = Speaker()
-        self.meaning_prior: MeaningPrior | None = None
-        self.ranker: ReplyRanker | None = None
-        self.approved: ApprovedReplies | None = None
+        sizes = msgspec.structs.asdict(from_arguments(_DEFAULT, locals()))
+        super().__init__(
+            tokenizer,
+            attributes,
+            encoder=encoder,
+            combinations=combinations,
+            answers=answers,
+            name=name,
+            **sizes,
+        )
+        self.tuned = tuned
+        self.meaning_prior: MeaningPrior | None = None  # the pipeline sets it
         if vectors:
             scale = self.words.vectors.numpy().std()  # that of the random rows
             WordVectors.read(vectors).initialize(self.words.vectors, self.tokenizer, scale, standardize=True)
-        self.mark_built()
 
     def _make_layers(self, sizes: HREDSettings) -> None:
         counts = [len(values) for values in self.attribute_values]
@@ -197,31 +165,6 @@ class HRED(DialogModel):
         )
         has_prior = sizes.condition_dropout > 0
         self.language = LanguageModel(words, self.decoder, self.attribute_vectors, dropout, has_prior)
-
-    @property
-    def attributes(self) -> dict[str, list[str]]:
-        """The values of each attribute, by its name."""
-        return {n: list(v) for n, v in zip(self.attribute_names, self.attribute_values, strict=True)}
-
-    @property
-    def space(self) -> AttributeSpace:
-        """What the policy may pick, given the `speaker` and the `answers`."""
-        controls = {
-            name: self.speaker.choices.get(name, values)
-            for name, values in self.attributes.items()
-            if name not in self.speaker.context_attributes
-        }
-        only_seen = self.answers.seen_combinations and len(self.attribute_names) > 1
-        return AttributeSpace(self.attributes, controls, self.combinations if only_seen else ())
-
-    @property
-    def placeholders(self) -> Placeholders | None:
-        return self.speaker.fact_finder if self.speaker.placeholders else None
-
-    @property
-    def judge(self) -> Judge | None:
-        """What measures the relevance of its replies by default. Training never changes that encoder."""
-        return self.turn_vectors.array if self.turn_vectors.width else None
 
     def generate(
         self,
@@ -270,14 +213,6 @@ class HRED(DialogModel):
         """What writes replies with the present `answers`. `tuned` says which copy of the policy picks."""
         policy = functools.partial(self.action_logits, tuned=tuned)
         return ReplyGenerator(self.reader, policy, self.space, self.language, self.answers, self.placeholders)
-
-    def suggester(self) -> Suggester | None:
-        """What picks among the approved replies, if there are any."""
-        if not (self.ranker and self.approved):
-            return None
-        return Suggester(
-            self.reader, self.policy_logits, self.space, self.ranker, self.approved, self.answers
-        )
 
     def policy_logits(self, encoded: Encoded, tuned: str | None = None) -> list[tf.Tensor]:
         """The logits of `p(attribute | context)`, [M, values] for each attribute."""
@@ -382,33 +317,13 @@ class HRED(DialogModel):
         return [*((w, -1, values) for w in outputs), *((w, 0, with_none) for w in embeddings)]
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "attributes": [list(pair) for pair in self.attributes.items()],  # JSON objects have no order
-            "combinations": [list(combination) for combination in self.combinations],
-            "answers": msgspec.to_builtins(self.answers),
-            "tuned": self.tuned,
-            "speaker": msgspec.to_builtins(self.speaker),
-            "meanings": bool(self.meaning_prior),
-            "ranker": self.ranker and self.ranker.get_config(),
-            "approved": self.approved and self.approved.get_config(),
-        }
+        return {**super().get_config(), "tuned": self.tuned, "meanings": bool(self.meaning_prior)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        config = dict(config)
-        speaker, ranker, approved = (config.pop(name, None) for name in ("speaker", "ranker", "approved"))
-        has_meanings = config.pop("meanings", False)
-        model = super().from_config(config)
-        if has_meanings:
+        model = super().from_config({name: value for name, value in config.items() if name != "meanings"})
+        if config.get("meanings"):
             model.meaning_prior = MeaningPrior(len(model.attributes[MEANING]), model.turn_vectors.width)
-        model.speaker = msgspec.convert(speaker or {}, Speaker)
-        if ranker:
-            model.ranker = ReplyRanker(
-                ranker["buckets"], ranker["turns"], ranker["centres"], model.turn_vectors
-            )
-            model.ranker.trainable = False  # as `train_ranker` left it
-        model.approved = ApprovedReplies(**approved) if approved else None
         return model
 
     def _with_meaning_prior(self, logits: list[tf.Tensor], encoded: Encoded) -> list[tf.Tensor]:

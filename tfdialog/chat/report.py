@@ -9,15 +9,13 @@ import tensorflow as tf
 from tfdialog.chat import measures
 from tfdialog.chat.decoding.generator import ReplyGenerator
 from tfdialog.chat.likelihood import Scorer
-from tfdialog.chat.suggestions.ranker import ReplyRanker
-from tfdialog.chat.suggestions.suggester import Suggester
+from tfdialog.chat.suggestions.findings import list_verdict
 from tfdialog.progress import track
 from tfdialog.reports.classification import wilson_interval
 from tfdialog.reports.page import Cell, Chapter, Findings, Plot, Table, Text
-from tfdialog.text.outputs import answer_rows
 from tfdialog.text.turns import Exchange
 from tfdialog.text.word_vectors import WordVectors
-from tfdialog.text.words import as_tensor, word_lists
+from tfdialog.text.words import word_lists
 
 Metrics = Mapping[str, Any]
 ReplyTagger = Callable[[Sequence[str], Sequence[str]], Sequence[str]]
@@ -41,7 +39,10 @@ _MEANINGS = {
     "perplexity_unigram": "The baseline: knowing only how common each word is in these replies.",
     "vocabulary": "Words that the model knows. Perplexities compare only under one vocabulary.",
     "unknown_rate": "The share of the replies' words that it does not know.",
-    "attribute_accuracy": "How often it predicts the next turn's attributes, before any tuning.",
+    "attribute_accuracy": (
+        "How often it predicts the next turn's attributes from text alone, before any tuning. In Training, "
+        "val_attribute_accuracy differs, since there it is told the true attributes of the earlier turns."
+    ),
     "distinct_1": "Different words, over all words written. Higher is more varied.",
     "distinct_2": "Different pairs of words, over all words written.",
     "length": "Words in a reply.",
@@ -148,45 +149,6 @@ def control_findings(
     return Findings(metrics, [Chapter("Steering", tables)])
 
 
-def suggestion_findings(
-    ranker: ReplyRanker, suggester: Suggester | None, sample: Sequence[Exchange]
-) -> Findings:
-    """The ranker's accuracy and the suggestions, for exchanges that stand in a random order."""
-    contexts, truths = [exchange.context for exchange in sample], [exchange.reply for exchange in sample]
-    context_vectors, reply_vectors = map(np.asarray, ranker.encode_pairs(*map(as_tensor, (contexts, truths))))
-    accuracy = measures.first_among_candidates(context_vectors, reply_vectors, truths)
-    candidates = min(measures.CANDIDATES, len(sample))
-    metrics = {"ranking_accuracy": accuracy, "ranking_candidates": candidates}
-    ranking = f"The ranker puts the true reply first among {candidates} in {accuracy:.0%} of contexts."
-    if not suggester:
-        advice = "To suggest replies with it, approve a list: tfdialog export RUN --replies mined."
-        return Findings(metrics, [Chapter("Suggestions", [Text(f"{ranking} {advice}")])])
-
-    blank = [""] * len(sample)
-    answers = answer_rows(suggester.answer, {"context": contexts, "attributes": blank, "options": blank})
-    metrics["coverage"] = float(np.mean([not answer["abstain"] for answer in answers]))
-    sentences = [
-        ranking,
-        f"It suggests from {len(suggester.approved.replies):,} approved replies, and answers "
-        f"{metrics['coverage']:.0%} of contexts.",
-    ]
-    for name in suggester.space.controls:
-        found = [
-            exchange.labels[name] in [own[name] for own in answer["attributes"]]
-            for exchange, answer in zip(sample, answers, strict=True)
-            if name in exchange.labels
-        ]
-        if found:
-            metrics[f"suggested_{name}"] = share = float(np.mean(found))
-            sentences.append(f"The true reply's {name} is among the suggestions in {share:.0%}.")
-    rows = [
-        [exchange.previous, " | ".join(answer["suggestions"]), answer["abstain_reason"], exchange.reply]
-        for exchange, answer in zip(sample[:_ROWS_SHOWN], answers, strict=False)
-    ]
-    table = Table(["last turn", "suggestions", "abstains for", "true reply"], rows)
-    return Findings(metrics, [Chapter("Suggestions", [Text(" ".join(sentences)), table])])
-
-
 def tuning_findings(history: Sequence[measures.PolicyScore], dull: Sequence[str]) -> Findings:
     """The policy that was kept, beside the supervised one that comes first in `history`."""
     kept = measures.best_policy(history)
@@ -215,8 +177,11 @@ def chat_verdict(report: Metrics) -> list[Text]:
     """The report's opening, from `report.json`. It quotes the test data, if there is any."""
     split = "test" if "test" in report else "validation"
     figures = report[split]
+    if "perplexity" not in figures:
+        return [list_verdict(figures, split)]
     learned = figures["perplexity_high"] < figures["perplexity_unigram"]
     paragraphs = [
+        list_verdict(figures, split),
         Text(_language(figures, split), warning=not learned),
         _relevance(figures),
         Text(_attributes(figures)),

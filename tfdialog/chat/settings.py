@@ -132,7 +132,12 @@ class ReplySettings(DecodingOptions, frozen=True):
         float, Meta(ge=0, le=20, description="How far a suggestion loses rank for being like a better one.")
     ] = _SPREAD
     coverage: Annotated[
-        float, Meta(gt=0, le=1, description="Share of validation contexts that `suggest` answers.")
+        float,
+        Meta(
+            gt=0,
+            le=1,
+            description="Share of validation contexts that `suggest` answers, of those that the list suits.",
+        ),
     ] = _COVERAGE
 
 
@@ -205,6 +210,9 @@ class AttributeTuning(Section, frozen=True):
 class ChatFit(FitSettings, frozen=True):
     """Supervised training. The epoch with the lowest validation loss is kept."""
 
+    decoder: Annotated[
+        bool, Meta(description="Train the HRED that writes replies. `train --replies` turns this off.")
+    ] = True
     ranker_steps: Annotated[
         int, Meta(ge=1, description="Most steps for the ranker of suggestions. `max_steps` limits them too.")
     ] = 1000

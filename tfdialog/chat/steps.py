@@ -16,17 +16,20 @@ from tfdialog.chat.attributes import MeaningPrior, check_attributes
 from tfdialog.chat.decoding.generator import check_block_list
 from tfdialog.chat.kind import ChatKind
 from tfdialog.chat.likelihood import Scorer
-from tfdialog.chat.measures import EMBEDDING_METRICS, Judge
-from tfdialog.chat.model import HRED, Speaker
+from tfdialog.chat.measures import EMBEDDING_METRICS
+from tfdialog.chat.model import HRED
 from tfdialog.chat.rewards import BUILT_IN, import_reward, read_ratings
 from tfdialog.chat.settings import ChatSettings, DecodingOptions, ReplySettings
-from tfdialog.chat.suggestions.approved import ApprovedReplies
+from tfdialog.chat.suggestions import findings
+from tfdialog.chat.suggestions.fitting import ListFitter
+from tfdialog.chat.suggestions.model import Speaker, SuggestionModel
 from tfdialog.chat.suggestions.ranker import ReplyRanker, train_ranker
 from tfdialog.chat.suggestions.reply_lists import choices
 from tfdialog.data.computed import QUESTION_MARKS
 from tfdialog.data.keys import pair_key
 from tfdialog.data.placeholders import Placeholders, as_words
 from tfdialog.data.records import MEANING, Dialog, Turn
+from tfdialog.data.similarity import Encode
 from tfdialog.errors import InputError
 from tfdialog.inference.predictor import Predictor
 from tfdialog.nn.encoder.layer import PretrainedEncoder
@@ -37,9 +40,11 @@ from tfdialog.nn.tuning import require_agents
 from tfdialog.pipeline.blessing import no_worse, not_compared
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.pipeline.vocabulary import dialog_vocabulary
+from tfdialog.progress import say
 from tfdialog.reports.page import Findings, Text
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import Version
+from tfdialog.runs.model_files import stored_config
 from tfdialog.text.datasets import dialog_dataset
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, exchanges, sample_exchanges
@@ -47,8 +52,8 @@ from tfdialog.text.word_vectors import WordVectors
 
 _HELD_OUT_BATCH = 32
 _FEW_EPOCHS = 6  # writing so many batches of sample replies eagerly takes as long as tracing their graph
-_PRIOR_REPLIES = 4000  # the training replies from which each approved reply's prior is counted
 _CALIBRATION_CONTEXTS = 1000
+_RANKING_METRIC = "ranking_auc"
 _USUAL_SHARE = 1 / 3  # of the turns that have a meaning's commonest combination
 
 
@@ -58,18 +63,34 @@ class ChatSteps(Steps[ChatKind]):
         *("perplexity", "perplexity_summed", "perplexity_unseen", "unknown_rate", "attribute_accuracy"),
         *("perplexity_low", "perplexity_high", "perplexity_unigram"),
         *("distinct_1", "distinct_2", "length", *EMBEDDING_METRICS, "control_accuracy"),
-        *("relevance", "dull_share", "ranking_accuracy", "coverage"),
+        *("relevance", "dull_share", *findings.METRICS),
     )
 
     def __init__(self, kind: ChatKind) -> None:
         super().__init__(kind)
         self.settings = kind.settings
+        self.metric = self.metric if self.settings.fit.decoder else _RANKING_METRIC
         # A model is evaluated on several splits, and these graphs take seconds to trace.
         self._graphs = functools.cache(lambda model: (Scorer(model), model.generator(model.tuned)))
 
-    def train(self, data: Data, training: Training) -> tuple[HRED, Findings]:
-        """Fits the HRED, and then the ranker of suggestions."""
+    def train(self, data: Data, training: Training) -> tuple[SuggestionModel, Findings]:
+        """Fits the HRED, if there is to be one, and then the ranker of suggestions."""
         check_attributes(data.labels, ())
+        if self.settings.fit.decoder:
+            is_hred = isinstance(training.previous, HRED)
+            model = self._train_hred(
+                data, training if is_hred else training._replace(previous=None, earlier=None)
+            )
+        else:
+            keras.utils.set_random_seed(self.settings.seed)
+            model = SuggestionModel(Tokenizer([]), data.labels, encoder=training.encoder)
+            own = choices(data, self.settings.data.reply_as)
+            model.speaker = Speaker(choices=own, context_attributes=tuple(data.context_attributes))
+        if training.folder:
+            model.ranker = self.train_ranker(model, data)
+        return model, Findings()
+
+    def _train_hred(self, data: Data, training: Training) -> SuggestionModel:
         self._check_answers(data)
         self._check_tuning(data)
         if self.kind.step.encoder and not (self.settings.model.context_turns or self.kind.replies):
@@ -91,10 +112,7 @@ class ChatSteps(Steps[ChatKind]):
 
             return [keras.callbacks.LambdaCallback(on_epoch_end=log)]
 
-        model = training.fit(lambda: self._build(data, training, vectors), batches, sample_replies)
-        if training.folder:
-            model.ranker = self.train_ranker(model, data)
-        return model, Findings()
+        return training.fit(lambda: self._build(data, training, vectors), batches, sample_replies)
 
     def dataset(self, model: HRED, dialogs: Sequence[Dialog], training: bool) -> tf.data.Dataset:
         model.turn_vectors.prepare(turn.text for dialog in dialogs for turn in dialog.turns[:-1])
@@ -112,14 +130,14 @@ class ChatSteps(Steps[ChatKind]):
             return batches.map(functools.partial(without_cut_questions, model.tokenizer)).prefetch(2)
         return batches
 
-    def train_ranker(self, model: HRED, data: Data) -> ReplyRanker:
+    def train_ranker(self, model: SuggestionModel, data: Data) -> ReplyRanker:
         settings = self.settings
         steps = min(filter(None, (settings.fit.ranker_steps, settings.fit.max_steps)))
         return train_ranker(data.train, settings.data.reply_as, model.turn_vectors, steps, settings.seed)
 
-    def tune(self, model: HRED, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings:
+    def tune(self, model: SuggestionModel, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings:
         rl = self.settings.rl
-        if not (rl.steps and model.space.controls):
+        if not (isinstance(model, HRED) and rl.steps and model.space.controls):
             return Findings()
         self._check_tuning(data)
         from tfdialog.chat.policy import tune_attribute_policy  # loads TF-Agents
@@ -139,32 +157,44 @@ class ChatSteps(Steps[ChatKind]):
             checkpoint_dir=checkpoint_dir,
         )
 
-    def calibrate(self, model: HRED, data: Data) -> Findings:
+    def calibrate(self, model: SuggestionModel, data: Data) -> Findings:
         """Sets the `answers`, and the approved replies with their threshold of abstention."""
         self._check_answers(data)
         model.answers = msgspec.convert(self.settings.answers, ReplySettings, from_attributes=True)
         if not self.kind.replies:
             return Findings()
-        model.approved = approved = ApprovedReplies(self.kind.replies, list(map(len, model.attribute_values)))
+        assert model.ranker
+        held_out = self._for_ranker(model.ranker, data.validation, _CALIBRATION_CONTEXTS)
+        say(f"fitting {len(self.kind.replies):,} approved replies to the log")
+        fitter = ListFitter(model.ranker, model.space, data.train, held_out, self.settings.data.reply_as)
+        model.approved = approved = fitter.fit(self.kind.replies)
         suggester = model.suggester()
         assert suggester
-        log = self._for_ranker(suggester.ranker, data.train, _PRIOR_REPLIES)
-        finder = model.speaker.fact_finder
-        if not finder.names:
-            finder = Placeholders.from_texts(exchange.reply for exchange in log)
-        approved.adapt(suggester.ranker, log, finder)
-        if model.attribute_names:
-            approved.tag(model.space, model.reader.tag_logits(model.reply_ids(approved.texts)))
-        held_out = self._for_ranker(suggester.ranker, data.validation, _CALIBRATION_CONTEXTS)
         approved.evidence = suggester.fit_evidence([exchange.context for exchange in held_out])
         limit = approved.evidence.max_uncertainty
         return Findings({"approved_replies": len(self.kind.replies), "max_uncertainty": limit})
 
-    def evaluate(self, model: HRED, data: Data, split: str) -> Findings:
+    def evaluate(self, model: SuggestionModel, data: Data, split: str) -> Findings:
+        dialogs, speaker = data.splits[split], self.settings.data.reply_as
+        if not any(exchanges(dialogs, 0, speaker)):
+            raise InputError(f"No turn of this data is spoken by {speaker!r}.")
+        parts = self._reply_findings(model, data, split) if isinstance(model, HRED) else []
+        if model.ranker:
+            sample = self._for_ranker(model.ranker, dialogs, self.settings.answers.measured_replies)
+            parts.append(findings.ranker_findings(model.ranker, sample, bool(model.approved)))
+            if suggester := model.suggester():
+                placeholders = Placeholders.from_dialogs(data.splits.get("train", dialogs), speaker)
+                parts.insert(
+                    0, findings.list_findings(suggester, sample, placeholders, self._judge or model.judge)
+                )
+        return Findings(
+            {name: value for part in parts for name, value in part.metrics.items()},
+            [chapter for part in parts for chapter in part.chapters],
+        )
+
+    def _reply_findings(self, model: HRED, data: Data, split: str) -> list[Findings]:
         answers, dialogs = self.settings.answers, data.splits[split]
         sample = self._to_answer(model, dialogs, answers.measured_replies)
-        if not sample:
-            raise InputError(f"No turn of this data is spoken by {self.settings.data.reply_as!r}.")
         trained_on = {
             pair_key(e.previous, e.reply) for e in self._exchanges(model, data.splits.get("train", ()))
         }
@@ -177,35 +207,41 @@ class ChatSteps(Steps[ChatKind]):
         metrics = scorer.metrics(self._exchanges(model, dialogs), answers.summed_combinations, is_new)
         taggers = {name: self._reply_tagger(name, model.space.controls) for name in answers.taggers}
         forced = [exchange.context for exchange in sample[: answers.forced_replies]]
-        parts = [
+        return [
             report.likelihood_findings(metrics),
             report.reply_findings(
                 served, supervised, sample, _vectors(data.vectors), self._judge or model.judge
             ),
             report.control_findings(served, scorer, forced, taggers),
         ]
-        if model.ranker:
-            sample = self._for_ranker(model.ranker, dialogs, answers.measured_replies)
-            parts.append(report.suggestion_findings(model.ranker, model.suggester(), sample))
-        return Findings(
-            {name: value for part in parts for name, value in part.metrics.items()},
-            [chapter for part in parts for chapter in part.chapters],
-        )
 
     def compare(self, candidate: Candidate, served: Version) -> Check:
+        before = cast(ChatSettings, served.settings)
+        if not (self.settings.fit.decoder and before.fit.decoder):
+            if not stored_config(served.model).get("ranker"):
+                return not_compared(f"version {served.number} has no ranker, and this one no decoder")
+            self.metric = _RANKING_METRIC
+            return no_worse(self, candidate, served, self._ranking_auc)
         # A placeholder is much easier to predict than the fact that it stands for.
-        if self.settings.data.placeholders != cast(ChatSettings, served.settings).data.placeholders:
+        if self.settings.data.placeholders != before.data.placeholders:
             return not_compared(f"only one of this and version {served.number} has placeholders")
         return no_worse(self, candidate, served, self.score, higher_is_better=False)
 
     def score(self, model: HRED, dialogs: Sequence[Dialog]) -> float:
         return Scorer(model).nats_per_character(self._exchanges(model, dialogs))
 
+    def _ranking_auc(self, model: SuggestionModel, dialogs: Sequence[Dialog]) -> float:
+        """The share of other replies that the ranker does not put above the true one."""
+        assert model.ranker
+        sample = self._for_ranker(model.ranker, dialogs, _CALIBRATION_CONTEXTS)
+        scores = findings.ranker_scores(model.ranker, sample)
+        return float(np.mean(scores <= scores.diagonal()[:, None]))
+
     def verdict(self, sections: Mapping[str, Any]) -> list[Text]:
         return report.chat_verdict(sections)
 
     @functools.cached_property
-    def _judge(self) -> Judge | None:
+    def _judge(self) -> Encode | None:
         name = self.settings.answers.judge
         return TurnVectors(PretrainedEncoder.from_name(name)).array if name else None
 
@@ -230,7 +266,7 @@ class ChatSteps(Steps[ChatKind]):
         """A model for `data`, which starts from the previous model's weights or else from `vectors`."""
         settings, previous = self.settings, training.previous
         speaker = self._speaker(data, previous)
-        placeholders = speaker.fact_finder
+        placeholders = Placeholders(speaker.names, speaker.german, speaker.terms)
 
         def texts_of(turn: Turn) -> list[str]:
             rewritten = speaker.placeholders and settings.data.reply_as in ("", turn.speaker)
@@ -256,8 +292,9 @@ class ChatSteps(Steps[ChatKind]):
             **msgspec.structs.asdict(settings.model),
         )
         # The names are stored as text too, so those that the vocabulary leaves out are left out here.
-        names = sorted({word.lower() for word in words}.intersection(speaker.names))
-        model.speaker = msgspec.structs.replace(speaker, names=tuple(names))
+        stored = {word.lower() for word in words}
+        names, terms = (tuple(sorted(stored.intersection(own))) for own in (speaker.names, speaker.terms))
+        model.speaker = msgspec.structs.replace(speaker, names=names, terms=terms)
         if meanings := data.meanings:
             order = list(map(meanings.names.index, model.attributes[MEANING]))
             model.meaning_prior = MeaningPrior(*meanings.matrix.shape)
@@ -268,13 +305,16 @@ class ChatSteps(Steps[ChatKind]):
 
     def _speaker(self, data: Data, previous: HRED | None) -> Speaker:
         rules = self.settings.data
-        texts = (turn.text for dialog in data.train for turn in dialog.turns)
-        found = Placeholders.from_texts(texts) if rules.placeholders else Placeholders()
+        found = (
+            Placeholders.from_dialogs(data.train, rules.reply_as) if rules.placeholders else Placeholders()
+        )
         names = tuple(sorted(found.names.union(previous.speaker.names if previous else ())))
         own = choices(data, rules.reply_as) if rules.reply_as else {}
         known = previous.space.controls if previous else {}
         own = {name: sorted({*values, *known.get(name, ())}) for name, values in own.items()}
-        return Speaker(rules.placeholders, names, own, tuple(data.context_attributes), found.german)
+        return Speaker(
+            rules.placeholders, names, own, tuple(data.context_attributes), found.german, tuple(found.terms)
+        )
 
     def _exchanges(self, model: HRED, dialogs: Iterable[Dialog]) -> Iterator[Exchange]:
         """The dialogs' exchanges, with each reply as the decoder learns it."""

@@ -19,7 +19,9 @@ from tfdialog.reports.page import Table, distinct_parts
 from tfdialog.runs.folder import RunFolder
 
 replies_option = click.option(
-    "--replies", metavar="SHEET", help="Chat: the replies that it may give, `mined` or `none`."
+    "--replies",
+    metavar="SHEET",
+    help="Chat: the replies that it may give, `mined` or `none`. `train` then leaves out the decoder.",
 )
 out_of_scope_option = click.option(
     "--out-of-scope", metavar="LABEL", help="Intent: rows with this label belong to no class."
@@ -37,7 +39,7 @@ out_of_scope_option = click.option(
     "--encoder",
     metavar="NAME",
     help="A sentence encoder: minilm, multilingual, a model hub name, a folder or none. "
-    "The default for intent is auto, which picks by the texts' language.",
+    "The default for intent, and for chat with --reply-as, is auto, which picks by the texts' language.",
 )
 @click.option(
     "--unlabelled", metavar="FILE", help="Intent: texts to learn from, with --encoder or --teacher."

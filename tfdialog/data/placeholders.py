@@ -1,12 +1,16 @@
 """Putting placeholders, such as `{amount}`, in the place of a reply's facts."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from tfdialog.data.details import LINK_ENDING
 from tfdialog.data.keys import SCRIPTS_WITHOUT_SPACES
+from tfdialog.data.records import Dialog
+from tfdialog.data.sentences import ADDRESSED, unsigned
 
+FEWEST_DIALOGS = 5
+"""What stands in this many dialogs is the team's own wording, and no customer's detail."""
 PLACEHOLDER = r"\{([a-z_]+)\}"
 PLACEHOLDER_WORD = r"\b_([a-z_]+)_\b"
 """A placeholder as `as_words` spells it."""
@@ -54,7 +58,7 @@ COPYABLE = {
 _BARE_LINK = rf"(?<![\w@.-])(?:[A-Za-z0-9-]+\.)+(?:[a-z]{{2,}}/\S*[\w/]|{LINK_ENDING}(?![.\w]*@))"
 _IN_WORD = rf"[^\W{SCRIPTS_WITHOUT_SPACES}]"  # else a figure would take a whole Chinese clause with it
 _PATTERNS = {
-    "url": rf"(?i:https?://|s?ftps?://|www\.)\S*[\w/]|{_BARE_LINK}",
+    "link": rf"(?i:https?://|s?ftps?://|www\.)\S*[\w/]|{_BARE_LINK}",
     **COPYABLE,
     "name": r"@\w*[^\W\d]\w*|@\d{3,}",
     "address": rf"\b\d+\w?,? (?:(?:[A-Z][\w'.]*|\d+(?:st|nd|rd|th)) ){{1,4}}(?i:{_STREET})\b(?:,? #\w+)?",
@@ -67,11 +71,16 @@ _NEVER_A_NAME = re.compile(r"(?i)i(?:['’].*)?|ok|okay|\{.*")
 _NAMES_IN_A_ROW = re.compile(r"\{name\}(?:(?:[ &'’-]+| (?:of|the|de|of the) )\{name\})+")
 _PART = r"(?:[ ,#-]+\{(?:name|number|address)\})"
 _ADDRESS_IN_PARTS = re.compile(rf"(?:\{{number\}}[ ,-]+)?\{{address\}}{_PART}*|\{{number\}}{_PART}{{2,}}")
+_SENTENCE = re.compile(r"[^.!?]+")
+_FACT = re.compile(r"\{(?!link)")
 _TODAY = re.compile(r"(?i)\b(?:later )?today\b")
 _GERMAN = {"und", "ist", "nicht", "sie", "ihre", "ihr", "ihnen", "ich", "wir", "der", "das", "für", "bitte"}
 _GERMAN_SHARE = 0.03  # of all words; German text has over twice this
 _GERMAN_SALUTATION = re.compile(r"\b(?:Herrn?|Frau|Hallo|Hi|Hey|[Ll]ieber?) $")
 _GERMAN_TITLES = {"Herr", "Herrn", "Frau"}
+_CAPITALISED = r"(?!I\b)[A-ZÀ-Þ][^\W\d_]*(?:['’][^\W\d_]+)*"
+_PHRASE = re.compile(rf"{_CAPITALISED}(?:[ -]{_CAPITALISED})*|{_WORD.pattern}")  # or else any one word
+_LEAST_HOLD, _MOST_ADDRESSED, _LEAST_SHARE = 0.6, 0.2, 0.003
 
 
 class Placeholders:
@@ -80,26 +89,30 @@ class Placeholders:
     Args:
         names: Lower-case words that count as names however they are written.
         german: Whether nouns have capitals too, so that only a word after a salutation is a name.
+        terms: Lower-case words that are no names whatever their capitals, such as the team's products.
     """
 
-    def __init__(self, names: Iterable[str] = (), german: bool = False) -> None:
-        self.names, self.german = frozenset(names), german
+    def __init__(self, names: Iterable[str] = (), german: bool = False, terms: Iterable[str] = ()) -> None:
+        self.terms = frozenset(terms)
+        self.names, self.german = frozenset(names) - self.terms, german
 
     @classmethod
-    def from_texts(cls, texts: Iterable[str]) -> "Placeholders":
-        """Takes for names the words that mostly have a capital inside a sentence, unless they are German."""
+    def from_dialogs(cls, dialogs: Sequence[Dialog], speaker: str) -> "Placeholders":
+        """Names are the words that mostly have a capital inside a sentence, but for `speaker`'s terms."""
         capitals: Counter[str] = Counter()
         inside: Counter[str] = Counter()
-        for text in texts:
-            for word in _words_inside_sentences(text):
+        for turn in (turn for dialog in dialogs for turn in dialog.turns):
+            for word in _words_inside_sentences(unsigned(turn.text)):
                 inside[word.lower()] += 1
                 capitals[word.lower()] += word[0].isupper()
         if sum(inside[word] for word in _GERMAN) > _GERMAN_SHARE * inside.total():
             return cls(german=True)
-        return cls(word for word, count in inside.items() if capitals[word] > 0.9 * count and count > 1)
+        names = (word for word, count in inside.items() if capitals[word] > 0.9 * count and count > 1)
+        return cls(names, terms=_terms(dialogs, speaker))
 
     def apply(self, text: str) -> str:
-        """`Your balance is $45.` becomes `Your balance is {amount}.`"""
+        """`@1157 Your balance is $45. ^AB` becomes `Your balance is {amount}.`"""
+        text = unsigned(text)
         for kind, pattern in _COMPILED.items():
             text = pattern.sub(f"{{{kind}}}", text)
         shouted = text.isupper()
@@ -113,10 +126,19 @@ class Placeholders:
                 capital = bool(addressed) and word[0] not in _GERMAN_TITLES
             return "{name}" if capital or word[0].lower() in self.names else word[0]
 
-        text = _NAMES_IN_A_ROW.sub("{name}", _WORD.sub(replaced, text))
+        def phrase(found: re.Match[str]) -> str:
+            """A term beside a name is part of that name, as in `Golden Apple Diner`."""
+            words = list(_WORD.finditer(text, *found.span()))
+            if all(replaced(word) == word[0] or _stem(word[0]) in self.terms for word in words):
+                return found[0]
+            ends = [found.start(), *(word.end() for word in words)]
+            return "".join(
+                text[end : word.start()] + replaced(word) for end, word in zip(ends, words, strict=False)
+            )
+
+        text = _NAMES_IN_A_ROW.sub("{name}", _PHRASE.sub(phrase, text))
         text = _ADDRESS_IN_PARTS.sub("{address}", text)
-        # Alone, as in "How can I help today?", the word states no fact.
-        return _TODAY.sub("{date}", text) if "{" in text else text
+        return _SENTENCE.sub(_with_today_as_date, text)
 
 
 def facts(kind: str, text: str) -> list[str]:
@@ -127,6 +149,54 @@ def facts(kind: str, text: str) -> list[str]:
 def as_words(text: str) -> str:
     """Spells `{amount}` as `_amount_`, which the tokenizer reads as one word."""
     return re.sub(PLACEHOLDER, r" _\1_ ", text)
+
+
+def _with_today_as_date(sentence: re.Match[str]) -> str:
+    """Alone, as in "How can I help today?", the word states no fact."""
+    return _TODAY.sub("{date}", sentence[0]) if _FACT.search(sentence[0]) else sentence[0]
+
+
+def _terms(dialogs: Sequence[Dialog], speaker: str) -> Iterator[str]:
+    """The capitalised words that belong to the speaker's wording, such as `Xbox` or `Direct Message`.
+
+    A name fills a place in which other names stand too, as in `a table in Oslo`. A term stands in many
+    dialogs, is not what a person is called, and mostly lacks its capital or has its place to itself. A place
+    is known by the two words before it.
+    """
+    fillers: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+    dialogs_with: dict[str, set[str | int]] = defaultdict(set)
+    addressed: Counter[str] = Counter()
+    plain: Counter[str] = Counter()
+    fewest = max(FEWEST_DIALOGS, _LEAST_SHARE * len(dialogs))
+    for number, dialog in enumerate(dialogs):
+        for text in (unsigned(turn.text) for turn in dialog.turns if speaker in ("", turn.speaker)):
+            addressed.update(_stem(word) for name in ADDRESSED.findall(text) for word in name.split())
+            place = ("", "")
+            for found in _PHRASE.finditer(_COMPILED["link"].sub("", text)):
+                words = [_stem(word) for word in _WORD.findall(found[0])]
+                for word in words:
+                    if len(dialogs_with[word]) < fewest:
+                        dialogs_with[word].add(dialog.id or number)
+                is_name = not found[0].islower() and not _opens_sentence(found)
+                if is_name and not _NEVER_A_NAME.fullmatch(found[0]):
+                    fillers[place].update(["", *set(words)])  # the blank counts the place's uses
+                elif found[0].islower():
+                    plain.update(words)
+                place = (place[1], words[-1])
+    uses: Counter[str] = Counter()
+    hold: dict[str, float] = defaultdict(float)
+    for counts in fillers.values():
+        for word, count in counts.items():
+            uses[word] += count
+            hold[word] += count * count / counts[""]
+    for word, count in uses.items():
+        holds = hold[word] + plain[word] >= _LEAST_HOLD * (count + plain[word])
+        if holds and len(dialogs_with[word]) >= fewest and addressed[word] <= _MOST_ADDRESSED * count:
+            yield word
+
+
+def _stem(word: str) -> str:
+    return re.split("['’]", word.lower())[0]
 
 
 def _opens_sentence(word: re.Match[str]) -> bool:

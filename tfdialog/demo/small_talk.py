@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tfdialog.data.similarity import Encode
 from tfdialog.data.sources import locate
-from tfdialog.pipeline.meanings import Encode
 
 Dialogs = list[list[dict[str, str]]]
 

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import msgspec
@@ -11,11 +11,9 @@ import numpy as np
 from tfdialog.data.details import recurring_plain_words
 from tfdialog.data.keys import words_of
 from tfdialog.data.records import MEANING, Dialog, Turn
+from tfdialog.data.similarity import Encode
 from tfdialog.inference.batches import batched
 from tfdialog.reports.page import Cell, Chapter, Table
-
-Encode = Callable[[Sequence[str]], np.ndarray]
-"""From N texts to their unit vectors [N, D]."""
 
 _SAMPLE_TURNS = 50_000
 _DIALOGS_AT_ONCE = 4096

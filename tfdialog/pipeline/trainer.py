@@ -103,6 +103,14 @@ class _Fitter:
 
 
 def _findings(position: Position, model: TextModel, more: Findings) -> Findings:
+    source = model.sentence_encoder and model.sentence_encoder.source
+    encoder = (
+        {"encoder": source.name, "encoder_revision": source.revision, "encoder_licence": source.licence}
+        if source
+        else {}
+    )
+    if not position.history:  # a chat model with no decoder is never given to `fit`
+        return Findings({"parameters": int(model.count_params()), **encoder, **more.metrics}, more.chapters)
     epochs = list(enumerate(position.history, 1))
     names = list(dict.fromkeys(name for logs in position.history for name in logs))
     curves = {
@@ -120,10 +128,7 @@ def _findings(position: Position, model: TextModel, more: Findings) -> Findings:
         "stopped_by": position.stopped_by,
         "seconds": round(position.seconds, 1),
     }
-    if model.sentence_encoder is not None:
-        source = model.sentence_encoder.source
-        metrics |= {"encoder": source.name, "encoder_revision": source.revision}
-        metrics["encoder_licence"] = source.licence
+    metrics |= encoder
     summary = Text(
         f"{metrics['parameters']:,} parameters trained for {position.step:,} steps, "
         f"until {position.stopped_by} stopped it. "

@@ -61,8 +61,8 @@ def run_pipeline(
                 vectors = vectors or examples.vectors
             data = model_data(examples, features, vectors)
             served = run.published() if run.versions else earlier
-            kind.keep_decisions(served, data)
             choose_encoder(kind, data.train)
+            kind.keep_decisions(served, data)
 
             # Everything that can be checked without TensorFlow is in order, so it is loaded now.
             steps = load_steps(kind)

@@ -26,17 +26,15 @@ from tfdialog.data.records import (
 from tfdialog.data.tables.attributes import loose_spelling
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder.files import find_encoder
-from tfdialog.pipeline.encoder_choice import choose_encoder
+from tfdialog.pipeline.encoder_choice import choose_encoder, encoder_of
 from tfdialog.pipeline.kind import AUTO, Data, Kind
-from tfdialog.pipeline.meanings import Encode, Meanings
+from tfdialog.pipeline.meanings import Meanings
 from tfdialog.progress import say
 from tfdialog.reports.page import Chapter, Findings, Text
 from tfdialog.runs.artifacts import Examples, Features, Store
 from tfdialog.runs.folder import Version
-from tfdialog.runs.model_files import load_model
 from tfdialog.runs.storage import read_json
 from tfdialog.settings.base import Labelling, Settings
-from tfdialog.startup import start_tensorflow
 
 _SPEAKER = "speaker"
 
@@ -137,7 +135,11 @@ def transform(store: Store, kind: Kind, examples: Examples, earlier: Version | N
         if has_meanings:
             applied["train"] = train = list(applied["train"])
             require_targets(train, settings, f"The train data of {source}")
-            encode, seed = _encoder(kind, earlier), settings.data.split_seed
+            encode, seed = encoder_of(kind.step.encoder, earlier), settings.data.split_seed
+            if not encode:
+                raise InputError(
+                    f"The attribute {MEANING} needs a sentence encoder, such as `--encoder minilm`."
+                )
             count, known = settings.data.labelling.clusters, before.meanings if before else None
             meanings = known or Meanings.fit(train, fitted.speaker, count, seed, encode)
             meanings = msgspec.structs.replace(meanings, speaker=fitted.speaker)
@@ -154,18 +156,6 @@ def transform(store: Store, kind: Kind, examples: Examples, earlier: Version | N
         draft.write_findings(Findings(found.metrics, [*found.chapters, *chapters]))
 
     return store.make(Features, made_from, write)
-
-
-def _encoder(kind: Kind, earlier: Version | None) -> Encode:
-    """The encoder that the model will have. Training then finds the turns' vectors in its cache."""
-    start_tensorflow()
-    from tfdialog.nn.encoder.turn_vectors import TurnVectors
-    from tfdialog.nn.model import starting_encoder
-
-    previous = load_model(earlier.model, kind.settings.seed) if earlier else None
-    if not (encoder := starting_encoder(kind.step.encoder, previous)):
-        raise InputError(f"The attribute {MEANING} needs a sentence encoder, such as `--encoder minilm`.")
-    return TurnVectors(encoder).array
 
 
 def model_data(examples: Examples, features: Features, vectors: Path | None) -> Data:

@@ -1,7 +1,8 @@
 """Turning what an earlier release stored into today's form. No other module knows the earlier formats.
 
 Release 0.1.0 wrote format 1, 0.2.0 format 2, 0.3.0 format 3, 0.3.1 format 4, 0.3.2 format 5,
-0.3.3 format 6, and 0.3.4 format 7. The stored files are left as they are, and converted when they are read.
+0.3.3 format 6, 0.3.4 format 7, and 0.3.5 format 8. The stored files are left as they are, and converted
+when they are read.
 """
 
 import functools
@@ -83,6 +84,11 @@ def model_config(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
     config = added.get("model", {}) | dict(config)
     if "answers" in added:
         config["answers"] = added["answers"] | config.get("answers", {})
+    if kind == "chat":  # up to format 7, a link's placeholder was `{url}`
+        tokenizer = config["tokenizer"]["config"]
+        words = ["_link_" if word == "_url_" else word for word in tokenizer["vocabulary"]]
+        if len(set(words)) == len(set(tokenizer["vocabulary"])):
+            config["tokenizer"] = config["tokenizer"] | {"config": tokenizer | {"vocabulary": words}}
     if kind == "intent":
         config["_saved"] = {"neighbours": 0, "place_weights": _FIXED_PLACE_WEIGHTS} | config["_saved"]
     if kind == "intent" and _has_switches(config):
@@ -117,6 +123,27 @@ def intent_weights(model: Any, config: Mapping[str, Any]) -> None:
         _load_with(layer, lambda store: None)
     if lacking:
         _load_with(model, prepare_optimizer)
+
+
+def approved_weights(approved: Any, config: Mapping[str, Any]) -> None:
+    """Prepares approved replies, just built from a file's `config`, for the weights of format 3 to 7.
+
+    Those were the ranker's vectors, and a prior of which half was added. The prior becomes a chance to match
+    that is the same in every context, and so large that nothing added to it counts.
+    """
+
+    def load(store: Any) -> None:
+        vectors, log_prior, values, tag_scores, copies = (np.array(store[str(n)]) for n in range(5))
+        approved.vectors.assign(np.pad(vectors, [(0, 0), (0, approved.vectors.shape[1] - vectors.shape[1])]))
+        approved.meanings.assign(vectors[:, : approved.meanings.shape[1]])
+        to_match = np.zeros(approved.to_match.shape)
+        to_match[-1] = [*1e6 * np.exp(log_prior / 2), 1.0]
+        tables = (approved.to_match, approved.values, approved.tag_scores, approved.copies)
+        for table, stored in zip(tables, (to_match, values, tag_scores, copies), strict=True):
+            table.assign(stored)
+
+    if "meaning_width" not in config:
+        _load_with(approved, load)
 
 
 def _blend(config: Mapping[str, Any]) -> dict[str, float]:

@@ -23,6 +23,9 @@ class Exchange(NamedTuple):
     reply: str
     labels: Mapping[str, str] = {}
     previous: str = ""
+    speaker: str = ""
+    asker: str = ""
+    """The speaker of `previous`."""
 
 
 class Turns(NamedTuple):
@@ -81,7 +84,8 @@ def exchanges(dialogs: Iterable[Dialog], look_back: int, speaker: str = "") -> I
         for index, turn in enumerate(dialog.turns):
             if speaker in ("", turn.speaker):
                 context = "\n".join(lines[max(index - look_back, 0) : index])
-                yield Exchange(context, lines[index], turn.labels, lines[index - 1] if index else "")
+                previous, asker = (lines[index - 1], dialog.turns[index - 1].speaker) if index else ("", "")
+                yield Exchange(context, lines[index], turn.labels, previous, turn.speaker, asker)
 
 
 def sample_exchanges(found: Iterable[Exchange], count: int) -> list[Exchange]:

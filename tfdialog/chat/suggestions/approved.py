@@ -10,15 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog import opinions
-from tfdialog.chat.attributes import AttributeSpace, likeliest
-from tfdialog.chat.suggestions.ranker import ReplyRanker
+from tfdialog.chat.suggestions.ranker import ReplyRanker, TurnFeatures, turns_after
 from tfdialog.data.mining import CommonReply
-from tfdialog.data.placeholders import COPYABLE, Placeholders, facts
-from tfdialog.text.turns import Exchange, Turns
+from tfdialog.data.placeholders import COPYABLE
+from tfdialog.text.turns import Turns
 
 _MOST_LOG_EVIDENCE = 40.0
-_ALIKE = 0.7  # above this cosine, a logged reply counts as an example of an approved one
-_FEWEST_EXAMPLES, _LEAST_SHARE_COPIED = 5, 0.9
+_TURN_WEIGHTS = (1.0, 0.6, 0.5)  # of the last turn, the one before it, and the mean of the earlier ones
+_WORD_BUCKETS, _WORD_TURNS, _WORD_WEIGHT = 2048, 3, 1.2
 _BEFORE, _AFTER = "\x01", "\x02"  # the marks round a fact
 
 
@@ -39,59 +38,90 @@ class Evidence(msgspec.Struct, frozen=True):
         return opinion.vacuity, opinions.dissonance(opinion.belief)
 
 
+def context_words(turns: TurnFeatures, windows: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each context's turns' encoder vectors [M, 3 D], and flags [M, buckets] for its last turns' words."""
+    after, row, rows = turns_after(windows), windows.value_rowids(), windows.nrows()
+    slots = len(_TURN_WEIGHTS)
+    cell = row * slots + tf.minimum(after, slots - 1)
+    means = tf.math.unsorted_segment_mean(tf.gather(turns.encoded, windows.values), cell, rows * slots)
+    encoded = tf.reshape(means, [rows, slots * turns.encoded.shape[1]])
+    recent = after < _WORD_TURNS
+    words = tf.gather(turns.words, tf.boolean_mask(windows.values, recent))
+    cell = tf.gather(tf.boolean_mask(row, recent), words.value_rowids()) * _WORD_BUCKETS
+    cell += words.values % _WORD_BUCKETS
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(cell, tf.float32), cell, rows * _WORD_BUCKETS)
+    return encoded, tf.reshape(tf.minimum(counts, 1.0), [rows, _WORD_BUCKETS])
+
+
+def context_features(encoded: tf.Tensor, words: tf.Tensor, idf: tf.Tensor) -> tf.Tensor:
+    """What the regressions read [M, features]: `context_words` with their weights, and then a 1."""
+    weights = np.repeat(np.array(_TURN_WEIGHTS, np.float32), encoded.shape[1] // len(_TURN_WEIGHTS))
+    tf_idf = _WORD_WEIGHT * tf.math.l2_normalize(words * idf, 1)
+    return tf.concat([encoded * weights, tf_idf, tf.ones_like(tf_idf[:, :1])], 1)
+
+
 class ApprovedReplies(keras.layers.Layer):
-    """The R approved replies. Its weights are computed once, and never trained.
+    """The R approved replies. `ListFitter` computes its weights.
 
     Args:
         replies: Each as a `CommonReply`, or its fields.
         value_counts: The number of values of each of the model's K attributes.
+        encoded: The width D of the pretrained encoder's vectors, or 0.
+        meaning_width: That of `meanings`.
+        commonest: The positions of the three replies that match most turns of the log.
         evidence: The fields of an `Evidence`.
 
     Attributes:
-        vectors: [R, width], by the ranker.
-        log_prior: [R]: the log of the share of the log's replies that are most like each.
-        values: [R, K]: the attributes, as the list gives them or else as the model reads them.
-        tag_scores: [R, all values]: the model's logit of each value, less the attribute's highest.
+        vectors: [R, width + D]: the ranker's vector, times its weight, and the encoder's.
+        meanings: [R, meaning_width]: unit vectors by which replies are alike.
+        to_reply: [features, D]: from `context_features` to what multiplies a reply's encoder vector.
+        to_match: [features, R + 1]: from those to the chance that each reply matches the next turn, over the
+            mean chance. The last column is the same for any reply's being related to that turn.
+        values: [R, K]: the attributes, as the list gives them or else as like replies of the log have them.
+        tag_scores: [R, all values]: the log of each value's share of those replies, over the commonest's.
         copies: [R, kinds]: 1 where a placeholder of that `COPYABLE` kind repeats a fact of the conversation.
     """
 
     def __init__(
-        self, replies: Sequence[Any], value_counts: Sequence[int], evidence: Mapping[str, Any] | None = None
+        self,
+        replies: Sequence[Any],
+        value_counts: Sequence[int],
+        encoded: int,
+        meaning_width: int = ReplyRanker.meaning_width,
+        commonest: Sequence[int] = (0, 1, 2),
+        evidence: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(trainable=False)
         self.replies = msgspec.convert(list(replies), tuple[CommonReply, ...], from_attributes=True)
-        self.value_counts = tuple(value_counts)
+        self.value_counts, self.commonest = tuple(value_counts), tuple(commonest[: len(replies)])
         self.evidence = msgspec.convert(evidence or {}, Evidence)
+        count, features = len(replies), len(_TURN_WEIGHTS) * encoded + _WORD_BUCKETS + 1
 
-        def table(*width: int, dtype: str = "float32") -> keras.Variable:
-            return self.add_weight(shape=(len(replies), *width), initializer="zeros", dtype=dtype)
+        def table(*shape: int, dtype: str = "float32") -> keras.Variable:
+            return self.add_weight(shape=shape, initializer="zeros", dtype=dtype)
 
-        self.vectors, self.log_prior = table(ReplyRanker.width), table()
-        self.values, self.tag_scores = table(len(value_counts), dtype="int64"), table(sum(value_counts))
-        self.copies = table(len(COPYABLE))
+        self.vectors, self.meanings = table(count, ReplyRanker.width + encoded), table(count, meaning_width)
+        self.idf = table(_WORD_BUCKETS)
+        self.to_reply, self.to_match = table(features, encoded), table(features, count + 1)
+        self.values = table(count, len(value_counts), dtype="int64")
+        self.tag_scores, self.copies = table(count, sum(value_counts)), table(count, len(COPYABLE))
         self.built = True
 
     @property
     def texts(self) -> list[str]:
         return [reply.text for reply in self.replies]
 
-    def adapt(self, ranker: ReplyRanker, log: Sequence[Exchange], placeholders: Placeholders) -> None:
-        """Sets the vectors, and finds in `log` how common each kind of reply is and what facts it repeats."""
-        texts, logged = self.texts, [placeholders.apply(exchange.reply) for exchange in log]
-        vectors, logged_vectors = (
-            ranker.reply_vectors(ranker.text_features(part)) for part in (texts, logged)
-        )
-        likeness = ranker.likeness(vectors, logged_vectors).numpy()  # [replies, log]
-        counts = np.bincount(likeness.argmax(0), minlength=len(texts)) + 1
-        self.vectors.assign(vectors)
-        self.log_prior.assign(np.log(counts / counts.sum()))
-        self.copies.assign(np.stack([_copies(kind, texts, log, logged, likeness) for kind in COPYABLE], 1))
+    def scores(
+        self, ranked: tf.Tensor, turns: TurnFeatures, windows: tf.RaggedTensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """How each reply fits [M, R], its chance to match [M, R], and any reply's chance to be related [M].
 
-    def tag(self, space: AttributeSpace, logits: Sequence[tf.Tensor]) -> None:
-        """Sets the attributes. Those that the list does not state come from the model's tag logits."""
-        stated = np.array([space.positions(reply.attributes) for reply in self.replies])
-        self.values.assign(np.where(stated >= 0, stated, likeliest(space.among_choices(logits))))
-        self.tag_scores.assign(tf.concat([part - tf.reduce_max(part, 1, True) for part in logits], 1))
+        The fit is about `log p(reply | context) - log p(reply)`. `ranked` are the ranker's context vectors.
+        """
+        features = context_features(*context_words(turns, windows), self.idf.value)
+        context = tf.concat([ranked, tf.matmul(features, self.to_reply.value)], 1)
+        chances = tf.nn.relu(tf.matmul(features, self.to_match.value))
+        return tf.matmul(context, self.vectors.value, transpose_b=True), chances[:, :-1], chances[:, -1]
 
     def filled(self, chosen: tf.Tensor, turns: Turns) -> tf.Tensor:
         """The texts at `chosen` [B, n], with the context's fact in each placeholder that `copies` one."""
@@ -112,24 +142,10 @@ class ApprovedReplies(keras.layers.Layer):
         return {
             "replies": [msgspec.to_builtins(reply) for reply in self.replies],
             "value_counts": list(self.value_counts),
+            "meaning_width": self.meanings.shape[1],
+            "commonest": list(self.commonest),
             "evidence": msgspec.to_builtins(self.evidence),
         }
-
-
-def _copies(
-    kind: str, texts: Sequence[str], log: Sequence[Exchange], logged: Sequence[str], likeness: np.ndarray
-) -> np.ndarray:
-    """For each text, whether replies like it repeat the conversation's only fact of this kind.
-
-    "Shall I send {amount}?" does. "Your balance is {amount}." does not, even if an amount has been named.
-    """
-    mark, example, copied = f"{{{kind}}}", np.zeros(len(log)), np.zeros(len(log))
-    for row, exchange in enumerate(log):
-        if logged[row].count(mark) == 1 and len(named := set(facts(kind, exchange.context))) == 1:
-            example[row], copied[row] = 1, set(facts(kind, exchange.reply)) == named
-    examples, copies = (likeness > _ALIKE) @ example, (likeness > _ALIKE) @ copied
-    has_one = np.array([text.count(mark) == 1 for text in texts])
-    return (has_one & (examples >= _FEWEST_EXAMPLES) & (copies >= _LEAST_SHARE_COPIED * examples)).astype("f")
 
 
 def _settled_fact(pattern: str, turns: Turns) -> tf.Tensor:

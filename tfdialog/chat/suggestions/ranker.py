@@ -12,8 +12,9 @@ import tensorflow as tf
 from tfdialog.chat.word_table import NEVER
 from tfdialog.data.placeholders import Placeholders
 from tfdialog.data.records import Dialog
+from tfdialog.data.sentences import sentences
 from tfdialog.idf import idf
-from tfdialog.nn.encoder.turn_vectors import TurnVectors, VectorsOf
+from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.nn.model import built_dense
 from tfdialog.progress import track
 from tfdialog.text.turns import context_turns
@@ -62,7 +63,7 @@ class ReplyRanker(keras.layers.Layer):
         turn_vectors: The chat model's. With an encoder, each turn has a frozen vector beside its own.
     """
 
-    width = _MEANING + _OVERLAP
+    width, meaning_width = _MEANING + _OVERLAP, _MEANING
 
     def __init__(self, buckets: int, turns: int, centres: int, turn_vectors: TurnVectors) -> None:
         super().__init__()
@@ -81,8 +82,8 @@ class ReplyRanker(keras.layers.Layer):
         self.reply_hidden, self.reply_out = built_dense(turn, _HIDDEN), built_dense(_HIDDEN, _MEANING)
         self.built = True
 
-    def features(self, text: tf.Tensor, vectors_of: VectorsOf | None = None) -> TurnFeatures:
-        """The features of texts [N]. `vectors_of` replaces `turn_vectors`."""
+    def features(self, text: tf.Tensor) -> TurnFeatures:
+        """The features of texts [N]."""
         split = split_words(text, _MOST_WORDS)
         tokens, size = split.tokens, self.seen.shape[0]
         starts = tf.gather(tokens.row_starts(), tokens.value_rowids())
@@ -92,11 +93,11 @@ class ReplyRanker(keras.layers.Layer):
         pairs = tf.strings.to_hash_bucket_fast(before + " " + tokens.values, size)
         both = tf.reshape(tf.stack([words, pairs], 1), [-1])
         grams = tf.RaggedTensor.from_row_splits(both, 2 * tokens.row_splits, validate=False)
-        encoded = (vectors_of or self.turn_vectors)(text)
-        return TurnFeatures(grams, tokens.with_values(words), encoded, split.truncated)
+        return TurnFeatures(grams, tokens.with_values(words), self.turn_vectors(text), split.truncated)
 
     def text_features(self, texts: Sequence[str]) -> TurnFeatures:
         """The `features` of any number of texts."""
+        self.turn_vectors.prepare(texts)
         starts = track(range(0, len(texts), _TEXTS_AT_ONCE), "reading turns")
         parts = [self.features(as_tensor(texts[start : start + _TEXTS_AT_ONCE])) for start in starts]
         return TurnFeatures(*(tf.concat(part, 0) for part in zip(*parts, strict=True)))
@@ -113,7 +114,7 @@ class ReplyRanker(keras.layers.Layer):
     ) -> tf.Tensor:
         """Vectors [M, width] of the contexts whose turns stand at `windows` [M, turns]."""
         vectors, words = self._turn_vectors(turns, training)
-        slot = tf.minimum(_turns_after(windows), _APART)
+        slot = tf.minimum(turns_after(windows), _APART)
         cell, cells = windows.value_rowids() * (_APART + 1) + slot, windows.nrows() * (_APART + 1)
         share = tf.math.rsqrt(tf.gather(_sum(tf.ones_like(cell, tf.float32), cell, cells), cell))[:, None]
         slots = _sum(tf.gather(vectors, windows.values) * tf.square(share), cell, cells)
@@ -147,7 +148,7 @@ class ReplyRanker(keras.layers.Layer):
         if self.turn_vectors.width:
             cosine = tf.reduce_max(tf.matmul(turns.encoded, self.centres, transpose_b=True), 1)
         signs = tf.gather(tf.stack([tf.math.divide_no_nan(seen, lengths), cosine], 1), windows.values)
-        weight = tf.exp(-0.693 * tf.cast(_turns_after(windows), tf.float32))[:, None]
+        weight = tf.exp(-0.693 * tf.cast(turns_after(windows), tf.float32))[:, None]
         context, contexts = windows.value_rowids(), windows.nrows()
         return tf.math.divide_no_nan(_sum(signs * weight, context, contexts), _sum(weight, context, contexts))
 
@@ -187,13 +188,15 @@ def train_ranker(
 ) -> ReplyRanker:
     """A ranker of `speaker`'s replies, or of everyone's if that is blank.
 
-    It learns to tell each context's true reply from the others of its batch. Steps alternate between replies
-    as they were written and replies with placeholders, since an approved list may hold either.
+    It learns to tell each context's true reply from the others of its batch. Steps take in turn replies as
+    they were written, with placeholders, and one of their sentences, since an approved list may hold any.
     """
     random = np.random.default_rng(seed)
     pairs = _pairs(dialogs, speaker, min(most_steps * _BATCH, _MOST_PAIRS), random)
     buckets = int(np.clip(4 * len(pairs.texts), 1024, _MOST_BUCKETS))
-    as_written = np.unique(np.fromiter(itertools.chain(pairs.replies[:, 0], *pairs.windows), int))
+    as_written = np.unique(
+        np.fromiter(itertools.chain((forms[0] for forms in pairs.replies), *pairs.windows), int)
+    )
     centres = min(_MOST_CENTRES, math.ceil(len(as_written) / 4)) if turn_vectors.width else 0
     ranker = ReplyRanker(buckets, _TURNS, centres, turn_vectors)
     features = ranker.text_features(pairs.texts)
@@ -220,7 +223,9 @@ def train_ranker(
     for number, rows in enumerate(track(batches, "training the ranker", steps)):
         chosen = [pairs.windows[row] for row in rows]
         turn_rows = np.fromiter(itertools.chain(*chosen), np.int64)
-        step(turn_rows, np.fromiter(map(len, chosen), np.int64), pairs.replies[rows, number % 2])
+        forms = [pairs.replies[row] for row in rows]
+        replies = [own[number % 3] if number % 3 < 2 else random.choice(own[2:]) for own in forms]
+        step(turn_rows, np.fromiter(map(len, chosen), np.int64), np.array(replies, np.int64))
     ranker.trainable = False  # `HRED.fit` leaves it alone
     return ranker
 
@@ -238,8 +243,8 @@ class _Pairs(NamedTuple):
 
     texts: list[str]
     windows: list[list[int]]
-    replies: np.ndarray
-    """[M, 2]: as written, and with placeholders."""
+    replies: list[list[int]]
+    """Each as written, then with placeholders, and then each sentence of that."""
     by_dialog: list[range]
 
 
@@ -250,7 +255,7 @@ def _pairs(dialogs: Sequence[Dialog], speaker: str, most: int, random: np.random
         chosen.append(dialogs[number])
         if (count := count + sum(speaker in ("", turn.speaker) for turn in chosen[-1].turns)) >= most:
             break
-    placeholders = Placeholders.from_texts(turn.text for dialog in chosen for turn in dialog.turns)
+    placeholders = Placeholders.from_dialogs(chosen, speaker)
     positions: dict[str, int] = {}
     windows: list[list[int]] = []
     replies, by_dialog = [], []
@@ -259,10 +264,11 @@ def _pairs(dialogs: Sequence[Dialog], speaker: str, most: int, random: np.random
         for index, turn in enumerate(dialog.turns):
             if speaker in ("", turn.speaker):
                 windows.append(rows[max(index - _TURNS, 0) : index])
-                template = positions.setdefault(placeholders.apply(turn.text), len(positions))
-                replies.append((rows[index], template))
+                template = placeholders.apply(turn.text)
+                forms = [turn.text, template, *(sentences(template) or [template])]
+                replies.append([positions.setdefault(text, len(positions)) for text in forms])
         by_dialog.append(range(first, len(windows)))
-    return _Pairs(list(positions), windows, np.array(replies, np.int64), by_dialog)
+    return _Pairs(list(positions), windows, replies, by_dialog)
 
 
 def _batches(pairs: _Pairs, size: int, random: np.random.Generator) -> Iterator[list[int]]:
@@ -272,7 +278,7 @@ def _batches(pairs: _Pairs, size: int, random: np.random.Generator) -> Iterator[
         yield from (rows[start : start + size] for start in range(0, max(len(rows) - size, 0) + 1, size))
 
 
-def _turns_after(windows: tf.RaggedTensor) -> tf.Tensor:
+def turns_after(windows: tf.RaggedTensor) -> tf.Tensor:
     """For each turn of each window, how many follow it there."""
     ends = tf.gather(windows.row_limits(), windows.value_rowids())
     return ends - 1 - tf.range(tf.size(windows.values, tf.int64))

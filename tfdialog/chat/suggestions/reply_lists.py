@@ -9,13 +9,14 @@ from typing import Any
 import msgspec
 
 from tfdialog.chat.settings import SUGGESTION_DEFAULTS, ChatSettings
-from tfdialog.data.mining import FEWEST_DIALOGS, CommonReply, mine_replies, reply_words
+from tfdialog.data.mining import CommonReply, MinedReply, mine_replies, reply_words
 from tfdialog.data.options import NO_OPTIONS
-from tfdialog.data.placeholders import PLACEHOLDER
+from tfdialog.data.placeholders import FEWEST_DIALOGS, PLACEHOLDER
 from tfdialog.data.rows import Row, read_rows
 from tfdialog.data.tables.attributes import label_of, loose_spelling
 from tfdialog.data.tables.table import name_key
 from tfdialog.errors import InputError
+from tfdialog.pipeline.encoder_choice import encoder_of
 from tfdialog.pipeline.kind import Data
 from tfdialog.pipeline.transform import model_data
 from tfdialog.progress import say
@@ -26,12 +27,14 @@ from tfdialog.runs.model_files import stored_config
 MINED, NO_REPLIES = "mined", "none"
 
 
-def read_replies(source: str, data: Data, settings: ChatSettings) -> list[CommonReply]:
-    """The replies that `--replies` names: a sheet, `mined` or `none`."""
+def read_replies(
+    source: str, data: Data, settings: ChatSettings, encoder: str, version: Version | None
+) -> list[CommonReply]:
+    """The replies that `--replies` names: a sheet, `none`, or `mined` with `encoder` or `version`'s own."""
     if source in ("", NO_REPLIES):
         return []
     if source == MINED:
-        return mined(data, settings)
+        return [reply for reply, _ in _mined(data, settings, encoder, version)]
     return _read_sheet(source, choices(data, settings.data.reply_as))
 
 
@@ -64,17 +67,20 @@ def common_replies(version: Version) -> list[dict[str, Any]]:
     if not isinstance(settings := version.settings, ChatSettings):
         raise InputError(f"Only a chat model has replies, and this one's kind is {version.kind}.")
     data = model_data(version.artifact(Examples), version.artifact(Features), None)
+    found = _mined(data, settings, "", version)
+    has_links = any(link for _, link in found)
     return [
         {"text": reply.text, "count": reply.count}
-        | {name: reply.attributes.get(name, "") for name in data.controls if name != "count"}
-        for reply in mined(data, settings)
+        | ({"link": link} if has_links else {})
+        | {name: reply.attributes.get(name, "") for name in data.controls if name not in ("count", "link")}
+        for reply, link in found
     ]
 
 
-def mined(data: Data, settings: ChatSettings) -> list[CommonReply]:
+def _mined(data: Data, settings: ChatSettings, encoder: str, version: Version | None) -> list[MinedReply]:
     """The common replies of the training data, but for those with a blocked word."""
-    found = mine_replies(data.train, settings.data.reply_as, data.controls)
-    if replies := [reply for reply in found if not _blocked_word(reply, settings)]:
+    found = mine_replies(data.train, settings.data.reply_as, data.controls, encoder_of(encoder, version))
+    if replies := [own for own in found if not _blocked_word(own.reply, settings)]:
         return replies
     raise InputError(
         f"No reply stands in {FEWEST_DIALOGS} dialogs of the training data, so there are none to mine. "
@@ -122,7 +128,7 @@ def _read_sheet(source: str, attributes: Mapping[str, Sequence[str]]) -> list[Co
 def _stated_values(row: Row, attributes: Mapping[str, Sequence[str]]) -> dict[str, str]:
     cells, stated = {name_key(column): label_of(cell) for column, cell in row.cells.items()}, {}
     for name, values in attributes.items():
-        if cell := cells.get(name_key(name)):
+        if name not in ("count", "link") and (cell := cells.get(name_key(name))):
             matches = [value for value in values if loose_spelling(value) == loose_spelling(cell)]
             if not matches:
                 raise InputError(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -12,19 +12,18 @@ import tensorflow as tf
 from tfdialog import opinions
 from tfdialog.chat.attributes import AttributeSpace
 from tfdialog.chat.decoding.requests import read_request
-from tfdialog.chat.encoder import DialogReader, Encoded
 from tfdialog.chat.settings import SUGGESTIONS, ReplySettings
 from tfdialog.chat.suggestions.approved import ApprovedReplies, Evidence
 from tfdialog.chat.suggestions.ranker import ReplyRanker
 from tfdialog.chat.word_table import NEVER
 from tfdialog.inference.batches import batched
 from tfdialog.nn.abstention import Thresholds
-from tfdialog.nn.encoder.turn_vectors import VectorsOf
 from tfdialog.text.turns import Turns, any_in_window, context_turns
 from tfdialog.text.words import as_tensor
 
-_PRIOR_WEIGHT, _POLICY_WEIGHT = 0.5, 0.5
-_ALIKE = 0.8  # replies with this likeness say much the same
+_LATER_FIT_WEIGHT, _LEAST_CHANCE = 0.3, 0.3
+_LEAST_RELATED = 0.25  # of the usual chance that some approved reply is related to the next turn
+_UNLIKE, _ALIKE = 0.4, 0.8  # the cosines between which two replies come to say much the same
 _CONTENDERS = 9  # the likeliest other replies, against which the suggested ones are weighed
 _BATCH_ROWS = 256
 _SIGN_WEIGHTS = np.array([1.0, 1.0, 0.5])  # each in its own standard deviations
@@ -42,17 +41,18 @@ class Choice(NamedTuple):
     signs: tf.Tensor
     """[B, 3]: the two signs of `ReplyRanker.familiarity`, and how well the best reply fits."""
     shares: tf.Tensor
-    """[B, classes]: the probability of what is suggested, then of each likeliest reply unlike it."""
+    """[B, classes]: the probability of what is suggested, then of each likeliest reply unlike it.
+
+    All are 0 if the context is empty, or the list has nothing for it.
+    """
     turns: Turns
     truncated: tf.Tensor
 
 
 @dataclasses.dataclass(eq=False)
 class Suggester:
-    """Picks among the approved replies, helped by the supervised `policy`. `HRED.suggester` makes one."""
+    """Picks among the approved replies. `SuggestionModel.suggester` makes one."""
 
-    reader: DialogReader
-    policy: Callable[[Encoded], list[tf.Tensor]]
     space: AttributeSpace
     ranker: ReplyRanker
     approved: ApprovedReplies
@@ -86,43 +86,52 @@ class Suggester:
     def choose(self, context: tf.Tensor, forced: tf.Tensor, spread: tf.Tensor) -> Choice:
         """Takes the best reply, lowers those that are like it by `spread` [B], and repeats.
 
-        Before that, `score = log_softmax(ranker + 0.5 * log p(reply) + 0.5 * log p(attributes | context))`.
+        The first is to be the very reply, so it goes by `fit + log chance to match`. The others are to raise
+        the chance that one of the three will do, so their fit counts less.
         """
-        ranker, approved, look_back = self.ranker, self.approved, self.reader.context_turns
+        ranker, approved = self.ranker, self.approved
         turns, cut = context_turns(context, ranker.turns)
-        read = turns if look_back <= ranker.turns else context_turns(context, look_back)[0]
-        vectors_of = self.reader.turn_vectors.among(read.text)
-        features, vectors = ranker.features(turns.text, vectors_of), approved.vectors.value
-        fit = tf.matmul(ranker.context_vectors(features, turns.windows), vectors, transpose_b=True)
-        by_attributes, allowed = self._attribute_scores(context, forced, vectors_of)
-        logits = tf.where(allowed, fit + _PRIOR_WEIGHT * approved.log_prior.value + by_attributes, NEVER)
-        log_prob = tf.where(allowed, tf.nn.log_softmax(logits), NEVER)
+        features = ranker.features(turns.text)
+        ranked = ranker.context_vectors(features, turns.windows)
+        fit, chance, related = approved.scores(ranked, features, turns.windows)
+        by_attributes, allowed = self._attribute_scores(forced)
+        common = tf.math.log(chance + _LEAST_CHANCE) + by_attributes
+        log_prob, remaining = (
+            tf.where(allowed, tf.nn.log_softmax(tf.where(allowed, weight * fit + common, NEVER)), NEVER)
+            for weight in (1.0, _LATER_FIT_WEIGHT)
+        )
 
-        chosen, scores, remaining, covered = [], [], log_prob, tf.zeros_like(log_prob, tf.bool)
+        chosen, scores, covered = [], list[tf.Tensor](), tf.zeros_like(log_prob, tf.bool)
         values = tf.gather(approved.values.value, np.flatnonzero(self.space.is_control), axis=1)
-        for _ in range(SUGGESTIONS):
-            chosen.append(best := tf.argmax(remaining, 1))
-            scores.append(tf.reduce_max(remaining, 1))
+        meanings = approved.meanings.value
+        for place in range(SUGGESTIONS):
+            chosen.append(best := tf.argmax(remaining if place else log_prob, 1))
+            score = tf.reduce_max(remaining if place else log_prob, 1)
+            scores.append(tf.minimum(score, scores[-1]) if place else score)
             taken = best[:, None] == tf.range(len(approved.replies), dtype=tf.int64)
-            likeness = ranker.likeness(tf.gather(vectors, best), vectors)
-            overlap = tf.nn.relu(likeness - 0.5) * 2
+            likeness = tf.matmul(tf.gather(meanings, best), meanings, transpose_b=True)
+            overlap = tf.minimum(tf.nn.relu(likeness - _UNLIKE) / (_ALIKE - _UNLIKE), 1.0) / 2
             if self.space.controls:
                 same_values = tf.reduce_all(tf.gather(values, best)[:, None] == values, 2)
-                overlap += tf.cast(same_values, tf.float32) / 2
+                overlap += tf.cast(same_values, tf.float32) / 4
             remaining = tf.where(taken, NEVER, remaining - spread[:, None] * overlap)
             covered |= taken | (likeness > _ALIKE)
 
         probability, contenders = tf.exp(log_prob), min(_CONTENDERS, len(approved.replies))
         others = tf.math.top_k(tf.where(covered, 0.0, probability), contenders).values
         suggested = tf.reduce_sum(tf.where(covered, probability, 0.0), 1, keepdims=True)
-        has_turns = tf.cast(turns.windows.row_lengths() > 0, tf.float32)[:, None]
-        shares = has_turns * tf.concat([suggested, others], 1)
+        least_related = _LEAST_RELATED if self.settings.coverage < 1 else 0.0
+        has_reply = (turns.windows.row_lengths() > 0) & (related >= least_related)
+        shares = tf.cast(has_reply, tf.float32)[:, None] * tf.concat([suggested, others], 1)
         signs = [ranker.familiarity(features, turns.windows), tf.reduce_max(fit, 1, keepdims=True)]
         truncated = cut | any_in_window(features.truncated, turns.windows)
         return Choice(tf.stack(chosen, 1), tf.stack(scores, 1), tf.concat(signs, 1), shares, turns, truncated)
 
     def fit_evidence(self, contexts: Sequence[str]) -> Evidence:
-        """Evidence that leaves the least familiar 7% of contexts half vacuous, and answers `coverage`."""
+        """Evidence that leaves the least familiar 7% of contexts half vacuous, and answers `coverage`.
+
+        That is a share of the contexts for which the list has something.
+        """
         parts = []
         for batch in map(as_tensor, batched(contexts, _BATCH_ROWS)):
             free = tf.fill([len(batch), len(self.space.values)], -1)
@@ -135,27 +144,23 @@ class Suggester:
         offset = typical * slope - _TYPICAL_LOG_EVIDENCE - math.log(shares.shape[1])
         evidence = Evidence(tuple((slope * weights).tolist()), float(offset))
         total = tf.add_n(evidence.uncertainty(signs, shares)).numpy()
+        total = total[has_reply] if (has_reply := shares.any(1)).any() else 0 * total
         threshold = Thresholds(total, np.ones(len(total), bool)).for_coverage(self.settings.coverage)
         return msgspec.structs.replace(evidence, max_uncertainty=threshold.max_uncertainty)
 
-    def _attribute_scores(
-        self, context: tf.Tensor, forced: tf.Tensor, vectors_of: VectorsOf
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def _attribute_scores(self, forced: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """What the attributes add to each reply's score [B, R], and whether it has the `forced` values.
 
         A supplied attribute of the context rules nothing out, since many replies suit all its values.
         """
-        shape = [tf.size(context), len(self.approved.replies)]
-        score, allowed = tf.zeros(shape), tf.fill(shape, True)
-        if not self.space.values:
-            return score, allowed
-        policy = self.policy(self.reader.encode_contexts(context, vectors_of))
-        tag_scores = tf.split(self.approved.tag_scores.value, list(self.approved.value_counts), 1)
-        for k, logits in enumerate(policy):
+        shape = [tf.shape(forced)[0], len(self.approved.replies)]
+        score, allowed, start = tf.zeros(shape), tf.fill(shape, True), 0
+        for k, count in enumerate(self.approved.value_counts):
             if self.space.is_control[k]:
-                own, wanted = self.approved.values.value[:, k], tf.cast(forced[:, k : k + 1], tf.int64)
-                score += _POLICY_WEIGHT * tf.gather(tf.nn.log_softmax(logits), own, axis=1)
-                allowed &= (wanted < 0) | (wanted == own)
+                wanted = tf.cast(forced[:, k : k + 1], tf.int64)
+                allowed &= (wanted < 0) | (wanted == self.approved.values.value[:, k])
             else:
-                score += tf.matmul(tf.one_hot(forced[:, k], logits.shape[1]), tag_scores[k], transpose_b=True)
+                tag_scores = self.approved.tag_scores.value[:, start : start + count]
+                score += tf.matmul(tf.one_hot(forced[:, k], count), tag_scores, transpose_b=True)
+            start += count
         return score, allowed

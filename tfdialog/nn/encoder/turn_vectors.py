@@ -69,11 +69,6 @@ class TurnVectors:
         """Call this when the encoder's weights have changed, so that the cache for the new ones is found."""
         vars(self).pop("_cache", None)
 
-    def among(self, known: tf.Tensor) -> VectorsOf:
-        """Reads distinct texts once, for several parts of a graph that each need some of them."""
-        vectors = self(known)
-        return lambda text: tf.gather(vectors, tf.unique(tf.concat([known, text], 0))[1][tf.size(known) :])
-
     def prepare(self, texts: Iterable[str]) -> None:
         """Fills the cache. That is quicker than batch by batch, since texts of one length go together."""
         if not self.encoder:
