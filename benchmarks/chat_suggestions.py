@@ -52,14 +52,14 @@ def matching(
     rows = run.predict([exchange.context for exchange in sample], suggest=True)
     similarity = Similarity(encoder_of("minilm", None), [])
     real = [sentences(placeholders.apply(exchange.reply)) or [exchange.reply] for exchange in sample]
-    listed = similarity.nearest(real, list(map(placeholders.apply, model.approved.texts))) >= similarity.match
-    matches = np.array(
-        [
-            similarity.nearest([own], list(map(placeholders.apply, row["suggestions"])))[0]
-            >= similarity.match
-            for own, row in zip(real, rows, strict=True)
-        ]
-    )
+
+    def matching_turn(own: Sequence[str], replies: Sequence[str]) -> np.ndarray:
+        templates = list(map(placeholders.apply, replies))
+        return (similarity.vectors(own) @ similarity.vectors(templates).T).max(0) >= similarity.match
+
+    wanted = similarity.vectors(list(map(placeholders.apply, model.approved.texts)))
+    listed = np.array([(similarity.vectors(own) @ wanted.T).max(0) >= similarity.match for own in real])
+    matches = np.array([matching_turn(own, row["suggestions"]) for own, row in zip(real, rows, strict=True)])
     answered, any_match = ~np.array([row["abstain"] for row in rows]), matches.any(1)
     yield "turns that hold an approved reply", listed.any(1).mean()
     yield "one of the list's first three matches", listed[:, :3].any(1).mean()

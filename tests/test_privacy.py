@@ -122,9 +122,9 @@ def test_a_chat_run_holds_only_plain_words_of_several_dialogs(tmp_path):
     measures = {"answers.measured_replies": 2, "answers.forced_replies": 0, "fit.ranker_steps": 2}
     train("chat", data, *flags, settings=SMALL | measures | {"data.computed": "cluster"})
     assert found_in(run / "serving", run / "model.keras") == []
-    assert found_in(run / "serving", wanted=["warehouse", "{url} and {url}"]) == [
+    assert found_in(run / "serving", wanted=["warehouse", "{link} and {link}"]) == [
         "warehouse",
-        "{url} and {url}",
+        "{link} and {link}",
     ]
 
 
@@ -195,7 +195,7 @@ def test_training_further_leaves_out_the_earlier_models_rare_and_private_words(c
 
 def test_mined_replies_and_cluster_names_hold_no_detail():
     dialogs = dialogs_of(*([f"Hi {n}", "Ask @help_24 at shop.example/faq or help.com"] for n in range(5)))
-    assert "Ask {name} at {url} or {url}" in [reply.text for reply in mine_replies(dialogs, "", [])]
+    assert "Ask {name} at {link} or {link}" in [reply.text for reply, _ in mine_replies(dialogs, "", [])]
     names = fit_computed(dialogs_of(["@zuzka hi"], ["@zuzka hi!!", "bye"], [SURNAME]), ["cluster"]).clusters
     assert {name.split("_")[0] for name in names} == {"hi"}
 

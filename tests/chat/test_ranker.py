@@ -14,4 +14,4 @@ def test_a_words_first_weight_is_its_idf_however_often_a_turn_repeats_it():
 
 def test_a_tie_is_a_loss_unless_the_rival_has_the_same_text():
     vectors = np.array([[1.0, 0], [1, 0], [0, 1], [0, 1]])
-    assert first_among_candidates(vectors, vectors, ["a", "a", "b", "c"]) == 0.5
+    assert first_among_candidates(vectors @ vectors.T, ["a", "a", "b", "c"]) == 0.5

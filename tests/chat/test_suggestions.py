@@ -11,13 +11,18 @@ from click.testing import CliRunner
 import tfdialog
 from tests.guides import Guide
 from tests.nn.test_export import ALLOWED_OPS, meta_graph
-from tests.support_log import support_log
+from tests.support_log import SETTINGS, support_log
 from tfdialog import HRED, InputError, Run, Tokenizer
+from tfdialog.chat.kind import ChatKind
+from tfdialog.chat.suggestions.findings import list_verdict
 from tfdialog.cli.main import cli
 from tfdialog.client import Client
 from tfdialog.inference.answering import Request
 from tfdialog.pairs import best_suggestion
-from tfdialog.runs.model_files import load_model
+from tfdialog.pipeline.training import configure
+from tfdialog.runs.folder import RunFolder
+from tfdialog.runs.model_files import load_model, stored_config
+from tfdialog.runs.recipe import TrainStep
 from tfdialog.server import Server
 
 BALANCE, HELP = "What is my balance?", "I need help."
@@ -191,6 +196,127 @@ def test_the_guides_commands_run_after_its_training(support_run, tmp_path, monke
     with guide:
         guide.serve(lambda: printed.append(guide.do("Client")))
     assert printed == [f"{own}\n"]
+
+
+@pytest.fixture(scope="module")
+def quick_run(tmp_path_factory):
+    """A run with a list from the start. The list has nothing for a question about the balance."""
+    folder = tmp_path_factory.mktemp("quick")
+    (folder / "list.txt").write_text("\n".join(sorted(MINED - {"Your balance is {amount}."})))
+    log = support_log(150)
+    for row in log[3::6]:
+        row["turns"][1]["text"] += " See https://bank.example/hours for more."
+    asked = {"reply_as": "agent", "replies": folder / "list.txt", "validation": support_log(60, 1)}
+    settings = {"data.test_fraction": 0, "answers.coverage": 0.99}
+    return tfdialog.train("chat", log, folder / "run", set=settings, **asked)
+
+
+def test_with_a_list_no_decoder_is_trained_and_generate_says_how_to_get_one(quick_run, run):
+    assert not isinstance(load_model(quick_run.folder / "model.keras", 0), HRED)
+    assert (quick_run.description["decoder"], run.description["decoder"]) == (False, True)
+    (row,) = quick_run.predict([HELP], "generate")
+    assert "again without --replies" in row["error"] and row["reply"] == ""
+    assert row.keys() == run.predict([HELP], "generate")[0].keys()
+    (row,) = quick_run.predict(["Send $45 to Bo."])
+    assert (row["reply"], row["attributes"]) == ("Shall I send $45 to {name}?", {"act": "confirm"})
+    for asked, message in (
+        ({"replies": "none"}, "needs --replies"),
+        ({"set": {"answers.beam": 2}}, "no effect"),
+    ):
+        with pytest.raises(InputError, match=message):
+            Run(quick_run.folder).export(**asked)
+
+
+def test_it_is_silent_on_a_familiar_conversation_for_which_the_list_has_nothing(quick_run):
+    rows = quick_run.predict([BALANCE, f"I spent $45. {BALANCE}", "When do you open?"], suggest=True)
+    assert [row["abstain"] for row in rows] == [True, True, False]
+
+
+def test_the_report_judges_the_list_by_what_is_shown(quick_run):
+    """Of twelve turns, two state a balance, and six say goodbye. The three commonest match eight."""
+    figures = quick_run.report["validation"]
+    assert figures["list_coverage"] == pytest.approx(10 / 12) and figures["coverage"] <= 10 / 12
+    assert figures["match_rate"] == figures["suggested_act"] == figures["coverage"] > 0.7
+    assert figures["match_rate_commonest"] == pytest.approx(9 / 12, abs=0.09)
+    page = (quick_run.folder / "report.html").read_text()
+    assert "the approved list covers 83%" in page and "Agent: Have a nice day." in page
+    assert "(silent: too little evidence)" in page
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({}, "So the model beats"),
+        ({"beats_commonest": False}, "not clearly"),
+        ({"list_coverage": 0.05}, "unlike"),
+    ],
+)
+def test_the_verdict_warns_unless_the_model_beats_the_commonest(quick_run, changes, words):
+    verdict = list_verdict(quick_run.report["validation"] | {"beats_commonest": True} | changes, "test")
+    assert words in verdict.text and verdict.warning == bool(changes)
+
+
+def test_the_sheet_has_a_shared_link_which_the_model_never_stores(quick_run, tmp_path):
+    row = next(row for row in quick_run.replies() if row["link"])
+    assert (row["text"], row["link"]) == (
+        "We open at {time}. See {link} for more.",
+        "https://bank.example/hours",
+    )
+    run = Run(shutil.copytree(quick_run.folder, tmp_path / "run")).export(replies="mined")
+    assert run.predict(["When do you open?"])[0]["reply"] == row["text"]
+    assert "bank.example" not in json.dumps(stored_config(run.folder / "model.keras"))
+
+
+def test_the_stored_recipe_of_a_run_with_no_decoder_gives_the_same_settings(quick_run):
+    version = RunFolder.open(quick_run.folder).published()
+    assert configure(version.step)[0].settings == version.settings
+
+
+@pytest.mark.parametrize(
+    ("replies", "settings", "decoder"),
+    [
+        ("mined", {"answers.coverage": 0.5, "seed": 3}, False),
+        ("mined", {"fit.epochs": 2}, True),
+        ("mined", {"preset": "paper"}, True),
+        ("mined", {"fit.decoder": True}, True),
+        ("none", {}, True),
+        ("", {}, True),
+    ],
+)
+def test_a_setting_of_the_decoder_brings_it_back(replies, settings, decoder):
+    assert (
+        configure(TrainStep("chat", "", replies=replies, settings=settings))[0].settings.fit.decoder
+        == decoder
+    )
+
+
+def test_the_default_encoder_comes_only_with_reply_as(monkeypatch, tmp_path):
+    def stop(step, *_, **__):
+        raise LookupError(configure(step)[0].step.encoder)
+
+    monkeypatch.setattr(ChatKind, "default_encoder", "auto")
+    monkeypatch.setattr("tfdialog.api.training.run_pipeline", stop)
+    for asked, encoder in (
+        ({"reply_as": "agent"}, "auto"),
+        ({}, ""),
+        ({"reply_as": "a", "encoder": "none"}, ""),
+    ):
+        with pytest.raises(LookupError, match=f"^{encoder}$"):
+            tfdialog.train("chat", "log.csv", tmp_path, **asked)
+
+
+def test_training_again_without_the_flag_keeps_the_list_and_adds_a_decoder(quick_run, tmp_path):
+    folder = shutil.copytree(quick_run.folder, tmp_path / "run")
+    settings = SETTINGS | {
+        "fit.epochs": 1,
+        "rl.steps": 0,
+        "answers.forced_replies": 0,
+        "bless.tolerance": 0.2,
+    }
+    asked = {"reply_as": "agent", "validation": support_log(30, 1)}
+    run = tfdialog.train("chat", support_log(72), folder, set=settings, **asked)
+    assert (run.description["decoder"], run.description["approved_replies"]) == (True, len(MINED) - 1)
+    assert run.report["checks"][0]["text"].startswith("ranking_auc is")
 
 
 @pytest.mark.parametrize(

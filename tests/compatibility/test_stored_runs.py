@@ -12,6 +12,7 @@ import h5py
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -160,6 +161,35 @@ def test_a_stored_chat_run_can_be_given_replies_to_suggest(tmp_path):
     assert {row["reply"] for row in run.predict(expected["texts"])} == {"That is tea.", ""}
 
 
+def test_approved_replies_up_to_format_7_keep_their_scores_and_a_link_gets_its_new_name(tmp_path):
+    """This gives a stored file the five tables that `export --replies` then added to it."""
+    path = unpacked(RELEASES / "0.3.0/chat-encoder.tar.xz", tmp_path) / "model.keras"
+    plain, texts = load_model(path, 0), ["Try tea!", "Why rice?", "I like rain."]
+    counts, contexts = list(map(len, plain.attribute_values)), tf.constant(QUERIES[:2])
+    vectors, log_prior = (
+        plain.ranker.reply_vectors(plain.ranker.text_features(texts)),
+        np.log([0.7, 0.2, 0.1]),
+    )
+    values = np.array([[n % count for count in counts] for n in range(3)])
+
+    def approve(config, stored):
+        config["config"]["approved"] = {"replies": [{"text": text} for text in texts], "value_counts": counts}
+        config["config"]["tokenizer"]["config"]["vocabulary"][-1] = "_url_"
+        tables = (vectors, log_prior, values, np.zeros((3, sum(counts))), np.zeros((3, 5)))
+        stored.update({f"approved/vars/{n}": np.asarray(table) for n, table in enumerate(tables)})
+
+    model = load_model(edited(path, approve), 0)
+    model.save(tmp_path / "again.keras")
+    fit = plain.ranker.encode_pairs(contexts, contexts)[0] @ np.transpose(vectors)
+    expected = tf.nn.log_softmax(fit + log_prior / 2).numpy()
+    for each in (model, load_model(tmp_path / "again.keras", 0)):
+        rows = Unsaved(each).predict(QUERIES[:2], "suggest")
+        assert [row["suggestions"][0] for row in rows] == [texts[n] for n in expected.argmax(1)]
+        assert_allclose([row["scores"][0] for row in rows], expected.max(1), atol=1e-3)
+        assert_array_equal(each.approved.values, values)
+        assert each.tokenizer.vocabulary[-1] == "_link_"
+
+
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_a_compiled_intent_model_opens_with_its_optimizers_state(release, tmp_path):
     """This gives the stored file the state of an optimizer, in its release's order of weights."""
@@ -219,7 +249,8 @@ def edited(path, change):
         config, weights = json.loads(old.read("config.json")), io.BytesIO(old.read("model.weights.h5"))
         with h5py.File(weights, "r+") as stored:
             change(config, stored)
-        new.writestr("metadata.json", old.read("metadata.json"))
+        for name in set(old.namelist()) - {"config.json", "model.weights.h5"}:
+            new.writestr(name, old.read(name))
         new.writestr("config.json", json.dumps(config))
         new.writestr("model.weights.h5", weights.getvalue())
     return path.with_name("edited.keras")

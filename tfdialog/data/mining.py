@@ -14,7 +14,7 @@ from tfdialog.data.details import turns_by_origin
 from tfdialog.data.placeholders import FEWEST_DIALOGS, PLACEHOLDER, Placeholders, facts
 from tfdialog.data.records import Dialog, Turn
 from tfdialog.data.sentences import sentences
-from tfdialog.data.similarity import Encode, Similarity
+from tfdialog.data.similarity import Encode, Similarity, reports_action
 
 MOST_REPLIES = 1000
 
@@ -181,7 +181,7 @@ def _neighbours(wordings: Sequence[_Wording], rows: Sequence[int], encode: Encod
 
 def _kind(wording: _Wording) -> Hashable:
     placeholders = frozenset(word for word in wording.words if re.fullmatch(PLACEHOLDER, word))
-    return placeholders - {_LINK}, any(map(_NEGATION.fullmatch, wording.words))
+    return placeholders - {_LINK}, any(map(_NEGATION.fullmatch, wording.words)), reports_action(wording.text)
 
 
 def _nested(one: _Wording, other: _Wording) -> bool:

@@ -66,8 +66,8 @@ _PATTERNS = {
 }
 _COMPILED = {kind: re.compile(pattern) for kind, pattern in _PATTERNS.items()}
 _WORD = re.compile(r"\{[a-z_]+\}|[^\W\d_]+(?:['’][^\W\d_]+)*")
-_OPENS_SENTENCE = re.compile(r"(?:^|[.!?:\n])[^\w}]*$")
-_NEVER_A_NAME = re.compile(r"(?i)i(?:['’].*)?|ok|okay|\{.*")
+_OPENS_SENTENCE = re.compile(r"(?:^|(?<![MD]r)(?<!Ms)(?<!Mrs)\.|[!?:\n]|link\})[^\w}]*$")
+_NEVER_A_NAME = re.compile(r"(?i)i(?:['’].*)?|ok|okay|mrs?|ms|\{.*")
 _NAMES_IN_A_ROW = re.compile(r"\{name\}(?:(?:[ &'’-]+| (?:of|the|de|of the) )\{name\})+")
 _PART = r"(?:[ ,#-]+\{(?:name|number|address)\})"
 _ADDRESS_IN_PARTS = re.compile(rf"(?:\{{number\}}[ ,-]+)?\{{address\}}{_PART}*|\{{number\}}{_PART}{{2,}}")
@@ -200,7 +200,7 @@ def _stem(word: str) -> str:
 
 
 def _opens_sentence(word: re.Match[str]) -> bool:
-    return bool(_OPENS_SENTENCE.search(word.string, max(word.start() - 6, 0), word.start()))
+    return bool(_OPENS_SENTENCE.search(word.string, max(word.start() - 8, 0), word.start()))
 
 
 def _words_inside_sentences(text: str) -> Iterator[str]:

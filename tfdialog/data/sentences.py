@@ -11,21 +11,20 @@ _THANKS = r"(?i:thanks|thank you|thx|ty|cheers|sincerely|(?:kind |best |warm )?r
 _SMILEY = r"(?:[:;=]-?[()DP]|[\u2600-\u27bf\U0001f300-\U0001faff]\ufe0f?)"
 _CLOSED = rf"(?:[.!?。！？…)]|{_SMILEY}|https?://\S+(?=\s))"
 
+_SIGN_OFF_CHARACTERS = 400
 _HANDLES = re.compile(r"^[\s.]*(?:@\w+[\s,:]*)+")
 _PART_NUMBER = re.compile(rf"^\(?[1-9]/[2-9]\)?(?=\s)|(?<=\s)\(?[1-9]/[2-9]\)?(?={_LINKS}\s*$)")
-_SIGN_OFF = re.compile(
-    rf"""(?:
-        (?P<closed>{_CLOSED}) \s* (?:{_THANKS}[,.!]?\s*)? (?:--?|[–—~*/]) \s* (?:{_NAME}\.?){{1,3}}
-      | (?P<line>\S) \s*\n\s* (?:{_THANKS}[,.!]?\s+) {_NAME}\.? (?:\n.{{0,60}}){{0,4}}
-      | (?P<initials>{_CLOSED}) \s* (?!(?:OK|DM|PM|AM)\b)[A-Z]{{2,3}}
-      | \s* \^\s?[^\W\d]{{0,15}}\.?
-      | \s+ [-~*/]{_NAME}
-    ) (?={_LINKS}\s*$)""",
-    re.VERBOSE,
+_SIGN_OFFS = (
+    rf"(?P<closed>{_CLOSED})\s*(?:{_THANKS}[,.!]?\s*)?(?:--?|[–—~*/])\s*(?:{_NAME}\.?){{1,3}}",  # Thanks - Jo
+    rf"(?P<line>\S)[^\S\n]*\n\s*{_THANKS}[,.!]?\s+{_NAME}\.?(?:\n.{{0,60}}){{0,4}}",  # as under a mail
+    rf"(?P<initials>{_CLOSED})\s*(?!(?:OK|DM|PM|AM)\b)[A-Z]{{2,3}}",
+    r"\^\s?[^\W\d]{0,15}\.?",
+    rf"(?<=\s)[-~*/]{_NAME}",
 )
+_SIGN_OFF = re.compile(rf"(?:{'|'.join(_SIGN_OFFS)})(?={_LINKS}\s*$)")
 _OPENING = re.compile(
     rf"^(?:{_GREETING}(?:,? there)?,? {_TITLE}(?:{_NAME}|\{{name\}})|\{{name\}})"
-    rf"\s*(?:[,.!:;–—-]+|{_SMILEY}|\n|$)\s*"
+    rf"\s*(?:{_SMILEY}|[,.!:;–—-]+|\n|$)\s*"
     rf"|^{_GREETING},? \{{name\}}\s+|^{_GREETING}(?:,? there)?\s*[,.!:;–—-]+\s*(?=\S)"
 )
 ADDRESSED = re.compile(
@@ -48,7 +47,8 @@ def unsigned(text: str) -> str:
     'We are on it.'
     """
     bare = _PART_NUMBER.sub("", _HANDLES.sub("", html.unescape(text))).strip()
-    return _SIGN_OFF.sub(r"\g<closed>\g<line>\g<initials>", bare, count=1).strip() or text
+    body, end = bare[:-_SIGN_OFF_CHARACTERS], bare[-_SIGN_OFF_CHARACTERS:]
+    return (body + _SIGN_OFF.sub(r"\g<closed>\g<line>\g<initials>", end, count=1)).strip() or text
 
 
 def sentences(text: str) -> list[str]:

@@ -13,6 +13,8 @@ Encode = Callable[[Sequence[str]], np.ndarray]
 
 _BY_ENCODER, _BY_TF_IDF = (0.7, 0.65, 0.45), (0.5, 0.45, 0.25)
 _TURNS_AT_ONCE = 512
+_DONE = re.compile(r"(?i)\b(?:i|we)(?:['’]ve| have| just| already)* (?:\w{3,}[^e\W]ed|sent|got)\b")
+_OTHER_SENSE = 0.2
 
 
 class Similarity:
@@ -43,13 +45,23 @@ class Similarity:
         return safe_sparse_dot(these, those.T, dense_output=True)
 
     def nearest(self, turns: Sequence[Sequence[str]], replies: Sequence[str]) -> np.ndarray:
-        """[turns, replies]: each reply's cosine to the nearest of a turn's parts. Each turn has a part."""
-        wanted, found = self.vectors(replies), []
+        """[turns, replies]: each reply's cosine to the nearest of a turn's parts. Each turn has a part.
+
+        It is lowered where only one of the two `reports_action`.
+        """
+        wanted, is_done, found = self.vectors(replies), np.array(list(map(reports_action, replies))), []
         for start in range(0, len(turns), _TURNS_AT_ONCE):
             batch = turns[start : start + _TURNS_AT_ONCE]
-            cosines = self.cosines(self.vectors([part for parts in batch for part in parts]), wanted)
+            texts = [part for parts in batch for part in parts]
+            cosines = self.cosines(self.vectors(texts), wanted)
+            cosines[np.array(list(map(reports_action, texts)))[:, None] != is_done] -= _OTHER_SENSE
             found.append(np.maximum.reduceat(cosines, np.cumsum([0, *map(len, batch[:-1])])))
         return np.concatenate(found)
+
+
+def reports_action(text: str) -> bool:
+    """Whether the writer says what they did. Encoders take "We sent you a DM" for "Send us a DM"."""
+    return bool(_DONE.search(text))
 
 
 def _without_links(text: str) -> str:

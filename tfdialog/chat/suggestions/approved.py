@@ -76,7 +76,7 @@ class ApprovedReplies(keras.layers.Layer):
         meanings: [R, meaning_width]: unit vectors by which replies are alike.
         to_reply: [features, D]: from `context_features` to what multiplies a reply's encoder vector.
         to_match: [features, R + 1]: from those to the chance that each reply matches the next turn, over the
-            mean chance. The last column is the same for any reply's being related to that turn.
+            mean chance. The last column is the same for the chance that any reply does.
         values: [R, K]: the attributes, as the list gives them or else as like replies of the log have them.
         tag_scores: [R, all values]: the log of each value's share of those replies, over the commonest's.
         copies: [R, kinds]: 1 where a placeholder of that `COPYABLE` kind repeats a fact of the conversation.
@@ -114,7 +114,7 @@ class ApprovedReplies(keras.layers.Layer):
     def scores(
         self, ranked: tf.Tensor, turns: TurnFeatures, windows: tf.RaggedTensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """How each reply fits [M, R], its chance to match [M, R], and any reply's chance to be related [M].
+        """How each reply fits [M, R], its chance to match [M, R], and the chance that any reply does [M].
 
         The fit is about `log p(reply | context) - log p(reply)`. `ranked` are the ranker's context vectors.
         """

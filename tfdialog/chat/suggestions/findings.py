@@ -117,7 +117,7 @@ def list_verdict(figures: Mapping[str, Any], split: str) -> Text:
         return Text("")
     ours, covered = figures["match_rate"], figures["list_coverage"]
     if covered < _LEAST_COVERED:
-        verdict = "The list is too unlike the log for these figures to judge it. Read the samples."
+        verdict = "These figures cannot judge a list so unlike the log. Read the samples."
     elif figures["beats_commonest"]:
         verdict = "So the model beats those."
     else:
@@ -125,7 +125,7 @@ def list_verdict(figures: Mapping[str, Any], split: str) -> Text:
     return Text(
         f"On the {split} data, the approved list covers {covered:.0%} of the turns. One of the model's "
         f"suggestions matches the real turn in {ours:.0%} ({figures['match_rate_low']:.0%} to "
-        f"{figures['match_rate_high']:.0%}), counting its {1 - figures['coverage']:.0%} of silence as misses. "
+        f"{figures['match_rate_high']:.0%}), with its {1 - figures['coverage']:.0%} of silence as misses. "
         f"Always offering the three commonest replies gets {figures['match_rate_commonest']:.0%}. {verdict}",
         warning=covered < _LEAST_COVERED or not figures["beats_commonest"],
     )

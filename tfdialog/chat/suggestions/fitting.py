@@ -27,6 +27,7 @@ _MOST_LOGGED = 8000
 _CONTEXTS_AT_ONCE = 512
 _RIDGE, _SHRINKAGE = 7.0, 0.004
 _SOFTNESS = 0.06  # of the cosine at which a sentence begins to match
+_LEAST_COVERED = 0.3
 _USUAL_WEIGHTS = np.array([0.5, 0.3])  # of the ranker and of the regression, where validation says little
 _VOTE_TEMPERATURE, _LEAST_VOTE = 0.05, 1e-3
 _ALIKE = 0.7  # above this likeness, a logged reply counts as an example of an approved one
@@ -76,8 +77,12 @@ class ListFitter:
         templates = list(map(self.placeholders.apply, texts))
         similarity = Similarity(self.encode, [*templates, *self.templates])
         nearest = similarity.nearest(self.parts, templates)  # [log, replies]
-        matches = special.expit((nearest - similarity.match) / _SOFTNESS)
-        related = special.expit((nearest.max(1, keepdims=True) - similarity.related) / _SOFTNESS)
+        # Macros that are worded unlike the log seldom reach a match, so less is asked of them.
+        enough = np.clip(
+            np.quantile(nearest.max(1), 1 - _LEAST_COVERED), similarity.related, similarity.match
+        )
+        matches = special.expit((nearest - enough) / _SOFTNESS)
+        covered = matches.max(1, keepdims=True)
         features = ranker.text_features(texts)
         ranked = ranker.reply_vectors(features)
 
@@ -87,7 +92,7 @@ class ListFitter:
         approved.idf.assign(self.idf)
         approved.to_reply.assign(self.weights[1] * self.to_reply)
         approved.to_match.assign(
-            self._regression(np.hstack([matches / matches.mean(), related / related.mean()]))
+            self._regression(np.hstack([matches / matches.mean(), covered / covered.mean()]))
         )
         approved.vectors.assign(np.hstack([self.weights[0] * ranked, features.encoded]))
         approved.meanings.assign(

@@ -127,7 +127,9 @@ class SuggestionModel(DialogModel):
         model = super().from_config(config)
         model.speaker = msgspec.convert(speaker or {}, Speaker)
         if ranker:
-            model.ranker = ReplyRanker(turn_vectors=model.turn_vectors, **ranker)
+            model.ranker = ReplyRanker(
+                ranker["buckets"], ranker["turns"], ranker["centres"], model.turn_vectors
+            )
             model.ranker.trainable = False  # as `train_ranker` left it
         if approved:
             model.approved = ApprovedReplies(encoded=model.turn_vectors.width, **approved)

@@ -22,7 +22,7 @@ from tfdialog.text.turns import Turns, any_in_window, context_turns
 from tfdialog.text.words import as_tensor
 
 _LATER_FIT_WEIGHT, _LEAST_CHANCE = 0.3, 0.3
-_LEAST_RELATED = 0.25  # of the usual chance that some approved reply is related to the next turn
+_LEAST_COVERED = 0.25  # of the usual chance that any approved reply matches the next turn
 _UNLIKE, _ALIKE = 0.4, 0.8  # the cosines between which two replies come to say much the same
 _CONTENDERS = 9  # the likeliest other replies, against which the suggested ones are weighed
 _BATCH_ROWS = 256
@@ -93,7 +93,7 @@ class Suggester:
         turns, cut = context_turns(context, ranker.turns)
         features = ranker.features(turns.text)
         ranked = ranker.context_vectors(features, turns.windows)
-        fit, chance, related = approved.scores(ranked, features, turns.windows)
+        fit, chance, any_chance = approved.scores(ranked, features, turns.windows)
         by_attributes, allowed = self._attribute_scores(forced)
         common = tf.math.log(chance + _LEAST_CHANCE) + by_attributes
         log_prob, remaining = (
@@ -120,8 +120,8 @@ class Suggester:
         probability, contenders = tf.exp(log_prob), min(_CONTENDERS, len(approved.replies))
         others = tf.math.top_k(tf.where(covered, 0.0, probability), contenders).values
         suggested = tf.reduce_sum(tf.where(covered, probability, 0.0), 1, keepdims=True)
-        least_related = _LEAST_RELATED if self.settings.coverage < 1 else 0.0
-        has_reply = (turns.windows.row_lengths() > 0) & (related >= least_related)
+        least = _LEAST_COVERED if self.settings.coverage < 1 else 0.0
+        has_reply = (turns.windows.row_lengths() > 0) & (any_chance >= least)
         shares = tf.cast(has_reply, tf.float32)[:, None] * tf.concat([suggested, others], 1)
         signs = [ranker.familiarity(features, turns.windows), tf.reduce_max(fit, 1, keepdims=True)]
         truncated = cut | any_in_window(features.truncated, turns.windows)
