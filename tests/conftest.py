@@ -154,7 +154,7 @@ def support_run(build_once):
                 folder / name, [{"dialog_id": n} | t for n, row in enumerate(log) for t in row["turns"]]
             )
         guide = Guide("suggest-replies", folder)
-        guide.do("train", "--validation=held-out.csv", "--replies=mined", settings=SETTINGS)
+        guide.do("train", "--validation=held-out.csv", settings=SETTINGS)
         return folder / "runs/support"
 
     return build_once("support_run", build)
