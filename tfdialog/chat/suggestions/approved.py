@@ -116,7 +116,7 @@ class ApprovedReplies(keras.layers.Layer):
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """How each reply fits [M, R], its chance to match [M, R], and the chance that any reply does [M].
 
-        The fit is about `log p(reply | context) - log p(reply)`. `ranked` are the ranker's context vectors.
+        The fit follows `log p(reply | context) - log p(reply)`. `ranked` are the ranker's context vectors.
         """
         features = context_features(*context_words(turns, windows), self.idf.value)
         context = tf.concat([ranked, tf.matmul(features, self.to_reply.value)], 1)

@@ -29,6 +29,7 @@ _RIDGE, _SHRINKAGE = 7.0, 0.004
 _SOFTNESS = 0.06  # of the cosine at which a sentence begins to match
 _LEAST_COVERED = 0.3
 _USUAL_WEIGHTS = np.array([0.5, 0.3])  # of the ranker and of the regression, where validation says little
+_SHARPNESS = 1.5  # without it, a common reply too often beats the one that fits this very context
 _VOTE_TEMPERATURE, _LEAST_VOTE = 0.05, 1e-3
 _ALIKE = 0.7  # above this likeness, a logged reply counts as an example of an approved one
 _FEWEST_EXAMPLES, _LEAST_SHARE_COPIED = 5, 0.9
@@ -69,7 +70,7 @@ class ListFitter:
         self.idf = idf(contexts.words.sum(0), len(self.log)).astype(np.float32)
         self.features = context_features(contexts.encoded, contexts.words, self.idf).numpy()
         self.to_reply = self._reply_regression()
-        self.weights = self._weights(held_out)
+        self.weights = _SHARPNESS * self._weights(held_out)
 
     def fit(self, replies: Sequence[CommonReply]) -> ApprovedReplies:
         """The list with all its tables. It has yet to get its `evidence`."""

@@ -21,8 +21,8 @@ from tfdialog.nn.abstention import Thresholds
 from tfdialog.text.turns import Turns, any_in_window, context_turns
 from tfdialog.text.words import as_tensor
 
-_LATER_FIT_WEIGHT, _LEAST_CHANCE = 0.3, 0.3
-_LEAST_COVERED = 0.25  # of the usual chance that any approved reply matches the next turn
+_LATER_FIT_WEIGHT, _LEAST_CHANCE = 0.2, 0.3
+_LEAST_COVERED = 0.4  # of the usual chance that any approved reply matches the next turn
 _UNLIKE, _ALIKE = 0.4, 0.8  # the cosines between which two replies come to say much the same
 _CONTENDERS = 9  # the likeliest other replies, against which the suggested ones are weighed
 _BATCH_ROWS = 256
