@@ -21,8 +21,11 @@ CHANCES[C, [END, C]] = 0.6, 0.4
 
 
 def found(rows=1, **changes):
+    """A setting is one value for all rows, or a list of one for each."""
     usual = {"width": 1, "temperature": 0.0, "top_k": 6, "top_p": 1.0, "min_length": 1, "max_length": 6}
-    settings = {name: tf.fill([rows], value) for name, value in {**usual, "no_repeat": 0, **changes}.items()}
+    settings = {
+        name: tf.broadcast_to(value, [rows]) for name, value in {**usual, "no_repeat": 0, **changes}.items()
+    }
 
     searches = Searches(uniforms=uniforms(tf.strings.as_string(tf.range(rows)), 6), **settings)
 
@@ -50,6 +53,19 @@ def test_repeats_are_blocked_and_short_replies_wait():
     assert found(no_repeat=2)[0] == [(A, A, C, END)]
     assert found(no_repeat=3)[0] == [(A, A, A, C, END)]
     assert min(map(len, found(width=4, min_length=3)[0])) == 4
+
+
+def test_a_greedy_search_finds_the_same_beside_a_beam():
+    limits = {
+        "no_repeat": [0, 1, 2, 1, 3, 0],
+        "min_length": [1, 1, 4, 5, 1, 1],
+        "max_length": [2, 6, 6, 6, 4, 6],
+    }
+    (alone, log_prob), (beside, other_log_prob) = (found(6, width=[1] * 5 + [w], **limits) for w in (1, 2))
+    assert (
+        alone[:4] == beside[:4] == [(A, A), (A, C, END), (A, A, C, C, END), (A, A, A, C)]
+    )  # one is impossible
+    np.testing.assert_allclose(log_prob[:4], other_log_prob[:4], 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +115,7 @@ def test_skipping_clusters_below_the_beam_changes_no_result():
         def step(owner, last, states, banned, threshold):
             features = tf.gather(first, owner) + table.embed(last)
             log_prob, ids = top_words(
-                features, banned, threshold if prune else lambda found: found[:, 0] + NEVER
+                features, banned, threshold if prune else lambda found: found[:, :1] + NEVER
             )
             offered.append(np.count_nonzero(ids >= 10))
             return log_prob, ids, states

@@ -16,7 +16,7 @@ def test_it_is_a_distribution_whose_best_words_the_search_finds(cutoffs):
     penalty = np.where(np.arange(30) % 7 == 0, NEVER, 0).astype("float32")
     banned = np.argsort(-every)[:, 1:3]
     top_words = table.top_words(tf.constant(penalty), tf.constant(6))
-    values, ids = top_words(features, tf.constant(banned), lambda _: tf.fill([20], NEVER))
+    values, ids = top_words(features, tf.constant(banned), lambda _: tf.fill([20, 1], NEVER))
     allowed = every + penalty
     np.put_along_axis(allowed, banned, NEVER, 1)
     np.testing.assert_array_equal(ids, np.argsort(-allowed)[:, :6])

@@ -14,7 +14,7 @@ from tfdialog.chat.attributes import AttributeEmbedding
 from tfdialog.chat.settings import HREDSettings
 from tfdialog.chat.word_table import WordTable
 from tfdialog.nn.model import built_dense
-from tfdialog.nn.recurrence import Packing, Recurrence, concatenated, pack, scan
+from tfdialog.nn.recurrence import Packing, Recurrence, bundled, concatenated, pack, scan
 from tfdialog.text.tokenizer import END
 
 DecoderStep = Callable[[tf.Tensor, tf.Tensor, list[tf.Tensor]], tuple[tf.Tensor, list[tf.Tensor]]]
@@ -48,10 +48,13 @@ class ReplyDecoder(keras.layers.Layer):
 
     def start(self, condition: tf.Tensor) -> tuple[DecoderStep, list[tf.Tensor]]:
         """The function that decodes one word under these conditions [N, C], and each layer's first state."""
-        recur, projected = self.recurrence.stepper(), self.recurrence.project(condition)
-        kernel, shift = tf.convert_to_tensor(self.from_state.kernel), self.from_condition(condition)
+        recur = self.recurrence.stepper()
+        fixed = bundled(
+            (self.recurrence.project(condition), self.from_state.kernel, self.from_condition(condition))
+        )
 
         def step(owner: tf.Tensor, words: tf.Tensor, states: list[tf.Tensor]) -> Any:
+            projected, kernel, shift = fixed()
             states = recur(words, tf.gather(projected, owner), states)
             return tf.matmul(states[-1], kernel) + tf.gather(shift, owner), states
 

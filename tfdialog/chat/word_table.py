@@ -8,13 +8,13 @@ import keras
 import tensorflow as tf
 
 from tfdialog.nn.model import built_dense
-from tfdialog.nn.recurrence import mixed_matmul
+from tfdialog.nn.recurrence import bundled, mixed_matmul
 
 NEVER = -1e9
 """The log-probability of what may not be chosen. Unlike minus infinity, it survives arithmetic."""
 
 Threshold = Callable[[tf.Tensor], tf.Tensor]
-"""Given the best log-probabilities found so far [L, k], the one [L] below which no other word matters."""
+"""Given the best log-probabilities found so far [L, k], the one [L, 1] below which no other word matters."""
 
 TopWords = Callable[[tf.Tensor, tf.Tensor, Threshold], tuple[tf.Tensor, tf.Tensor]]
 """`(features [L, dim], banned ids [L, B], threshold) -> (log_prob [L, k], ids [L, k])`, best first."""
@@ -69,51 +69,45 @@ class WordTable(keras.layers.Layer):
         """The function by which a decode loop finds the k likeliest words. `penalty` [size] is 0 or `NEVER`.
 
         It is exact above the threshold. It computes a cluster only for the rows in which the cluster as a
-        whole is likelier than both the threshold and the k-th word found so far.
+        whole is likelier than that.
         """
-        head, *tails = self._parts()
         spans = list(itertools.pairwise(self.bounds))
-        penalties = [penalty[start:end] for start, end in spans]
-        counts = [tf.minimum(k, end - start) for start, end in spans]
-        # A head of fewer than k words is padded, by repeating its last one as `NEVER`.
-        padded = tf.minimum(tf.range(k), counts[0] - 1)
-        padding = tf.where(tf.range(k) < counts[0], 0.0, NEVER)
+        parts = [(*part, penalty[slice(*span)]) for part, span in zip(self._parts(), spans, strict=True)]
+        padding = tf.stack([[0, 0], [0, tf.maximum(k - self.bounds[1], 0)]])  # for a head of under k words
+        fixed = bundled((parts, padding, k))
 
-        def best_of(part: int, log_prob: tf.Tensor, banned: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            log_prob = _without(log_prob + penalties[part], banned, *spans[part])
-            log_prob, columns = tf.math.top_k(log_prob, counts[part])
-            return log_prob, tf.cast(columns, tf.int64) + spans[part][0]
-
-        def with_cluster(part: int, found: Any, lowest: tf.Tensor, inputs: tuple[tf.Tensor, ...]) -> Any:
-            features, mass, banned = inputs
-            least = tf.maximum(found[0][:, -1:], lowest) - mass  # what a word must beat within the cluster
-            needed = tf.squeeze(least < 0, 1)
+        def with_cluster(part: int, found: Any, least: tf.Tensor, inputs: tuple[tf.Tensor, ...]) -> Any:
+            """`least` [L, 1] is what a word must beat within the cluster."""
+            (features, mass, banned), (start, end), needed = inputs, spans[part], least < 0
 
             def merge(rows: tf.Tensor, within: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                parts, _, k = fixed()
                 own_mass, own_banned, log_prob, ids = (tf.gather_nd(v, rows) for v in (mass, banned, *found))
-                rare_log_prob, rare_ids = best_of(part, within, own_banned)
-                log_prob, kept = tf.math.top_k(tf.concat([log_prob, rare_log_prob + own_mass], 1), k)
-                ids = tf.gather(tf.concat([ids, rare_ids], 1), kept, batch_dims=1)
+                allowed = _without(within + parts[part][2], own_banned, start, end)
+                within, columns = tf.math.top_k(allowed, tf.minimum(k, end - start))
+                log_prob, kept = tf.math.top_k(tf.concat([log_prob, within + own_mass], 1), k)
+                ids = tf.gather(tf.concat([ids, tf.cast(columns, tf.int64) + start], 1), kept, batch_dims=1)
                 return (
                     tf.tensor_scatter_nd_update(found[0], rows, log_prob),
                     tf.tensor_scatter_nd_update(found[1], rows, ids),
                 )
 
             def compute() -> tuple[tf.Tensor, tf.Tensor]:
-                rows = tf.where(needed)
-                within = tf.nn.log_softmax(_logits(tf.gather_nd(features, rows), *tails[part - 1]))
+                rows, (vectors, bias, _) = tf.where(tf.squeeze(needed, 1)), fixed()[0][part]
+                within = tf.nn.log_softmax(_logits(tf.gather_nd(features, rows), vectors, bias))
                 any_wins = tf.reduce_any(tf.reduce_max(within, 1, keepdims=True) > tf.gather_nd(least, rows))
                 return tf.cond(any_wins, lambda: merge(rows, within), lambda: found)
 
             return tf.cond(tf.reduce_any(needed), compute, lambda: found)
 
         def top(features: tf.Tensor, banned: tf.Tensor, threshold: Threshold) -> tuple[tf.Tensor, tf.Tensor]:
-            frequent, *masses = self._split_head(tf.nn.log_softmax(_logits(features, *head)))
-            log_prob, ids = (tf.gather(part, padded, axis=1) for part in best_of(0, frequent, banned))
-            found = log_prob + padding, ids
-            lowest = threshold(found[0])[:, None] if tails else None
+            ((vectors, bias, penalty), *_), padding, k = fixed()
+            frequent, *masses = self._split_head(tf.nn.log_softmax(_logits(features, vectors, bias)))
+            allowed = tf.pad(_without(frequent + penalty, banned, *spans[0]), padding, constant_values=NEVER)
+            log_prob, columns = tf.math.top_k(allowed, k)
+            found, lowest = (log_prob, tf.cast(columns, tf.int64)), threshold(log_prob) if masses else None
             for part, mass in enumerate(masses, 1):
-                found = with_cluster(part, found, lowest, (features, mass, banned))
+                found = with_cluster(part, found, lowest - mass, (features, mass, banned))
             return found
 
         return top
@@ -126,8 +120,8 @@ class WordTable(keras.layers.Layer):
         """The vectors and biases of the head, then of each cluster."""
         sizes = [end - start for start, end in itertools.pairwise(self.bounds)]
         vectors, biases = tf.split(self.vectors, sizes), tf.split(self.bias, sizes)
-        if self.clusters:
-            vectors[0] = tf.concat([vectors[0], tf.transpose(self.clusters.kernel)], 0)
+        if self.clusters:  # `tf.transpose` is slow to set up for so small a matrix
+            vectors[0] = tf.concat([vectors[0], tf.stack(tf.unstack(self.clusters.kernel, axis=1))], 0)
             biases[0] = tf.concat([biases[0], self.clusters.bias], 0)
         return list(zip(vectors, biases, strict=True))
 

@@ -1,7 +1,7 @@
 """Recurrence over sequences of unequal length, which are packed step by step with no padding."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import keras
 import tensorflow as tf
@@ -9,6 +9,8 @@ import tensorflow as tf
 Step = Callable[[tf.Tensor, slice, list[tf.Tensor]], tuple[Sequence[tf.Tensor], Sequence[tf.Tensor]]]
 """`(time, rows, states) -> (states, outputs)`. `packed[rows]` are the elements of this time step, and each
 state and output has one row for each of them."""
+
+_Tensors = TypeVar("_Tensors")
 
 
 class Packing(NamedTuple):
@@ -107,6 +109,24 @@ def scan(
         (tf.TensorShape([]), shapes, [tf.TensorShape(None)] * len(arrays)),
         parallel_iterations=1,
     )[1:]
+
+
+def bundled(tensors: _Tensors) -> Callable[[], _Tensors]:
+    """Puts a nest of tensors into one, and returns the function that takes them out, with no copy.
+
+    A loop spends three ops a step on each tensor that it reads from outside, and a branch spends one.
+    """
+    flat = [tf.convert_to_tensor(tensor) for tensor in tf.nest.flatten(tensors)]
+    bundle = tf.raw_ops.OptionalFromValue(components=flat)
+    specs = {"output_types": [part.dtype for part in flat], "output_shapes": [part.shape for part in flat]}
+    return lambda: tf.nest.pack_sequence_as(tensors, tf.raw_ops.OptionalGetValue(optional=bundle, **specs))
+
+
+def apart(branch: Callable[[], _Tensors]) -> Callable[[], _Tensors]:
+    """A branch of `tf.cond` as one op. Otherwise TensorFlow visits all its ops even when it is not taken."""
+    if tf.executing_eagerly():
+        return branch
+    return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
 
 
 def concatenated(output: tf.TensorArray, width: int) -> tf.Tensor:
@@ -268,15 +288,16 @@ class Recurrence(keras.layers.Layer):
         The weights are read and sliced here, so that a loop that calls the function need not.
         """
         cells = [gru.cell for gru in self.grus]
-        kernels = [cells[0].kernel[: self.input_dim], *(tf.convert_to_tensor(c.kernel) for c in cells[1:])]
-        recurrent_kernels = [tf.convert_to_tensor(cell.recurrent_kernel) for cell in cells]
-        biases = [tf.unstack(cell.bias) for cell in cells]
+        kernels = [cells[0].kernel[: self.input_dim], *(cell.kernel for cell in cells[1:])]
+        weights = bundled(
+            [(k, c.recurrent_kernel, *tf.unstack(c.bias)) for k, c in zip(kernels, cells, strict=True)]
+        )
 
         def step(inputs: tf.Tensor, projected: tf.Tensor, states: list[tf.Tensor]) -> list[tf.Tensor]:
-            advanced = []
-            for depth, state in enumerate(states):
-                gates = tf.matmul(inputs, kernels[depth]) + (biases[depth][0] if depth else projected)
-                recurrent = tf.nn.bias_add(tf.matmul(state, recurrent_kernels[depth]), biases[depth][1])
+            advanced: list[tf.Tensor] = []
+            for state, (kernel, recurrent_kernel, input_bias, bias) in zip(states, weights(), strict=True):
+                gates = tf.matmul(inputs, kernel) + (input_bias if advanced else projected)
+                recurrent = tf.nn.bias_add(tf.matmul(state, recurrent_kernel), bias)
                 inputs = _gru_step(gates, recurrent, state)[0]
                 advanced.append(inputs)
             return advanced

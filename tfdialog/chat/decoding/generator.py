@@ -18,6 +18,7 @@ from tfdialog.chat.word_table import NEVER, Threshold
 from tfdialog.data.details import is_private
 from tfdialog.data.placeholders import PHONE, PLACEHOLDER_WORD, Placeholders
 from tfdialog.errors import InputError
+from tfdialog.nn.recurrence import apart
 from tfdialog.pairs import join_pairs
 from tfdialog.text.outputs import answer_rows
 from tfdialog.text.tokenizer import END, PAD, RESERVED, UNKNOWN
@@ -183,7 +184,7 @@ class ReplyGenerator:
             log_prob = self.language.log_prob(tf.gather(condition, request), replies)
             return tf.tensor_scatter_nd_update(found.log_prob, changed, log_prob)
 
-        log_prob = tf.cond(tf.size(changed) > 0, scored_again, lambda: found.log_prob)
+        log_prob = tf.cond(tf.size(changed) > 0, apart(scored_again), lambda: found.log_prob)
         return Hypotheses(found.search, ids, log_prob)
 
     def _score(
@@ -204,7 +205,7 @@ class ReplyGenerator:
         steer = tf.gather(tf.where(several, given["steer"], 0.0), found.search)
 
         def if_weighted(weight: tf.Tensor, term: Callable[[], tf.Tensor]) -> tf.Tensor:
-            return tf.cond(tf.reduce_any(weight > 0), term, lambda: tf.zeros_like(weight))
+            return tf.cond(tf.reduce_any(weight > 0), apart(term), lambda: tf.zeros_like(weight))
 
         log_prob = found.log_prob
         if self.language.has_prior:
