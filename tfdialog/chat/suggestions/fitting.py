@@ -24,7 +24,7 @@ from tfdialog.text.turns import Exchange, context_turns, exchanges
 from tfdialog.text.words import as_tensor
 
 _MOST_LOGGED = 8000
-_CONTEXTS_AT_ONCE = 512
+_CONTEXTS_AT_ONCE, _FEWEST_CONTEXTS = 512, 4
 _RIDGE, _SHRINKAGE = 7.0, 0.004
 _SOFTNESS = 0.06  # of the cosine at which a sentence begins to match
 _LEAST_COVERED = 0.3
@@ -67,7 +67,8 @@ class ListFitter:
         self.logged = ranker.reply_vectors(ranker.text_features(self.templates))
         self.encode = ranker.turn_vectors.array if ranker.turn_vectors.width else None
         contexts = self._read(self.log)
-        self.idf = idf(contexts.words.sum(0), len(self.log)).astype(np.float32)
+        counts = contexts.words.sum(0)  # a rare word teaches nothing, and would outweigh those that do
+        self.idf = (idf(counts, len(self.log)) * (counts >= _FEWEST_CONTEXTS)).astype(np.float32)
         self.features = context_features(contexts.encoded, contexts.words, self.idf).numpy()
         self.to_reply = self._reply_regression()
         self.weights = _SHARPNESS * self._weights(held_out)
