@@ -48,6 +48,15 @@ def test_the_branches_of_a_reply_tree_stay_together():
     assert [len({dialog.id for dialog in part}) for part in split(branches, TENTHS).values()] == [16, 2, 2]
 
 
+def test_a_pinned_dialog_stays_in_train_with_its_whole_tree():
+    branches = [talk(f"root {tree}", f"reply {n}", name=str(tree)) for tree in range(20) for n in range(3)]
+    usual = split(branches, TENTHS)
+    pinned = usual["test"][0]
+    parts = split(branches, TENTHS, pinned={branches.index(pinned)})
+    assert list(parts["test"]) == [dialog for dialog in usual["test"] if dialog.id != pinned.id]
+    assert [len(part) for part in parts.values()] == [51, 6, 3]
+
+
 def test_profile_of_texts():
     train = [text("pay my bill", "pay"), text("Pay my bill!", "bill"), text("hi", "pay"), text("hm")]
     found = profile(

@@ -12,8 +12,12 @@ from tests.pipeline.toy import ToySteps, write_posts
 from tfdialog import Run, train
 from tfdialog.errors import InputError, RunFailure
 from tfdialog.nn.fitting import Position, scheduled_rate
+from tfdialog.pipeline.example_gen import example_gen
+from tfdialog.pipeline.training import configure
 from tfdialog.recipes import run_recipe
+from tfdialog.runs.artifacts import Examples, Store
 from tfdialog.runs.folder import RunFolder
+from tfdialog.runs.recipe import TrainStep
 from tfdialog.runs.storage import locked
 from tfdialog.settings.base import FitSettings
 
@@ -118,6 +122,47 @@ def test_training_goes_on_from_another_run_with_a_new_label(toy_run, tmp_path):
     train("toy", more, tmp_path / "more", init_from=toy_run)
     answers = tfdialog.load(tmp_path / "more").predict(["storm", "soup", "goal"])
     assert [answer["label"] for answer in answers] == ["rain", "food", "sport"]
+
+
+def further(data, earlier, folder, changes=None, **sources):
+    """The texts of each part of a run that starts from `earlier`, and those of `earlier` itself."""
+    kind, version = configure(
+        TrainStep("toy", str(data), init_from=str(earlier), settings=changes or {}, **sources)
+    )
+    new, old = (
+        {name: {dialog.turns[0].text for dialog in part} for name, part in examples.splits.items()}
+        for examples in (example_gen(Store(folder), kind), version.artifact(Examples))
+    )
+    return new, old
+
+
+def test_training_further_on_the_same_data_holds_out_the_same_rows(toy_run, posts, tmp_path, capsys):
+    new, old = further(posts, toy_run, tmp_path / "artifacts")
+    assert new == old and "too good" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("rows", "seed"), [(400, 0), (400, 1), (150, 1)])
+def test_training_further_holds_out_no_row_that_was_learned(toy_run, tmp_path, capsys, rows, seed):
+    more = write_posts(tmp_path / "more.csv", rows)  # it begins with the earlier run's rows
+    new, old = further(more, toy_run, tmp_path / "artifacts", {"data.split_seed": seed})
+    assert old["train"] <= new["train"] and sum(map(len, new.values())) == rows
+    assert min(len(new["validation"]), len(new["test"])) >= 8
+    assert len(new["train"] - old["train"]) >= (rows - len(old["train"])) / 2
+    assert "too good" not in capsys.readouterr().err
+
+
+def test_figures_on_rows_that_were_learned_are_called_too_good(toy_run, posts, tmp_path, capsys):
+    _, old = further(posts, toy_run, tmp_path / "artifacts", validation=str(posts))
+    assert f"trained on {len(old['train'])} of the 120 validation examples" in capsys.readouterr().err
+
+    header, *lines = posts.read_text().splitlines()
+    learned = [line for line in lines if line.partition(",")[0] in old["train"]]
+    (data := tmp_path / "learned.csv").write_text("\n".join([header, *learned]))
+    run = train("toy", data, tmp_path / "further", init_from=toy_run)
+    page, examples = (run.folder / "report.html").read_text(), run.report["examples"]
+    for part in ("validation", "test"):
+        assert examples[f"{part}_learned_before"] == examples[part] > 0
+        assert f"The {part} figures are too good" in page
 
 
 def test_a_non_finite_loss_stops_with_its_step(toy_run, posts):

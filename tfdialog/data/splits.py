@@ -3,7 +3,7 @@
 import hashlib
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from tfdialog.data.dialog_files import Selection
 from tfdialog.data.keys import dialog_key
@@ -12,13 +12,14 @@ from tfdialog.errors import InputError
 
 
 def split(
-    dialogs: Sequence[Dialog], fractions: Mapping[str, float], seed: int = 0
+    dialogs: Sequence[Dialog], fractions: Mapping[str, float], seed: int = 0, pinned: Set[int] = frozenset()
 ) -> dict[str, Sequence[Dialog]]:
     """Holds out `fractions` of a corpus, class by class. The rest is "train". Each part keeps the order.
 
     Each class keeps a row in train, and unlabelled texts all stay there. Duplicates stay together, as do
     dialogs with one id and one opening, which are the branches of a reply tree. The draw goes by a hash of
-    the text, so it ignores the order of rows and changes little as rows are added.
+    the text, so it ignores the order of rows and changes little as rows are added. The dialogs whose
+    indices are `pinned` go back to train if they are drawn, and no others take their place.
 
     >>> from tfdialog.data.records import Turn
     >>> parts = split([Dialog((Turn(f"text {number}"),)) for number in range(20)], {"test": 0.1})
@@ -49,6 +50,11 @@ def split(
         parts["train"] += groups[shuffled[0]]
         quota = {name: min(count, 1.0) for name, count in quota.items()}
     _fill_empty(parts, fractions, strata)
+    all_groups = (group for groups in strata.values() for group in groups.values())
+    staying = {index for group in all_groups if not pinned.isdisjoint(group) for index in group}
+    for name in fractions:
+        parts["train"] += staying.intersection(parts[name])
+        parts[name] = [index for index in parts[name] if index not in staying]
     return {name: Selection(dialogs, array("q", sorted(indices))) for name, indices in parts.items()}
 
 

@@ -32,7 +32,9 @@ def verdict(report: Mapping[str, Any], step: TrainStep) -> list[Text]:
             "nothing about live traffic, where people write differently and ask about other things."
         )
         blocks.append(Text(limit, warning=not given))
-    if wanted := report["settings"]["answers"]["precision"] * report["answers"]["reached"]:
+    wanted = report["settings"]["answers"]["precision"] * report["answers"]["reached"]
+    # A threshold that was fitted to learned texts guarantees nothing.
+    if wanted and (on_traffic or not report["examples"].get("validation_learned_before")):
         like = "new traffic of this kind" if on_traffic else "new texts like those that it was calibrated on"
         blocks.append(
             Text(f"With 95% confidence, at least {100 * wanted:g}% of its answers to {like} are right.")

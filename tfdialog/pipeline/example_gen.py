@@ -9,9 +9,11 @@ from tfdialog.data.corpus import open_corpus
 from tfdialog.data.dialog_files import write_dialogs
 from tfdialog.errors import InputError
 from tfdialog.pipeline.kind import Kind
+from tfdialog.pipeline.splitting import count_learned, hold_out_unlearned, learned_warnings
 from tfdialog.progress import say
 from tfdialog.reports.page import Chapter, Findings, Text
 from tfdialog.runs.artifacts import Examples, Records, Store
+from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.recipe import TrainStep
 
 _SPLIT_SETTINGS = ("validation_fraction", "test_fraction", "split_seed", "max_train", "max_held_out")
@@ -34,6 +36,7 @@ def store_records(store: Store, step: TrainStep, records: Mapping[str, bytes]) -
 def example_gen(store: Store, kind: Kind) -> Examples:
     """The key holds the files' content, so renaming or moving them redoes nothing."""
     step, settings = kind.step, kind.settings
+    earlier = RunFolder.open(step.init_from).published() if step.init_from else None
     corpora = {
         field: open_corpus(source, step.reading, settings.shape)
         for field in ("data", "validation", "test")
@@ -42,6 +45,7 @@ def example_gen(store: Store, kind: Kind) -> Examples:
     made_from = {
         "files": {field: corpus.fingerprint() for field, corpus in corpora.items()},
         **{name: getattr(settings.data, name) for name in _SPLIT_SETTINGS},
+        **({"init_from": earlier.digest} if earlier else {}),
         "kind": kind.fingerprint(Examples),
     }
 
@@ -51,6 +55,8 @@ def example_gen(store: Store, kind: Kind) -> Examples:
             raise InputError(f"{step.data} has nothing to train on: its parts are {', '.join(parts)}.")
         for name in corpora.keys() - {"data"}:
             parts[name] = corpora[name].splits.get(name) or corpora[name].evaluation_split()
+        if earlier and not step.teacher:  # a student holds none of its data out
+            parts = hold_out_unlearned(parts, settings.data, earlier)
         parts, found = kind.split(parts, draft)
         notes = [note for corpus in corpora.values() for note in corpus.notes]
         for note in notes:
@@ -58,9 +64,12 @@ def example_gen(store: Store, kind: Kind) -> Examples:
         counts = {name: write_dialogs(draft.path / f"{name}.jsonl", part) for name, part in parts.items()}
         say("examples: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()))
         chapters = [Chapter("Reading", [Text(note, warning=True) for note in notes])] if notes else []
-        metrics = {**counts, **found.metrics}
+        metrics = {**counts, **found.metrics, **(count_learned(parts, earlier) if earlier else {})}
         if settings.classifies and (blank := sum(not dialog.turns[-1].labels for dialog in parts["train"])):
             metrics["train_without_label"] = blank
         draft.write_findings(Findings(metrics, [*found.chapters, *chapters]))
 
-    return store.make(Examples, made_from, write)
+    examples = store.make(Examples, made_from, write)
+    for warning in learned_warnings(examples.findings().metrics):
+        say(f"warning: {warning}")
+    return examples

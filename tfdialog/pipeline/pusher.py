@@ -11,6 +11,7 @@ from tfdialog.errors import RunFailure
 from tfdialog.pipeline.blessing import bless
 from tfdialog.pipeline.evaluator import HELD_OUT
 from tfdialog.pipeline.kind import Check, Steps
+from tfdialog.pipeline.splitting import learned_warnings
 from tfdialog.pipeline.transform import Transform
 from tfdialog.progress import say
 from tfdialog.reports.page import Chapter, Table, Text, distinct_parts, write_page
@@ -107,7 +108,9 @@ def _write_reports(
 
     parts = distinct_parts({split: found.metrics for split, found in held_out.items()})
     checked = [Text(f"{'Passed' if c.passed else 'Failed'}: {c.text}.", warning=not c.passed) for c in checks]
-    chapters = [Chapter("Results", opening)] if (opening := [*steps.verdict(report), *checked]) else []
+    flattered = [Text(warning, warning=True) for warning in learned_warnings(report["examples"])]
+    opening = [*flattered, *steps.verdict(report), *checked]
+    chapters = [Chapter("Results", opening)] if opening else []
     for name, split in reversed(parts.items()):
         chapters += [Chapter(f"{part.title} ({name})", part.blocks) for part in held_out[split].chapters]
     chapters += [chapter for found in stages.values() for chapter in found.chapters]

@@ -1,14 +1,23 @@
 """Choosing a run's training, validation and test dialogs."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from tfdialog.data.records import Dialog
 from tfdialog.data.splits import split
 from tfdialog.errors import InputError
+from tfdialog.runs.folder import Version
+from tfdialog.runs.trained_on import was_trained_on
 from tfdialog.settings.base import DataSettings
 
 Parts = dict[str, Sequence[Dialog]]
+
+_HELD_OUT = ("validation", "test")
+_ENOUGH_HELD_OUT = 10
+_MOST_HELD_OUT_SHARE = 0.5
 
 
 def missing_shares(parts: Parts, settings: DataSettings) -> dict[str, float]:
@@ -27,6 +36,40 @@ def hold_out(parts: Parts, settings: DataSettings, source: str) -> Parts:
             "Add data, raise data.validation_fraction, or give a file with --validation."
         )
     return within_limits(parts, settings)
+
+
+def hold_out_unlearned(parts: Parts, settings: DataSettings, earlier: Version) -> Parts:
+    """Takes the missing parts out of those dialogs of `train` that `earlier` did not train on.
+
+    They get their usual share of them, so that most new dialogs are still learned, or twice that if they need
+    it. If even that is too little to measure with, the parts stay missing.
+    """
+    train, shares = parts["train"], missing_shares(parts, settings)
+    learned = set(np.flatnonzero(was_trained_on(train, earlier)).tolist())
+    if not (shares and learned):
+        return parts
+    doubled = {name: 2 * share for name, share in shares.items()}
+    for tried in (shares, doubled) if sum(doubled.values()) <= _MOST_HELD_OUT_SHARE else (shares,):
+        drawn = split(train, tried, settings.split_seed, pinned=learned)
+        if all(len(drawn[name]) >= min(_ENOUGH_HELD_OUT, shares[name] * len(train) / 2) for name in shares):
+            return parts | drawn
+    return parts
+
+
+def count_learned(parts: Parts, earlier: Version) -> dict[str, int]:
+    """How many dialogs of each held-out part `earlier` trained on, as metrics."""
+    held_out = (name for name in _HELD_OUT if name in parts)
+    return {f"{name}_learned_before": int(was_trained_on(parts[name], earlier).sum()) for name in held_out}
+
+
+def learned_warnings(examples: Mapping[str, Any]) -> list[str]:
+    """A warning for each part that `count_learned` found fault with, from the metrics of the examples."""
+    return [
+        f"The {name} figures are too good: the model of --init-from trained on {count:,} of the "
+        f"{examples[name]:,} {name} examples. For true ones, give --{name} a file of new examples."
+        for name in _HELD_OUT
+        if (count := examples.get(f"{name}_learned_before"))
+    ]
 
 
 def within_limits(parts: Parts, settings: DataSettings) -> Parts:
