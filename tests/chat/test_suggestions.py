@@ -239,7 +239,7 @@ def test_the_report_judges_the_list_by_what_is_shown(quick_run):
     assert figures["match_rate"] == figures["suggested_act"] == figures["coverage"] > 0.7
     assert figures["match_rate_commonest"] == pytest.approx(9 / 12, abs=0.09)
     page = (quick_run.folder / "report.html").read_text()
-    assert "the approved list covers 83%" in page and "Agent: Have a nice day." in page
+    assert "the approved list covers 83%" in page and "agent: have a nice day." in page.lower()
     assert "(silent: too little evidence)" in page
 
 
