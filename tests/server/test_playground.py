@@ -5,6 +5,7 @@ import http.client
 import http.server
 import json
 import os
+import re
 import shutil
 import threading
 from urllib.parse import urlsplit
@@ -21,6 +22,7 @@ expect.set_options(timeout=30_000)
 
 CHROMIUM = os.getenv("TFDIALOG_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = '👍 <img src=x onerror="alert(1)"> &amp; my card'
+BALANCE = "What is my balance?"
 LONG_LABELS = [
     "balance_not_updated_after_cheque_or_cash_deposit",
     "CHECK_PINCODE",
@@ -117,13 +119,49 @@ def client(models):
         yield client
 
 
+@pytest.fixture(scope="module")
+def support_server(support_run):
+    with Server([str(support_run)], rest_api_port=0, port=0) as server:
+        yield server
+
+
+@pytest.fixture
+def support(browser, support_server):
+    """The card of a model with approved replies."""
+    with opened(browser, f"{support_server.url}/") as page:
+        expect(card(page, "support").get_by_label("Your message")).to_be_visible()
+        yield card(page, "support")
+
+
 def card(page, name):
     return page.get_by_role("region", name=name, exact=True)
 
 
 def send(card, text):
-    card.get_by_role("textbox").fill(text)
+    card.locator(".entry").get_by_role("textbox").fill(text)
     card.locator("button.primary").click()
+
+
+def press(card, name):
+    card.get_by_role("button", name=name, exact=True).click()
+
+
+def rows_sent(page):
+    """A list that gains the row of each later request, with its `signature`."""
+    rows = []
+
+    def add(request):
+        if (body := request.post_data_json) and body["signature_name"] != "describe":
+            rows.append(body["instances"][0] | {"signature": body["signature_name"]})
+
+    page.on("request", add)
+    return rows
+
+
+def places(card):
+    """Where on the page the controls stand."""
+    controls = card.locator(".entry > *, .actions > *, .controls label")
+    return controls.evaluate_all("nodes => nodes.map(node => [node.offsetLeft, node.offsetTop])")
 
 
 def change_answers(page, model, signature, change):
@@ -159,52 +197,150 @@ def test_chat(page, client):
     expect(chat.locator(".turn > p")).to_have_text(conversation.history)
     expect(chat.locator(".chip.set")).to_have_text(f"{name}: {value} set")
 
-    chat.get_by_role("button", name="Start over").click()
-    chat.get_by_role("button", name="Let it speak").click()
-    expect(chat.locator(".turn > p")).to_have_text([client.reply("chat", [], {name: value}).reply])
+    press(chat, "Start over")
+    press(chat, "Let it speak")
+    expect(chat.locator(".turn > p")).to_have_text([client.reply("chat", []).reply])
+    expect(chat.locator(".chip.set")).to_have_count(0)
 
 
-def test_suggestions_are_buttons_that_send_and_a_silence_gives_its_reason(browser, support_run):
-    with (
-        Server([str(support_run)], rest_api_port=0, port=0) as server,
-        Client(server.url) as client,
-        opened(browser, f"{server.url}/") as page,
-    ):
-        chat, asked = card(page, "support"), "What is my balance?"
-        offered = chat.get_by_role("group", name="Suggestions")
-        send(chat, asked)
-        answer = client.suggest("support", [asked])
-        expect(offered.get_by_role("button")).to_have_text(answer.suggestions)
-        offered.get_by_role("button").first.click()
-        expect(chat.locator(".turn > p")).to_have_text([asked, "Your balance is {amount}."])
-        expect(offered.get_by_role("button")).to_have_count(0)
-        expect(chat.locator('select[name="intent"] option').first).to_have_text("from the context")
+def test_a_suggestion_shows_its_attributes_and_is_sent_with_its_blanks_filled(support, support_server):
+    with Client(support_server.url) as client:
+        answer = client.suggest("support", [BALANCE])
+    rows, sent = support.locator(".suggestion"), rows_sent(support.page)
+    send(support, BALANCE)
+    expect(rows.locator("p")).to_have_text([re.sub(r"\{\w+\}", "", text) for text in answer.suggestions])
+    for row, attributes in zip(rows.all(), answer.attributes, strict=True):
+        expect(row.locator(".chip")).to_have_text([f"{name}: {value}" for name, value in attributes.items()])
+    expect(rows.first).to_be_in_viewport(ratio=0.99)
+    chips = rows.first.locator(".chip").all_text_contents()
+    assert "act: inform" in chips
 
-        chat.get_by_role("button", name="Start over").click()
-        send(chat, "Penguins waddle across frozen lakes")
-        expect(offered).to_have_text(
-            "It stays silent. This conversation is unlike those that it learned from."
-        )
+    rows.first.get_by_label("amount").fill("<b>$&5</b>")
+    support.page.keyboard.press("Enter")
+    expect(support.locator(".turn > p")).to_have_text([BALANCE, "Your balance is <b>$&5</b>."])
+    expect(support.locator(".chip")).to_have_text(chips)
+    send(support, BALANCE)
+    expect(support.locator(".own")).to_be_visible()
+    assert sent[-1]["context"] == f"{BALANCE}\nYour balance is <b>$&5</b>.\n{BALANCE}"
 
 
-def test_a_reload_keeps_the_conversation_and_start_over_forgets_it(page, client):
+def test_a_silence_gives_its_reason_outlasts_a_reload_and_takes_a_typed_reply(support):
+    send(support, "Penguins waddle across frozen lakes")
+    for _ in range(2):
+        reason = "It stays silent. This conversation is unlike those that it learned from."
+        expect(support.locator(".silence")).to_have_text(reason)
+        expect(support.locator(".suggestion")).to_have_count(0)
+        support.page.reload()
+    press(support, "Use")  # A blank reply is no reply.
+    support.get_by_label("Type the reply yourself").fill("Do they?")
+    press(support, "Use")
+    expect(support.locator(".turn.model")).to_have_text(["Do they?"])
+
+
+@pytest.mark.parametrize(("name", "signature"), [("Suggest", "suggest"), ("Write freely", "generate")])
+def test_every_button_that_asks_answers_the_typed_text(support, name, signature):
+    sent = rows_sent(support.page)
+    support.get_by_label("Your message").fill(BALANCE)
+    press(support, name)
+    expect(support.locator(".suggestion, .turn.model").first).to_contain_text("balance")
+    expect(support.get_by_label("Your message")).to_have_value("")
+    assert [(row["signature"], row["context"]) for row in sent] == [(signature, BALANCE)]
+
+
+def test_a_double_click_uses_one_suggestion_no_control_moves_and_each_step_can_be_undone(support):
+    turns, before = support.locator(".turn > p"), places(support)
+    send(support, BALANCE)
+    expect(support.locator(".suggestion")).to_have_count(3)
+    assert places(support) == before
+    support.get_by_role("button", name="Use").first.dblclick()
+    expect(turns).to_have_text([BALANCE, "Your balance is {amount}."])
+    assert places(support) == before
+
+    support.get_by_role("button", name="Start over").dblclick()
+    expect(turns).to_have_count(0)
+    support.page.reload()
+    press(support, "Undo")
+    expect(turns).to_have_count(2)
+    press(support, "Undo")
+    expect(support.locator(".suggestion")).to_have_count(3)
+    press(support, "Undo")
+    expect(support.locator(".turn, .suggestion")).to_have_count(0)
+    expect(support.get_by_label("Your message")).to_have_value(BALANCE)
+    expect(support.get_by_role("button", name="Undo")).to_be_disabled()
+
+
+def test_a_forced_attribute_renews_the_suggestions_and_start_over_frees_it(support):
+    act, chips = support.locator('select[name="act"]'), support.locator(".suggestion .chip", has_text="act")
+    expect(support.locator('select[name="intent"] option').first).to_have_text("from the context")
+    send(support, "I need help.")
+    expect(chips).to_have_count(3)
+    act.select_option("request")
+    expect(chips).to_have_text(["act: request set"] * 2)
+    expect(chips.first).to_be_in_viewport(ratio=0.99)
+    press(support, "Start over")
+    expect(act).to_have_value("")
+    press(support, "Undo")
+    expect(act).to_have_value("request")
+    expect(chips).to_have_text(["act: request set"] * 2)
+
+
+def test_a_reload_keeps_the_suggestions_and_all_that_is_typed(support):
+    send(support, BALANCE)
+    support.get_by_label("amount").first.fill("$5")
+    support.get_by_label("Your message").fill("And my lo")
+    texts = support.locator(".turn, .suggestion").all_text_contents()
+    support.page.reload()
+    expect(support.locator(".turn, .suggestion")).to_have_text(texts)
+    expect(support.get_by_label("amount").first).to_have_value("$5")
+    expect(support.get_by_label("Your message")).to_have_value("And my lo")
+
+
+def test_a_cut_context_is_named_beside_the_suggestions(support):
+    send(support, BALANCE)
+    expect(support.locator(".suggestion")).to_have_count(3)
+    expect(support.locator(".warning")).to_have_count(0)
+    send(support, f"{BALANCE} " * 300)
+    expect(support.locator(".warning")).to_contain_text("context cut")
+    expect(support.locator(".warning")).to_be_in_viewport(ratio=0.99)
+
+
+def test_a_model_with_no_decoder_and_no_attributes_only_suggests(support):
+    def handle(route):
+        answer = route.fetch().json()
+        (row,) = answer["predictions"]
+        if isinstance(row, str):
+            row = json.dumps(json.loads(row) | {"decoder": False, "attributes": {}, "context_attributes": {}})
+        else:
+            row |= {"suggestions": ["Hi {name}, see {link}", "", ""], "attributes": [""] * 3}
+        route.fulfill(json={"predictions": [row]})
+
+    support.page.route("**/support:predict", handle)
+    support.page.reload()
+    expect(support.get_by_role("button")).to_have_text(["Send", "Suggest", "Undo", "Start over"])
+    expect(support.locator("select, [type=number]")).to_have_count(0)
+    send(support, BALANCE)
+    support.locator(".suggestion p").click(position={"x": 2, "y": 8})  # The first blank gets the focus.
+    support.page.keyboard.type("Ana\n")
+    expect(support.locator(".turn")).to_have_text([BALANCE, "Hi Ana, see {link}"])
+
+
+def test_a_written_conversation_outlasts_a_reload_and_undo_gives_the_text_back(page, client):
     chat, conversation = card(page, "chat"), client.conversation("chat")
     chat.locator('select[name="act"]').select_option("question")
     for text in ("Tell me about tea.", "And rain?"):
-        send(chat, text)
+        chat.get_by_role("textbox").fill(text)
+        press(chat, "Let it speak")
         conversation.say(text, {"act": "question"})
         expect(chat.locator(".turn > p")).to_have_text(conversation.history)
         page.reload()
         expect(chat.locator(".turn > p")).to_have_text(conversation.history)
-    chat.get_by_role("button", name="Start over").click()
-    page.reload()
-    expect(chat.locator('select[name="act"]')).to_have_value("question")
-    expect(chat.locator(".turn")).to_have_count(0)
+    press(chat, "Undo")
+    expect(chat.locator(".turn > p")).to_have_text(conversation.history[:2])
+    expect(chat.get_by_role("textbox")).to_have_value("And rain?")
 
 
 def test_a_second_enter_sends_nothing_and_the_focus_stays(page):
-    chat, sent = card(page, "chat"), []
-    page.on("request", lambda request: sent.append(request.post_data_json["instances"][0]["context"]))
+    chat, sent = card(page, "chat"), rows_sent(page)
     field, button = chat.get_by_role("textbox"), chat.get_by_role("button", name="Send")
     for count, (text, target) in enumerate([("one", field), ("two", button)], start=1):
         field.fill(text)
@@ -213,7 +349,20 @@ def test_a_second_enter_sends_nothing_and_the_focus_stays(page):
         expect(chat.locator(".turn")).to_have_count(2 * count)
         page.keyboard.press("Enter")
         expect(target).to_be_focused()
-    assert [context.splitlines()[-1] for context in sent] == ["one", "two"]
+    assert [row["context"].splitlines()[-1] for row in sent] == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("name", "shown", "texts"), [("chat", ".turn.user", ["one", "two"]), ("intent", ".words", ["two"])]
+)
+def test_a_text_that_is_sent_during_a_request_is_answered(page, name, shown, texts):
+    view, stalled = card(page, name), []
+    page.route(f"**/{name}:predict", lambda route: stalled.append(route), times=1)
+    with page.expect_request(f"**/{name}:predict"):
+        send(view, "one")
+    send(view, "two")
+    expect(view.locator(".turn.model, .verdict")).to_have_count(1)
+    expect(view.locator(shown)).to_have_text(texts)
 
 
 def test_a_cut_reply_and_a_silence_say_so(page):
@@ -249,24 +398,24 @@ def test_candidates_open_in_sight_with_labelled_scores(page):
     expect(last.locator("table")).to_be_in_viewport(ratio=0.99)
 
 
-def test_an_error_is_in_sight_keeps_what_was_typed_and_goes_away(page):
+def test_an_error_is_in_sight_loses_nothing_and_goes_away(page):
     chat = card(page, "chat")
-    alert = chat.get_by_role("alert")
+    alert, before = chat.get_by_role("alert"), places(chat)
     chat.get_by_label("temperature").fill("99")
     send(chat, "hello")
     expect(alert).to_contain_text("temperature")
     expect(alert).to_be_in_viewport(ratio=0.99)
-    chat.get_by_role("button", name="Start over").click()
-    expect(chat.locator(".error")).to_be_empty()
+    assert places(chat) == before
 
     chat.get_by_label("temperature").fill("0")
     page.route("**/chat:predict", lambda route: route.abort(), times=1)
-    chat.get_by_role("button", name="Send").click()
+    press(chat, "Try again")
     expect(alert).to_have_text("The server cannot be reached.")
-    expect(chat.locator(".turn")).to_have_count(0)
-    chat.get_by_role("button", name="Send").click()
+    press(chat, "Try again")
+    expect(chat.locator(".turn.model")).to_have_count(1)
     expect(chat.locator(".turn.user")).to_have_text("hello")
     expect(chat.locator(".error")).to_be_empty()
+    expect(chat.get_by_role("button", name="Try again")).to_be_hidden()
 
 
 def test_a_stalled_server_is_named_and_can_be_given_up_on(page):
@@ -279,11 +428,11 @@ def test_a_stalled_server_is_named_and_can_be_given_up_on(page):
     chat.get_by_role("button", name="Stop waiting").click()
     expect(chat.locator(".notice")).to_have_text("")
 
-    send(chat, "hello")
+    press(chat, "Try again")
     page.clock.fast_forward(40_000)
     expect(chat.locator(".notice")).to_have_text("The server gave no answer in 35 seconds.")
     page.unroute("**/chat:predict")
-    send(chat, "hello")
+    press(chat, "Try again")
     expect(chat.locator(".turn")).to_have_count(2)
 
 
@@ -302,7 +451,7 @@ def test_behind_a_proxy_its_pages_are_named_and_a_failed_load_can_be_retried(bro
         send(chat, "hello")
         expect(chat.get_by_role("alert")).to_have_text(message.format("200 OK"))
         proxy.page = None
-        send(chat, "hello")
+        press(chat, "Try again")
         expect(chat.locator(".turn")).to_have_count(2)
 
 

@@ -64,9 +64,9 @@ export class Requests {
   #controller = null;
   node = element("div", { class: "notice" }, this.#status, this.#alert);
 
-  /** Calls `action(signal)`, unless another is under way. Resolves to whether it succeeded. */
+  /** Calls `action(signal)` in place of any that is under way. Resolves to whether it succeeded. */
   async run(action) {
-    if (this.#controller) return false;
+    this.reset();
     const controller = (this.#controller = new AbortController());
     const abort = (message) => controller.abort(new Error(message));
     const timers = [
@@ -76,18 +76,18 @@ export class Requests {
       }, 1000 * SLOW_SECONDS),
       setTimeout(abort, 1000 * GIVE_UP_SECONDS, `The server gave no answer in ${GIVE_UP_SECONDS} seconds.`),
     ];
-    this.#alert.replaceChildren();
     try {
       await action(controller.signal);
       return true;
     } catch (error) {
-      this.#alert.textContent = error.message;
-      if (error.message) reveal(this.node);
+      if (error.message) {
+        this.#alert.textContent = error.message;
+        reveal(this.node);
+      }
       return false;
     } finally {
       timers.forEach(clearTimeout);
       this.#status.replaceChildren();
-      this.#controller = null;
     }
   }
 

@@ -11,6 +11,7 @@ export async function call(model, route, signal, body) {
     signal.throwIfAborted();
     throw new Error("The server cannot be reached.");
   }
+  signal.throwIfAborted();
   const answer = parsed(text);
   if (response.ok && answer) return answer;
   if (typeof answer?.error === "string") throw new Error(answer.error);
