@@ -24,7 +24,7 @@ def test_the_keras_script_goes_from_strings_to_a_steerable_export(dialogs, tmp_p
         exec(SCRIPT, names)
     assert names["answer"]["reply"].endswith("?")
     assert keras.saving.load_model(tmp_path / "best.keras").attributes == names["model"].attributes
-    assert list(tmp_path.glob("logs/train/events.*")) and list(tmp_path.glob("logs/events.*"))
+    assert {path.name for path in tmp_path.glob("logs/*")} == {"train", "validation", "result-1", "result-2"}
 
 
 def test_the_rewards_work_alone():

@@ -2,8 +2,8 @@ import keras
 import msgspec
 import numpy as np
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tests.events import read_events, side_by_side
 from tfdialog import InputError, dialog_dataset, tune_policy
 from tfdialog.chat.agent import AttributeAgent, Rollout, SelfChat
 from tfdialog.chat.measures import PolicyScore, best_policy
@@ -46,13 +46,19 @@ def test_the_agent_finds_the_planted_policy_and_leaves_the_language_alone(chat_m
     model.save(tmp_path / "tuned.keras")
     loaded = keras.saving.load_model(tmp_path / "tuned.keras")
     assert [row["reply"] for row in loaded.generate(contexts)] == ["Why tea?", "I love coffee so much!"]
-    logged = EventAccumulator(str(tmp_path)).Reload().Tags()["tensors"]
-    assert {"policy/reward", "policy/entropy", "policy/loss", "replies"} <= set(logged)
+    for events in side_by_side(tmp_path):
+        assert events.series["policy/planted_term"] == events.series["policy/reward"]
+        entropy = list(events.series["policy/entropy"].values())
+        assert entropy[-1] < entropy[0]
+        assert sum(events.last(tag) for tag in events.series if "picks/act=" in tag) == pytest.approx(1)
+    assert "| Tell me about tea. | Why tea? | act=question;emotion=none |" in events.text("replies")
+    result = read_events(tmp_path / "result-1")
+    assert (result.settings["rl.rewards.planted"], result.last("tuning/reward")) == (1, 0.5)
 
 
 def test_an_episode_gets_the_reply_that_serving_gives_for_the_same_pick(chat_model, generator):
     contexts = ["Tell me about tea.", "Tell me about rain.\nWhy rain?", "music"]
-    chat = SelfChat(generator, planted, turns=1)
+    chat = SelfChat(generator, lambda *turns: {"planted": planted(*turns)}, turns=1)
     rollout = chat.rollout(contexts, AttributeAgent(chat_model, AttributeTuning()).pick)
     replies, _, log_prob = generator.replies(contexts)
     assert rollout.reply[:, 0].tolist() == replies
@@ -108,7 +114,7 @@ def test_the_agents_loss_is_the_formula(chat_model, encoders):
 
 
 def test_self_chat_answers_its_own_replies(generator):
-    chat = SelfChat(generator, lambda contexts, replies: [len(reply) for reply in replies], turns=2)
+    chat = SelfChat(generator, lambda _, replies: {"length": list(map(len, replies))}, turns=2)
     rollout = chat.rollout(["Tell me about rain."] * 2, lambda contexts: np.ones((2, 2), int))
     assert rollout.reply.tolist() == [["That is rain.", "I see."]] * 2
     assert rollout.context[0, 1] == "Tell me about rain.\nThat is rain."

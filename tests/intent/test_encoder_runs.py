@@ -13,6 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import tfdialog
 from tests.conftest import INTENTS
+from tests.events import read_events, side_by_side
 from tests.guides import Guide, write_csv
 from tests.intent.inputs import whole_text_logits
 from tests.nn.gpu_kernels import loop_nodes, without_gpu_kernel
@@ -89,6 +90,31 @@ def test_few_texts_are_all_learned_and_judged_out_of_fold(run):
     page = (run.folder / "report.html").read_text("utf-8")
     assert page.index("each judged by a model that had not seen it") < page.index("accuracy_low")
     assert "model-labelled by label spreading" in page
+
+
+def test_every_phase_is_logged_with_training_and_validation_side_by_side(run):
+    logs = run.folder / "logs"
+    for events in side_by_side(logs, "trained-*/first-fold"):
+        assert {"epoch_loss", "epoch_accuracy", "encoder/accuracy"} <= set(events.series)
+        assert len(set(events.series["encoder/loss"].values())) >= 4
+    train, validation = side_by_side(logs, "trained-*")
+    assert list(train.series["encoder/loss"]) == [1, 2, 3, 4]
+    by_fold = validation.series["cross_validation/accuracy"]
+    assert list(by_fold) == list(train.series["cross_validation/accuracy"]) == [1, 2, 3, 4, 5]
+    assert np.mean(list(by_fold.values())) == pytest.approx(
+        run.report["training"]["all_inputs_accuracy"], 0.03
+    )
+
+    train, validation = side_by_side(logs, "tuned-*")
+    assert train.last("policy/noise_reward") > 0 and train.last("policy/entropy") > 0
+    terms = validation.last("policy/prediction_term") + validation.last("policy/mask_term")
+    assert validation.last("policy/reward") == pytest.approx(terms)
+    assert "•••" in validation.text("masks_of_mails")
+
+    result = read_events(logs / "version-1")
+    assert result.last("headline/accuracy") == pytest.approx(run.report["validation"]["accuracy"])
+    assert (result.settings["source.encoder"], result.settings["judged_on"]) == ("tiny", "out of fold")
+    assert "validation/confusion_matrix" in result.series and "test/accuracy" not in result.series
 
 
 def test_the_run_says_which_encoder_it_holds_and_has_tuned_it(run, model, tiny_encoder):

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import f1_score
 
 import tfdialog
+from tests.events import read_events, side_by_side
 from tests.intent.test_runs import SIZES, invoke
 from tests.nn.test_export import ALLOWED_OPS, meta_graph
 from tfdialog import InputError, opinions
@@ -107,6 +108,16 @@ def test_the_report_and_evaluate_measure_each_label(run):
     )
     assert found["classes"]["weather"] == {"precision": 0, "recall": 0, "f1": 0, "examples": 0}
     assert found["confusions"] == [{"label": "news", "predicted": "weather", "count": 1}]
+
+
+def test_the_logs_go_by_micro_f1(run):
+    assert all(
+        "cross_validation/micro_f1" in part.series for part in side_by_side(run.folder, "logs/trained-*")
+    )
+    assert "policy_f1/music" in read_events(run.folder, "logs/tuned-*/validation").series
+    result = read_events(run.folder / "logs/version-1")
+    assert result.last("headline/micro_f1") == pytest.approx(run.report["validation"]["micro_f1"])
+    assert "validation/confusion_matrix" in result.series
 
 
 def test_sheets_hold_the_labels_in_one_cell_that_reads_back(run, tmp_path):

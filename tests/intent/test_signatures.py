@@ -13,6 +13,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import tfdialog
+from tests.events import read_events, side_by_side
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "intent.md").read_text("utf-8")
 (SCRIPT,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
@@ -55,17 +56,16 @@ def test_the_script_learns_and_answers_the_share_asked_for(script, served):
 
 def test_the_script_leaves_a_checkpoint_and_logs(script, folder):
     assert keras.saving.load_model(folder / "best.keras").labels == script["model"].labels
-    files = map(str, (folder / "logs").rglob("events.*"))
-    tags = {
-        v.tag for file in files for e in tf.compat.v1.train.summary_iterator(file) for v in e.summary.value
-    }
-    assert {
-        "epoch_loss",
-        "policy/reward",
-        "policy/entropy",
-        "policy/kept_fraction",
-        "policy_validation/masks",
-    } <= tags
+    for events in side_by_side(folder / "logs"):
+        assert {"epoch_loss", "policy/prediction_term", "policy/kept_fraction"} <= set(events.series)
+    assert "<strong>" in events.text("masks")
+    fitted, tuned = (read_events(folder / "logs" / name) for name in ("result-1", "result-2"))
+    assert (fitted.settings["fit.epochs"], tuned.settings["rl.steps"]) == (12, 100)
+    guesses = [found["label"] for found in script["model"].classify(script["texts"][:80])]
+    assert tuned.last("headline/accuracy") == pytest.approx(
+        np.mean(guesses == np.array(script["labels"][:80]))
+    )
+    assert all("validation/confusion_matrix" in result.series for result in (fitted, tuned))
 
 
 def test_the_export_equals_the_keras_model(script, served):

@@ -46,7 +46,7 @@ def test_a_real_model_resumes_bit_for_bit(build, tmp_path, monkeypatch):
 
         steps, validation = [], batches().take(1).cache()
         callbacks = [keras.callbacks.LambdaCallback(on_train_batch_end=interrupt)]
-        fit(model, tmp_path / f"{name}.npz", batches, validation, SETTINGS, callbacks, tmp_path / name)
+        fit(model, tmp_path / f"{name}.npz", batches, validation, SETTINGS, callbacks, is_chief=True)
         return steps, [variable.numpy() for variable in variables]
 
     model, batches, variables = start()

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfdialog
+from tests.events import read_events, side_by_side
 from tests.pipeline.toy import ToySteps, write_posts
 from tfdialog import Run, train
 from tfdialog.errors import InputError, RunFailure
@@ -26,6 +27,15 @@ def served(run):
     return sorted(entry.name for entry in (run / "serving").iterdir())
 
 
+def test_a_rejected_model_has_a_row_in_tensorboard_until_one_is_published(toy_run, posts):
+    with pytest.raises(RunFailure, match="not published"):
+        train("toy", posts, toy_run, set={"bless.at_most.accuracy": 0.5})
+    assert "Failed" in read_events(toy_run / "logs/rejected").text("verdict")
+    train("toy", posts, toy_run, set={"rl.scale": 2})
+    assert read_events(toy_run / "logs/version-2").settings["rl.scale"] == 2
+    assert not (toy_run / "logs/rejected").exists()
+
+
 def test_a_run_holds_its_model_logs_and_reports(toy_run):
     report = json.loads((toy_run / "report.json").read_text())
     assert report["test"]["accuracy"] == 1
@@ -33,7 +43,12 @@ def test_a_run_holds_its_model_logs_and_reports(toy_run):
     made = report["artifacts"]
     assert made["tuned"]["made_from"]["trained"] == made["trained"]["name"]
     assert made["trained"]["made_from"]["fit"]["epochs"] == 3
-    assert list(toy_run.glob("logs/*/train/events.out.tfevents.*"))
+    assert all(
+        list(part.series["epoch_loss"]) == [0, 1, 2] for part in side_by_side(toy_run, "logs/trained-*")
+    )
+    result = read_events(toy_run / "logs/version-1")
+    assert (result.last("test/accuracy"), result.settings["fit.epochs"]) == (1, 3)
+    assert made["trained"]["name"] in result.text("verdict")
     assert "Turns by label" in (toy_run / "report.html").read_text()
     assert not any(name.endswith(".pkl") for name in zipfile.ZipFile(toy_run / "model.keras").namelist())
     assert tfdialog.load(toy_run).predict(["soup", "goal"]) == [{"label": "food"}, {"label": "sport"}]

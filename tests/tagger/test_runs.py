@@ -39,7 +39,9 @@ def test_unlabelled_turns_are_not_scored_and_unknown_labels_are_errors():
     corpus = data(TEA, test=[long, dialog(("yes", "reply"))])
     model = steps().build(corpus, start())
     model.to_labels.bias.assign([0.0, 50.0])  # always "reply"
-    metrics = steps().evaluate(model, corpus, "test").metrics
+    found = steps().evaluate(model, corpus, "test")
+    metrics = found.metrics
+    assert found.confusions == [("farewell", "reply", 8), ("question", "reply", 8), ("reply", "reply", 17)]
     assert metrics["turns"] == 33
     assert metrics["accuracy"] == metrics["true_history_accuracy"] == metrics["majority_accuracy"] == 17 / 33
     assert set(metrics) == set(TaggerSteps.metric_names)

@@ -1,6 +1,6 @@
 """REINFORCE over attributes. The state is a context, and the environment is the frozen model's self-chat."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import keras
@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from tfdialog.chat.decoding.generator import FIXED_SEED, ReplyGenerator
 from tfdialog.chat.model import HRED
-from tfdialog.chat.rewards import Reward
 from tfdialog.chat.settings import AttributeTuning
 from tfdialog.nn.reinforce import choice_spec, episodes, reinforce_agent
 from tfdialog.text.words import as_tensor
@@ -18,20 +17,21 @@ _BASELINE_DECAY = 0.9
 
 
 class Rollout(NamedTuple):
-    """B episodes of T turns. Each field is [B, T], and `values` [B, T, K]."""
+    """B episodes of T turns. Each array is [B, T], and `values` [B, T, K]. `reward` is the sum of `terms`."""
 
     context: np.ndarray
     values: np.ndarray
     reply: np.ndarray
     log_prob: np.ndarray
     reward: np.ndarray
+    terms: Mapping[str, np.ndarray] = {}
 
 
 class SelfChat(NamedTuple):
     """Episodes in which a model answers itself with its own decoding, so tuning sees what will be served."""
 
     generator: ReplyGenerator
-    reward: Reward
+    reward_terms: Callable[[Sequence[str], Sequence[str]], Mapping[str, np.ndarray]]
     turns: int
 
     def rollout(self, contexts: Sequence[str], choose: Callable[[Sequence[str]], np.ndarray]) -> Rollout:
@@ -39,26 +39,29 @@ class SelfChat(NamedTuple):
         steps = []
         for _ in range(self.turns):
             values = choose(contexts)
-            reply, log_prob, reward = self._step(contexts, values)
-            steps.append((np.array(contexts, object), values, reply, log_prob, reward))
+            reply, log_prob, terms = self._step(contexts, values)
+            reward = sum(terms.values(), np.zeros(len(reply))).astype(np.float32)
+            steps.append((np.array(contexts, object), values, reply, log_prob, reward, terms))
             contexts = [f"{context}\n{text}" for context, text in zip(contexts, reply, strict=True)]
-        return Rollout(*(np.stack(field, axis=1) for field in zip(*steps, strict=True)))
+        return Rollout(*tf.nest.map_structure(lambda *turns: np.stack(turns, axis=1), *steps))
 
     def spell(self, values: np.ndarray) -> list[str]:
         """Each row of values [B, K] as `act=question;emotion=joy`."""
         return [text.decode() for text in self.generator.space.spell(values).numpy()]
 
-    def _step(self, contexts: Sequence[str], values: np.ndarray) -> tuple[np.ndarray, ...]:
-        """One turn's replies, log-probabilities and rewards. Equal requests are computed once."""
+    def _step(
+        self, contexts: Sequence[str], values: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """One turn's replies, log-probabilities and reward terms. Equal requests are computed once."""
         requests = list(zip(contexts, self.spell(values), strict=True))
         distinct = {request: index for index, request in enumerate(dict.fromkeys(requests))}
         context, forced = zip(*distinct, strict=True)
         # The picks are passed as forced values. Serving steers and emphasizes only what a caller forces,
         # so both are off here, and the reply is the one that would be served.
         replies, _, log_prob = self.generator.replies(context, forced, f"{FIXED_SEED};steer=0;emphasis=0")
-        reward = np.asarray(self.reward(context, replies), np.float32)
         rows = [distinct[request] for request in requests]
-        return np.array(replies, object)[rows], log_prob[rows], reward[rows]
+        terms = {name: np.asarray(term)[rows] for name, term in self.reward_terms(context, replies).items()}
+        return np.array(replies, object)[rows], log_prob[rows], terms
 
 
 class AttributeAgent:

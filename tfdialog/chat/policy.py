@@ -13,17 +13,20 @@ import tensorflow as tf
 from tfdialog.chat.agent import AttributeAgent, Rollout, SelfChat
 from tfdialog.chat.measures import Judge, PolicyScore, best_policy, relevance, reply_figures
 from tfdialog.chat.model import HRED
-from tfdialog.chat.report import log_replies, tuning_findings
+from tfdialog.chat.report import tuning_findings
 from tfdialog.chat.rewards import Reward, RewardMix
 from tfdialog.chat.settings import AttributeTuning
 from tfdialog.errors import InputError
-from tfdialog.nn.tuning import Folder, log_scalars, tune_agent
+from tfdialog.nn.summaries import Folder, log_result, log_scalars, log_texts, next_result
+from tfdialog.nn.tuning import tune_agent
 from tfdialog.reports.page import Findings
 from tfdialog.settings.parsing import resolve
 from tfdialog.text.tokenizer import RESERVED
 from tfdialog.text.turns import MOST_EXCHANGES, Exchange, batch_turns, sample_exchanges
 from tfdialog.text.word_vectors import WordVectors
 from tfdialog.text.words import word_lists
+
+_MOST_VALUES_LOGGED = 12
 
 
 def tune_attribute_policy(
@@ -56,8 +59,8 @@ def tune_attribute_policy(
         rows = random.integers(len(train), size=settings.batch_size).repeat(settings.episodes)
         starts = [train[row].context for row in rows]
         rollout = chat.rollout(starts, functools.partial(agent.sample, random=random))
-        entropy = agent.entropy(starts)
-        return {"reward": rollout.reward.mean(), "entropy": entropy, "loss": agent.update(rollout)}
+        log_scalars("policy_picks", step, train=_picks(model, rollout))
+        return _rewards(rollout) | {"entropy": agent.entropy(starts), "loss": agent.update(rollout)}
 
     def score(step: int) -> tuple[PolicyScore, Rollout]:
         rollout = chat.rollout(contexts, agent.pick)
@@ -71,8 +74,12 @@ def tune_attribute_policy(
         if step:
             found, rollout = score(step)
             found = found.checked(supervised, settings.checks)
-        log_scalars("policy_validation", found.figures, step)
-        log_replies(contexts, chat.spell(rollout.values[:, 0]), rollout.reply[:, 0].tolist(), step)
+        figures = found.figures | _rewards(rollout) | {"entropy": agent.entropy(contexts)}
+        log_scalars("policy", step, validation=figures)
+        log_scalars("policy_picks", step, validation=_picks(model, rollout))
+        texts = {"context": contexts, "reply": rollout.reply[:, 0].tolist()}
+        picked = {"attributes": chat.spell(rollout.values[:, 0])}
+        log_texts("replies", step, texts, model.tokenizer.vocabulary, picked)
         return found
 
     history = tune_agent(agent, settings, update, validate, best_policy, PolicyScore, log_dir, checkpoint_dir)
@@ -105,7 +112,28 @@ def tune_on_batches(
     findings = tune_attribute_policy(
         model, train, held_out, settings, functions=functions, log_dir=log_dir, checkpoint_dir=checkpoint_dir
     )
+    if log_dir:
+        weights = named | {getattr(f, "__name__", type(f).__name__): w for f, w in functions.items()}
+        logged = model.logged_settings() | {"rl": msgspec.to_builtins(settings) | {"rewards": weights}}
+        log_result(next_result(log_dir), logged, {"tuning": findings.metrics}, [])
     return dict(findings.metrics)
+
+
+def _rewards(rollout: Rollout) -> dict[str, float]:
+    terms = {f"{name}_term": term.mean() for name, term in rollout.terms.items()}
+    return {"reward": rollout.reward.mean(), **terms}
+
+
+def _picks(model: HRED, rollout: Rollout) -> dict[str, float]:
+    """Each value's share of the turns. Of an attribute with many values, only the commonest one's."""
+    shares = {}
+    for k, (name, values) in enumerate(model.space.values.items()):
+        found = np.bincount(rollout.values[..., k].ravel(), minlength=len(values)) / rollout.reward.size
+        if len(own := model.space.controls.get(name, ())) > _MOST_VALUES_LOGGED:
+            shares[f"{name}, its commonest value"] = found.max()
+        else:
+            shares |= {f"{name}={value}": found[values.index(value)] for value in own}
+    return shares
 
 
 def _score_policy(

@@ -228,7 +228,7 @@ def rating(texts: Sequence[str], ratings: Sequence[float]) -> Reward:
 
 
 class RewardMix:
-    """The weighted sum of the rewards that `settings` names, and of further `functions`.
+    """The rewards that `settings` names, and further `functions`, each times its weight.
 
     `turns` are the corpus's, from which IDF and the dull replies are counted.
     """
@@ -243,16 +243,17 @@ class RewardMix:
             (name, BUILT_IN[name](self) if name in BUILT_IN else import_reward(name), weight)
             for name, weight in named.items()
         ]
-        self._parts += [(getattr(f, "__qualname__", repr(f)), f, weight) for f, weight in functions.items()]
+        self._parts += [(getattr(f, "__name__", type(f).__name__), f, w) for f, w in functions.items()]
 
-    def __call__(self, contexts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
-        total = np.zeros(len(replies))
-        for name, reward, weight in self._parts:
+    def __call__(self, contexts: Sequence[str], replies: Sequence[str]) -> dict[str, np.ndarray]:
+        """The terms [B] whose sum is the reward, by name."""
+        terms: dict[str, np.ndarray] = {}
+        for number, (name, reward, weight) in enumerate(self._parts, 1):
             values = np.asarray(reward(list(contexts), list(replies)), float)
-            if values.shape != total.shape or not np.isfinite(values).all():
+            if values.shape != (len(replies),) or not np.isfinite(values).all():
                 raise InputError(f"The reward {name} must give one finite number for each reply.")
-            total += weight * values
-        return total
+            terms[f"{name}_{number}" if name in terms else name] = weight * values
+        return terms
 
 
 BUILT_IN: dict[str, Callable[[RewardMix], Reward]] = {

@@ -116,12 +116,15 @@ class WordAgent:
         by_text = {name: tf.reshape(term, [settings.episodes, texts]) for name, term in terms.items()}
         leads = {name: tf.reshape(term - tf.reduce_mean(term, 0), [-1]) for name, term in by_text.items()}
         advantage = tf.gather(sum(leads.values()), rollout.packing.row)
+        figures = {}
         if model.sees_sentences:
             # Only masking earns this reward, so its baseline is the reward times the probability of masking.
             scale *= _FILTER_REWARD_SCALE if self._starts_as_filter else 1.0
             masking = noise_reward(rollout, recorded.is_noise, recorded.observations[:, -1], scale)
             advantage += (tf.cast(~rollout.keep, tf.float32) - tf.exp(log_p[:, 0])) * masking
-        figures = {
+            earned = rollout.packing.sum(tf.where(rollout.keep, 0.0, masking))
+            figures["noise_reward"] = tf.reduce_mean(earned)
+        figures |= {
             "reward": tf.reduce_mean(sum(terms.values())),
             **{f"{name}_term": tf.reduce_mean(term) for name, term in terms.items()},
             **{f"{name}_spread": tf.reduce_mean(tf.abs(lead)) for name, lead in leads.items()},

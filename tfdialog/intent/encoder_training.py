@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, cast
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ from sklearn.neighbors import kneighbors_graph
 
 from tfdialog.errors import RunFailure
 from tfdialog.intent.gains import least_loss
-from tfdialog.intent.labels import Labelled, as_words, assign_folds, batch_rows, named_examples
+from tfdialog.intent.labels import Labelled, as_words, assign_folds, batch_rows, first_rows, named_examples
 from tfdialog.intent.linear import (
     MOST_CLASSES,
     ClassMeans,
@@ -30,6 +30,7 @@ from tfdialog.intent.targets import main_class, members, only, present_classes
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad, reset_optimizer
+from tfdialog.nn.summaries import is_logging, log_scalars
 from tfdialog.progress import Progress, say, track
 from tfdialog.text.tokenizer import Tokenizer
 from tfdialog.text.words import as_tensor
@@ -48,6 +49,7 @@ _MOST_TEXTS_READ = 30_000  # over all epochs, unless one epoch has more
 _DROPPED_PIECES = 0.15
 _COSINE_SCALE = 12.0
 _WARM_UP = 0.1
+_LOGGED_BYTES = 8000  # of the held-out texts that are read after each epoch, for the logs
 
 _NEIGHBOURS = 10
 _FROM_NEIGHBOURS = 0.8
@@ -96,20 +98,26 @@ class EncoderTrainer:
         parts = [self.vectors(self._as_read(text[rows], opening)).numpy() for rows in batches]
         return np.concatenate([np.zeros((0, self._encoder.width), np.float32), *parts])
 
-    def fit(self, data: Labelled, check: Labelled | None = None) -> None:
-        """Fits them all to `data`. Held-out texts, `check` or else a fold of `data`, judge the tuning."""
+    def fit(self, data: Labelled, check: Labelled | None = None, phase: str = "encoder") -> None:
+        """Fits them all to `data`. Held-out texts, `check` or else a fold of `data`, judge the tuning.
+
+        The tuning is logged as `phase`.
+        """
         if self.tunes is None and check is None:
             held_out = assign_folds(data, 0) == 0
             if not held_out.all():
                 rest = data.take(~held_out)
-                self.fit(rest, data.take(held_out).answerable_after(rest))
+                self.fit(rest, data.take(held_out).answerable_after(rest), "encoder_trial")
         if self.tunes is not None or check is None or not len(check.text):
             self.tunes = bool(self.tunes)
-            self._fit(data, self.tunes)
+            self._fit(data, self.tunes, check, phase)
         else:
-            frozen, tuned = (
-                least_loss(self._fit(data, tunes, check), check.truth) for tunes in (False, True)
-            )
+            losses = []
+            for tunes in (False, True):
+                self._fit(data, tunes, check, phase)
+                logits = np.nan_to_num(self.head(self.encode(check.text)).numpy())
+                losses.append(least_loss(logits, check.truth))
+            frozen, tuned = losses
             self.tunes = bool(tuned < frozen)
             if not self.tunes:
                 say("tuning the encoder did not help on held-out texts, so it stays frozen")
@@ -117,8 +125,9 @@ class EncoderTrainer:
         if self.backlog:
             self._learn_from_backlog(data)
 
-    def _fit(self, data: Labelled, tunes: bool, check: Labelled | None = None) -> Any:
-        """Returns the head's logits for `check`."""
+    def _fit(
+        self, data: Labelled, tunes: bool, check: Labelled | None = None, phase: str = "encoder"
+    ) -> None:
         for weight, value in self._start:
             weight.assign(value)
         self.vectors.forget()
@@ -127,8 +136,8 @@ class EncoderTrainer:
         self.means.adapt(vectors, data.truth)
         if tunes:
             text, truth = data.plus(names)
-            targets = members(truth, len(self.classes)).T.multiply(self.class_weights).tocsr()
-            self._tuner.tune(self._as_read(text).numpy(), targets, self.means.means.numpy())
+            log = functools.partial(self._log_epoch, phase, check)
+            self._tuner.tune(self._as_read(text).numpy(), self._targets(truth), self.means.means.numpy(), log)
             self.vectors.forget()
             if not np.isfinite(vectors := self.encode(data.text)).all():
                 raise RunFailure(
@@ -151,7 +160,19 @@ class EncoderTrainer:
         if data.are_long:
             self._examples.append(Encoded(self.encode(data.text, opening=True), data.truth))
         self.head.set_weights(self.fit_head(self._examples))
-        return check and np.nan_to_num(self.head(self.encode(check.text)).numpy())
+
+    def _targets(self, truth: np.ndarray) -> sparse.csr_array:
+        return members(truth, len(self.classes)).T.multiply(self.class_weights).tocsr()
+
+    def _log_epoch(self, phase: str, check: Labelled | None, epoch: int, train: dict[str, float]) -> None:
+        validation = {}
+        if check and len(check.text) and is_logging():
+            order = np.random.default_rng(0).permutation(len(check.text))
+            sample = check.take(order[first_rows(check.text[order], _LOGGED_BYTES)])
+            self.vectors.forget()
+            targets = self._targets(sample.truth).toarray().astype(np.float32)
+            validation = self._tuner.figures(self.vectors(self._as_read(sample.text)), targets)
+        log_scalars(phase, epoch, train, validation)
 
     def _learn_from_backlog(self, data: Labelled) -> None:
         backlog = self.encode(as_tensor(self.backlog).numpy())
@@ -221,34 +242,57 @@ class EncoderTuner:
         self._step = tf.function(self._step_graph, input_signature=signature, autograph=False)
         self._split = tf.function(encoder.split, input_signature=[tf.TensorSpec([None], tf.string)])
 
-    def tune(self, text: np.ndarray, targets: sparse.csr_array, means: np.ndarray) -> None:
+    def tune(
+        self,
+        text: np.ndarray,
+        targets: sparse.csr_array,
+        means: np.ndarray,
+        after_epoch: Callable[[int, dict[str, float]], None],
+    ) -> None:
         """`targets` [N, K] weigh each text's labels. The loss's centres start from the `means` [K, D].
 
         The step size rises to `encoder_rate` over the first tenth of the steps, and then falls to zero.
+        `after_epoch` gets each epoch's number and mean `figures`, and first 0 and none.
         """
         pieces = [np.array(row, np.int32) for row in self._split(text)[0].to_list()]
         rng = np.random.default_rng(keras.random.randint((), 0, 2**31 - 1).numpy())
-        epochs = min(self._settings.encoder_epochs, max(_MOST_TEXTS_READ // len(pieces), 1))
-        batches = [batch for _ in range(epochs) for batch in _epoch(pieces, self._encoder.prompt_pieces, rng)]
+        count = min(self._settings.encoder_epochs, max(_MOST_TEXTS_READ // len(pieces), 1))
+        epochs = [list(_epoch(pieces, self._encoder.prompt_pieces, rng)) for _ in range(count)]
         self._centres.assign(means)
         reset_optimizer(self._optimizer)
-        with Progress("tuning the encoder", steps := len(batches)) as progress:
-            for done, (rows, ids) in enumerate(batches):
-                share = min((done + 1) / _WARM_UP, (steps - done) / (1 - _WARM_UP), steps) / steps
-                self._optimizer.learning_rate = self._settings.encoder_rate * share
-                ragged = tf.RaggedTensor.from_row_lengths(np.concatenate(ids), np.array(list(map(len, ids))))
-                loss = self._step(ragged, targets[rows].toarray().astype(np.float32))
-                progress.advance(note=f"loss {loss:.3f}")
+        after_epoch(done := 0, {})
+        with Progress("tuning the encoder", steps := sum(map(len, epochs))) as progress:
+            for epoch, batches in enumerate(epochs, 1):
+                mean = {"loss": 0.0, "accuracy": 0.0}
+                for rows, ids in batches:
+                    share = min((done + 1) / _WARM_UP, (steps - done) / (1 - _WARM_UP), steps) / steps
+                    self._optimizer.learning_rate = self._settings.encoder_rate * share
+                    ragged = tf.RaggedTensor.from_row_lengths(
+                        np.concatenate(ids), np.array(list(map(len, ids)))
+                    )
+                    found = self._step(ragged, targets[rows].toarray().astype(np.float32))
+                    mean = {name: mean[name] + float(found[name]) * len(rows) / len(pieces) for name in mean}
+                    done += 1
+                    progress.advance(note=f"loss {found['loss']:.3f}")
+                after_epoch(epoch, mean)
 
-    def _step_graph(self, ids: tf.RaggedTensor, targets: tf.Tensor) -> tf.Tensor:
+    def figures(self, vectors: tf.Tensor, targets: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The mean loss of vectors [N, D], and the share of them whose nearest centre is a true label's."""
+        cosines = tf.matmul(vectors, tf.math.l2_normalize(self._centres, 1), transpose_b=True)
+        right = tf.gather(targets, tf.argmax(cosines, 1), batch_dims=1) > 0
+        loss = tf.reduce_mean(cosine_loss(vectors, self._centres, targets))
+        return {"loss": loss, "accuracy": tf.reduce_mean(tf.cast(right, tf.float32))}
+
+    def _step_graph(self, ids: tf.RaggedTensor, targets: tf.Tensor) -> dict[str, tf.Tensor]:
         variables = [weight.value for weight in self._trained]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
-            losses = cosine_loss(self._encoder.pool(*self._encoder.marked(ids)), self._centres, targets)
-            loss = tf.reduce_sum(losses) / _BATCH_TEXTS
+            vectors = self._encoder.pool(*self._encoder.marked(ids))
+            loss = tf.reduce_sum(cosine_loss(vectors, self._centres, targets)) / _BATCH_TEXTS
+        figures = self.figures(vectors, targets)
         gradients = zip(tape.gradient(loss, variables), self._trained, strict=True)
         self._optimizer.apply_gradients([pair for pair in gradients if pair[0] is not None])
-        return tf.reduce_mean(losses)
+        return figures
 
 
 def _epoch(

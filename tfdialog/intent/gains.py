@@ -32,7 +32,7 @@ def fit_gains(logits: Logits, truth: np.ndarray) -> Gains:
         without, its_loss = _minimise(
             {name: logits[name] for name in logits if name in gains and name != "lstm"}, truth
         )
-        if its_loss < loss + 1 or _accuracy(logits, truth, without) > _accuracy(logits, truth, gains):
+        if its_loss < loss + 1 or accuracy_of(logits, truth, without) > accuracy_of(logits, truth, gains):
             return without
     return gains
 
@@ -40,16 +40,16 @@ def fit_gains(logits: Logits, truth: np.ndarray) -> Gains:
 def input_figures(logits: Logits, truth: np.ndarray, gains: Gains) -> dict[str, float]:
     """Each input's mean gain, its accuracy alone, and that of the others. Several labels go by micro-F1."""
     measure = "accuracy" if truth.ndim == 1 else "micro_f1"
-    figures = {f"all_inputs_{measure}": _accuracy(logits, truth, gains)}
+    figures = {f"all_inputs_{measure}": accuracy_of(logits, truth, gains)}
     for name in logits:
         alone = {name: 1.0} if truth.ndim == 1 else fit_gains({name: logits[name]}, truth)
         figures |= {
             f"{name}_gain": float(np.mean(gains.get(name, 0.0))),
-            f"{name}_alone_{measure}": _accuracy(logits, truth, alone),
+            f"{name}_alone_{measure}": accuracy_of(logits, truth, alone),
         }
         left_out = (name, "opening") if name == "encoder" else (name,)
         if others := {other: logits[other] for other in logits if other not in left_out}:
-            figures[f"without_{name}_{measure}"] = _accuracy(logits, truth, fit_gains(others, truth))
+            figures[f"without_{name}_{measure}"] = accuracy_of(logits, truth, fit_gains(others, truth))
     return figures
 
 
@@ -58,7 +58,8 @@ def least_loss(logits: np.ndarray, truth: np.ndarray) -> float:
     return _minimise({"": logits}, truth)[1]
 
 
-def _accuracy(logits: Logits, truth: np.ndarray, gains: Gains) -> float:
+def accuracy_of(logits: Logits, truth: np.ndarray, gains: Gains) -> float:
+    """The accuracy of `sum of gain * logits`, or with several labels its micro-F1."""
     total: Any = sum(
         np.multiply(gain, 1.0 if name == OFFSET else logits[name]) for name, gain in gains.items()
     )

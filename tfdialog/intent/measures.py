@@ -15,7 +15,7 @@ from tfdialog.errors import InputError
 from tfdialog.intent.answers import Scores, decide, guesses
 from tfdialog.intent.calibration import HeldOut
 from tfdialog.intent.folds import Folds
-from tfdialog.intent.gains import fit_gains, input_figures
+from tfdialog.intent.gains import Logits, fit_gains, input_figures
 from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.labels import Labelled, batch_rows, by_label, first_rows
 from tfdialog.intent.model import IntentClassifier
@@ -293,27 +293,27 @@ class InputLogits:
 
     def __init__(self, model: IntentClassifier) -> None:
         self._model = model
-        self._logits: list[dict[str, tf.Tensor]] = []
-        self._truth: list[np.ndarray] = []
+        self._parts: list[tuple[Logits, np.ndarray]] = []
         strings = tf.TensorSpec([None], tf.string)
         self._read = tf.function(self._graph, input_signature=[strings], autograph=False)
 
-    def add(self, held_out: Labelled) -> None:
-        """Reads texts with the model's present weights."""
-        held_out = held_out.take(
-            np.arange(len(held_out.text))[:: len(held_out.text) // _MOST_TEXTS_FOR_GAINS + 1]
-        )
+    def read(self, texts: Labelled, most: int = _MOST_TEXTS_FOR_GAINS) -> tuple[Logits, np.ndarray]:
+        """The logits under the model's present weights, and the truth, of at `most` so many texts."""
+        texts = texts.take(np.arange(len(texts.text))[:: len(texts.text) // most + 1])
         self._model.classifier.encoded.forget()
-        for rows in batch_rows(held_out.text, len(self._model.classes)):
-            self._logits.append(self._read(held_out.text[rows]))
-            self._truth.append(held_out.truth[rows])
+        batches = batch_rows(texts.text, len(self._model.classes))
+        return _joined([(self._read(texts.text[rows]), texts.truth[rows]) for rows in batches])
+
+    def add(self, held_out: Labelled) -> tuple[Logits, np.ndarray]:
+        """Reads one text or more, to which the gains will be fitted."""
+        self._parts.append(self.read(held_out))
+        return self._parts[-1]
 
     def fit_gains(self) -> dict[str, float]:
         """Gives the model the gains that suit the texts, and returns what each input is worth on them."""
-        if not self._truth or (len(self._logits[0]) < 2 and not self._model.multi_label):
+        if not self._parts or (len(self._parts[0][0]) < 2 and not self._model.multi_label):
             return {}
-        logits = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *self._logits)
-        truth = np.concatenate(self._truth)
+        logits, truth = _joined(self._parts)
         self._model.set_gains(gains := fit_gains(logits, truth))
         return input_figures(logits, truth, gains)
 
@@ -322,6 +322,10 @@ class InputLogits:
         rollout = model.reader.follow(batch, tf.ones_like(batch.which.values, tf.bool))
         inputs = model.classifier.read_out(batch, rollout).inputs
         return {name: by_label(logits, model.label_of) for name, logits in inputs.items()}
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    return tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *parts)
 
 
 def in_order(dialogs: Sequence[Dialog]) -> tf.data.Dataset:

@@ -44,8 +44,9 @@ from tfdialog.intent.targets import present_classes, probabilities, truth_in_gra
 from tfdialog.intent.word_features import TF_IDF_WIDTH, HashedTfIdf, TextBatch, WordFeatures
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors, uncached
-from tfdialog.nn.model import NamedAxis, Tally, TextModel, built_dense
+from tfdialog.nn.model import NamedAxis, Tally, TextModel, built_dense, callback_in
 from tfdialog.nn.recurrence import pack
+from tfdialog.nn.summaries import logging_to
 from tfdialog.progress import say
 from tfdialog.runs import migrate
 from tfdialog.settings.parsing import from_arguments, resolve
@@ -226,7 +227,9 @@ class IntentClassifier(TextModel):
             if not (endless and self.classifier.is_adapted):
                 self.set_class_weights(kwargs.get("class_weight"))
                 texts = self.labelled(dataset)
-                self.adapt(texts if dataset.cardinality() >= 0 else texts.distinct())
+                board = callback_in(kwargs, keras.callbacks.TensorBoard)
+                with logging_to(board and board.log_dir):
+                    self.adapt(texts if dataset.cardinality() >= 0 else texts.distinct())
         elif self.encoder is not None and not self.classifier.is_adapted:
             raise InputError(
                 "A model with an encoder is fitted to a tf.data.Dataset, such as text_dataset's."

@@ -1,10 +1,11 @@
 """Tuning an intent model's word policy."""
 
-import html
+import functools
 import math
-import re
+from collections import Counter
 from typing import Any
 
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -12,6 +13,7 @@ from tfdialog.data.records import split_labels
 from tfdialog.errors import InputError, RunFailure
 from tfdialog.intent.agent import WordAgent
 from tfdialog.intent.calibration import fit_chance, fit_threshold
+from tfdialog.intent.figures import guess_figures
 from tfdialog.intent.folds import Folds
 from tfdialog.intent.keep_mask import Rollout
 from tfdialog.intent.labels import Labelled, first_rows
@@ -21,9 +23,11 @@ from tfdialog.intent.noise import Pool, make_pool, wrapped_copies
 from tfdialog.intent.rewards import delayed_reward
 from tfdialog.intent.settings import Calibration, WordTuning, idle_certainty
 from tfdialog.intent.targets import values_of
-from tfdialog.nn.tuning import Folder, log_scalars, tune_agent
+from tfdialog.nn import summaries
+from tfdialog.nn.summaries import Folder
+from tfdialog.nn.tuning import tune_agent
 from tfdialog.progress import say
-from tfdialog.reports.label_sets import label_figures, set_figures
+from tfdialog.reports.label_sets import Confusions, confusions, label_figures, set_figures
 from tfdialog.settings.parsing import resolve
 
 History = list[dict[str, Any]]
@@ -32,7 +36,7 @@ _MOST_TEXTS = 200_000
 _BATCH_BYTES = 6400
 _VALIDATED_BYTES, _VALIDATED_BYTES_WITH_ENCODER = 400_000, 80_000
 _VALIDATED_MAILS = 64
-_SHOWN_MASKS = 12
+_BYTES_FOR_COMMON_WORDS = 2_000_000
 _TEXTS_TIMES_CLASSES = 40_000
 
 
@@ -59,6 +63,8 @@ def tune_word_policy(
         held_out.add(model.labelled(validation))
         held_out.fit_gains()
     history = reinforce_words(model, dataset, validation, settings, log_dir, checkpoint_dir)
+    figures, refusal = {"tuning": tuning_metrics(history)}, ""
+    matrix: Confusions = ()
     if validation is not None:
         found = (evaluator := Evaluator(model)).predict(validation)
         evaluator.look_for_requests(fit_chance(found.held_out))
@@ -66,9 +72,20 @@ def tune_word_policy(
         model.calibration, _, refusal = fit_threshold(
             model.calibration, judged, model.base_rate, model.answers, model.classifier.long_texts
         )
-        if refusal:
-            raise RunFailure(f"The policy is tuned, but {refusal}.")
-    return tuning_metrics(history)
+        inside = found._replace(calibration=model.calibration).take(np.flatnonzero(~found.is_outside))
+        if log_dir and len(inside.text):
+            answers = evaluator.answers(inside.scores)
+            figures["validation"] = guess_figures(inside, answers["probabilities"], model.labels)
+            figures["validation"]["kept_fraction"] = inside.kept_fraction
+            matrix = confusions(inside.label, inside.guessed(model.labels))
+    if log_dir:
+        logged = model.logged_settings() | {"rl": msgspec.to_builtins(settings)}
+        summaries.log_result(
+            summaries.next_result(log_dir), logged, figures, ["micro_f1", "accuracy"], matrix
+        )
+    if refusal:
+        raise RunFailure(f"The policy is tuned, but {refusal}.")
+    return figures["tuning"]
 
 
 def tuning_metrics(history: History) -> dict[str, Any]:
@@ -155,11 +172,11 @@ class _Validator:
         settings: WordTuning,
         folds: Folds | None,
     ) -> None:
-        self._labels, self._settings = model.labels, settings
+        self._labels, self._settings, self._train = model.labels, settings, train.text
 
         def reward(rollout: Rollout, shares: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
             terms = delayed_reward(model, rollout, shares, truth, settings, settings.mask_weight)
-            return {"reward": sum(terms.values())}
+            return {"reward": sum(terms.values())} | {f"{name}_term": term for name, term in terms.items()}
 
         self._evaluator, self._out_of_fold = Evaluator(model, folds, reward), bool(folds)
         self._must_gain = train.are_long and settings.max_accuracy_loss < 1
@@ -178,23 +195,23 @@ class _Validator:
 
     def measure(self, step: int) -> dict[str, Any]:
         found = self._predict(self._clean, self._out_of_fold) if step else self._before
-        figures = {
-            "accuracy": float(found.right.mean()),
-            "kept_fraction": found.kept_fraction,
-            "reward": found.means["reward"],
-        }
+        figures = {"accuracy": float(found.right.mean()), "kept_fraction": found.kept_fraction}
+        rewards = found.means
         if found.truth.ndim == 2:
             figures |= set_figures(found.label, found.guessed(self._labels))
             each = label_figures(found.label, found.guessed(self._labels))
-            log_scalars("policy_validation_f1", {label: row["f1"] for label, row in each.items()}, step)
+            summaries.log_scalars(
+                "policy_f1", step, validation={name: row["f1"] for name, row in each.items()}
+            )
         if self._mails:
             noisy, share = self._predict(self._mails, False), self._settings.noise
             figures["noisy_accuracy"] = float(noisy.right.mean())
-            figures["reward"] = (1 - share) * figures["reward"] + share * noisy.means["reward"]
+            rewards = {name: (1 - share) * mean + share * noisy.means[name] for name, mean in rewards.items()}
+            self._log_masks("masks_of_mails", noisy, step)
         if self._filtered:
             figures["filter_accuracy"] = float(self._filtered.right.mean())
-        log_scalars("policy_validation", figures, step)
-        tf.summary.text("policy_validation/masks", _masks(found), step)
+        summaries.log_scalars("policy", step, validation={**figures, **rewards})
+        self._log_masks("masks", found, step)
         # A difference must exceed its sampling error, or a text or two would decide.
         allowed = self._settings.max_accuracy_loss * len(found.text)
         too_costly = _sure_lead(self._before, found, 1) > allowed
@@ -204,9 +221,29 @@ class _Validator:
             "step": step,
             "texts": len(found.text),
             **figures,
+            "reward": rewards["reward"],
             "too_costly": too_costly,
             "no_gain": no_gain,
         }
+
+    def _log_masks(self, tag: str, found: Predictions, step: int) -> None:
+        if summaries.is_logging():
+            rows = range(min(len(found.text), summaries.TEXTS_LOGGED))
+            labels = {
+                heading: [", ".join(split_labels(values[row])) for row in rows]
+                for heading, values in (("label", found.label), ("guess", found.guessed(self._labels)))
+            }
+            texts = {"text, with the kept words in bold": list(map(found.pieces, rows))}
+            summaries.log_texts(tag, step, texts, self._common_words, labels)
+
+    @functools.cached_property
+    def _common_words(self) -> list[str]:
+        """The words that stand in two different training texts."""
+        texts = set(self._train[first_rows(self._train, _BYTES_FOR_COMMON_WORDS)])
+        words = Counter(
+            word for text in texts for word in set(summaries.words_in(text.decode(errors="replace")))
+        )
+        return [word for word, count in words.items() if count > 1]
 
     def _predict(self, texts: Labelled, out_of_fold: bool) -> Predictions:
         values = np.array([value.encode() for value in values_of(texts.truth, self._labels)], object)
@@ -217,16 +254,3 @@ def _sure_lead(one: Predictions, other: Predictions, errors: int) -> float:
     """How many more texts `one` has right than `other`, less so many of that number's standard `errors`."""
     gained, lost = int((one.right & ~other.right).sum()), int((~one.right & other.right).sum())
     return gained - lost - errors * math.sqrt(gained + lost)
-
-
-def _masks(found: Predictions) -> str:
-    """Texts with their kept words in bold, as the Markdown that TensorBoard shows."""
-
-    def plain(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]])", r"\\\1", html.escape(re.sub(r"\s", " ", text), quote=False))
-
-    lines = []
-    for row in np.unique(np.linspace(0, len(found.text) - 1, _SHOWN_MASKS, dtype=int)):
-        marked = "".join(f"<b>{plain(text)}</b>" if kept else plain(text) for text, kept in found.pieces(row))
-        lines.append(f"- {plain(', '.join(split_labels(found.label[row])))}: {marked}")
-    return "\n".join(lines)

@@ -28,7 +28,7 @@ from tfdialog.intent.verdict import verdict
 from tfdialog.nn.tuning import require_agents
 from tfdialog.pipeline.blessing import no_worse
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
-from tfdialog.reports.label_sets import set_figures
+from tfdialog.reports.label_sets import confusions, set_figures
 from tfdialog.reports.page import Findings, Text
 from tfdialog.runs import migrate
 from tfdialog.runs.artifacts import Candidate
@@ -226,7 +226,8 @@ class IntentSteps(Steps[IntentKind]):
                 f"{name}_{key}": value for key, value in baseline_figures(inside, guess, model.labels).items()
             }
         metrics["baseline_reads_encoder"] = bool("tfidf" in guesses and self._svm and self._svm.vectors_of)
-        return Findings(metrics, report.held_out_chapters(metrics, found, answers, model.labels))
+        chapters = report.held_out_chapters(metrics, found, answers, model.labels)
+        return Findings(metrics, chapters, confusions(inside.label, inside.guessed(model.labels)))
 
     def _baseline_guesses(
         self, model: IntentClassifier, data: Data, found: Predictions, folded: bool

@@ -7,9 +7,9 @@ give the gains of the head's inputs.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
+import keras
 import msgspec
 import numpy as np
 import tensorflow as tf
@@ -20,7 +20,8 @@ from tfdialog.errors import InputError
 from tfdialog.intent.baseline import write_frozen_vectors
 from tfdialog.intent.encoder_training import EncoderTrainer
 from tfdialog.intent.folds import Folds
-from tfdialog.intent.labels import Labelled, assign_folds
+from tfdialog.intent.gains import Logits, accuracy_of
+from tfdialog.intent.labels import Labelled, assign_folds, first_rows
 from tfdialog.intent.measures import TEXTS_AT_ONCE, InputLogits, in_order
 from tfdialog.intent.model import IntentClassifier
 from tfdialog.intent.settings import IntentSettings
@@ -29,6 +30,7 @@ from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.fitting import compile_for_fit, fit
 from tfdialog.nn.model import warm_start
 from tfdialog.nn.optimizer import reset_optimizer
+from tfdialog.nn.summaries import is_logging, log_epoch, log_scalars, logging_to
 from tfdialog.pipeline.kind import Data, Training
 from tfdialog.progress import say
 from tfdialog.text.datasets import text_dataset
@@ -39,6 +41,11 @@ from tfdialog.text.word_keys import choose_keys, pack_hashes
 _EPOCH_TEXTS, _EPOCH_CHARACTERS, _MOST_PASSES = 1500, 250_000, 8
 _ENOUGH_JUDGED = 400  # tuning an encoder is slow, so its folds end once they have held out this many texts
 _WORD_LAYERS = ("features", "pairs", "cell", "critic", "tf_idf")
+# Only the logs need these: a fold's own training texts, and its held-out ones after each epoch.
+_LOGGED_TEXTS, _LOGGED_BYTES = 48, 50_000
+
+_FoldLogits = tuple[tuple[Logits, np.ndarray], ...]
+"""A fold's logits and truth: for some of the texts that it learned, and for those that it held out."""
 
 
 def train_model(
@@ -70,10 +77,11 @@ def train_model(
         backlog = [dialog.turns[-1].text for dialog in data.splits.get("unlabelled", ())]
         trainer = model.encoder_trainer(backlog)
         write_frozen_vectors(training.folder, texts.text, data, trainer.encode)
+    by_fold: dict[int, _FoldLogits] = {}
     if data.cross_validated:
         finished, refit = plain.get_weights(), _refitter(plain, untrained, settings)
         judged = None if validation else held_out  # validation data fits the gains, if there is any
-        _cross_validate(model, refit, trainer, texts, judged, settings.data.split_seed, training.folder)
+        by_fold = _cross_validate(model, refit, trainer, texts, judged, settings.data.split_seed, training)
         plain.set_weights(finished)
         _copy_word_layers(plain, model)
     if trainer:
@@ -81,54 +89,79 @@ def train_model(
         figures["encoder_tuned"] = bool(trainer.tunes)
     if validation:
         held_out.add(validation)
-    return model, figures | held_out.fit_gains()
+    figures |= held_out.fit_gains()
+    metric = "micro_f1" if model.multi_label else "accuracy"
+    for number, parts in by_fold.items():
+        scores = ({metric: accuracy_of(*part, model.classifier.gains)} for part in parts)
+        log_scalars("cross_validation", number + 1, *scores)
+    return model, figures
 
 
 def _cross_validate(
     model: IntentClassifier,
-    refit: Callable[[Labelled], IntentClassifier],
+    refit: Callable[[Labelled, Labelled], IntentClassifier],
     trainer: EncoderTrainer | None,
     texts: Labelled,
     held_out: InputLogits | None,
     seed: int,
-    folder: Path,
-) -> None:
-    """Fits `model` to the rest of each fold in turn, and stores its weights and its logits for that fold."""
+    training: Training,
+) -> dict[int, _FoldLogits]:
+    """Fits `model` to the rest of each fold in turn, and stores its weights and its logits for that fold.
+
+    The first fold's training is logged, since the finished model's has no texts left to be judged on.
+    """
+    assert training.folder
     fold, judged = assign_folds(texts, seed), 0
-    for number in np.unique(fold):
+    by_fold: dict[int, _FoldLogits] = {}
+    for number in np.unique(fold).tolist():
         say(f"cross-validating: fold {number + 1} of at most {fold.max() + 1}")
         rest, unseen = texts.take(fold != number), texts.take(fold == number)
         answerable = unseen.answerable_after(rest)
-        _copy_word_layers(refit(rest), model)
-        if trainer:
-            trainer.fit(rest, check=answerable)
-        if held_out:
-            held_out.add(answerable)
+        with logging_to(training.log_dir / "first-fold" if training.log_dir and not judged else None):
+            _copy_word_layers(refit(rest, answerable), model)
+            if trainer:
+                trainer.fit(rest, check=answerable)
+        if held_out and len(answerable.text):
+            by_fold[number] = held_out.read(rest, _LOGGED_TEXTS), held_out.add(answerable)
         tuned = bool(trainer and trainer.tunes)
-        Folds.write(folder, number, model.fitted_weights(with_encoder=tuned), unseen.text)
+        Folds.write(training.folder, number, model.fitted_weights(with_encoder=tuned), unseen.text)
         judged += len(unseen.text)
         if tuned and judged >= _ENOUGH_JUDGED:
             break
+    return by_fold
 
 
 def _refitter(
     plain: IntentClassifier, untrained: Sequence[np.ndarray], settings: IntentSettings
-) -> Callable[[Labelled], IntentClassifier]:
+) -> Callable[[Labelled, Labelled], IntentClassifier]:
     """A function that trains a model without an encoder from its `untrained` weights.
 
-    It reuses `plain`, whose training step is traced already, unless that step needs other replicas.
+    It reuses `plain`, whose training step is traced already, unless that step needs other replicas. The
+    `unseen` texts are only for the logs, and decide nothing.
     """
     if plain.distribute_strategy.num_replicas_in_sync > 1:
         plain = _with_encoder(plain, None, None)
         compile_for_fit(plain, settings.fit)
 
-    def refit(texts: Labelled) -> IntentClassifier:
+    def dialogs_of(texts: Labelled) -> list[Dialog]:
+        rows = zip(texts.text, values_of(texts.truth, plain.classes), strict=True)
+        return [Dialog((Turn(text.decode(errors="replace"), {LABEL: value}),)) for text, value in rows]
+
+    def refit(texts: Labelled, unseen: Labelled) -> IntentClassifier:
         plain.set_weights(untrained)
         reset_optimizer(plain.optimizer)
         plain.adapt(texts)
-        rows = zip(texts.text, values_of(texts.truth, plain.classes), strict=True)
-        dialogs = [Dialog((Turn(text.decode(errors="replace"), {LABEL: value}),)) for text, value in rows]
-        fit(plain, None, lambda: _training_batches(dialogs, settings), None, settings.fit, [], None)
+        dialogs, callbacks = dialogs_of(texts), []
+        if is_logging() and len(unseen.text):
+            order = np.random.default_rng(0).permutation(len(unseen.text))
+            sample = in_order(dialogs_of(unseen.take(order[first_rows(unseen.text[order], _LOGGED_BYTES)])))
+
+            def log(epoch: int, _: Any) -> None:
+                found = plain.evaluate(sample, verbose=0, return_dict=True)
+                log_epoch(epoch, {f"val_{name}": value for name, value in found.items()})
+
+            callbacks.append(keras.callbacks.LambdaCallback(on_epoch_end=log))
+        fit(plain, None, lambda: _training_batches(dialogs, settings), None, settings.fit, callbacks, False)
         return plain
 
     return refit

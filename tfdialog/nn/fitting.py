@@ -18,6 +18,7 @@ from tensorflow.python.framework import config  # only this module can turn dete
 from tfdialog.data.atomic import staged
 from tfdialog.errors import RunFailure
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
+from tfdialog.nn.summaries import log_epoch, log_scalars
 from tfdialog.progress import Progress, say
 from tfdialog.settings.base import FitSettings
 
@@ -90,7 +91,7 @@ def fit(
     validation: tf.data.Dataset | None,
     settings: FitSettings,
     callbacks: Sequence[keras.callbacks.Callback],
-    log_dir: Path | None,
+    is_chief: bool,
 ) -> Position:
     """Trains a model from where its checkpoint stands, and leaves it with the best epoch's weights.
 
@@ -101,7 +102,7 @@ def fit(
         validation: Batches for the validation loss. Without any, the last epoch is kept.
         settings: When to stop.
         callbacks: Further callbacks.
-        log_dir: TensorBoard's folder. A worker that is not the chief gives None, and writes nothing.
+        is_chief: Whether to write checkpoints and say each epoch's figures.
     """
     checkpoint = Checkpoint(checkpoint_file, [*model.variables, *model.optimizer.variables], Position)
     position = checkpoint.position
@@ -113,9 +114,8 @@ def fit(
         dataset = batches()
         epoch_steps = len(dataset)
         epoch, done = divmod(position.step, epoch_steps)
-        control = _TrainingControl(checkpoint, settings, epoch_steps, is_chief=log_dir is not None)
-        logs = [keras.callbacks.TensorBoard(str(log_dir), write_graph=False), *callbacks] if log_dir else []
-        with contextlib.closing(control), summaries_to(log_dir and log_dir / "steps"):
+        control = _TrainingControl(checkpoint, settings, epoch_steps, is_chief)
+        with contextlib.closing(control):
             # `fit` cannot start within an epoch, so the rest of a broken one gets a call of its own.
             model.fit(
                 dataset.repeat().skip(position.step),
@@ -124,7 +124,7 @@ def fit(
                 epochs=epoch + 1 if done else settings.epochs,
                 steps_per_epoch=epoch_steps - done,
                 shuffle=False,
-                callbacks=[control, *logs],
+                callbacks=[control, *callbacks],
                 verbose=0,
             )
     model.set_weights(checkpoint.best_weights)
@@ -177,7 +177,7 @@ class _TrainingControl(keras.callbacks.Callback):
             total = _planned_steps(self._settings, self._epoch_steps)
             self._progress = Progress("training", total, position.step)
         if position.step % _STEPS_BETWEEN_SUMMARIES == 0:
-            tf.summary.scalar("running_loss", loss, position.step)
+            log_scalars("", position.step, {"running_loss": loss})
         position.seconds = time.monotonic() - self._started
         if 0 < self._settings.max_steps <= position.step:
             position.stopped_by = "fit.max_steps"
@@ -190,6 +190,7 @@ class _TrainingControl(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         position, settings = self._position, self._settings
+        log_epoch(epoch, logs | {"learning_rate": self._rate})
         self._require_finite("validation loss", logs.get("val_loss", 0.0))
         position.history.append({key: float(value) for key, value in logs.items() if math.isfinite(value)})
         lowest = position.history[position.best_epoch].get("val_loss")

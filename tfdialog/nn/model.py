@@ -13,11 +13,14 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text as tf_text
 
+from tfdialog.data.records import join_labels
 from tfdialog.errors import InputError
 from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad, whole_gradients
+from tfdialog.nn.summaries import log_result, next_result
+from tfdialog.reports.label_sets import Confusions, confusions
 from tfdialog.runs import migrate
 from tfdialog.text.outputs import text_list
 from tfdialog.text.tokenizer import Tokenizer
@@ -26,6 +29,8 @@ from tfdialog.text.words import as_tensor
 
 NamedAxis = tuple[keras.Variable, int, Sequence[Hashable]]
 """A weight, one of its axes, and what each entry along that axis stands for, such as a label."""
+
+_CONFUSION_BATCHES = 200
 
 
 class Tally(NamedTuple):
@@ -204,7 +209,7 @@ class TextModel(keras.Model):
         """As in Keras. The dataset shuffles itself. `class_weight` has labels or their positions as keys.
 
         An `HRED` has no classes, and refuses `class_weight`. Under a strategy, clipping applies to the
-        gradient of the whole batch.
+        gradient of the whole batch. A `TensorBoard` callback also gets the settings and the final figures.
         """
         self.set_class_weights(class_weight)
         if self.stores_words and self.tokenizer.screen_by_dialog((*args, *kwargs.values())):
@@ -212,7 +217,51 @@ class TextModel(keras.Model):
         if self.compiled and not self.optimizer.built:  # else the step is traced twice
             with self.distribute_strategy.scope():
                 self.optimizer.build(self.trainable_weights)
-        return super().fit(*args, **{"shuffle": False, **kwargs})
+        board = callback_in(kwargs, keras.callbacks.TensorBoard)
+        first_rate = board and self.compiled and float(self.optimizer.learning_rate)
+        history = super().fit(*args, **{"shuffle": False, **kwargs})
+        if board and history.epoch:
+            self._log_result(board.log_dir, history, first_rate, kwargs)
+        return history
+
+    def logged_settings(self) -> dict[str, Any]:
+        """What TensorBoard's HParams tab shows of the model, under the names that a run gives it."""
+        encoder = self.sentence_encoder.source.name if self.sentence_encoder else "none"
+        return {
+            "kind": self.kind,
+            "model": msgspec.to_builtins(self.settings),
+            "source": {"encoder": encoder},
+        }
+
+    def _log_result(self, log_dir: str, history: Any, rate: float, arguments: Mapping[str, Any]) -> None:
+        """Logs the figures of the epoch whose weights the model is left with."""
+        stopper, kept = callback_in(arguments, keras.callbacks.EarlyStopping), history.epoch[-1]
+        if stopper and stopper.restore_best_weights and stopper.best_weights is not None:
+            kept = stopper.best_epoch
+        figures: dict[str, dict[str, Any]] = {"validation": {}, "training": {"best_epoch": kept + 1}}
+        for name, values in history.history.items():
+            if len(values) == len(history.epoch):  # `validation_freq` leaves gaps
+                part = "validation" if name.startswith("val_") else "training"
+                figures[part][name.removeprefix("val_")] = values[history.epoch.index(kept)]
+        fit = {"epochs": history.params["epochs"], "learning_rate": rate}
+        settings = self.logged_settings() | {"fit": fit | {"optimizer": type(self.optimizer).__name__}}
+        matrix = self._confusions(arguments.get("validation_data"))
+        log_result(next_result(log_dir), settings, figures, ["micro_f1", "accuracy", "perplexity"], matrix)
+
+    def _confusions(self, batches: Any) -> Confusions:
+        if not (self.labels and isinstance(batches, tf.data.Dataset)):
+            return ()
+        read = tf.function(self.targets_and_probabilities, [batches.element_spec], autograph=False)
+        names, truth, guess = np.array(self.labels, object), [], []
+        for batch in batches.take(_CONFUSION_BATCHES):
+            targets, probabilities = map(np.asarray, read(batch))
+            if targets.ndim == 2:
+                truth += [join_labels(names[row]) for row in targets > 0]
+                guess += [join_labels(names[row]) for row in probabilities > 0.5]
+            else:
+                truth += list(names[targets[targets >= 0]])
+                guess += list(names[probabilities.argmax(1)[targets >= 0]])
+        return confusions(truth, guess)
 
     def set_class_weights(self, class_weight: Mapping[Any, float] | None) -> None:
         """Sets `class_weights` from `fit`'s `class_weight`."""
@@ -337,6 +386,13 @@ class DialogModel(TextModel):
 
     def _dropout(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
         return keras.random.dropout(vectors, self.settings.dropout if training else 0.0, seed=self.seeds)
+
+
+def callback_in(arguments: Mapping[str, Any], kind: type) -> Any:
+    """The first callback of this kind among `fit`'s keyword arguments, or None."""
+    given = arguments.get("callbacks")
+    callbacks = keras.tree.flatten(getattr(given, "callbacks", given))
+    return next((callback for callback in callbacks if isinstance(callback, kind)), None)
 
 
 def built_dense(inputs: int, units: int, **options: Any) -> keras.layers.Dense:

@@ -1,21 +1,19 @@
 """The loop that tunes either policy: update, validate, checkpoint, and keep the best."""
 
 import importlib.util
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 import numpy as np
-import tensorflow as tf
 
 from tfdialog.errors import InputError
-from tfdialog.nn.fitting import Checkpoint, summaries_to
+from tfdialog.nn.fitting import Checkpoint
+from tfdialog.nn.summaries import Folder, log_scalars, logging_to
 from tfdialog.progress import Progress
 
 V = TypeVar("V")
-Folder = str | os.PathLike[str] | None
 
 
 class Schedule(Protocol):
@@ -62,7 +60,7 @@ def tune_agent(
             checkpoint.best_weights = [weight.numpy() for weight in agent.weights]
         checkpoint.save()
 
-    with summaries_to(log_dir):
+    with logging_to(log_dir):
         if not history:
             record(0)
         done = msgspec.to_builtins(history[-1])["step"]
@@ -71,19 +69,13 @@ def tune_agent(
                 figures = update(step, np.random.default_rng([schedule.seed, step]), history)
                 if figures is None:
                     break
-                log_scalars("policy", figures, step)
+                log_scalars("policy", step, train=figures)
                 if step % schedule.validate_every == 0 or step == schedule.steps:
                     record(step)
                 progress.advance(note=f"reward {figures['reward']:.3f}")
     for weight, kept in zip(agent.weights, checkpoint.best_weights, strict=True):
         weight.assign(kept)
     return history
-
-
-def log_scalars(group: str, values: Mapping[str, Any], step: int) -> None:
-    """Writes each value under the tag `group/name`."""
-    for name, value in values.items():
-        tf.summary.scalar(f"{group}/{name}", value, step)
 
 
 def require_agents() -> None:

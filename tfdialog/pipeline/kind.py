@@ -202,6 +202,7 @@ class Training(NamedTuple):
         previous: Its model.
         encoder: That model's pretrained encoder, or else the one that `--encoder` names.
         folder: Where further files go. It is None on a worker that is not the chief, which stops after `fit`.
+        log_dir: The folder to which `nn.summaries` logs while `Steps.train` runs.
     """
 
     fit: Fit
@@ -209,6 +210,7 @@ class Training(NamedTuple):
     previous: Any = None
     encoder: Any = None
     folder: Path | None = None
+    log_dir: Path | None = None
 
 
 class Steps(abc.ABC, Generic[K]):

@@ -13,11 +13,11 @@ from tfdialog.pipeline.evaluator import HELD_OUT
 from tfdialog.pipeline.kind import Check, Steps
 from tfdialog.pipeline.transform import Transform
 from tfdialog.progress import say
-from tfdialog.reports.page import Chapter, Table, Text, distinct_parts, write_page
+from tfdialog.reports.page import Chapter, Table, Text, distinct_parts, part_name, write_page
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import load_model
-from tfdialog.runs.recipe import write_run_recipe
+from tfdialog.runs.recipe import SOURCES, write_run_recipe
 from tfdialog.runs.storage import find_damage, link, write_checksums, write_json
 from tfdialog.settings.parsing import as_table, fields
 
@@ -40,7 +40,7 @@ def pusher(run: RunFolder, steps: Steps, candidate: Candidate) -> Outcome:
     if failed := [check.text for check in checks if not check.passed]:
         remove(run.rejected)
         with staged(run.rejected) as record:
-            _write_reports(record, steps, candidate, checks, None)
+            _write_reports(record, run, steps, candidate, checks, None)
         stays = f" Version {served.number} stays." if served else ""
         advice = (
             "To publish it all the same, change the bless settings (such as --set bless.compare=false): "
@@ -67,7 +67,7 @@ def pusher(run: RunFolder, steps: Steps, candidate: Candidate) -> Outcome:
         write_checksums(saved_model)
         remove(version.path)  # an earlier attempt may have been killed between the two renames
         with staged(version.path) as record:
-            _write_reports(record, steps, candidate, checks, version.number)
+            _write_reports(record, run, steps, candidate, checks, version.number)
             link(candidate.evaluated.model, record / "model.keras")
             link(candidate.features.path / Transform.FILE, record / Transform.FILE)
             for name, path in (candidate.trained.records | candidate.evaluated.records).items():
@@ -75,11 +75,17 @@ def pusher(run: RunFolder, steps: Steps, candidate: Candidate) -> Outcome:
             write_checksums(record)
     run.copy_published_to_top()
     remove(run.rejected)
+    remove(run.logs / run.rejected.name)
     return Outcome(version, is_new=True)
 
 
 def _write_reports(
-    folder: Path, steps: Steps, candidate: Candidate, checks: Sequence[Check], number: int | None
+    folder: Path,
+    run: RunFolder,
+    steps: Steps,
+    candidate: Candidate,
+    checks: Sequence[Check],
+    number: int | None,
 ) -> None:
     settings, evaluated = steps.kind.settings, candidate.evaluated
     step = msgspec.structs.replace(steps.kind.step, settings=as_table(settings))
@@ -118,3 +124,35 @@ def _write_reports(
     chapters.append(Chapter("Settings", [Table(["setting", "value", "meaning"], rows)]))
     title = f"{step.train.title()} model, " + (f"version {number}" if number else "not published")
     write_page(folder / "report.html", title, chapters)
+    _log_result(run, steps, candidate, report, opening)
+
+
+def _log_result(
+    run: RunFolder, steps: Steps, candidate: Candidate, report: dict[str, Any], opening: Sequence[Text]
+) -> None:
+    """Gives the model its row in TensorBoard's HParams tab, with whatever figures it has."""
+    from tfdialog.nn.summaries import log_result  # loads TensorFlow
+
+    step, held_out = steps.kind.step, {split: report[split] for split in HELD_OUT if split in report}
+    figures = {
+        split: {name: found[name] for name in steps.metric_names if name in found}
+        for split, found in held_out.items()
+        if split == "validation" or not found.get("out_of_fold")
+    }
+    sources = {name: Path(getattr(step, name)).name for name in SOURCES}
+    settings = report["settings"] | {
+        "source": sources | {"encoder": report["training"].get("encoder", "none")},
+        "kind": step.train,
+        "judged_on": part_name("validation", held_out.get("validation", {})),
+    }
+    curves = f"Its curves are in {candidate.trained.name} and {candidate.tuned.name}."
+    folder = run.logs / (f"version-{report['version']}" if report["version"] else run.rejected.name)
+    remove(folder)
+    log_result(
+        folder,
+        settings,
+        figures | {stage: report[stage] for stage in ("training", "tuning")},
+        [steps.metric, *steps.metric_names],
+        candidate.evaluated.findings("validation").confusions,
+        [*(block.text for block in opening), curves],
+    )

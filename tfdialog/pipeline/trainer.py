@@ -13,6 +13,7 @@ from tfdialog.errors import RunFailure
 from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.nn.fitting import Position, compile_for_fit, fit, op_determinism
 from tfdialog.nn.model import TextModel, starting_encoder
+from tfdialog.nn.summaries import logging_to
 from tfdialog.pipeline.cluster import Cluster, strategy
 from tfdialog.pipeline.kind import Data, Steps, Training
 from tfdialog.reports.page import Chapter, Findings, Plot, Table, Text
@@ -46,15 +47,15 @@ def trainer(
         "kind": steps.kind.fingerprint(Trained),
     }
     target = store.locate(Trained, made_from)
-    fitter = _Fitter(
-        settings, store.workspace(target) / "state.npz", logs / target.name if is_chief else None
-    )
+    log_dir = logs / target.name if is_chief else None
+    fitter = _Fitter(settings, store.workspace(target) / "state.npz", log_dir)
 
     @op_determinism(settings.deterministic)
+    @logging_to(log_dir)
     def train(folder: Path | None) -> tuple[Any, Findings]:
         previous = load_model(earlier.model, settings.seed) if earlier else None
         return steps.train(
-            data, Training(fitter, earlier, previous, starting_encoder(encoder, previous), folder)
+            data, Training(fitter, earlier, previous, starting_encoder(encoder, previous), folder, log_dir)
         )
 
     def write(draft: Trained) -> None:
@@ -96,7 +97,7 @@ class _Fitter:
             batches(model, False),
             self.settings.fit,
             callbacks(model, self.log_dir) if self.log_dir else (),
-            self.log_dir,
+            is_chief=self.log_dir is not None,
         )
         keras.utils.set_random_seed(self.settings.seed)  # what follows must not depend on a resume
         return model

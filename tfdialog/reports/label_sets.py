@@ -4,12 +4,18 @@ Throughout, `truth` and `guess` hold a value of `join_labels` for each text. A t
 counts as missed.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from tfdialog.data.records import split_labels
+
+Confusions = Sequence[tuple[str, str, int]]
+"""A true label, the label that was given for it, and how often."""
+
+_NONE = "(none)"
 
 
 def micro_f1(truth: np.ndarray, guess: np.ndarray) -> float:
@@ -40,6 +46,17 @@ def set_figures(truth: Collection[str], guess: Collection[str]) -> dict[str, flo
         "micro_precision": pooled["precision"],
         "micro_recall": pooled["recall"],
     }
+
+
+def confusions(truth: Iterable[str], guess: Iterable[str]) -> Confusions:
+    """The confusion matrix's cells. A missed label pairs with its text's wrong ones, or with `(none)`."""
+    cells = Counter[tuple[str, str]]()
+    for has, got in zip(map(split_labels, truth), map(split_labels, guess), strict=True):
+        cells.update((label, label) for label in has if label in got)
+        missed, wrong = set(has) - set(got), set(got) - set(has)
+        if missed or wrong:
+            cells.update(itertools.product(missed or [_NONE], wrong or [_NONE]))
+    return [(true, given, count) for (true, given), count in sorted(cells.items())]
 
 
 def _counts(truth: Iterable[str], guess: Iterable[str]) -> tuple[Counter[str], Counter[str], Counter[str]]:

@@ -79,10 +79,11 @@ class Chapter(msgspec.Struct, frozen=True):
 
 
 class Findings(msgspec.Struct, frozen=True):
-    """What a step measured: flat metrics for report.json, and chapters for report.html."""
+    """What a step measured: metrics for report.json, chapters for report.html, confusions for TensorBoard."""
 
     metrics: Mapping[str, float | int | bool | str | None] = {}
     chapters: Sequence[Chapter] = ()
+    confusions: Sequence[tuple[str, str, int]] = ()
 
 
 def distinct_parts(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.pipeline.vocabulary import dialog_vocabulary
 from tfdialog.progress import say, track
 from tfdialog.reports import classification
+from tfdialog.reports.label_sets import confusions
 from tfdialog.reports.page import Chapter, Findings, Table, Text
 from tfdialog.runs.artifacts import Candidate
 from tfdialog.runs.folder import Version
@@ -103,7 +104,7 @@ class TaggerSteps(Steps[TaggerKind]):
                 f"{metrics['true_history_accuracy']:.1%}. All other figures use its own guesses."
             )
             chapters.insert(0, Chapter("Earlier labels", [history]))
-        return Findings(metrics, chapters)
+        return Findings(metrics, chapters, confusions(values, (model.labels[number] for number in guess)))
 
     def compare(self, candidate: Candidate, served: Version) -> Check:
         return no_worse(self, candidate, served, self.score)
