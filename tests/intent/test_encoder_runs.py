@@ -113,7 +113,7 @@ def test_every_phase_is_logged_with_training_and_validation_side_by_side(run):
 
     result = read_events(logs / "version-1")
     assert result.last("headline/accuracy") == pytest.approx(run.report["validation"]["accuracy"])
-    assert (result.settings["source.encoder"], result.settings["judged_on"]) == ("tiny", "out of fold")
+    assert (result.settings["about.encoder"], result.settings["about.judged_on"]) == ("tiny", "out of fold")
     assert "validation/confusion_matrix" in result.series and "test/accuracy" not in result.series
 
 

@@ -32,7 +32,7 @@ def test_a_rejected_model_has_a_row_in_tensorboard_until_one_is_published(toy_ru
         train("toy", posts, toy_run, set={"bless.at_most.accuracy": 0.5})
     assert "Failed" in read_events(toy_run / "logs/rejected").text("verdict")
     train("toy", posts, toy_run, set={"rl.scale": 2})
-    assert read_events(toy_run / "logs/version-2").settings["rl.scale"] == 2
+    assert read_events(toy_run / "logs/version-2").settings["about.changes"] == "rl.scale=2.0"
     assert not (toy_run / "logs/rejected").exists()
 
 

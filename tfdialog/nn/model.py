@@ -227,11 +227,8 @@ class TextModel(keras.Model):
     def logged_settings(self) -> dict[str, Any]:
         """What TensorBoard's HParams tab shows of the model, under the names that a run gives it."""
         encoder = self.sentence_encoder.source.name if self.sentence_encoder else "none"
-        return {
-            "kind": self.kind,
-            "model": msgspec.to_builtins(self.settings),
-            "source": {"encoder": encoder},
-        }
+        about = {"kind": self.kind, "encoder": encoder.rpartition("/")[2]}
+        return {"about": about, "model": msgspec.to_builtins(self.settings)}
 
     def _log_result(self, log_dir: str, history: Any, rate: float, arguments: Mapping[str, Any]) -> None:
         """Logs the figures of the epoch whose weights the model is left with."""

@@ -193,7 +193,7 @@ def _matrix_picture(confusions: Confusions) -> np.ndarray:
             errors[name] += count * (true != given)
     names = sorted(name for name, _ in errors.most_common(_MATRIX_LABELS))
     places, shares = range(len(names)), np.zeros((len(names), len(names)))
-    inches = 4 + 0.25 * len(names)
+    inches = 3.2 + 0.3 * len(names)
     figure = Figure(figsize=(inches, inches), layout="constrained")
     axes = figure.subplots()
     for true, given, count in confusions:
@@ -201,7 +201,7 @@ def _matrix_picture(confusions: Confusions) -> np.ndarray:
             row, column = names.index(true), names.index(given)
             shares[row, column] = count / totals[true]
             colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, str(count), ha="center", va="center", color=colour, size=8)
+            axes.text(column, row, str(count), ha="center", va="center", color=colour, size=9)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     cut = [name[:_LABEL_CHARACTERS] for name in names]
     axes.set_xticks(places, cut, rotation=90, parse_math=False)

@@ -19,7 +19,7 @@ from tfdialog.runs.folder import RunFolder, Version
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.recipe import SOURCES, write_run_recipe
 from tfdialog.runs.storage import find_damage, link, write_checksums, write_json
-from tfdialog.settings.parsing import as_table, fields
+from tfdialog.settings.parsing import as_table, fields, flatten
 
 
 class Outcome(NamedTuple):
@@ -139,20 +139,29 @@ def _log_result(
         for split, found in held_out.items()
         if split == "validation" or not found.get("out_of_fold")
     }
-    sources = {name: Path(getattr(step, name)).name for name in SOURCES}
-    settings = report["settings"] | {
-        "source": sources | {"encoder": report["training"].get("encoder", "none")},
-        "kind": step.train,
+    usual = flatten(as_table(type(steps.kind.settings)()))
+    changes = [
+        f"{key}={value}" for key, value in flatten(report["settings"]).items() if value != usual.get(key)
+    ]
+    sources = {name: Path(getattr(step, name)).name for name in SOURCES if name != "encoder"}
+    about = {  # The tab opens with five of the settings that differ, by the alphabet.
+        "changes": ", ".join(changes) or "none",
+        "data": sources.pop("data"),
+        "encoder": report["training"].get("encoder", "none").rpartition("/")[2],
         "judged_on": part_name("validation", held_out.get("validation", {})),
+        "kind": step.train,
     }
-    curves = f"Its curves are in {candidate.trained.name} and {candidate.tuned.name}."
+    origin = (
+        f"Its curves are in {candidate.trained.name} and {candidate.tuned.name}. "
+        f"Changed settings: {about['changes']}."
+    )
     folder = run.logs / (f"version-{report['version']}" if report["version"] else run.rejected.name)
     remove(folder)
     log_result(
         folder,
-        settings,
+        report["settings"] | {"about": about, "source": sources},
         figures | {stage: report[stage] for stage in ("training", "tuning")},
         [steps.metric, *steps.metric_names],
         candidate.evaluated.findings("validation").confusions,
-        [*(block.text for block in opening), curves],
+        [*(block.text for block in opening), origin],
     )
