@@ -10,6 +10,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.pipeline import toy
 from tfdialog import train
@@ -87,6 +88,7 @@ def test_writes_that_the_system_refuses(toy_run, posts, contents, unbroken, room
             train("toy", posts, toy_run, set=SETTINGS)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not tf.summary.scalar("unwritten", 0, step=0)  # No broken writer is left as the default.
     assert contents(toy_run / "serving") == before
     train("toy", posts, toy_run, set=SETTINGS)
     np.testing.assert_array_equal(weights(toy_run), unbroken)

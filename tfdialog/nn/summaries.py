@@ -12,6 +12,7 @@ import io
 import itertools
 import os
 import re
+import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +21,11 @@ from typing import Any
 import msgspec
 import numpy as np
 import tensorflow as tf
-from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+from tensorboard.plugins.text.summary_v2 import text_pb
 
 from tfdialog.data.details import has_detail
 from tfdialog.data.keys import SCRIPTS_WITHOUT_SPACES
@@ -41,7 +46,8 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>&|#!~]")
 _MATRIX_LABELS = 24
 _LABEL_CHARACTERS = 32
 
-_writer_of = contextvars.ContextVar[Callable[[str], Any] | None]("writer_of", default=None)
+_Write = Callable[[int, Iterable[Summary]], None]
+_writer_of = contextvars.ContextVar[Callable[[str], _Write] | None]("writer_of", default=None)
 
 
 @contextlib.contextmanager
@@ -50,7 +56,7 @@ def logging_to(folder: Folder) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
 
         @functools.cache
-        def writer_of(part: str) -> Any:
+        def writer_of(part: str) -> _Write:
             return stack.enter_context(_writer(f"{folder}/{part}"))
 
         stack.callback(_writer_of.reset, _writer_of.set(writer_of if folder else None))
@@ -68,9 +74,8 @@ def log_scalars(
     """Logs each figure as `phase/name`, or with a blank phase as `name`."""
     for part, figures in (("train", train), ("validation", validation)):
         if figures and (writer_of := _writer_of.get()):
-            with writer_of(part).as_default():  # this flushes at its end
-                for name, value in figures.items():
-                    tf.summary.scalar(f"{phase}/{name}" if phase else name, value, step)
+            prefix = f"{phase}/" if phase else ""
+            writer_of(part)(step, [scalar_pb(prefix + name, float(value)) for name, value in figures.items()])
 
 
 def log_epoch(epoch: int, logs: Mapping[str, Any]) -> None:
@@ -103,8 +108,7 @@ def log_texts(
     columns = [[_without_details(cell, known) for cell in cells[:TEXTS_LOGGED]] for cells in texts.values()]
     columns += [list(map(_escaped, cells[:TEXTS_LOGGED])) for cells in labels.values()]
     rows = [[*texts, *labels], ["---"] * len(columns), *zip(*columns, strict=True)]
-    with writer_of("validation").as_default():
-        tf.summary.text(tag, "\n".join(f"| {' | '.join(row)} |" for row in rows), step)
+    writer_of("validation")(step, [text_pb(tag, "\n".join(f"| {' | '.join(row)} |" for row in rows))])
 
 
 def log_result(
@@ -131,16 +135,16 @@ def log_result(
         name: value if isinstance(value, str | int | float) else msgspec.json.encode(value).decode()
         for name, value in flatten(settings).items()
     }
-    with _writer(folder) as writer, writer.as_default(step=0):
-        hparams.hparams(values, trial_id="")  # with a blank id, TensorBoard shows the folder's name
-        for part, found in {"headline": headline, **figures}.items():
-            for name, value in found.items():
-                if isinstance(value, int | float):
-                    tf.summary.scalar(f"{part}/{name}", float(value))
-        if confusions:
-            tf.summary.image("validation/confusion_matrix", _matrix_picture(confusions)[None])
-        if verdict:
-            tf.summary.text("verdict", "\n\n".join(map(_escaped, verdict)))
+    found = [hparams_pb(values, trial_id="")]  # with a blank id, TensorBoard shows the folder's name
+    for part, own in {"headline": headline, **figures}.items():
+        numbers = {name: value for name, value in own.items() if isinstance(value, int | float)}
+        found += [scalar_pb(f"{part}/{name}", float(value)) for name, value in numbers.items()]
+    if confusions:
+        found.append(Summary(value=[{"tag": "validation/confusion_matrix", "image": _matrix(confusions)}]))
+    if verdict:
+        found.append(text_pb("verdict", "\n\n".join(map(_escaped, verdict))))
+    with _writer(f"{folder}") as write:
+        write(0, found)
 
 
 def next_result(log_dir: str | os.PathLike[str]) -> str:
@@ -154,8 +158,23 @@ def words_in(text: str) -> list[str]:
     return [word.casefold() for word in _WORD.findall(text)]
 
 
-def _writer(folder: Any) -> contextlib.closing[Any]:
-    return contextlib.closing(tf.summary.create_file_writer(os.fspath(folder)))
+@contextlib.contextmanager
+def _writer(folder: str) -> Iterator[_Write]:
+    """Writes a new event file.
+
+    `tf.summary` will not do. After a full disk it keeps the broken writer as the process's default, and
+    every later `fit` fails.
+    """
+
+    def write(step: int, summaries: Iterable[Summary]) -> None:
+        for summary in summaries:
+            file.write(Event(wall_time=time.time(), step=step, summary=summary).SerializeToString())
+        file.flush()
+
+    tf.io.gfile.makedirs(folder)
+    with tf.io.TFRecordWriter(f"{folder}/events.out.tfevents.{time.time():.6f}") as file:
+        file.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+        yield write
 
 
 def _escaped(text: str) -> str:
@@ -182,8 +201,8 @@ def _without_details(cell: str | Pieces, known: Collection[str]) -> str:
     return "".join(shown) + " …" * (start > _SHOWN_CHARACTERS)
 
 
-def _matrix_picture(confusions: Confusions) -> np.ndarray:
-    """The matrix's pixels [H, W, 3]. A cell is shaded by its share of all the answers to its true label."""
+def _matrix(confusions: Confusions) -> Summary.Image:
+    """The matrix as a picture. A cell is shaded by its share of all the answers to its true label."""
     from matplotlib.figure import Figure  # slow to load
 
     totals, errors = Counter[str](), Counter[str]()
@@ -211,4 +230,5 @@ def _matrix_picture(confusions: Confusions) -> np.ndarray:
     with io.BytesIO() as png, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure.savefig(png, format="png")
-        return tf.io.decode_png(png.getvalue(), channels=3).numpy()
+        width, height = figure.canvas.get_width_height()
+        return Summary.Image(width=width, height=height, encoded_image_string=png.getvalue())
