@@ -6,6 +6,7 @@ import pytest
 
 import tfdialog
 from tests.compatibility.store_runs import RELEASES
+from tests.events import read_events
 from tests.guides import Guide, write_csv
 from tfdialog import InputError, train
 from tfdialog.pipeline.training import configure
@@ -65,7 +66,7 @@ def test_thirty_partly_labelled_dialogs_in_three_scripts_train_one_side_as_in_th
     assert all(
         word in page for word in ("supervised one is served", "fluency", "distinct_2", "Generic replies")
     )
-    assert list((run.folder / "logs").glob("*/samples/events.*"))
+    assert "| Ça va? |" in read_events(run.folder, "logs/trained-*/validation").text("replies")
 
 
 @pytest.mark.parametrize(

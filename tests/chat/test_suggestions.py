@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import shutil
 from pathlib import Path
@@ -9,14 +10,17 @@ import pytest
 from click.testing import CliRunner
 
 import tfdialog
+from tests.events import read_events
 from tests.guides import Guide
 from tests.nn.test_export import ALLOWED_OPS, meta_graph
 from tests.support_log import SETTINGS, support_log
 from tfdialog import HRED, InputError, Run, Tokenizer
 from tfdialog.chat.kind import ChatKind
 from tfdialog.chat.suggestions.findings import list_verdict
+from tfdialog.chat.suggestions.fitting import ListFitter
 from tfdialog.cli.main import cli
 from tfdialog.client import Client
+from tfdialog.data.records import Dialog, Turn
 from tfdialog.inference.answering import Request
 from tfdialog.pairs import best_suggestion
 from tfdialog.pipeline.training import configure
@@ -24,6 +28,7 @@ from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model, stored_config
 from tfdialog.runs.recipe import TrainStep
 from tfdialog.server import Server
+from tfdialog.text.turns import exchanges
 
 BALANCE, HELP = "What is my balance?", "I need help."
 STRANGE = "Penguins waddle across frozen lakes"
@@ -265,6 +270,23 @@ def test_the_sheet_has_a_shared_link_which_the_model_never_stores(quick_run, tmp
     run = Run(shutil.copytree(quick_run.folder, tmp_path / "run")).export(replies="mined")
     assert run.predict(["When do you open?"])[0]["reply"] == row["text"]
     assert "bank.example" not in json.dumps(stored_config(run.folder / "model.keras"))
+
+
+def test_the_ranker_is_logged_on_training_and_validation_data(quick_run):
+    for part in ("train", "validation"):
+        events = read_events(quick_run.folder, f"logs/trained-*/{part}")
+        assert len(losses := events.series["ranker/loss"].values()) == 8 and 0 < min(losses) < math.log(100)
+
+
+def test_a_common_handle_counts_more_than_a_word_and_a_rare_word_not_at_all(quick_run):
+    model = load_model(quick_run.folder / "model.keras", 0)
+    turns = [(f"@acme parcel {'zebra' * (n == 0)}" if n % 2 == 0 else "hello", "Sorry.") for n in range(12)]
+    log = [Dialog((Turn(asked), Turn(said, {}, "agent"))) for asked, said in turns]
+    weights = ListFitter(model.ranker, model.space, log, list(exchanges(log, 2, "agent")), "agent").idf
+    handle, word, rare = weights[
+        model.ranker.text_features(["@acme parcel zebra"]).words.values % len(weights)
+    ]
+    assert (handle, rare) == (pytest.approx(3 * word), 0) and word > 0
 
 
 def test_the_stored_recipe_of_a_run_with_no_decoder_gives_the_same_settings(quick_run):

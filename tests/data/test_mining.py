@@ -68,6 +68,19 @@ def test_an_encoder_groups_other_words_under_a_wording_that_holds_nobodys_detail
     assert mined(*turns, encode=encode) == {"The box is on its way.": 8}
 
 
+def test_a_log_without_capitals_is_mined_and_a_common_name_stays_out():
+    turns = [[f"thank you {name}, how can i help"] for name in ("ana", "bo") for _ in range(6)]
+    words = ["now", "soon", "then", "first", "later"]
+    turns += [
+        [f"ana will check the order for you {word}", f"we can {word} check the order for you"]
+        for word in words
+    ]
+    turns += [[" ".join(words)]] * 5
+    found = mined(*turns)
+    assert found["thank you {name}, how can i help"] == 12 and not any("ana" in text for text in found)
+    assert any("check the order for you" in text for text in found)
+
+
 def test_a_link_that_many_turns_share_is_kept_apart_and_a_customers_own_is_not():
     turns = [["Read the guide at https://a.example/help."]] * 5
     turns += [[f"Track your parcel on https://a.example/{name}."] for name in NAMES]

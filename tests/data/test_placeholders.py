@@ -40,6 +40,8 @@ def test_a_product_is_no_name_but_a_city_or_a_person_is_however_common():
     assert placeholders.apply("Is the Xbox in Oslo, Becky? Send Tom a Direct Message.") == (
         "Is the Xbox in {name}, {name}? Send {name} a Direct Message."
     )
+    flavours = "We have Vanilla, Caramel, Honey, and Mint."
+    assert learned(*[flavours] * 6).apply(flavours) == flavours
     assert placeholders.apply("Try the Golden Xbox Diner.") == "Try the {name}."
 
 

@@ -2,18 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 import msgspec
 import numpy as np
 
 from tfdialog.chat.settings import Check
+from tfdialog.data.similarity import Encode
 from tfdialog.text.word_vectors import WordVectors, unit_length
 
 Replies = Sequence[Sequence[str]]
-Judge = Callable[[Sequence[str]], np.ndarray]
-"""A sentence encoder, from N texts to their unit vectors [N, D]."""
 
 EMBEDDING_METRICS = ("embedding_average", "embedding_greedy", "embedding_extrema")
 CANDIDATES = 100
@@ -40,7 +39,7 @@ def openings(replies: Replies) -> dict[str, float]:
     return {opening: count / len(replies) for opening, count in counts.most_common()}
 
 
-def relevance(judge: Judge, replies: Sequence[str], truths: Sequence[str]) -> dict[str, float]:
+def relevance(judge: Encode, replies: Sequence[str], truths: Sequence[str]) -> dict[str, float]:
     """The mean cosine of a reply to the true one, and what it would be with the replies shuffled.
 
     A model that ignores its context has no lead over that. The margin is half of the lead's 95% interval.

@@ -11,11 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfdialog.chat.agent import AttributeAgent, Rollout, SelfChat
-from tfdialog.chat.measures import Judge, PolicyScore, best_policy, relevance, reply_figures
+from tfdialog.chat.measures import PolicyScore, best_policy, relevance, reply_figures
 from tfdialog.chat.model import HRED
 from tfdialog.chat.report import tuning_findings
 from tfdialog.chat.rewards import Reward, RewardMix
 from tfdialog.chat.settings import AttributeTuning
+from tfdialog.data.similarity import Encode
 from tfdialog.errors import InputError
 from tfdialog.nn.summaries import Folder, log_result, log_scalars, log_texts, next_result
 from tfdialog.nn.tuning import tune_agent
@@ -37,7 +38,7 @@ def tune_attribute_policy(
     *,
     functions: Mapping[Reward, float] | None = None,
     vectors: WordVectors | None = None,
-    judge: Judge | None = None,
+    judge: Encode | None = None,
     log_dir: Folder = None,
     checkpoint_dir: Folder = None,
 ) -> Findings:
@@ -137,7 +138,7 @@ def _picks(model: HRED, rollout: Rollout) -> dict[str, float]:
 
 
 def _score_policy(
-    step: int, rollout: Rollout, truths: Sequence[str], vectors: WordVectors, judge: Judge | None
+    step: int, rollout: Rollout, truths: Sequence[str], vectors: WordVectors, judge: Encode | None
 ) -> PolicyScore:
     """Measures a rollout against the true replies to its contexts."""
     replies = rollout.reply[:, 0].tolist()

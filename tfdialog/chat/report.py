@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfdialog.chat import measures
 from tfdialog.chat.decoding.generator import ReplyGenerator
 from tfdialog.chat.likelihood import Scorer
 from tfdialog.chat.suggestions.findings import list_verdict
+from tfdialog.data.similarity import Encode
 from tfdialog.progress import track
 from tfdialog.reports.classification import wilson_interval
 from tfdialog.reports.page import Cell, Chapter, Findings, Plot, Table, Text
@@ -21,7 +21,6 @@ Metrics = Mapping[str, Any]
 ReplyTagger = Callable[[Sequence[str], Sequence[str]], Sequence[str]]
 """A function from contexts and their replies to each reply's value."""
 
-REPLIES_LOGGED = 8
 _ROWS_SHOWN = 12
 _MOST_FORCED_VALUES = 50
 _GAINS = ("distinct_1", "distinct_2", "length")
@@ -66,7 +65,7 @@ def reply_findings(
     supervised: ReplyGenerator | None,
     sample: Sequence[Exchange],
     vectors: WordVectors | None,
-    judge: measures.Judge | None,
+    judge: Encode | None,
 ) -> Findings:
     """The model's replies beside the true ones and, if it was tuned, those of its `supervised` policy."""
     contexts, truths = [exchange.context for exchange in sample], [exchange.reply for exchange in sample]
@@ -255,13 +254,3 @@ def _advice(training: Metrics, learned: bool) -> str:
     if learned:
         return f"Read the sample replies below, since no figure says whether a reply makes sense. {step}"
     return f"It does not clearly beat word frequencies. {step}"
-
-
-def log_replies(
-    contexts: Sequence[str], attributes: Sequence[str], replies: Sequence[str], step: int
-) -> None:
-    """Shows the first few replies in TensorBoard, indented so that Markdown leaves them as text."""
-    lines = []
-    for context, picked, reply in list(zip(contexts, attributes, replies, strict=True))[:REPLIES_LOGGED]:
-        lines += [*(f"> {turn}" for turn in context.splitlines()), f"{reply}  [{picked}]", ""]
-    tf.summary.text("replies", "\n".join(f"    {line}" for line in lines), step)

@@ -136,7 +136,7 @@ class ReplySettings(DecodingOptions, frozen=True):
         Meta(
             gt=0,
             le=1,
-            description="Share of validation contexts that `suggest` answers, of those that the list suits.",
+            description="Share of validation contexts that `suggest` answers, if the list suits so many.",
         ),
     ] = _COVERAGE
 

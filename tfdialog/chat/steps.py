@@ -34,8 +34,8 @@ from tfdialog.errors import InputError
 from tfdialog.inference.predictor import Predictor
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
-from tfdialog.nn.fitting import summaries_to
 from tfdialog.nn.model import warm_start
+from tfdialog.nn.summaries import TEXTS_LOGGED, log_texts
 from tfdialog.nn.tuning import require_agents
 from tfdialog.pipeline.blessing import no_worse, not_compared
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
@@ -101,14 +101,14 @@ class ChatSteps(Steps[ChatKind]):
             return self.dataset(model, data.train if training else data.validation, training)
 
         def sample_replies(model: HRED, log_dir: Path) -> list[keras.callbacks.Callback]:
-            shown = sample_exchanges(self._exchanges(model, data.validation), report.REPLIES_LOGGED)
+            shown = sample_exchanges(self._exchanges(model, data.validation), TEXTS_LOGGED)
             contexts, generator = [exchange.context for exchange in shown], model.generator(None)
             eager = self.settings.fit.epochs <= _FEW_EPOCHS
 
             def log(epoch: int, _: Any) -> None:
                 replies, attributes, _ = generator.replies(contexts, eager=eager)
-                with summaries_to(log_dir / "samples"):
-                    report.log_replies(contexts, attributes, replies, epoch)
+                texts = {"context": contexts, "reply": replies}
+                log_texts("replies", epoch, texts, model.tokenizer.vocabulary, {"attributes": attributes})
 
             return [keras.callbacks.LambdaCallback(on_epoch_end=log)]
 
@@ -133,7 +133,9 @@ class ChatSteps(Steps[ChatKind]):
     def train_ranker(self, model: SuggestionModel, data: Data) -> ReplyRanker:
         settings = self.settings
         steps = min(filter(None, (settings.fit.ranker_steps, settings.fit.max_steps)))
-        return train_ranker(data.train, settings.data.reply_as, model.turn_vectors, steps, settings.seed)
+        return train_ranker(
+            data.train, data.validation, settings.data.reply_as, model.turn_vectors, steps, settings.seed
+        )
 
     def tune(self, model: SuggestionModel, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings:
         rl = self.settings.rl

@@ -116,14 +116,14 @@ def _common_words(wordings: Sequence[_Wording]) -> set[str]:
 
 
 def _can_be_shown(wording: _Wording, common: set[str]) -> bool:
-    """Whether a wording holds nobody's details, and reads as a whole sentence."""
+    """Whether a wording holds nobody's details, and is no fragment."""
     text = wording.text
     if not (common.issuperset(wording.words) and re.search(r"\w", re.sub(PLACEHOLDER, "", text))):
         return False
     if wording.recurs:
         return True
     doubtful_name = _NAME in text and (len(wording.dialogs) == 1 or text.startswith(_NAME))
-    return not (doubtful_name or _BROKEN_OFF.search(text) or _LEANS_BACK.match(text)) and _is_tidy(text)
+    return not (doubtful_name or _BROKEN_OFF.search(text) or _LEANS_BACK.match(text))
 
 
 def _is_tidy(text: str) -> bool:
@@ -139,6 +139,8 @@ def _groups(
     `savings`. Of the others, the one whose free neighbours stand in the most dialogs comes next.
     """
     shown = [n for n, wording in enumerate(wordings) if _can_be_shown(wording, common)]
+    if 2 * len(tidy := [n for n in shown if wordings[n].recurs or _is_tidy(wordings[n].text)]) > len(shown):
+        shown = tidy  # but some teams type without capitals and full stops
     near = dict(zip(shown, _neighbours(wordings, shown, encode), strict=True))
     free = np.ones(len(wordings), bool)
 

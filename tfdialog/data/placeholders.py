@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tfdialog.data.details import LINK_ENDING
 from tfdialog.data.keys import SCRIPTS_WITHOUT_SPACES
 from tfdialog.data.records import Dialog
-from tfdialog.data.sentences import ADDRESSED, unsigned
+from tfdialog.data.sentences import addressed, unsigned
 
 FEWEST_DIALOGS = 5
 """What stands in this many dialogs is the team's own wording, and no customer's detail."""
@@ -98,17 +98,22 @@ class Placeholders:
 
     @classmethod
     def from_dialogs(cls, dialogs: Sequence[Dialog], speaker: str) -> "Placeholders":
-        """Names are the words that mostly have a capital inside a sentence, but for `speaker`'s terms."""
-        capitals: Counter[str] = Counter()
-        inside: Counter[str] = Counter()
-        for turn in (turn for dialog in dialogs for turn in dialog.turns):
-            for word in _words_inside_sentences(unsigned(turn.text)):
+        """Names are the words that mostly have a capital inside a sentence, or often stand for a person.
+
+        The terms of `speaker` are none.
+        """
+        capitals, inside, uses, called = (Counter[str]() for _ in range(4))
+        for text in (unsigned(turn.text) for dialog in dialogs for turn in dialog.turns):
+            uses.update(_WORD.findall(text.lower()))
+            called.update(addressed(text))
+            for word in _words_inside_sentences(text):
                 inside[word.lower()] += 1
                 capitals[word.lower()] += word[0].isupper()
         if sum(inside[word] for word in _GERMAN) > _GERMAN_SHARE * inside.total():
             return cls(german=True)
-        names = (word for word, count in inside.items() if capitals[word] > 0.9 * count and count > 1)
-        return cls(names, terms=_terms(dialogs, speaker))
+        people = {word for word, count in called.items() if count > max(_MOST_ADDRESSED * uses[word], 1)}
+        names = {word for word, count in inside.items() if capitals[word] > 0.9 * count and count > 1}
+        return cls(names | people, terms=set(_terms(dialogs, speaker)) - people)
 
     def apply(self, text: str) -> str:
         """`@1157 Your balance is $45. ^AB` becomes `Your balance is {amount}.`"""
@@ -160,17 +165,15 @@ def _terms(dialogs: Sequence[Dialog], speaker: str) -> Iterator[str]:
     """The capitalised words that belong to the speaker's wording, such as `Xbox` or `Direct Message`.
 
     A name fills a place in which other names stand too, as in `a table in Oslo`. A term stands in many
-    dialogs, is not what a person is called, and mostly lacks its capital or has its place to itself. A place
-    is known by the two words before it.
+    dialogs, and mostly lacks its capital or has its place to itself. A place is known by the two words
+    before it.
     """
     fillers: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
     dialogs_with: dict[str, set[str | int]] = defaultdict(set)
-    addressed: Counter[str] = Counter()
     plain: Counter[str] = Counter()
     fewest = max(FEWEST_DIALOGS, _LEAST_SHARE * len(dialogs))
     for number, dialog in enumerate(dialogs):
         for text in (unsigned(turn.text) for turn in dialog.turns if speaker in ("", turn.speaker)):
-            addressed.update(_stem(word) for name in ADDRESSED.findall(text) for word in name.split())
             place = ("", "")
             for found in _PHRASE.finditer(_COMPILED["link"].sub("", text)):
                 words = [_stem(word) for word in _WORD.findall(found[0])]
@@ -191,7 +194,7 @@ def _terms(dialogs: Sequence[Dialog], speaker: str) -> Iterator[str]:
             hold[word] += count * count / counts[""]
     for word, count in uses.items():
         holds = hold[word] + plain[word] >= _LEAST_HOLD * (count + plain[word])
-        if holds and len(dialogs_with[word]) >= fewest and addressed[word] <= _MOST_ADDRESSED * count:
+        if holds and len(dialogs_with[word]) >= fewest:
             yield word
 
 

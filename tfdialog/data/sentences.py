@@ -27,11 +27,12 @@ _OPENING = re.compile(
     rf"\s*(?:{_SMILEY}|[,.!:;–—-]+|\n|$)\s*"
     rf"|^{_GREETING},? \{{name\}}\s+|^{_GREETING}(?:,? there)?\s*[,.!:;–—-]+\s*(?=\S)"
 )
-ADDRESSED = re.compile(
-    rf"(?:\b(?:{_GREETING}|(?i:thanks|thank you|sorry|welcome|name is|name['’]s))(?: there)?,? {_TITLE}|, )"
-    rf"({_NAME})(?=\s*(?:[,.!?]|$))"
+_CALLING = rf"\b(?:{_GREETING}|(?i:thanks|thank you|name is|name['’]s))(?: there)?,? {_TITLE}"
+_NOBODY = r"(?i:there|all|again|team|too|guys|anyways?|alot|though|kindly)\b"
+_ADDRESSED = re.compile(
+    rf"{_CALLING}(?!{_NOBODY})({_NAME}|[^\W\d_]+)(?=\s*(?:[,.!?]|$))"
+    rf"|(?:(?i:sorry|welcome)|(?<=[a-z]),) ({_NAME})(?=\s*(?:[.!?]|$))"
 )
-"""Matches a word that stands where a person is spoken to or introduced."""
 _VOCATIVE = re.compile(r"(?i)(?:,|(?<=\bthanks)|(?<=\byou)|(?<=\bsorry)|(?<=\bwelcome)) \{name\}(?=[,.!?]*$)")
 _ABBREVIATION = r"(?<!\b[A-Za-z]\.)(?<!\b[A-Z][rst]\.)(?<!\bMrs\.)"
 _BOUNDARY = re.compile(
@@ -49,6 +50,11 @@ def unsigned(text: str) -> str:
     bare = _PART_NUMBER.sub("", _HANDLES.sub("", html.unescape(text))).strip()
     body, end = bare[:-_SIGN_OFF_CHARACTERS], bare[-_SIGN_OFF_CHARACTERS:]
     return (body + _SIGN_OFF.sub(r"\g<closed>\g<line>\g<initials>", end, count=1)).strip() or text
+
+
+def addressed(text: str) -> list[str]:
+    """The words that stand where a person is spoken to or introduced, in lower case."""
+    return [word for found in _ADDRESSED.findall(text) for word in "".join(found).lower().split()]
 
 
 def sentences(text: str) -> list[str]:

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -247,11 +246,3 @@ def describe_devices(replicas: int) -> str:
     else:
         here = "the CPU (TensorFlow sees no GPU)"
     return f"{here}, with {replicas} replicas in all" if replicas > max(len(gpus), 1) else here
-
-
-@contextlib.contextmanager
-def summaries_to(folder: str | os.PathLike[str] | None) -> Iterator[None]:
-    """Sends the `tf.summary` calls within it to `folder`, or with None nowhere."""
-    writer = tf.summary.create_file_writer(os.fspath(folder)) if folder else tf.summary.create_noop_writer()
-    with contextlib.closing(writer), writer.as_default():
-        yield

@@ -18,7 +18,7 @@ from tfdialog.text.outputs import answer_rows
 from tfdialog.text.turns import Exchange
 from tfdialog.text.words import as_tensor
 
-METRICS = ("ranking_accuracy", "coverage", "list_coverage", "match_rate", "match_rate_commonest")
+METRICS = ("match_rate", "match_rate_commonest", "list_coverage", "coverage", "ranking_accuracy")
 
 _ROWS_SHOWN = 12
 _LEAST_COVERED = 0.1

@@ -1,6 +1,8 @@
 """Fitting a list of approved replies to a log: when its agents said each of them, and what goes with it."""
 
 import random
+import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +27,7 @@ from tfdialog.text.words import as_tensor
 
 _MOST_LOGGED = 8000
 _CONTEXTS_AT_ONCE, _FEWEST_CONTEXTS = 512, 4
+_HANDLE_WEIGHT = 3.0
 _RIDGE, _SHRINKAGE = 7.0, 0.004
 _SOFTNESS = 0.06  # of the cosine at which a sentence begins to match
 _LEAST_COVERED = 0.3
@@ -67,8 +70,7 @@ class ListFitter:
         self.logged = ranker.reply_vectors(ranker.text_features(self.templates))
         self.encode = ranker.turn_vectors.array if ranker.turn_vectors.width else None
         contexts = self._read(self.log)
-        counts = contexts.words.sum(0)  # a rare word teaches nothing, and would outweigh those that do
-        self.idf = (idf(counts, len(self.log)) * (counts >= _FEWEST_CONTEXTS)).astype(np.float32)
+        self.idf = self._word_weights(contexts.words.sum(0))
         self.features = context_features(contexts.encoded, contexts.words, self.idf).numpy()
         self.to_reply = self._reply_regression()
         self.weights = _SHARPNESS * self._weights(held_out)
@@ -118,6 +120,20 @@ class ListFitter:
                 )
             )
         return _Contexts(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _word_weights(self, counts: np.ndarray) -> np.ndarray:
+        """The IDF of each bucket of words, from the number of contexts that hold it.
+
+        A rare word teaches nothing, and would outweigh those that do. A common handle says which brand or
+        team is asked, so it counts more.
+        """
+        weights = idf(counts, len(self.log)) * (counts >= _FEWEST_CONTEXTS)
+        handles = Counter(
+            word for e in self.log for word in set(re.findall(r"(?<!\w)@\w+", e.context.lower()))
+        )
+        if common := [word for word, count in handles.items() if count >= _FEWEST_CONTEXTS]:
+            weights[self.ranker.text_features(common).words.values % len(weights)] *= _HANDLE_WEIGHT
+        return weights.astype(np.float32)
 
     def _regression(self, targets: np.ndarray) -> np.ndarray:
         """The ridge regression [features, targets] from the log's contexts. The last feature is always 1."""

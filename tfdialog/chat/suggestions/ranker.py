@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfdialog.chat.measures import CANDIDATES, first_among_candidates
 from tfdialog.chat.word_table import NEVER
 from tfdialog.data.placeholders import Placeholders
 from tfdialog.data.records import Dialog
@@ -16,8 +17,9 @@ from tfdialog.data.sentences import sentences
 from tfdialog.idf import idf
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
 from tfdialog.nn.model import built_dense
+from tfdialog.nn.summaries import is_logging, log_scalars
 from tfdialog.progress import track
-from tfdialog.text.turns import context_turns
+from tfdialog.text.turns import Exchange, context_turns, exchanges, sample_exchanges
 from tfdialog.text.words import as_tensor, split_words
 
 _TURNS = 12  # how many turns of a context a new ranker reads
@@ -33,6 +35,7 @@ _EPOCHS, _FEWEST_STEPS = 8, 60
 _BATCH, _MOST_PAIRS = 256, 100_000
 _LEARNING_RATE = 6e-3
 _TEXTS_AT_ONCE = 2048
+_TIMES_LOGGED = 8
 _sum = tf.math.unsorted_segment_sum
 
 
@@ -184,12 +187,18 @@ class ReplyRanker(keras.layers.Layer):
 
 
 def train_ranker(
-    dialogs: Sequence[Dialog], speaker: str, turn_vectors: TurnVectors, most_steps: int, seed: int
+    dialogs: Sequence[Dialog],
+    held_out: Sequence[Dialog],
+    speaker: str,
+    turn_vectors: TurnVectors,
+    most_steps: int,
+    seed: int,
 ) -> ReplyRanker:
     """A ranker of `speaker`'s replies, or of everyone's if that is blank.
 
     It learns to tell each context's true reply from the others of its batch. Steps take in turn replies as
     they were written, with placeholders, and one of their sentences, since an approved list may hold any.
+    The `held_out` dialogs are only for the logs.
     """
     random = np.random.default_rng(seed)
     pairs = _pairs(dialogs, speaker, min(most_steps * _BATCH, _MOST_PAIRS), random)
@@ -219,6 +228,8 @@ def train_ranker(
         gradients = tape.gradient(loss, [weight.value for weight in weights], unconnected_gradients="zero")
         optimizer.apply([tf.convert_to_tensor(gradient) for gradient in gradients], weights)
 
+    parts = (dialogs, held_out) if is_logging() and held_out else ()
+    watched = [sample_exchanges(exchanges(part, _TURNS, speaker), CANDIDATES) for part in parts]
     batches = itertools.islice(_batches(pairs, size, random), steps)
     for number, rows in enumerate(track(batches, "training the ranker", steps)):
         chosen = [pairs.windows[row] for row in rows]
@@ -226,8 +237,17 @@ def train_ranker(
         forms = [pairs.replies[row] for row in rows]
         replies = [own[number % 3] if number % 3 < 2 else random.choice(own[2:]) for own in forms]
         step(turn_rows, np.fromiter(map(len, chosen), np.int64), np.array(replies, np.int64))
+        if watched and (steps - 1 - number) % math.ceil(steps / _TIMES_LOGGED) == 0:
+            log_scalars("ranker", number + 1, *(_figures(ranker, sample) for sample in watched))
     ranker.trainable = False  # `HRED.fit` leaves it alone
     return ranker
+
+
+def _figures(ranker: ReplyRanker, sample: Sequence[Exchange]) -> dict[str, float]:
+    replies = [exchange.reply for exchange in sample]
+    vectors = ranker.encode_pairs(as_tensor([exchange.context for exchange in sample]), as_tensor(replies))
+    accuracy = first_among_candidates(tf.matmul(*vectors, transpose_b=True).numpy(), replies)
+    return {"loss": float(in_batch_loss(*vectors, as_tensor(replies))), "accuracy": accuracy}
 
 
 def in_batch_loss(contexts: tf.Tensor, replies: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:

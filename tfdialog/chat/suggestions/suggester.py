@@ -28,6 +28,7 @@ _CONTENDERS = 9  # the likeliest other replies, against which the suggested ones
 _BATCH_ROWS = 256
 _SIGN_WEIGHTS = np.array([1.0, 1.0, 0.5])  # each in its own standard deviations
 _LEAST_DEVIATIONS = np.array([0.05, 0.05, 1.0])
+_MOST_COVERAGE = 0.97
 _FAR_SHARE, _TYPICAL_LOG_EVIDENCE = 0.07, 7.0
 
 
@@ -130,7 +131,7 @@ class Suggester:
     def fit_evidence(self, contexts: Sequence[str]) -> Evidence:
         """Evidence that leaves the least familiar 7% of contexts half vacuous, and answers `coverage`.
 
-        That is a share of the contexts for which the list has something.
+        It answers fewer if the list has nothing for many, and is still silent on the strangest of the rest.
         """
         parts = []
         for batch in map(as_tensor, batched(contexts, _BATCH_ROWS)):
@@ -145,7 +146,9 @@ class Suggester:
         evidence = Evidence(tuple((slope * weights).tolist()), float(offset))
         total = tf.add_n(evidence.uncertainty(signs, shares)).numpy()
         total = total[has_reply] if (has_reply := shares.any(1)).any() else 0 * total
-        threshold = Thresholds(total, np.ones(len(total), bool)).for_coverage(self.settings.coverage)
+        coverage = self.settings.coverage
+        coverage = min(coverage / max(has_reply.mean(), coverage), max(coverage, _MOST_COVERAGE))
+        threshold = Thresholds(total, np.ones(len(total), bool)).for_coverage(coverage)
         return msgspec.structs.replace(evidence, max_uncertainty=threshold.max_uncertainty)
 
     def _attribute_scores(self, forced: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
