@@ -45,6 +45,7 @@ setup(
         "grpcio",
         "huggingface-hub",
         "jinja2",
+        "joblib",
         "keras-hub>=0.32,<0.33",
         "matplotlib",
         "msgspec>=0.19",

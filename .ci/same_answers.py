@@ -32,12 +32,12 @@ def answer() -> None:
 
 def compare(other_python: str, *exports: str) -> bool:
     from tfdialog.runs.folder import find_saved_model
-    from tfdialog.server.devices import agreement, sample_inputs, text_signatures
+    from tfdialog.server.devices import agreement, sample_inputs
     from tfdialog.server.servable import load_servable
 
     requests, expected = {}, {}
     for folder in map(find_saved_model, exports):
-        signatures = text_signatures(load_servable("", 0, folder))
+        signatures = load_servable("", 0, folder).text_signatures()
         if not signatures:
             sys.exit(f"{folder} has no signature to compare")
         requests[str(folder)] = {}

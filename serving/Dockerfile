@@ -15,7 +15,7 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=120s \
 
 # A request holds a thread while it waits for its batch, so the default of four a core would keep batches small.
 ENTRYPOINT ["tensorflow_model_server", "--port=8500", "--rest_api_port=8501", \
-    "--rest_api_num_threads=512", "--grpc_max_threads=512", \
+    "--rest_api_num_threads=512", "--grpc_max_threads=512", "--rest_api_timeout_in_ms=30000", \
     "--model_config_file=/config/models.config", "--model_config_file_poll_wait_seconds=10", \
     "--allow_version_labels_for_unavailable_models=true", \
     "--monitoring_config_file=/config/monitoring.config", \

@@ -1,6 +1,7 @@
 """The commands that serve models or prepare for it. Each imports what is slow to load only when it runs."""
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -72,10 +73,16 @@ label_option = click.option(
     "--max-text-bytes", default=Limits.max_text_bytes, type=click.IntRange(1), help="The longest string."
 )
 @click.option(
+    "--max-work",
+    default=Limits.max_work,
+    type=click.IntRange(1),
+    help="The most work in a request, in units of about a millisecond of one core.",
+)
+@click.option(
     "--timeout",
     default=Limits.timeout_seconds,
     type=click.FloatRange(0, min_open=True),
-    help="Seconds that a request may take, and that a connection may stay idle.",
+    help="Seconds that a request, or each slice of a large one, may take, and that a connection may stay idle.",
 )
 def serve_command(
     batching_parameters_file: Path | None,
@@ -83,6 +90,7 @@ def serve_command(
     no_batching: bool,
     max_body_bytes: int,
     max_text_bytes: int,
+    max_work: int,
     timeout: float,
     runs: tuple[Path, ...],
     **flags: Any,
@@ -95,8 +103,8 @@ def serve_command(
     Edits to --model-config-file take effect too. On Ctrl-C or SIGTERM, it answers the requests in flight and
     exits with 0.
 
-    Unless you have set them, it sets TF_NUM_INTRAOP_THREADS to two less than the cores (at least 1), and
-    TF_FORCE_GPU_ALLOW_GROWTH to true. It raises its limit on open files, since each connection takes one.
+    Unless you have set them, it sets TF_NUM_INTRAOP_THREADS to two less than the cores (at least 1), and turns
+    on TF_FORCE_GPU_ALLOW_GROWTH and TF_ONEDNN_USE_SYSTEM_ALLOCATOR. It raises its limit on open files.
     """
     if no_batching and batching_parameters_file:
         raise click.UsageError("give --no-batching or --batching-parameters-file, not both")
@@ -109,6 +117,7 @@ def serve_command(
     # Two batches run side by side, each on a thread of its own. Threads that share an op get the other cores.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max((os.cpu_count() or 1) - 2, 1)))
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else TensorFlow takes all of a GPU's memory.
+    os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")  # oneDNN's own never gives memory back.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # macOS reports no hard limit, but refuses that value.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -116,9 +125,10 @@ def serve_command(
     from tfdialog.server import Server
     from tfdialog.server.devices import NO_GPU, gpu_name
 
+    gc.freeze()  # Collecting an old version then passes over the libraries, and holds up no request for long.
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
-    limits = Limits(max_body_bytes, max_text_bytes, timeout_seconds=timeout)
+    limits = Limits(max_body_bytes, max_text_bytes, timeout_seconds=timeout, max_work=max_work)
     with Server(runs, batching=batching, limits=limits, metrics_path=metrics_path, **flags) as server:
         gpu = gpu_name()
         log.info(f"Serving on the GPU: {gpu}" if gpu else f"Serving on the CPU. {NO_GPU}")
@@ -171,7 +181,7 @@ def devices_command(run: Path) -> None:
         raise click.ClickException(f"Nothing was compared. {devices.NO_GPU}")
     on_cpu, on_gpu = (load_servable("", 0, saved_model, cpu_only) for cpu_only in (True, False))
     rows = []
-    for name, signature in devices.text_signatures(on_cpu).items():
+    for name, signature in on_cpu.text_signatures().items():
         pair, inputs = (signature, on_gpu.signature(name)), devices.sample_inputs(signature)
         found = devices.agreement(*(each.run(inputs) for each in pair))
         times = [f"{devices.milliseconds(each, size):.1f}" for size in _BATCH_SIZES for each in pair]

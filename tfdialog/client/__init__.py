@@ -1,7 +1,7 @@
 """A typed client for `tfdialog serve` and stock TF Serving. Over REST it loads no TensorFlow."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from tfdialog.client import answers
@@ -9,6 +9,7 @@ from tfdialog.client.answers import Explanation, Intent, Reply, Suggestions, Tag
 from tfdialog.client.rest import InvalidRequest, NotFound, RestTransport, ServingError, Timeout, Unavailable
 from tfdialog.errors import InputError
 from tfdialog.pairs import join_pairs, keeps_to_list, unpadded_suggestions
+from tfdialog.work import assumed_work, slices
 
 __all__ = [
     "Client",
@@ -27,17 +28,17 @@ __all__ = [
     "Word",
 ]
 
-# These sizes stay within the servers' default limits, however the text is encoded.
+# These sizes stay well within the servers' default limits, and a request takes a few seconds at most.
 _ROWS_PER_REQUEST = 128
-_CHARACTERS_PER_REQUEST = 2**19
+_WORK_PER_REQUEST = 2500
 _CONTEXT_CHARACTERS = 2**14
 
 
 class Client:
     """Calls the models of one server. It may be shared between threads.
 
-    Long lists go in several requests, within the servers' default limits. A call is never retried. One that
-    fails raises a `ServingError`, of the same subclass over both protocols.
+    A long list goes in several requests, each of at most 128 rows and about 30 KB of text. A call is never
+    retried. One that fails raises a `ServingError`, of the same subclass over both protocols.
 
     Args:
         address: `http://host:port` or `https://...` for REST, `grpc://host:port` for gRPC.
@@ -88,7 +89,8 @@ class Client:
         if len({len(column) for column in columns.values()}) != 1:
             raise InvalidRequest("give at least one input, and the same number of rows for each")
         rows: list[dict[str, Any]] = []
-        for part in _split_into_requests(columns):
+        for sent in slices(assumed_work(columns), _WORK_PER_REQUEST, _ROWS_PER_REQUEST):
+            part = {name: column[sent] for name, column in columns.items()}
             outputs = self._transport.predict(model, signature, part)
             rows += (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
         return rows
@@ -261,15 +263,3 @@ def _context(turns: Sequence[str]) -> str:
         size -= len(lines[first]) + 1
         first += 1
     return "\n".join(lines[first:])
-
-
-def _split_into_requests(columns: dict[str, list[Any]]) -> Iterator[dict[str, list[Any]]]:
-    start = size = end = 0
-    for end, row in enumerate(zip(*columns.values(), strict=True), start=1):
-        characters = sum(len(value) for value in row if isinstance(value, str | bytes))
-        size += characters
-        if end - start > _ROWS_PER_REQUEST or (size > _CHARACTERS_PER_REQUEST and end - start > 1):
-            yield {name: column[start : end - 1] for name, column in columns.items()}
-            start, size = end - 1, characters
-    if end:
-        yield {name: column[start:] for name, column in columns.items()}

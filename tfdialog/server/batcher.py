@@ -1,4 +1,4 @@
-"""Joins the rows of concurrent requests into one model call, and hands each its own rows back."""
+"""Sizes a model's calls by their work: small requests are joined, and a large one runs in slices."""
 
 import asyncio
 import collections
@@ -7,17 +7,22 @@ import dataclasses
 import math
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import numpy as np
 from grpc import StatusCode
 
-from tfdialog.server.config import Batching
+from tfdialog.server.config import Batching, Limits
 from tfdialog.server.metrics import Metrics
 from tfdialog.server.servable import RequestError, Signature, Tensors
+from tfdialog.work import slices
 
 _QueueKey = tuple[Signature, tuple[tuple[int, ...], ...]]
 
+CALL_WORK = 250.0
+"""The most work in one call on a CPU, unless a single row has more."""
 _CONCURRENT_BATCHES = 2
 _MIN_REQUESTS_TO_DIVIDE = 8  # Up to this many requests, one model call is quicker than two.
 _THREAD_START_SECONDS = 0.001
@@ -25,11 +30,12 @@ _THREAD_START_SECONDS = 0.001
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Task:
-    """The rows of one request, and the future that gets their outputs."""
+    """The rows of one request or slice, and the future that gets their outputs."""
 
     inputs: Tensors
     rows: int
     result: asyncio.Future[Tensors]
+    work: float = 0.0
 
 
 Batch = list[Task]
@@ -47,11 +53,11 @@ class BatchQueue:
     not arrive within `timeout`, it runs those that have, and estimates anew.
     """
 
-    def __init__(self, settings: Batching) -> None:
+    def __init__(self, settings: Batching, call_work: float = CALL_WORK) -> None:
         self.waiting: collections.deque[Task] = collections.deque()
         self.timer: asyncio.TimerHandle | None = None
         self._running: list[Batch] = []
-        self._settings = settings
+        self._settings, self._call_work = settings, call_work
         self._target_requests = settings.max_batch_size
         self._last_batch_seconds = 0.0  # The first request to an idle queue does not wait.
 
@@ -87,28 +93,52 @@ class BatchQueue:
         self._last_batch_seconds = seconds
 
     def _take(self, count: int) -> tuple[Batch, bool]:
-        """Up to `count` requests, and whether the batch had no room for the rows of the next."""
+        """Up to `count` requests, and whether the batch had no room for the next."""
         batch: Batch = []
-        room = self._settings.max_execution_rows
+        rows, work = 0, 0.0
         while self.waiting and len(batch) < count:
-            if (room := room - self.waiting[0].rows) < 0:
+            rows, work = rows + self.waiting[0].rows, work + self.waiting[0].work
+            if batch and (rows > self._settings.max_execution_rows or work > self._call_work):
                 return batch, True
             batch.append(self.waiting.popleft())
         return batch, False
 
 
 class Batcher:
-    """Runs requests on a pool of threads. Its public methods belong to one event loop."""
+    """Runs requests on threads. Its public methods belong to one event loop.
 
-    def __init__(self, settings: Batching | None, metrics: Metrics) -> None:
+    The slices of large requests have threads of their own, one for each core, so no small request waits
+    for them. Each large request keeps only that many slices in their queue, so the requests take turns.
+    """
+
+    def __init__(
+        self,
+        settings: Batching | None,
+        metrics: Metrics,
+        max_work: float = Limits.max_work,
+        call_work: float = CALL_WORK,
+    ) -> None:
         self._enabled, self._settings, self._metrics = settings is not None, settings or Batching(), metrics
+        self._max_work, self._call_work = max_work, call_work
         self._threads = ThreadPoolExecutor(self._settings.num_batch_threads, "tfdialog-batch")
+        self._slices_at_once = min(joblib.cpu_count(), self._settings.num_batch_threads)
+        self._slice_threads = ThreadPoolExecutor(self._slices_at_once, "tfdialog-slice")
         self._queues: dict[_QueueKey, BatchQueue] = {}
         self._queued_rows: collections.Counter[Signature] = collections.Counter()
         metrics.queued_rows.set_function(self._queued_rows.total)
 
-    async def run(self, signature: Signature, inputs: Tensors) -> Tensors:
+    async def run(
+        self, signature: Signature, inputs: Tensors, on_slice: Callable[[], None] = lambda: None
+    ) -> Tensors:
+        """The request's outputs. If it runs in slices, `on_slice` is called as each is answered."""
         rows = self._count_rows(signature, inputs)
+        works = signature.row_works(inputs) if rows else []
+        if (work := sum(works)) > self._max_work:
+            fitting = next(slices(works, self._max_work, len(works))).stop if works[0] <= self._max_work else 0
+            raise RequestError(
+                f"The request is {math.ceil(work)} units of work; the limit is {self._max_work}. Its first "
+                f"{fitting} rows would fit. Send fewer rows, or raise the server's --max-work"
+            )
         cost = rows or 1
         if self._queued_rows[signature] + cost > self._settings.max_enqueued_rows:
             raise RequestError(
@@ -116,13 +146,14 @@ class Batcher:
             )
         self._queued_rows[signature] += cost
         try:
-            if not (self._enabled and rows):
-                task = Task(inputs, cost, asyncio.get_running_loop().create_future())
-                self._threads.submit(self._run_alone, signature, task)  # `run_in_executor` is slower.
-                return await task.result
-            if rows > self._settings.max_execution_rows:
-                return await self._split(signature, inputs, rows)
-            return await self._enqueue(signature, inputs, rows)
+            if rows and (work > self._call_work or rows > self._settings.max_execution_rows):
+                return await self._run_in_slices(signature, inputs, works, on_slice)
+            task = Task(inputs, cost, asyncio.get_running_loop().create_future(), work)
+            if self._enabled and rows:
+                self._enqueue(signature, task)
+            else:  # `run_in_executor` is slower.
+                self._threads.submit(self._run_alone, signature, task, stack=False)
+            return await task.result
         finally:
             self._queued_rows[signature] -= cost
             if not self._queued_rows[signature]:  # A key would keep an unloaded model in memory.
@@ -136,6 +167,7 @@ class Batcher:
         """Waits for the running batches. Requests that still wait are dropped."""
         self._queues.clear()
         self._threads.shutdown()
+        self._slice_threads.shutdown(cancel_futures=True)
 
     def _count_rows(self, signature: Signature, inputs: Tensors) -> int | None:
         """The request's number of rows, or None if it cannot join a batch."""
@@ -151,28 +183,42 @@ class Batcher:
         self.check_rows(signature, rows)
         return rows
 
-    async def _split(self, signature: Signature, inputs: Tensors, rows: int) -> Tensors:
-        """Runs a request in parts, when it has more rows than one model call may take."""
-        step, pending = self._settings.max_execution_rows, []
-        for start in range(0, rows, step):
-            part = {name: values[start : start + step] for name, values in inputs.items()}
-            pending.append(self._enqueue(signature, part, min(step, rows - start)))
-        parts = await asyncio.gather(*pending)
+    async def _run_in_slices(
+        self, signature: Signature, inputs: Tensors, works: list[float], on_slice: Callable[[], None]
+    ) -> Tensors:
+        submitted: collections.deque[Task] = collections.deque()
+        parts: list[Tensors] = []
+
+        async def take_oldest() -> None:
+            parts.append(await submitted[0].result)
+            submitted.popleft()
+            on_slice()
+
+        try:
+            for rows in slices(works, self._call_work, self._settings.max_execution_rows):
+                if len(submitted) == self._slices_at_once:
+                    await take_oldest()
+                part = {name: values[rows] for name, values in inputs.items()}
+                submitted.append(Task(part, len(works[rows]), asyncio.get_running_loop().create_future()))
+                self._slice_threads.submit(self._run_alone, signature, submitted[-1], stack=True)
+            while submitted:
+                await take_oldest()
+        finally:  # If the client has gone or a slice has failed, those that have not begun are dropped.
+            for task in submitted:
+                task.result.cancel()
         try:
             outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            _check_output_rows(outputs, rows)
+            _check_output_rows(outputs, len(works))
         except ValueError as error:
             raise RequestError(f"The request was split, and its outputs cannot be joined: {error}") from None
         return outputs
 
-    def _enqueue(self, signature: Signature, inputs: Tensors, rows: int) -> asyncio.Future[Tensors]:
-        task = Task(inputs, rows, asyncio.get_running_loop().create_future())
-        key = (signature, tuple(inputs[name].shape[1:] for name in signature.dtypes))
+    def _enqueue(self, signature: Signature, task: Task) -> None:
+        key = (signature, tuple(task.inputs[name].shape[1:] for name in signature.dtypes))
         if key not in self._queues:
-            self._queues[key] = BatchQueue(self._settings)
+            self._queues[key] = BatchQueue(self._settings, self._call_work)
         self._queues[key].waiting.append(task)
         self._advance(key)
-        return task.result
 
     def _advance(self, key: _QueueKey, timed_out: bool = False) -> None:
         """Starts the batches that are ready, and sets a timer for the requests that must wait."""
@@ -207,8 +253,8 @@ class Batcher:
 
         batch[0].result.get_loop().call_soon_threadsafe(end)
 
-    def _run_alone(self, signature: Signature, task: Task) -> None:
-        task.result.get_loop().call_soon_threadsafe(_deliver, self._compute(signature, [task], stack=False))
+    def _run_alone(self, signature: Signature, task: Task, stack: bool) -> None:
+        task.result.get_loop().call_soon_threadsafe(_deliver, self._compute(signature, [task], stack))
 
     def _compute(self, signature: Signature, tasks: Batch, stack: bool) -> _Results:
         """Runs the tasks as one batch. If that fails, each runs alone, so that only the bad one fails."""

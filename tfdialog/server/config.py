@@ -58,8 +58,9 @@ class Limits:
         max_body_bytes: Size of a REST body or a gRPC message.
         max_text_bytes: Size of one string in a tensor.
         max_nesting: Depth of a JSON body.
-        timeout_seconds: Time from a request's headers to its answer. A connection that sends no request
-            for this long (but at least 2 seconds) is closed.
+        timeout_seconds: Time from a request's headers to its answer. A request that runs in slices has
+            this long for each. A connection that sends nothing for this long (at least 2 seconds) is closed.
+        max_work: Work in one request, in units of about a millisecond of one core.
 
     Example:
         >>> Limits(max_text_bytes=2**20).max_text_bytes
@@ -70,6 +71,7 @@ class Limits:
     max_text_bytes: int = 64 * 2**10
     max_nesting: int = 32
     timeout_seconds: float = 30.0
+    max_work: int = 40_000
 
     @property
     def idle_seconds(self) -> float:
@@ -89,7 +91,8 @@ class Batching:
         batch_timeout_micros: Longest wait for other requests. The embedded server waits only under load.
         max_enqueued_batches: Queue depth of one signature, in full batches.
         num_batch_threads: Batches that run at once. With few, a quick model waits behind a slow one.
-            The default is the number of cores, and at least 8.
+            The default is the number of cores, and at least 8. Slices of large requests run beside them,
+            as many at once but at most one for each core.
         allowed_batch_sizes: If given, a batch is padded up to the next of these sizes.
         max_execution_batch_size: If given, the most rows in a batch. A larger request is split.
 
@@ -121,7 +124,7 @@ class Batching:
 
     @property
     def max_enqueued_rows(self) -> int:
-        return self.max_batch_size * self.max_enqueued_batches
+        return max(self.max_execution_rows * self.max_enqueued_batches, self.max_batch_size)
 
     @property
     def max_execution_rows(self) -> int:

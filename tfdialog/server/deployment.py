@@ -1,11 +1,14 @@
 """Writes the files with which stock TF Serving serves given models."""
 
+import contextlib
 import filecmp
 import json
+import math
 import os
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from google.protobuf import text_format
@@ -13,10 +16,14 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelConfig, Model
 
 from tfdialog.data.atomic import remove, staged
 from tfdialog.errors import InputError
-from tfdialog.server.config import METRICS_PATH, Batching, wanted_versions
+from tfdialog.server.config import METRICS_PATH, Batching, Limits, wanted_versions
+from tfdialog.work import Workload
 
 _IMAGE = "tensorflow/serving:2.20.0"
 _STOCK_BATCHING = Batching(batch_timeout_micros=2000)  # Stock TF Serving makes even a lone request wait.
+_MAIL = "word " * 300
+_CALL_WORK = 2000  # Stock TF Serving counts rows. With less, short texts would make poor batches.
+_SECONDS_A_UNIT = 0.004  # This leaves room for a slow processor, and for `explain`.
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tfdialog.server"),
@@ -78,6 +85,21 @@ def _holds(folder: Path, sources: dict[Path, Path]) -> bool:
     )
 
 
+def _descriptions(models: list[ModelConfig]) -> list[dict[str, Any]]:
+    """What `describe` says in each served version, and a blank one, which stands for a model from elsewhere.
+
+    A description is a constant in the graph, so it can be read without loading TensorFlow or the model.
+    """
+    found: list[dict[str, Any]] = [{}]
+    for folders, count in map(wanted_versions, models):
+        for folder in list(folders.values())[:count]:
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                graph = (folder / "saved_model.pb").read_bytes()
+                rest = graph[graph.index(b'{"kind": "') :].decode(errors="replace")
+                found.append(json.JSONDecoder().raw_decode(rest)[0])
+    return found
+
+
 def _render(models: list[ModelConfig], out: Path, copy_models: bool) -> dict[str, bytes]:
     """The content of each file of the deployment."""
     config, mounts = ModelServerConfig(), {}
@@ -93,10 +115,15 @@ def _render(models: list[ModelConfig], out: Path, copy_models: bool) -> dict[str
         source = os.path.relpath(Path(model.base_path).resolve(), out.resolve())
         mounts[inside.base_path] = json.dumps(source.replace("$", "$$"), ensure_ascii=False)
 
+    mail_work = max(Workload.of(each, "serving_default").row(_MAIL) for each in _descriptions(models))
+    most_rows = _STOCK_BATCHING.max_batch_size
+    call_rows = min(2 ** max(round(math.log2(_CALL_WORK / mail_work)), 0), most_rows)
+    seconds = math.ceil(max(Limits.timeout_seconds, most_rows * mail_work * _SECONDS_A_UNIT))
+
     def fill(template: str, gpu: bool = False) -> bytes:
         names = [model.name for model in models]
         values = {"gpu": gpu, "copy_models": copy_models, "names": names, "mounts": mounts}
-        return _TEMPLATES.get_template(f"{template}.jinja").render(values).encode()
+        return _TEMPLATES.get_template(f"{template}.jinja").render(values, call_rows=call_rows, seconds=seconds).encode()
 
     return {
         "Dockerfile": fill("Dockerfile"),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfdialog.server.servable import Servable, Signature, Tensors
+from tfdialog.server.servable import Signature, Tensors
 
 NO_GPU = "TensorFlow sees no GPU. An NVIDIA GPU needs its driver and tfdialog's `gpu` extra."
 
@@ -44,12 +44,6 @@ def gpu_name() -> str | None:
     """The GPU on which sessions place their ops, which is the first that TensorFlow sees."""
     gpu = next(iter(tf.config.list_physical_devices("GPU")), None)
     return gpu and tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
-
-
-def text_signatures(servable: Servable) -> dict[str, Signature]:
-    """The signatures that answer a text or a context."""
-    signatures = servable.signatures.items()
-    return {name: signature for name, signature in signatures if {"text", "context"} & set(signature.dtypes)}
 
 
 def sample_inputs(signature: Signature, rows: int = len(_TEXTS)) -> Tensors:

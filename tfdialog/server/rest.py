@@ -136,8 +136,8 @@ class RestApi:
             label = unquote(match["label"]) if match["label"] else None
             with self._service.request(name, api.lower(), "REST"):
                 if api == "predict":
-                    async with asyncio.timeout(self._service.limits.timeout_seconds):
-                        return await self._predict(request, name, version, label)
+                    async with asyncio.timeout(self._service.limits.timeout_seconds) as timeout:
+                        return await self._predict(request, name, version, label, timeout)
                 if request.method == "POST":
                     raise RequestError(f"This server has no :{api} API; use :predict")
                 return _json(self._metadata(name, version, label) if api else self._status(name, version))
@@ -152,7 +152,7 @@ class RestApi:
         return _json({"error": "Not found"}, 404)
 
     async def _predict(
-        self, request: web.BaseRequest, name: str, version: int | None, label: str | None
+        self, request: web.BaseRequest, name: str, version: int | None, label: str | None, timeout: asyncio.Timeout
     ) -> web.Response:
         service, max_nesting = self._service, self._service.limits.max_nesting
         body = await self._read_body(request)
@@ -161,7 +161,7 @@ class RestApi:
         # This comes before any loop over the rows, of which a body within the size limit can have a million.
         service.batcher.check_rows(signature, _count_rows(parsed, signature.dtypes))
         _check_nesting(body, parsed, max_nesting)
-        outputs = await service.predict(signature, _read_inputs(parsed, signature.dtypes))
+        outputs = await service.predict(signature, _read_inputs(parsed, signature.dtypes), timeout)
         answer = _write_outputs(outputs, as_rows="instances" in parsed)
         return web.Response(body=answer, content_type="application/json")
 

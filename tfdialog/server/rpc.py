@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 import grpc
@@ -20,6 +20,7 @@ from tfdialog.server.servable import DEFAULT_SIGNATURE, RequestError, Servable, 
 from tfdialog.server.service import Service
 
 _MAX_CONCURRENT_CALLS = 512  # Each call waits for its batch on a thread.
+_DEADLINE_SLACK_SECONDS = 0.05  # A client that gives up at its deadline may be heard just before it.
 
 _VALUE_FIELDS = {
     tf.string: "string_val",
@@ -68,9 +69,15 @@ class _Services(
                 key: _read_tensor(key, tensor, self._service.limits.max_body_bytes)
                 for key, tensor in signature.named_inputs(request.inputs).items()
             }
-            seconds = min(self._service.limits.timeout_seconds, context.time_remaining() or math.inf)
-            pending = asyncio.run_coroutine_threadsafe(self._predict(signature, inputs, seconds), self._loop)
-            outputs = pending.result()
+            pending = asyncio.run_coroutine_threadsafe(self._predict(signature, inputs), self._loop)
+            if not context.add_callback(pending.cancel):  # The call ends when its client hangs up or times out.
+                pending.cancel()
+            try:
+                outputs = pending.result()
+            except CancelledError:
+                late = context.time_remaining() < _DEADLINE_SLACK_SECONDS
+                code = grpc.StatusCode.DEADLINE_EXCEEDED if late else grpc.StatusCode.CANCELLED
+                raise RequestError("The client no longer waits for an answer", code) from None
             return PredictResponse(
                 model_spec={**_spec(servable), "signature_name": name},
                 outputs={key: _write_tensor(outputs[key]) for key in wanted},
@@ -92,9 +99,9 @@ class _Services(
             statuses = self._service.repository.statuses(spec.name, _version(spec))
             return GetModelStatusResponse(model_version_status=statuses)
 
-    async def _predict(self, signature: Signature, inputs: Tensors, seconds: float) -> Tensors:
-        async with asyncio.timeout(seconds):
-            return await self._service.predict(signature, inputs)
+    async def _predict(self, signature: Signature, inputs: Tensors) -> Tensors:
+        async with asyncio.timeout(self._service.limits.timeout_seconds) as timeout:
+            return await self._service.predict(signature, inputs, timeout)
 
     @contextlib.contextmanager
     def _call(self, request: Any, context: grpc.ServicerContext, api: str) -> Iterator[None]:

@@ -17,7 +17,9 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from tfdialog.errors import InputError
+from tfdialog.server.memory import load_apart, release_after
 from tfdialog.server.metrics import AnswerCounts
+from tfdialog.work import Workload
 
 Tensors = dict[str, np.ndarray]
 
@@ -43,6 +45,7 @@ class Signature:
     def __init__(self, model: str, definition: meta_graph_pb2.SignatureDef, session: Any) -> None:
         self.model, self.definition, self._session = model, definition, session
         self.answer_counts: AnswerCounts | None = None
+        self.workload: Workload | None = None
         self.dtypes = {name: tf.as_dtype(info.dtype) for name, info in sorted(definition.inputs.items())}
         self._shapes = {name: _dimensions(info) for name, info in definition.inputs.items()}
         self._fetches = {name: info.name for name, info in sorted(definition.outputs.items())}
@@ -64,6 +67,12 @@ class Signature:
                 raise RequestError(f"Input {name} has shape {list(values.shape)}, but needs {list(shape)}")
             if (longest := max(map(len, values.flat), default=0)) > max_bytes:
                 raise RequestError(f"Input {name} has a text of {longest} bytes; the limit is {max_bytes}")
+
+    def row_works(self, inputs: Tensors) -> list[float]:
+        """The work of each row. That of a model from elsewhere is not known, and counts as none."""
+        if self.workload:
+            return self.workload.rows(inputs)
+        return [0.0] * len(next(iter(inputs.values())))
 
     def named_inputs(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A gRPC request's TensorProtos with the signature's defaults, checked for names and types."""
@@ -112,6 +121,7 @@ class Servable:
         if cpu_only:
             config.device_count["GPU"] = 0
         session = tf.compat.v1.Session(graph=graph, config=config)
+        release_after(session)
         with graph.as_default():
             meta_graph = SavedModelLoader(str(folder)).load(session, [tf.saved_model.SERVING])
         self.signatures = {  # The definitions are copied, or they would keep the parsed graph in memory.
@@ -120,8 +130,8 @@ class Servable:
         }
         if (folder / _WARMUP_FILE).exists():
             self._warm_up(folder / _WARMUP_FILE)
-        if labels := self._class_labels():  # Only this signature counts, so an explained text counts once.
-            self.signatures[DEFAULT_SIGNATURE].answer_counts = AnswerCounts(model, version, labels, folder)
+        with contextlib.suppress(RequestError, LookupError, TypeError, ValueError, AttributeError):
+            self._read_description(folder)  # A SavedModel from elsewhere has none.
 
     def signature(self, name: str, code: StatusCode = StatusCode.INVALID_ARGUMENT) -> Signature:
         """The signature that a request names. `code` is that of the error if there is none."""
@@ -132,13 +142,19 @@ class Servable:
             raise RequestError(f"Failed to get input map for signature: {name}")
         return self.signatures[name]
 
-    def _class_labels(self) -> list[str]:
-        """The labels of a classifier that tfdialog exported. Any other SavedModel has none."""
-        with contextlib.suppress(RequestError, LookupError, TypeError, ValueError):
-            if {"label", "error"} <= self.signature(DEFAULT_SIGNATURE).definition.outputs.keys():
-                described = self.signature("describe").run({"input": np.array([b""], object)})
-                return list(map(str, json.loads(described["description"][0])["labels"]))
-        return []
+    def text_signatures(self) -> dict[str, Signature]:
+        """The signatures that answer a text or a context."""
+        return {name: each for name, each in self.signatures.items() if {"text", "context"} & set(each.dtypes)}
+
+    def _read_description(self, folder: Path) -> None:
+        described = self.signature("describe").run({"input": np.array([b""], object)})
+        description = json.loads(described["description"][0])
+        for name, signature in self.text_signatures().items():
+            signature.workload = Workload.of(description, name)
+        counted = self.signature(DEFAULT_SIGNATURE)  # Only this one, so that an explained text counts once.
+        if {"label", "error"} <= counted.definition.outputs.keys():
+            labels = map(str, description["labels"])
+            counted.answer_counts = AnswerCounts(self.model, self.version, labels, folder)
 
     def _warm_up(self, path: Path) -> None:
         records = list(tf.data.TFRecordDataset(str(path)).take(_MAX_WARMUP_RECORDS + 1).as_numpy_iterator())
@@ -162,7 +178,7 @@ class LoadError(InputError):
 
 def load_servable(model: str, version: int, folder: Path, cpu_only: bool = False) -> Servable:
     try:
-        return Servable(model, version, folder, cpu_only)
+        return load_apart(lambda: Servable(model, version, folder, cpu_only))
     except Exception as error:  # A damaged folder can fail in protobuf, in the importer or in a kernel.
         message = error.message if isinstance(error, tf.errors.OpError) else str(error)
         first_line = message.removeprefix("Graph execution error:").strip().partition("\n")[0]

@@ -12,12 +12,15 @@ from tensorflow_serving.apis.get_model_status_pb2 import ModelVersionStatus
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
 from tfdialog.errors import InputError
-from tfdialog.server.batcher import Batcher
+from tfdialog.server.batcher import CALL_WORK, Batcher
 from tfdialog.server.config import Batching, Limits, log, wanted_versions
+from tfdialog.server.devices import gpu_name
+from tfdialog.server.memory import release_memory
 from tfdialog.server.metrics import AnswerCounts, Metrics
 from tfdialog.server.servable import LoadError, RequestError, Servable, Signature, Tensors, load_servable
 
 _POLL_SECONDS = 0.5  # A folder is loaded once two polls in a row find the same files in it.
+_GPU_CALL_WORK = 16 * CALL_WORK  # Small calls would leave a GPU idle.
 
 _Fingerprint = frozenset[tuple[str, int, int, int]]
 
@@ -136,6 +139,7 @@ class Repository:
     def watch(self, stop: threading.Event) -> None:
         while not stop.wait(_POLL_SECONDS):
             self.poll()
+            release_memory()
 
     def poll(self) -> None:
         """Reads the config and the folders once. Whatever cannot be read leaves things as they are."""
@@ -167,11 +171,17 @@ class Service:
     def __init__(self, repository: Repository, limits: Limits, batching: Batching | None) -> None:
         self.repository, self.limits = repository, limits
         self.metrics = Metrics(repository.answer_counts)
-        self.batcher = Batcher(batching, self.metrics)
+        self.batcher = Batcher(batching, self.metrics, limits.max_work, _GPU_CALL_WORK if gpu_name() else CALL_WORK)
 
-    async def predict(self, signature: Signature, inputs: Tensors) -> Tensors:
+    async def predict(self, signature: Signature, inputs: Tensors, timeout: asyncio.Timeout) -> Tensors:
+        """Each answered slice renews the `timeout`, so that a slow machine does not waste a large request."""
+
+        def renew() -> None:
+            if not timeout.expired():
+                timeout.reschedule(asyncio.get_running_loop().time() + self.limits.timeout_seconds)
+
         signature.check_texts(inputs, self.limits.max_text_bytes)
-        outputs = await self.batcher.run(signature, inputs)
+        outputs = await self.batcher.run(signature, inputs, renew)
         if signature.answer_counts:
             signature.answer_counts.add(outputs)
         return outputs
