@@ -202,7 +202,9 @@ async def heavy(folder: Path) -> bool:
             print(f"generate with {HEAVY_OPTIONS}: {rows} rows, the most within the limit")
             met.append(await beside_heavy(http, url, "chat", generate(1, ""), generate(rows, HEAVY_OPTIONS)))
             started = time.perf_counter()
-            async with http.post(f"{url}/v1/models/chat:predict", data=generate(128, HEAVY_OPTIONS)) as answer:
+            async with http.post(
+                f"{url}/v1/models/chat:predict", data=generate(128, HEAVY_OPTIONS)
+            ) as answer:
                 seconds, text = time.perf_counter() - started, await answer.text()
     figure = f"  128 rows: {answer.status} after {seconds:.3f} s: {text[:200]}"
     return report(figure, "a quick refusal", answer.status == 400 and seconds < 1) and all(met)
@@ -283,7 +285,9 @@ def decoded(tensor: Any) -> np.ndarray:
 
 def push(folder: Path, version: int, corrupt: bool = False) -> None:
     for model in folder.iterdir():
-        copy = shutil.copytree(model / "1", model / "incoming", copy_function=shutil.copy if corrupt else os.link)
+        copy = shutil.copytree(
+            model / "1", model / "incoming", copy_function=shutil.copy if corrupt else os.link
+        )
         if corrupt:
             os.truncate(next(copy.glob("variables/*.data-*")), 100)
         copy.rename(model / str(version))

@@ -22,7 +22,8 @@ import tfdialog
 from tfdialog.cli.asking import highlighted
 from tfdialog.cli.main import cli
 from tfdialog.data.corpus import open_corpus
-from tfdialog.inference import batches
+from tfdialog.data.rows import read_rows
+from tfdialog.inference import batches, predictor
 from tfdialog.inference.predictor import cached_predictor
 from tfdialog.runs.folder import find_saved_model
 from tfdialog.server import Server
@@ -187,6 +188,35 @@ def test_predict_keeps_every_column_and_overwrites_none(intent_export, tmp_path)
     expected = model_of(intent_export).predict(["=1+1", "", "Do you love\ntea?"])
     assert [row["predicted_label"].value for row in table] == [answer["label"] for answer in expected]
     assert table[1]["abstain"].value is True
+
+
+def test_a_sheet_has_the_columns_for_people_and_the_rest_on_request(intent_export, tmp_path):
+    (tmp_path / "in.csv").write_text(f"text\nhello there\n{'play a song ' * 20}\n")
+
+    def columns(name, *flags):
+        result = invoke("predict", intent_export, tmp_path / "in.csv", "--out", tmp_path / name, *flags)
+        assert ("1 rows were too long" in result.stderr) == (name == "few.csv")
+        return read_rows(tmp_path / name).columns
+
+    assert columns("few.csv") == ["text", "label", "confidence", "abstain", "abstain_reason", "labels"]
+    everything = columns("all.csv", "--all-columns")
+    assert {"probabilities", "truncated", "kept_text"} <= set(everything) == set(columns("all.jsonl"))
+    assert "weight" in columns("explained.csv", "--explain")
+
+
+@pytest.mark.parametrize("moment", ["find_damage", "start_tensorflow"])
+def test_predict_follows_a_rollback_while_it_starts(intent_export, tmp_path, monkeypatch, moment):
+    for version in ("1", "2"):
+        shutil.copytree(intent_export, tmp_path / "model" / version)
+    usual = getattr(predictor, moment)
+
+    def withdrawing(*arguments):
+        shutil.rmtree(tmp_path / "model/2", ignore_errors=True)
+        return usual(*arguments)
+
+    monkeypatch.setattr(predictor, moment, withdrawing)
+    result = invoke("predict", tmp_path / "model", stdin="hello there\n")
+    assert lines(result.stdout)[0]["label"] == "greet" and "version 2 was withdrawn" in result.stderr
 
 
 def test_explain_gives_offsets_in_the_text_as_written(intent_export):

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
-from tests.server.toys import publish
+from tests.server.toys import metric, publish
 from tfdialog import InputError
 from tfdialog.client import (
     Client,
@@ -60,6 +60,14 @@ def test_numbers_bytes_and_a_lone_output(client):
 def test_a_long_list_is_sent_in_parts(client, rows, padding):
     texts = [f"{row}{padding}" for row in range(rows)]
     assert [row["echo"] for row in client.predict("echo", {"text": iter(texts)})] == texts
+
+
+def test_mail_is_divided_by_its_size(server):
+    series = 'request_count{model_name="echo",status="OK"}'
+    before = metric(server.url, f":tensorflow:serving:{series}")
+    with Client(server.url) as client:
+        client.predict("echo", {"text": ["é" * 700] * 128})
+    assert metric(server.url, f":tensorflow:serving:{series}") - before == 7
 
 
 @pytest.mark.parametrize("which", [{"version": 1}, {"label": "stable"}])

@@ -26,8 +26,11 @@ from tfdialog.pipeline.transform import Transform
 from tfdialog.runs.folder import FORMAT, RunFolder
 from tfdialog.runs.model_files import load_model
 from tfdialog.runs.recipe import read_recipe
+from tfdialog.server.config import configure_models
+from tfdialog.server.deployment import _descriptions
 from tfdialog.settings.parsing import resolve
 from tfdialog.text.outputs import answer_rows
+from tfdialog.work import Workload
 
 STORED = sorted(RELEASES.glob("*/*.tar.xz"))
 QUERIES = ["Do you like tea or rice?", "Try rice!", "qwvzx"]
@@ -267,3 +270,18 @@ def test_a_run_from_a_newer_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": FORMAT + 1, "kind": "chat"}))
     with pytest.raises(InputError, match=r"written by a newer tfdialog.*Upgrade"):
         tfdialog.load(tmp_path)
+
+
+def test_the_work_of_an_earlier_exports_rows_is_known_without_loading_it(stored):
+    run, expected = stored
+    _, description = _descriptions(configure_models([run], {}))
+    assert description == expected["description"]
+    workload = Workload.of(description, "serving_default")
+    assert (workload.byte_work == Workload().byte_work) == any(
+        b"keras_hub" in config for config in configs(run)
+    )
+    assert (workload.turns is None) == (description["kind"] == "intent")
+
+
+def configs(run):
+    return [zipfile.ZipFile(path).read("config.json") for path in run.glob("versions/*/model.keras")]

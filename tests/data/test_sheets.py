@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import signal
 
 import pytest
 
@@ -86,3 +87,32 @@ def test_a_sheet_that_is_saved_while_the_rows_are_computed_is_spared(save):
     with pytest.raises(InputError, match="--force"):
         write_output(path := save("a.csv", ""), ["text"], rows(), force=False)
     assert path.read_text() == "mine"
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".jsonl"])
+@pytest.mark.parametrize(("moment", "kept"), [("computing", ["0", "1"]), ("writing", ["0", "1", "2"])])
+def test_ctrl_c_keeps_the_finished_rows_and_replaces_no_file(tmp_path, capsys, suffix, moment, kept):
+    class Interrupted(dict):
+        def get(self, name):
+            signal.raise_signal(signal.SIGINT)
+            return self[name]
+
+    def rows():
+        yield from ({"text": "0"}, {"text": "1"})
+        if moment == "computing":
+            signal.raise_signal(signal.SIGINT)
+        yield from (Interrupted(text="2"), {"text": "3"})
+
+    earlier = [tmp_path / f"a{suffix}", tmp_path / f"a.unfinished{suffix}"]
+    for path in earlier:
+        path.write_text("earlier")
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            write_sheet(earlier[0], ["text"], rows(), keep_unfinished=True)
+    finally:
+        assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
+    (new,) = set(tmp_path.iterdir()) - set(earlier)
+    assert [row.cells["text"] for row in read_table(new)] == kept
+    assert {path.read_text() for path in earlier} == {"earlier"}
+    assert f"first {len(kept)} rows are in {new}" in capsys.readouterr().err

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from tfdialog.errors import InputError
-from tfdialog.inference.batches import in_process, streaming
+from tfdialog.inference.batches import BATCH_WORK, in_process, streaming
 
 
 def doubled(rows):
@@ -14,6 +14,12 @@ def doubled(rows):
 @pytest.mark.parametrize("engine", [in_process, streaming])
 def test_an_endless_stream_is_answered_in_order(engine):
     assert list(itertools.islice(engine(doubled, itertools.count()), 1000)) == list(range(0, 2000, 2))
+
+
+@pytest.mark.parametrize("engine", [in_process, streaming])
+def test_heavy_rows_make_small_batches(engine):
+    sizes = list(engine(lambda rows: [len(rows)] * len(rows), range(100), lambda _: BATCH_WORK / 4))
+    assert len(sizes) == 100 and max(sizes) <= 4
 
 
 def test_a_pipes_row_is_answered_before_the_next_is_written_and_its_error_comes_after():

@@ -8,6 +8,7 @@ from tests.intent.inputs import input_logits, whole_text_logits
 from tfdialog import InputError, IntentClassifier, Tokenizer, opinions, text_dataset
 from tfdialog.intent.answers import Scores, decide
 from tfdialog.intent.gains import fit_gains
+from tfdialog.intent.labels import ReadBatches
 from tfdialog.intent.settings import Calibration
 from tfdialog.nn.model import warm_start
 from tfdialog.opinions import CONFLICTING
@@ -260,3 +261,10 @@ def test_labels_may_be_numbers_and_one_class_is_refused():
     assert IntentClassifier(tokenizer, [1, 0, None, float("nan"), 1]).labels == ("0", "1")
     with pytest.raises(InputError, match="two labels or more"):
         IntentClassifier(tokenizer, ["spam", "spam", ""])
+
+
+def test_batches_beyond_those_held_are_read_anew_in_order():
+    text, read = np.array([b"%d" % row + b" " * 100_000 for row in range(40)], object), []
+    batches = ReadBatches(text, lambda batch: read.append(int(batch[0])) or read[-1])
+    assert list(batches) == list(batches) == list(range(40))
+    assert read == [*range(40), *range(32, 40)]

@@ -3,14 +3,14 @@
 import pytest
 
 from tfdialog.server import Batching
-from tfdialog.server.batcher import BatchQueue, Task
+from tfdialog.server.batcher import CALL_WORK, BatchQueue, Task
 
 
-def arrive(queue, count, rows=1):
+def arrive(queue, count, rows=1, work=0.0):
     """Adds requests one by one, and returns the batches that they set off."""
     batches = []
     for _ in range(count):
-        queue.waiting.append(Task({}, rows, None))
+        queue.waiting.append(Task({}, rows, None, work))
         batches += queue.start()
     return batches
 
@@ -62,6 +62,11 @@ def test_the_wait_is_twice_the_last_batch_within_the_batch_timeout(crowded, seco
     end(queue, *halves, seconds=seconds)
     arrive(queue, 1)
     assert queue.timeout == timeout
+
+
+def test_a_batch_is_full_when_it_holds_the_work_of_one_call():
+    queue = BatchQueue(Batching())
+    assert sizes(arrive(queue, 7, work=CALL_WORK / 3.5) + queue.start(timed_out=True)) == [3, 3, 1]
 
 
 def test_full_batches_do_not_wait_for_each_other():

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
-from tests.server.toys import call, eventually, metric, predict
+from tests.server.toys import call, eventually, metric, predict, save_slow_reader
 from tfdialog.cli.main import cli
 from tfdialog.client import Client
 from tfdialog.server import Batching, devices
@@ -143,6 +143,19 @@ def test_deploy_writes_configs_that_parse(runs):
         yaml.safe_load(Path("out/prometheus.yaml").read_text())["scrape_configs"][0]["metrics_path"]
         == METRICS_PATH
     )
+
+
+def test_deploy_gives_a_model_with_an_encoder_smaller_calls_and_more_time(runs):
+    save_slow_reader("runs/intent/serving/2")
+    assert tfdialog("deploy", *runs, "--out", "out").exit_code == 0
+    batching = read_batching(Path("out/batching.config"))
+    assert (batching.max_batch_size, batching.max_execution_rows, batching.max_enqueued_rows) == (
+        128,
+        16,
+        2048,
+    )
+    assert read_batching(Path("out/batching.gpu.config")).max_execution_rows == 128
+    assert '"--rest_api_timeout_in_ms=64000"' in Path("out/Dockerfile").read_text()
 
 
 @pytest.mark.parametrize(("file", "gpu"), [("compose.yaml", False), ("compose.gpu.yaml", True)])

@@ -12,6 +12,7 @@ import pytest
 from tests.server.toys import call, eventually, predict, publish, write_warmup
 from tfdialog import InputError
 from tfdialog.server.config import configure_models, read_models
+from tfdialog.server.memory import release_memory
 from tfdialog.server.servable import RequestError
 from tfdialog.server.service import Repository
 
@@ -141,6 +142,18 @@ def test_an_unloaded_version_is_freed_after_its_last_request(base, echoes):
     assert session() is not None
     del signature
     assert session() is None
+
+
+def test_an_unloaded_version_leaves_no_graph_and_no_thread(base, echoes):
+    before = set(threading.enumerate())
+    models = watch(base)
+    (thread,) = (each for each in set(threading.enumerate()) - before if "version" in each.name)
+    graph = weakref.ref(models.find("echo").signature("")._session.graph)
+    publish(echoes(2), base, 2)
+    settle(models)
+    release_memory()
+    thread.join(30)
+    assert graph() is None and not thread.is_alive()
 
 
 def test_edits_of_the_model_config_take_effect(base, echoes):

@@ -91,6 +91,22 @@ def save_intent(folder):
     return folder
 
 
+def save_slow_reader(folder):
+    """It says that it has an encoder, takes a tenth of a second a call, and gives each text's length."""
+
+    @tf.function(input_signature=[TEXT])
+    def serving_default(text):
+        until = tf.timestamp() + 0.1
+        while tf.timestamp() < until:
+            pass
+        return {"length": tf.strings.length(text)}
+
+    description = describe({"kind": "intent", "encoder": {"name": "é"}, "limits": {"max_tokens": 4096}})
+    tf.saved_model.save(
+        tf.Module(), str(folder), {"serving_default": serving_default, "describe": description}
+    )
+
+
 def save_tagger(folder):
     """A tagger's signatures, by a rule: a context of ten bytes or more gets the second tag."""
 

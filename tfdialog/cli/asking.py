@@ -1,6 +1,7 @@
 """The commands that ask a published model: `predict` for a file, and `chat` for a conversation."""
 
 import contextlib
+import dataclasses
 import importlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from tfdialog.data.tables.table import as_json
 from tfdialog.errors import InputError
 from tfdialog.inference.answering import ChatSession, Request, write_answers
 from tfdialog.inference.batches import engine_for, streaming
+from tfdialog.inference.predictor import load_published
 from tfdialog.pairs import join_pairs
 from tfdialog.progress import track
 from tfdialog.runs.folder import find_saved_model, reading_for
@@ -45,6 +47,9 @@ decoding_option = pairs_option("--option", "options", "NAME=VALUE", "Set decodin
 )
 @force_option
 @click.option(
+    "--all-columns", is_flag=True, help="Give a sheet every output, such as each label's probability."
+)
+@click.option(
     "--explain",
     is_flag=True,
     help="Intent: show each word's weight, whether it was kept, and the opinion after it.",
@@ -59,6 +64,7 @@ def predict_command(
     source: str,
     out: Path | None,
     force: bool,
+    all_columns: bool,
     beam: str | None,
     reading: ReadOptions,
     **asked: Any,
@@ -72,24 +78,27 @@ def predict_command(
     model also gives its scored candidates. One with approved replies gives the best of them, or a blank
     reply if it abstains. It writes freely only with --option.
 
-    On standard input, plain lines and JSON Lines are answered as they arrive. In a sheet, an answer whose
-    name is taken gets `predicted_` before it.
+    On standard input, plain lines and JSON Lines are answered as they arrive. JSON holds every output.
+
+    A sheet gains the answer, its confidence and any reason to abstain. A column whose name is taken gets
+    `predicted_` before it. Ctrl-C keeps the finished rows beside --out, as in answers.unfinished.csv.
     """
-    saved_model, reading = find_saved_model(run), reading_for(run, reading)
+    find_saved_model(run)  # a missing model or file need not wait for TensorFlow
     if source != "-":
-        open_corpus(source)  # a missing file need not wait for TensorFlow
+        open_corpus(source)
     check_output(out, source, force)
-    request = Request.checked(saved_model, **asked)
+    request = Request.checked(load_published(run), **asked)
     live, on_terminal = source == "-" and not out and beam is None, sys.stdout.isatty()
     shape: Shape = "texts" if request.description["kind"] == "intent" else "dialogs"
-    rows = read_rows(source, reading, shape, live=live)
-    tracked = rows if live or (on_terminal and not out) else track(rows, "rows")
-    answered = request.answer_rows(tracked, streaming if live else engine_for(beam, out))
+    rows = read_rows(source, reading_for(run, reading), shape, live=live)
+    engine = streaming if live else engine_for(beam, out)
     if out:
-        click.echo(f"Wrote {write_answers(out, rows, answered, force):,} rows to {out}.")
+        brief = not (all_columns or asked["explain"] or out.suffix.lower() == ".jsonl")
+        count = write_answers(out, dataclasses.replace(request, brief=brief), rows, engine, force)
+        click.echo(f"Wrote {count:,} rows to {out}.")
     else:
         highlights = asked["explain"] and on_terminal
-        for row in answered:
+        for row in request.answer_rows(rows if live or on_terminal else track(rows, "rows"), engine):
             click.echo(highlighted(row["text"], row["answer"]) if highlights else as_json(row["answer"]))
     warn(rows.notes)
 
@@ -131,7 +140,7 @@ def chat_command(run: Path, attributes: dict[str, str], options: dict[str, str])
     /help            list the attributes and options
     /quit            end
     """
-    session = ChatSession(find_saved_model(run), attributes, options)
+    session = ChatSession(run, attributes, options)
     interactive = sys.stdin.isatty()
     if interactive:
         _print_help(session)

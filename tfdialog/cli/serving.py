@@ -82,7 +82,7 @@ label_option = click.option(
     "--timeout",
     default=Limits.timeout_seconds,
     type=click.FloatRange(0, min_open=True),
-    help="Seconds that a request, or each slice of a large one, may take, and that a connection may stay idle.",
+    help="Seconds that a request, or each slice of a large one, may take, and a connection stay idle.",
 )
 def serve_command(
     batching_parameters_file: Path | None,
@@ -103,8 +103,8 @@ def serve_command(
     Edits to --model-config-file take effect too. On Ctrl-C or SIGTERM, it answers the requests in flight and
     exits with 0.
 
-    Unless you have set them, it sets TF_NUM_INTRAOP_THREADS to two less than the cores (at least 1), and turns
-    on TF_FORCE_GPU_ALLOW_GROWTH and TF_ONEDNN_USE_SYSTEM_ALLOCATOR. It raises its limit on open files.
+    Unless you have set them, it sets TF_NUM_INTRAOP_THREADS to two less than the cores (at least 1), and
+    turns on TF_FORCE_GPU_ALLOW_GROWTH and TF_ONEDNN_USE_SYSTEM_ALLOCATOR. It raises its limit on open files.
     """
     if no_batching and batching_parameters_file:
         raise click.UsageError("give --no-batching or --batching-parameters-file, not both")

@@ -8,9 +8,12 @@ import codecs
 import contextlib
 import hashlib
 import io
+import itertools
 import os
 import re
+import signal
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +22,7 @@ from typing import IO, Any
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
-from tfdialog.data.atomic import replacing
+from tfdialog.data.atomic import commit, replacing
 from tfdialog.data.formats.delimited import escape_formula
 from tfdialog.data.formats.workbook import MAX_ROWS
 from tfdialog.data.tables.table import Notes, as_json, as_text, name_key
@@ -52,14 +55,20 @@ def check_replaceable(path: Path | None, force: bool) -> None:
         )
 
 
-def write_output(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]], force: bool) -> int:
+def write_output(
+    path: Path,
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, Any]],
+    force: bool,
+    keep_unfinished: bool = False,
+) -> int:
     """As `write_sheet`, but without `force` it replaces only a command's unchanged output."""
 
     def checked_rows() -> Iterator[Mapping[str, Any]]:
         yield from rows
         check_replaceable(path, force)  # the sheet may have been saved while the rows were computed
 
-    count = write_sheet(path, columns, checked_rows())
+    count = write_sheet(path, columns, checked_rows(), keep_unfinished)
     mark, now = _mark(path), time.time_ns()
     with contextlib.suppress(OSError):  # a share may refuse, and the sheet then counts as edited
         os.utime(path, ns=(now, now - (now - mark) % _SECOND))
@@ -91,11 +100,14 @@ def check_sheet_path(path: str | Path) -> None:
         raise InputError(f"{path} cannot be written, since the folder {folder} is read-only.")
 
 
-def write_sheet(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> int:
+def write_sheet(
+    path: str | Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]], keep_unfinished: bool = False
+) -> int:
     """Streams the `columns` of `rows` into a file, whole or not at all, and returns the number of rows.
 
     No text can run as a formula, and each reads back as it was given. Lists and mappings become JSON. In
     xlsx, a text that is too long for a cell is cut with a warning, and a full sheet goes on in the next.
+    With `keep_unfinished`, Ctrl-C leaves the rows so far in a new file beside `path`, and says so.
 
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     write_sheet(f"{folder}/answers.csv", ["text"], [{"text": "=1+1"}])
@@ -103,15 +115,15 @@ def write_sheet(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping
     """
     path = Path(path)
     check_sheet_path(path)
-    count = 0
+    count, interrupt = 0, _Interrupt()
 
     def values() -> _Values:
         nonlocal count
-        for row in rows:
+        for row in interrupt.until(rows) if keep_unfinished else rows:
             count += 1
             yield [row.get(column) for column in columns]
 
-    with replacing(path) as stream:
+    with replacing(path) as stream, interrupt if keep_unfinished else contextlib.nullcontext():
         match path.suffix.lower():
             case ".xlsx":
                 _write_workbook(stream, columns, values(), path)
@@ -120,7 +132,50 @@ def write_sheet(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping
                     stream.write(as_json(dict(zip(columns, row, strict=True))) + b"\n")
             case suffix:
                 _write_delimited(stream, columns, values(), b"\t" if suffix == ".tsv" else b",")
+        if interrupt.ended_rows:
+            names = (f"{path.stem}.unfinished{f'-{n}' * (n > 1)}{path.suffix}" for n in itertools.count(1))
+            kept = next(name for name in map(path.resolve().with_name, names) if not name.exists())
+            stream.flush()
+            commit(Path(stream.name), kept)
+            say(f"Stopped. The first {count:,} rows are in {kept}, and {path} was not written.")
+            raise KeyboardInterrupt
     return count
+
+
+class _Interrupt:
+    """Makes Ctrl-C end a stream of rows, but never in the writing of one. A second Ctrl-C acts as usual."""
+
+    def __init__(self) -> None:
+        self.ended_rows = self._heard = self._is_waiting = False
+
+    def __enter__(self) -> None:
+        is_main = threading.current_thread() is threading.main_thread()  # No other hears signals.
+        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, self._hear)
+
+    def __exit__(self, *_: object) -> None:
+        if signal.getsignal(signal.SIGINT) == self._hear:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def until(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+        try:
+            self._is_waiting = not self._heard
+            for row in rows if self._is_waiting else ():
+                self._is_waiting = False
+                yield row
+                self._is_waiting = True
+                if self._heard:
+                    break
+            self._is_waiting = False
+        except KeyboardInterrupt:
+            self._heard = True
+        self.ended_rows = self._heard
+
+    def _hear(self, *_: object) -> None:
+        self.__exit__()
+        self._heard = True
+        if self._is_waiting:
+            raise KeyboardInterrupt
 
 
 def fresh_names(wanted: Sequence[str], taken: Sequence[str]) -> dict[str, str]:

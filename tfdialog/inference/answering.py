@@ -1,6 +1,7 @@
 """What the commands ask of an exported model: answers to the rows of a file, or a conversation."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,24 +11,40 @@ from tfdialog.data.rows import Row, Rows
 from tfdialog.data.sheets import fresh_names, write_output
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import Engine
-from tfdialog.inference.predictor import cached_predictor
+from tfdialog.inference.predictor import cached_predictor, load_published
 from tfdialog.pairs import best_suggestion, join_pairs, keeps_to_list
+from tfdialog.progress import say, track
+from tfdialog.work import Workload
 
 Answered = dict[str, Any]
 """A row's `text`, its `cells` and the model's `answer`."""
+
+_FOR_PEOPLE = {
+    "label",
+    "labels",
+    "confidence",
+    "reply",
+    "attributes",
+    "suggestions",
+    "abstain",
+    "abstain_reason",
+    "error",
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
     """What is asked of a model for each row. It pickles, so that Beam's workers can ask the same.
 
-    With `best_only`, the answer of `suggest` is reduced to one reply.
+    With `best_only`, the answer of `suggest` is reduced to one reply. With `brief`, a classifier gives
+    none of its numbers for each label, which take longer to write than to compute.
     """
 
     saved_model: str
     signature: str = "serving_default"
     inputs: Mapping[str, str] = dataclasses.field(default_factory=dict)
     best_only: bool = False
+    brief: bool = False
 
     @classmethod
     def checked(
@@ -67,12 +84,20 @@ class Request:
         return "\n".join(turns[-length - 1 :])
 
     def ask(self, texts: list[str]) -> list[dict[str, Any]]:
-        answers = cached_predictor(self.saved_model).predict(texts, self.signature, **self.inputs)
+        only = {*_FOR_PEOPLE, "truncated"} if self.brief and self.description["kind"] != "chat" else ()
+        answers = cached_predictor(self.saved_model).predict(texts, self.signature, only=only, **self.inputs)
         return list(map(best_suggestion, answers)) if self.best_only else answers
 
     def answer_rows(self, rows: Iterable[Row], engine: Engine) -> Iterator[Answered]:
         asked = ({"text": self.context(r.context) if r.context else r.text, "cells": r.cells} for r in rows)
-        return engine(self._answer_batch, asked)
+        return engine(self._answer_batch, asked, self._row_work)
+
+    @functools.cached_property
+    def _workload(self) -> Workload:
+        return Workload.of(self.description, self.signature)
+
+    def _row_work(self, row: Answered) -> float:
+        return self._workload.row(row["text"], self.inputs.get("options", ""))
 
     def _answer_batch(self, rows: list[Answered]) -> list[Answered]:
         answers = self.ask([row["text"] for row in rows])
@@ -96,28 +121,38 @@ def _column_order(key: str, value: Any, first: list[str]) -> tuple[int, bool, bo
     )
 
 
-def write_answers(path: Path, rows: Rows, answered: Iterable[Answered], force: bool) -> int:
-    """Writes each row's own cells and then its answer, under names that the input has not taken."""
-    stream = iter(answered)
+def write_answers(path: Path, request: Request, rows: Rows, engine: Engine, force: bool) -> int:
+    """Writes each row's own cells and then its answer, under names that the input has not taken.
+
+    For a `brief` request, those are only the outputs that a person reads. Ctrl-C keeps the finished rows.
+    """
+    stream = request.answer_rows(track(rows, "rows"), engine)
     first = list(itertools.islice(stream, 1))
-    keys = [key for row in first for key in row["answer"]]
-    names = fresh_names(keys, rows.columns)
-    merged = (
-        row["cells"] | {names[key]: value for key, value in row["answer"].items()}
-        for row in itertools.chain(first, stream)
-    )
-    return write_output(path, [*rows.columns, *names.values()], merged, force)
+    shown = _FOR_PEOPLE - {"error"} if request.description["kind"] == "intent" else _FOR_PEOPLE  # it has none
+    keys = [key for row in first for key in row["answer"] if key in shown or not request.brief]
+    names, cut = fresh_names(keys, rows.columns), 0
+
+    def merged() -> Iterator[dict[str, Any]]:
+        nonlocal cut
+        for row in itertools.chain(first, stream):
+            cut += row["answer"].get("truncated", False)
+            yield row["cells"] | {name: row["answer"][key] for key, name in names.items()}
+
+    count = write_output(path, [*rows.columns, *names.values()], merged(), force, keep_unfinished=True)
+    if cut and request.brief:
+        say(f"warning: {cut:,} rows were too long to read in full. --all-columns marks them as `truncated`.")
+    return count
 
 
 class ChatSession:
     """A conversation with a chat model: the turns so far, the forced attributes and the decoding options."""
 
-    def __init__(self, saved_model: Path, attributes: Mapping[str, str], options: Mapping[str, str]) -> None:
-        self.description = Request.checked(saved_model, {}, {}).description
+    def __init__(self, run: Path, attributes: Mapping[str, str], options: Mapping[str, str]) -> None:
+        self._saved_model = load_published(run)
+        self.description = cached_predictor(str(self._saved_model)).description
         if (kind := self.description["kind"]) != "chat":
             raise InputError(f"This model's kind is {kind}, so it cannot chat. Use `tfdialog predict`.")
         self.turns: list[str] = []
-        self._saved_model = saved_model
         self._set_request(dict(attributes), dict(options))
 
     def steer(self, changes: Mapping[str, str]) -> None:

@@ -3,15 +3,17 @@
 import functools
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from tfdialog.errors import InputError
+from tfdialog.inference.batches import BATCH_ROWS, BATCH_WORK
+from tfdialog.progress import say
 from tfdialog.runs.folder import find_saved_model
 from tfdialog.runs.storage import find_damage
 from tfdialog.startup import start_tensorflow
-
-_EXPORT_AGAIN = "If it is part of a run, `tfdialog export RUN` publishes it again."
+from tfdialog.work import Workload, slices
 
 
 class Predictor:
@@ -26,8 +28,12 @@ class Predictor:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         saved_model = find_saved_model(path)
-        if damage := find_damage(saved_model):
-            raise InputError(f"{damage}. {_EXPORT_AGAIN}")
+        try:
+            damage = find_damage(saved_model)
+        except FileNotFoundError as error:
+            damage = f"{error.filename} is missing"
+        if damage:
+            raise _unusable(saved_model, damage)
         start_tensorflow()
         import tensorflow as tf
         import tensorflow_text  # noqa: F401  (registers the ops that exports use)
@@ -40,14 +46,18 @@ class Predictor:
             raise
         except Exception as error:  # TensorFlow raises half a dozen kinds, depending on where a file ends
             cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-            raise InputError(
-                f"{saved_model} is damaged, or is no export of tfdialog: {cause}. {_EXPORT_AGAIN}"
-            ) from error
+            problem = f"{saved_model} is damaged, or is no export of tfdialog: {cause}"
+            raise _unusable(saved_model, problem) from error
 
     def predict(
-        self, texts: Iterable[Any], signature: str = "serving_default", **inputs: str | Sequence[str]
+        self,
+        texts: Iterable[Any],
+        signature: str = "serving_default",
+        *,
+        only: Collection[str] = (),
+        **inputs: str | Sequence[str],
     ) -> list[dict[str, Any]]:
-        """One dict for each text or context. `Run.predict` documents the arguments."""
+        """One dict for each text or context. `Run.predict` documents all but `only`, the outputs to give."""
         from tfdialog.text.outputs import answer_rows, context_list, text_list
 
         if isinstance(texts, str):
@@ -68,13 +78,40 @@ class Predictor:
             columns[name] = [given] * len(rows) if isinstance(given, str) else list(given)
             if len(columns[name]) != len(rows):
                 raise InputError(f"There are {len(rows)} texts but {len(columns[name])} of {name}.")
-        return answer_rows(function, columns, self.description.get("labels", ()))
+
+        def call(**tensors: Any) -> dict[str, Any]:
+            return {key: values for key, values in function(**tensors).items() if not only or key in only}
+
+        answers = []
+        for part in slices(Workload.of(self.description, signature).rows(columns), BATCH_WORK, BATCH_ROWS):
+            batch = {name: column[part] for name, column in columns.items()}
+            answers += answer_rows(call, batch, self.description.get("labels", ()))
+        return answers
+
+
+def _unusable(saved_model: Path, problem: str) -> InputError:
+    if not saved_model.exists():
+        return InputError(f"{saved_model} was withdrawn or removed while it was being loaded. Try again.")
+    return InputError(f"{problem}. If it is part of a run, `tfdialog export RUN` publishes it again.")
 
 
 @functools.cache
 def cached_predictor(saved_model: str) -> Predictor:
     """The model at an absolute path, loaded once in each process."""
     return Predictor(saved_model)
+
+
+def load_published(path: Path) -> Path:
+    """Loads `path`'s model as a `cached_predictor`, and returns its folder. It follows a rollback."""
+    while True:
+        saved_model = find_saved_model(path).resolve()
+        try:
+            cached_predictor(str(saved_model))
+            return saved_model
+        except InputError:
+            if saved_model.exists() or not path.exists():
+                raise
+            say(f"warning: version {saved_model.name} was withdrawn just now, so the one before it answers.")
 
 
 def context_at(turns: Sequence[str], index: int, length: int) -> str:

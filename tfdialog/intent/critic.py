@@ -200,12 +200,14 @@ def linear_inputs(
     word_weights, pair_weights = map(np.asarray, weights)
     inputs = sparse.csr_array((word_weights, (row, rollout.which.numpy())), (texts, words))
     inputs = inputs @ sparse.csr_array(entries, (words, keys))
-    if pairs is None:
-        return inputs
-    listed = tf.gather(batch.features.listed, rollout.which)
-    pair, known = (part.numpy() for part in pairs.rows(listed, rollout.keep, rollout.packing))
-    by_pair = sparse.csr_array((pair_weights[known], (row[known], pair[known])), (texts, _PAIR_ROWS))
-    return sparse.hstack([inputs, by_pair], "csr")
+    if pairs is not None:
+        listed = tf.gather(batch.features.listed, rollout.which)
+        pair, known = (part.numpy() for part in pairs.rows(listed, rollout.keep, rollout.packing))
+        by_pair = sparse.csr_array((pair_weights[known], (row[known], pair[known])), (texts, _PAIR_ROWS))
+        inputs = sparse.hstack([inputs, by_pair], "csr")
+    inputs.sum_duplicates()  # Else SciPy would later sort, in place, the entries that two matrices share.
+    inputs.indices, inputs.indptr = inputs.indices.astype(np.int32), inputs.indptr.astype(np.int32)
+    return inputs
 
 
 def svm_weights(
@@ -217,9 +219,12 @@ def svm_weights(
     beside the point, and so are most words to one of several labels. There it also sees their
     `log_count_ratios`, with words and pairs equally long.
     """
-    used, frequencies = np.unique(inputs.indices, return_counts=True)
-    seen, is_pair = sparse.csr_array(inputs[:, used]), (used >= keys).astype(int)
-    idf = scaled_idf(frequencies, len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)
+    # Long texts have tens of millions of entries, so the matrices below share what they can.
+    frequencies = np.bincount(inputs.indices, minlength=inputs.shape[1])
+    used, column = np.flatnonzero(frequencies), np.cumsum(frequencies > 0, dtype=np.int32) - 1
+    seen = sparse.csr_array((inputs.data, column[inputs.indices], inputs.indptr), (len(truth), len(used)))
+    is_pair = (used >= keys).astype(int)
+    idf = scaled_idf(frequencies[used], len(truth)) / (_LINEAR_GAIN * _WORD_SQUARED_LENGTH**0.5)
     mean_squares, label_size = seen.power(2).mean(0), truth.sum(0).mean() if truth.ndim == 2 else 0.0
 
     def fit(classes: np.ndarray, text_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -232,7 +237,8 @@ def svm_weights(
             scale = idf.copy()
         if not long_texts:
             scale[used >= keys] *= _PAIR_SCALE
-        svm = fit_svm(seen.multiply(scale), classes, text_weights, C=_SVM_C, dual=True, tol=1e-2)
+        scaled = sparse.csr_array((seen.data * scale[seen.indices], seen.indices, seen.indptr), seen.shape)
+        svm = fit_svm(scaled, classes, text_weights, C=_SVM_C, dual=True, tol=1e-2)
         kernel, margins = dense_weights(svm)
         return _MARGIN_GAIN * (kernel * scale[:, None]), _MARGIN_GAIN * margins
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ MOST_TEXTS = 50_000
 
 _LONG_BYTES = 240  # about 40 words, which is more than a sentence or two
 _BATCH_TEXTS, _BATCH_BYTES, _BYTES_TIMES_CLASSES = 512, 100_000, 30_000_000
+_HELD_BATCHES = 32
 _PASSES_OF_ENDLESS = 20  # a repeating dataset has shown all its texts long before this many passes
 
 
@@ -156,6 +157,24 @@ def batch_rows(text: np.ndarray, classes: int = 1) -> list[np.ndarray]:
     sizes = np.array(list(map(len, text))) / min(_BATCH_BYTES, _BYTES_TIMES_CLASSES / classes)
     batch = np.cumsum(np.maximum(sizes, 1 / _BATCH_TEXTS)).astype(int)
     return [np.flatnonzero(batch == number) for number in np.unique(batch)]
+
+
+class ReadBatches(Sequence[Any]):
+    """What `read` makes of each of the texts' `batch_rows`.
+
+    That takes 50 times the texts' own memory, so only the first batches are held, and the rest read anew.
+    """
+
+    def __init__(self, text: np.ndarray, read: Callable[[np.ndarray], Any]) -> None:
+        self._batches, self._read = [text[rows] for rows in batch_rows(text)], read
+        self._held = list(map(read, self._batches[:_HELD_BATCHES]))
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: Any) -> Any:
+        index = range(len(self))[index]
+        return self._held[index] if index < len(self._held) else self._read(self._batches[index])
 
 
 def first_rows(text: np.ndarray, most_bytes: int) -> np.ndarray:

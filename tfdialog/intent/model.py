@@ -21,8 +21,8 @@ from tfdialog.intent.keep_mask import KeepMaskCell, Rollout
 from tfdialog.intent.labels import (
     MOST_TEXTS,
     Labelled,
+    ReadBatches,
     as_words,
-    batch_rows,
     by_label,
     checked_labels,
     count_labels,
@@ -420,11 +420,13 @@ class IntentClassifier(TextModel):
         if not head.is_adapted or trains_ngrams != self._trains_ngrams:
             head.is_adapted, self._trains_ngrams = True, trains_ngrams
             self.train_function = self.test_function = self.predict_function = None
-        texts, read = data.plus(named_examples(self.classes, data.truth)) if self.multi_label else data, []
-        for rows in batch_rows(texts.text):
-            batch = self.reader.read(tf.constant(texts.text[rows], tf.string))
-            read.append((batch, self.reader.follow(batch, batch.which.values >= 0, with_states=False)))
-        head.adapt(read, texts.truth, self._loss_weights(), fits_svm)
+        texts = data.plus(named_examples(self.classes, data.truth)) if self.multi_label else data
+
+        def read(text: np.ndarray) -> tuple[TextBatch, Rollout]:
+            batch = self.reader.read(tf.constant(text, tf.string))
+            return batch, self.reader.follow(batch, batch.which.values >= 0, with_states=False)
+
+        head.adapt(ReadBatches(texts.text, read), texts.truth, self._loss_weights(), fits_svm)
         if self.encoder is not None:
             self.encoder_trainer().fit(data)
 

@@ -134,7 +134,9 @@ class Batcher:
         rows = self._count_rows(signature, inputs)
         works = signature.row_works(inputs) if rows else []
         if (work := sum(works)) > self._max_work:
-            fitting = next(slices(works, self._max_work, len(works))).stop if works[0] <= self._max_work else 0
+            fitting = (
+                next(slices(works, self._max_work, len(works))).stop if works[0] <= self._max_work else 0
+            )
             raise RequestError(
                 f"The request is {math.ceil(work)} units of work; the limit is {self._max_work}. Its first "
                 f"{fitting} rows would fit. Send fewer rows, or raise the server's --max-work"

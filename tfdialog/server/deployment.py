@@ -123,7 +123,11 @@ def _render(models: list[ModelConfig], out: Path, copy_models: bool) -> dict[str
     def fill(template: str, gpu: bool = False) -> bytes:
         names = [model.name for model in models]
         values = {"gpu": gpu, "copy_models": copy_models, "names": names, "mounts": mounts}
-        return _TEMPLATES.get_template(f"{template}.jinja").render(values, call_rows=call_rows, seconds=seconds).encode()
+        return (
+            _TEMPLATES.get_template(f"{template}.jinja")
+            .render(values, call_rows=call_rows, seconds=seconds)
+            .encode()
+        )
 
     return {
         "Dockerfile": fill("Dockerfile"),

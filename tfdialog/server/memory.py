@@ -44,7 +44,7 @@ def release_memory() -> None:
     """Returns what a load, or the end of a version, has left since the last call."""
     if _has_garbage.is_set():
         _has_garbage.clear()
-        gc.collect()  # A graph is full of cycles, and a server's other work seldom sets off a full collection.
+        gc.collect()  # A graph is full of cycles, and serving seldom sets off a full collection.
         if _IS_GLIBC:
             _LIBC.malloc_trim(0)
 

@@ -152,7 +152,12 @@ class RestApi:
         return _json({"error": "Not found"}, 404)
 
     async def _predict(
-        self, request: web.BaseRequest, name: str, version: int | None, label: str | None, timeout: asyncio.Timeout
+        self,
+        request: web.BaseRequest,
+        name: str,
+        version: int | None,
+        label: str | None,
+        timeout: asyncio.Timeout,
     ) -> web.Response:
         service, max_nesting = self._service, self._service.limits.max_nesting
         body = await self._read_body(request)

@@ -70,7 +70,9 @@ class _Services(
                 for key, tensor in signature.named_inputs(request.inputs).items()
             }
             pending = asyncio.run_coroutine_threadsafe(self._predict(signature, inputs), self._loop)
-            if not context.add_callback(pending.cancel):  # The call ends when its client hangs up or times out.
+            if not context.add_callback(
+                pending.cancel
+            ):  # The call ends when its client hangs up or times out.
                 pending.cancel()
             try:
                 outputs = pending.result()

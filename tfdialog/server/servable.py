@@ -144,7 +144,9 @@ class Servable:
 
     def text_signatures(self) -> dict[str, Signature]:
         """The signatures that answer a text or a context."""
-        return {name: each for name, each in self.signatures.items() if {"text", "context"} & set(each.dtypes)}
+        return {
+            name: each for name, each in self.signatures.items() if {"text", "context"} & set(each.dtypes)
+        }
 
     def _read_description(self, folder: Path) -> None:
         described = self.signature("describe").run({"input": np.array([b""], object)})

@@ -171,7 +171,9 @@ class Service:
     def __init__(self, repository: Repository, limits: Limits, batching: Batching | None) -> None:
         self.repository, self.limits = repository, limits
         self.metrics = Metrics(repository.answer_counts)
-        self.batcher = Batcher(batching, self.metrics, limits.max_work, _GPU_CALL_WORK if gpu_name() else CALL_WORK)
+        self.batcher = Batcher(
+            batching, self.metrics, limits.max_work, _GPU_CALL_WORK if gpu_name() else CALL_WORK
+        )
 
     async def predict(self, signature: Signature, inputs: Tensors, timeout: asyncio.Timeout) -> Tensors:
         """Each answered slice renews the `timeout`, so that a slow machine does not waste a large request."""
