@@ -29,7 +29,7 @@ def test_the_limit_admits_a_full_request_of_mail_but_not_of_the_heaviest_samples
 def test_the_options_are_those_of_the_chat_model():
     fields = {field.name: field for field in msgspec.inspect.type_info(DecodingOptions).fields}
     assert {name: fields[name].default for name in work._USUAL} == work._USUAL
-    assert {name: fields[name].type.le for name in work._USUAL} == work._HIGHEST
+    assert {name: fields[name].type.type.le for name in work._USUAL} == work._HIGHEST
 
 
 def test_options_are_read_as_the_graph_reads_them():

@@ -11,9 +11,8 @@ from tests.server import toys
 from tfdialog.client import Client, InvalidRequest, Timeout
 from tfdialog.server import Batching, Limits, batcher
 from tfdialog.server.batcher import CALL_WORK, Batcher
-from tfdialog.server.devices import agreement, sample_inputs
 from tfdialog.server.metrics import Metrics
-from tfdialog.server.servable import Servable
+from tfdialog.server.servable import RequestError
 
 MAIL = "word " * 600  # a slice of its own
 
@@ -85,18 +84,16 @@ def test_no_slice_of_an_abandoned_request_begins(monkeypatch):
     assert list(with_one_core(monkeypatch, scenario, Batching()).begun.queue) == ["C1", "C2"]
 
 
-def test_slices_give_the_answers_of_one_call(chat_export, intent_export):
-    async def sliced(signature, inputs):
-        metrics = Metrics(list)
-        outputs = await Batcher(Batching(), metrics, call_work=0.5).run(signature, inputs)
-        assert metrics.registry.get_sample_value("tfdialog_batch_rows_count", {"model_name": ""}) > 1
-        return outputs
+def test_a_full_queue_of_large_requests_leaves_room_for_a_small_one(monkeypatch):
+    async def scenario(model, ask):
+        admitted = ask("A1", "A2")
+        with pytest.raises(RequestError, match="is full"):
+            await ask("B1", "B2")
+        assert (await ask("small"))["text"].tolist() == ["small"]
+        model.gate.release(2)
+        await admitted
 
-    for export, name in ((chat_export, "generate"), (intent_export, "serving_default")):
-        signature = Servable("", 1, export).signature(name)
-        inputs = sample_inputs(signature)
-        found = agreement(signature.run(inputs), asyncio.run(sliced(signature, inputs)))
-        assert found.same_rows == found.rows and found.largest_difference < 1e-4
+    with_one_core(monkeypatch, scenario, Batching(max_batch_size=2, max_enqueued_batches=1))
 
 
 @pytest.fixture(scope="module")

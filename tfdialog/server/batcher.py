@@ -124,7 +124,7 @@ class Batcher:
         self._slices_at_once = min(joblib.cpu_count(), self._settings.num_batch_threads)
         self._slice_threads = ThreadPoolExecutor(self._slices_at_once, "tfdialog-slice")
         self._queues: dict[_QueueKey, BatchQueue] = {}
-        self._queued_rows: collections.Counter[Signature] = collections.Counter()
+        self._queued_rows: collections.Counter[tuple[Signature, bool]] = collections.Counter()
         metrics.queued_rows.set_function(self._queued_rows.total)
 
     async def run(
@@ -141,14 +141,15 @@ class Batcher:
                 f"The request is {math.ceil(work)} units of work; the limit is {self._max_work}. Its first "
                 f"{fitting} rows would fit. Send fewer rows, or raise the server's --max-work"
             )
-        cost = rows or 1
-        if self._queued_rows[signature] + cost > self._settings.max_enqueued_rows:
+        cost, is_heavy = rows or 1, work > self._call_work
+        lane = (signature, is_heavy)  # Heavy requests fill a queue of their own.
+        if self._queued_rows[lane] + cost > self._settings.max_enqueued_rows:
             raise RequestError(
                 "The batch scheduling queue to which this task was submitted is full", StatusCode.UNAVAILABLE
             )
-        self._queued_rows[signature] += cost
+        self._queued_rows[lane] += cost
         try:
-            if rows and (work > self._call_work or rows > self._settings.max_execution_rows):
+            if rows and (is_heavy or rows > self._settings.max_execution_rows):
                 return await self._run_in_slices(signature, inputs, works, on_slice)
             task = Task(inputs, cost, asyncio.get_running_loop().create_future(), work)
             if self._enabled and rows:
@@ -157,9 +158,9 @@ class Batcher:
                 self._threads.submit(self._run_alone, signature, task, stack=False)
             return await task.result
         finally:
-            self._queued_rows[signature] -= cost
-            if not self._queued_rows[signature]:  # A key would keep an unloaded model in memory.
-                del self._queued_rows[signature]
+            self._queued_rows[lane] -= cost
+            if not self._queued_rows[lane]:  # A key would keep an unloaded model in memory.
+                del self._queued_rows[lane]
 
     def check_rows(self, signature: Signature, rows: int) -> None:
         if signature.batchable and rows > (limit := self._settings.max_batch_size):

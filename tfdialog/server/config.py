@@ -89,7 +89,7 @@ class Batching:
     Args:
         max_batch_size: Most rows in a request, and in a batch.
         batch_timeout_micros: Longest wait for other requests. The embedded server waits only under load.
-        max_enqueued_batches: Queue depth of one signature, in full batches.
+        max_enqueued_batches: Queue depth of one signature, in full batches, but at least one request.
         num_batch_threads: Batches that run at once. With few, a quick model waits behind a slow one.
             The default is the number of cores, and at least 8. Slices of large requests run beside them,
             as many at once but at most one for each core.
