@@ -362,7 +362,7 @@ def main() -> None:
     parser.add_argument("part", choices=["speed", "heavy", "pushes", "soak"])
     parser.add_argument("intent", type=Path, help="an intent run")
     parser.add_argument("chat", type=Path, nargs="?", help="a chat run; `pushes` needs none")
-    parser.add_argument("--requests", type=int, default=100_000, help="for the soak")
+    parser.add_argument("--requests", type=int, default=20_000, help="for the soak")
     parser.add_argument("--versions", type=int, default=20, help="to push")
     arguments = parser.parse_args()
     if not (arguments.chat or arguments.part == "pushes"):

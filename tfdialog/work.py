@@ -10,6 +10,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+CALL_WORK = 500.0
+"""The most in one call on a CPU, unless one row has more. Nothing stops a call, but small ones cost more."""
+
 _BYTES_A_UNIT, _ENCODED_BYTES_A_UNIT = 500, 12
 _WORD_BYTES = 6
 _ENCODED_WORDS = 512  # an encoder reads about this far into a turn, even if the rest of the model does not
@@ -68,7 +71,7 @@ class Workload:
             size = sum(min(len(turn), self.most_bytes) for turn in last)
         return size * self.byte_work + (_decoding_work(self.decoding, options) if self.decoding else 0.0)
 
-    def rows(self, columns: Mapping[str, Sequence[Any]]) -> list[float]:
+    def rows(self, columns: Mapping[str, Iterable[Any]]) -> list[float]:
         """The work of each row of a signature's inputs."""
         texts = columns["text"] if "text" in columns else columns["context"]
         return list(map(self.row, texts, columns.get("options", itertools.repeat(b""))))

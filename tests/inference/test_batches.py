@@ -4,7 +4,8 @@ import threading
 import pytest
 
 from tfdialog.errors import InputError
-from tfdialog.inference.batches import BATCH_WORK, in_process, streaming
+from tfdialog.inference.batches import in_process, streaming
+from tfdialog.work import CALL_WORK
 
 
 def doubled(rows):
@@ -18,7 +19,7 @@ def test_an_endless_stream_is_answered_in_order(engine):
 
 @pytest.mark.parametrize("engine", [in_process, streaming])
 def test_heavy_rows_make_small_batches(engine):
-    sizes = list(engine(lambda rows: [len(rows)] * len(rows), range(100), lambda _: BATCH_WORK / 4))
+    sizes = list(engine(lambda rows: [len(rows)] * len(rows), range(100), lambda _: CALL_WORK / 4))
     assert len(sizes) == 100 and max(sizes) <= 4
 
 

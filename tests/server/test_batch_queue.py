@@ -3,7 +3,8 @@
 import pytest
 
 from tfdialog.server import Batching
-from tfdialog.server.batcher import CALL_WORK, BatchQueue, Task
+from tfdialog.server.batcher import BatchQueue, Task
+from tfdialog.work import CALL_WORK
 
 
 def arrive(queue, count, rows=1, work=0.0):

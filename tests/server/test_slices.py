@@ -10,11 +10,12 @@ import pytest
 from tests.server import toys
 from tfdialog.client import Client, InvalidRequest, Timeout
 from tfdialog.server import Batching, Limits, batcher
-from tfdialog.server.batcher import CALL_WORK, Batcher
+from tfdialog.server.batcher import Batcher
 from tfdialog.server.metrics import Metrics
 from tfdialog.server.servable import RequestError
+from tfdialog.work import CALL_WORK
 
-MAIL = "word " * 600  # a slice of its own
+MAIL = "word " * 1200  # a slice of its own
 
 
 class Gated:
@@ -113,9 +114,9 @@ def test_the_work_ends_when_the_client_hangs_up(server, protocol, monkeypatch):
     monkeypatch.setattr("tfdialog.client._WORK_PER_REQUEST", Limits.max_work)
     before, address = rows_run(server), server.url if protocol == "rest" else f"grpc://{server.grpc_address}"
     with Client(address, timeout=0.5) as client, pytest.raises(Timeout):
-        client.predict("reader", {"text": [MAIL] * 128})
+        client.predict("reader", {"text": [MAIL] * 79})
     toys.eventually(lambda: not toys.metric(server.url, "tfdialog_queued_rows"))
-    assert rows_run(server) - before < 64
+    assert rows_run(server) - before < 40
 
 
 def test_a_request_outlasts_the_timeout_while_its_slices_are_answered(server):
@@ -123,7 +124,7 @@ def test_a_request_outlasts_the_timeout_while_its_slices_are_answered(server):
 
 
 def test_too_much_work_is_refused_before_any_is_done(server, monkeypatch):
-    before, texts = rows_run(server), [MAIL * 4] * 41
+    before, texts = rows_run(server), [MAIL * 2] * 41
     status, answer = toys.predict(server.url, "reader", inputs=texts)
     assert status == 400 and "41000 units of work; the limit is 40000. Its first 40 rows" in answer["error"]
     monkeypatch.setattr("tfdialog.client._WORK_PER_REQUEST", 10**6)

@@ -18,7 +18,7 @@ from tfdialog.data.atomic import scratch_folder
 from tfdialog.errors import InputError
 from tfdialog.progress import say
 from tfdialog.startup import import_tensorflow
-from tfdialog.work import slices
+from tfdialog.work import CALL_WORK, slices
 
 T = TypeVar("T")
 
@@ -28,8 +28,7 @@ Work = Callable[[list[Any]], list[Any]]
 Weigh = Callable[[Any], float]
 """Estimates the units of work in a row. It pickles too."""
 
-BATCH_ROWS, BATCH_WORK = 256, 500.0
-"""The most in one call of a model, which Ctrl-C cannot stop."""
+BATCH_ROWS = 256
 _CONCURRENT_BATCHES = 2
 _SHARD_BATCHES = 8
 
@@ -68,7 +67,7 @@ def in_process(work: Work, rows: Iterable[Any], weigh: Weigh | None = None) -> I
 
 
 def _divided(batch: list[Any], weigh: Weigh | None) -> list[list[Any]]:
-    return [batch[part] for part in slices(map(weigh, batch), BATCH_WORK, BATCH_ROWS)] if weigh else [batch]
+    return [batch[part] for part in slices(map(weigh, batch), CALL_WORK, BATCH_ROWS)] if weigh else [batch]
 
 
 def streaming(work: Work, rows: Iterable[Any], weigh: Weigh | None = None) -> Iterator[Any]:

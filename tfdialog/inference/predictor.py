@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from tfdialog.errors import InputError
-from tfdialog.inference.batches import BATCH_ROWS, BATCH_WORK
+from tfdialog.inference.batches import BATCH_ROWS
 from tfdialog.progress import say
 from tfdialog.runs.folder import find_saved_model
 from tfdialog.runs.storage import find_damage
 from tfdialog.startup import start_tensorflow
-from tfdialog.work import Workload, slices
+from tfdialog.work import CALL_WORK, Workload, slices
 
 
 class Predictor:
@@ -83,7 +83,7 @@ class Predictor:
             return {key: values for key, values in function(**tensors).items() if not only or key in only}
 
         answers = []
-        for part in slices(Workload.of(self.description, signature).rows(columns), BATCH_WORK, BATCH_ROWS):
+        for part in slices(Workload.of(self.description, signature).rows(columns), CALL_WORK, BATCH_ROWS):
             batch = {name: column[part] for name, column in columns.items()}
             answers += answer_rows(call, batch, self.description.get("labels", ()))
         return answers

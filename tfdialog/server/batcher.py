@@ -17,12 +17,10 @@ from grpc import StatusCode
 from tfdialog.server.config import Batching, Limits
 from tfdialog.server.metrics import Metrics
 from tfdialog.server.servable import RequestError, Signature, Tensors
-from tfdialog.work import slices
+from tfdialog.work import CALL_WORK, slices
 
 _QueueKey = tuple[Signature, tuple[tuple[int, ...], ...]]
 
-CALL_WORK = 250.0
-"""The most work in one call on a CPU, unless a single row has more."""
 _CONCURRENT_BATCHES = 2
 _MIN_REQUESTS_TO_DIVIDE = 8  # Up to this many requests, one model call is quicker than two.
 _THREAD_START_SECONDS = 0.001

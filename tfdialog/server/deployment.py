@@ -22,7 +22,7 @@ from tfdialog.work import Workload
 _IMAGE = "tensorflow/serving:2.20.0"
 _STOCK_BATCHING = Batching(batch_timeout_micros=2000)  # Stock TF Serving makes even a lone request wait.
 _MAIL = "word " * 300
-_CALL_WORK = 2000  # Stock TF Serving counts rows. With less, short texts would make poor batches.
+_STOCK_CALL_WORK = 2000  # Stock TF Serving counts rows. With less, short texts would make poor batches.
 _SECONDS_A_UNIT = 0.004  # This leaves room for a slow processor, and for `explain`.
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _TEMPLATES = jinja2.Environment(
@@ -117,7 +117,7 @@ def _render(models: list[ModelConfig], out: Path, copy_models: bool) -> dict[str
 
     mail_work = max(Workload.of(each, "serving_default").row(_MAIL) for each in _descriptions(models))
     most_rows = _STOCK_BATCHING.max_batch_size
-    call_rows = min(2 ** max(round(math.log2(_CALL_WORK / mail_work)), 0), most_rows)
+    call_rows = min(2 ** max(round(math.log2(_STOCK_CALL_WORK / mail_work)), 0), most_rows)
     seconds = math.ceil(max(Limits.timeout_seconds, most_rows * mail_work * _SECONDS_A_UNIT))
 
     def fill(template: str, gpu: bool = False) -> bytes:

@@ -12,15 +12,16 @@ from tensorflow_serving.apis.get_model_status_pb2 import ModelVersionStatus
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
 from tfdialog.errors import InputError
-from tfdialog.server.batcher import CALL_WORK, Batcher
+from tfdialog.server.batcher import Batcher
 from tfdialog.server.config import Batching, Limits, log, wanted_versions
 from tfdialog.server.devices import gpu_name
 from tfdialog.server.memory import release_memory
 from tfdialog.server.metrics import AnswerCounts, Metrics
 from tfdialog.server.servable import LoadError, RequestError, Servable, Signature, Tensors, load_servable
+from tfdialog.work import CALL_WORK
 
 _POLL_SECONDS = 0.5  # A folder is loaded once two polls in a row find the same files in it.
-_GPU_CALL_WORK = 16 * CALL_WORK  # Small calls would leave a GPU idle.
+_GPU_CALL_WORK = 8 * CALL_WORK  # Small calls would leave a GPU idle.
 
 _Fingerprint = frozenset[tuple[str, int, int, int]]
 
