@@ -83,7 +83,7 @@ def mail(folder: Path, times: int) -> list[str]:
     """Texts of 300 words, each made of DailyDialog's turns of one act."""
     chance, by_act, rows = random.Random(0), dict[str, list[str]](), [("text", "label")]
     for dialog in open_corpus("dailydialog").splits["train"]:
-        for turn in dialog.turns:
+        for turn in (turn for turn in dialog.turns if "act" in turn.labels):
             by_act.setdefault(turn.labels["act"], []).append(turn.text)
     for act in chance.choices(sorted(by_act), k=2400 * times):
         rows.append((" ".join(" ".join(chance.choices(by_act[act], k=60)).split()[:300]), act))

@@ -4,6 +4,7 @@ Importing it takes seconds, so all input is checked before. The command line imp
 lines hidden. A library must not redirect its user's stderr, so in Python the next `import` loads it as usual.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -30,6 +31,7 @@ def import_tensorflow() -> None:
     stderr = os.dup(2)
     with tempfile.TemporaryFile() as held:
         os.dup2(held.fileno(), 2)
+        gc.disable()  # The imports make half a million lasting objects, which no collection need ever visit.
         try:
             import tensorflow as tf
             import tensorflow_text  # noqa: F401  (registers the ops that exports use)
@@ -40,6 +42,8 @@ def import_tensorflow() -> None:
             os.write(stderr, held.read())
             raise
         finally:
+            gc.freeze()
+            gc.enable()
             sys.stderr.flush()
             os.dup2(stderr, 2)
             os.close(stderr)

@@ -89,12 +89,12 @@ def test_a_separator_that_cannot_apply_is_not_ignored(save):
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl"])
 def test_a_sheet_of_answers_reads_back_by_the_column_that_comes_first(suffix, tmp_path, texts_of):
     rows = [
-        {"text": text, "labels": labels, "label": "".join(labels[:1]), "kept_text": text}
+        {"text": text, "labels": labels, "label": "".join(labels[:1]), "abstain_reason": text}
         for text, labels in zip("abc", (["y", "x"], ["y"], []), strict=True)
     ]
-    write_sheet(path := tmp_path / f"a.{suffix}", ["text", "labels", "label", "kept_text"], rows)
+    write_sheet(path := tmp_path / f"a.{suffix}", ["text", "labels", "label", "abstain_reason"], rows)
     assert texts_of(path) == WANTED[:3]
-    write_sheet(path, ["text", "label", "labels", "kept_text"], rows)
+    write_sheet(path, ["text", "label", "labels", "abstain_reason"], rows)
     assert texts_of(path) == [("a", "y"), ("b", "y"), ("c", None)]
 
 

@@ -1,7 +1,6 @@
 """The commands that serve models or prepare for it. Each imports what is slow to load only when it runs."""
 
 import contextlib
-import gc
 import json
 import logging
 import os
@@ -125,7 +124,6 @@ def serve_command(
     from tfdialog.server import Server
     from tfdialog.server.devices import NO_GPU, gpu_name
 
-    gc.freeze()  # Collecting an old version then passes over the libraries, and holds up no request for long.
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     limits = Limits(max_body_bytes, max_text_bytes, timeout_seconds=timeout, max_work=max_work)

@@ -248,7 +248,7 @@ class Columns:
         if role == "label" and name == LABEL and "labels" in self.names:
             # The answers of a model of several labels list those first, and `label` is only the best of them.
             listed = "predicted_labels" if "predicted_labels" in self.names else "labels"
-            is_answer = "kept_text" in self.names and self.names.index(listed) < self.names.index(name)
+            is_answer = "abstain_reason" in self.names and self.names.index(listed) < self.names.index(name)
             return not (is_answer or self.options.label_separator)
         if role == "label" and self._keys[name] == "tags" and not self.options.label_delimiter():
             # A help desk's many tags are seldom what is to be learned, unless a flag says so.
