@@ -20,6 +20,11 @@ def start_tensorflow() -> None:
         import_tensorflow()
 
 
+def leave_cores_for_two_batches() -> None:
+    """Two batches run side by side, each on a thread of its own. Threads that share an op get the rest."""
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max((os.cpu_count() or 1) - 2, 1)))
+
+
 def import_tensorflow() -> None:
     """No environment variable hides all lines, so stderr is held back. It is shown if the import fails."""
     if "tensorflow" in sys.modules:

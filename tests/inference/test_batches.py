@@ -13,8 +13,9 @@ def doubled(rows):
 
 
 @pytest.mark.parametrize("engine", [in_process, streaming])
-def test_an_endless_stream_is_answered_in_order(engine):
-    assert list(itertools.islice(engine(doubled, itertools.count()), 1000)) == list(range(0, 2000, 2))
+@pytest.mark.parametrize("weigh", [None, lambda row: row % 100])
+def test_an_endless_stream_is_answered_in_order(engine, weigh):
+    assert list(itertools.islice(engine(doubled, itertools.count(), weigh), 3000)) == list(range(0, 6000, 2))
 
 
 @pytest.mark.parametrize("engine", [in_process, streaming])

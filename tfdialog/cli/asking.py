@@ -25,6 +25,7 @@ from tfdialog.pairs import join_pairs
 from tfdialog.progress import track
 from tfdialog.runs.folder import find_saved_model, reading_for
 from tfdialog.settings.parsing import assignments
+from tfdialog.startup import leave_cores_for_two_batches
 
 _CHAT_HELP = """\
 Type a turn. An empty line lets the model speak.
@@ -81,14 +82,17 @@ def predict_command(
     On standard input, plain lines and JSON Lines are answered as they arrive. JSON holds every output.
 
     A sheet gains the answer, its confidence and any reason to abstain. A column whose name is taken gets
-    `predicted_` before it. Ctrl-C keeps the finished rows beside --out, as in answers.unfinished.csv.
+    `predicted_` before it. Ctrl-C keeps the finished rows beside --out, as in answers.unfinished.csv,
+    except with --beam.
     """
     find_saved_model(run)  # a missing model or file need not wait for TensorFlow
     if source != "-":
         open_corpus(source)
     check_output(out, source, force)
-    request = Request.checked(load_published(run), **asked)
     live, on_terminal = source == "-" and not out and beam is None, sys.stdout.isatty()
+    if not live:
+        leave_cores_for_two_batches()
+    request = Request.checked(load_published(run), **asked)
     shape: Shape = "texts" if request.description["kind"] == "intent" else "dialogs"
     rows = read_rows(source, reading_for(run, reading), shape, live=live)
     engine = streaming if live else engine_for(beam, out)

@@ -25,7 +25,7 @@ from tfdialog.server.config import (
     read_batching,
     read_metrics_path,
 )
-from tfdialog.startup import start_tensorflow
+from tfdialog.startup import leave_cores_for_two_batches, start_tensorflow
 
 _PATH = click.Path(path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -113,8 +113,7 @@ def serve_command(
     if not flags["model_config_file"]:
         configure_models(runs, flags["labels"])  # a mistyped path should not wait for TensorFlow
 
-    # Two batches run side by side, each on a thread of its own. Threads that share an op get the other cores.
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max((os.cpu_count() or 1) - 2, 1)))
+    leave_cores_for_two_batches()
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else TensorFlow takes all of a GPU's memory.
     os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")  # oneDNN's own never gives memory back.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

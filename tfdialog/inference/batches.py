@@ -28,9 +28,11 @@ Work = Callable[[list[Any]], list[Any]]
 Weigh = Callable[[Any], float]
 """Estimates the units of work in a row. It pickles too."""
 
-BATCH_ROWS = 256
+_BATCH_ROWS = 256
+CALL_ROWS = 1024
+"""The most rows in a call that is sized by its work. Short texts are a quarter slower in calls of 256."""
 _CONCURRENT_BATCHES = 2
-_SHARD_BATCHES = 8
+_SHARD_ROWS = 2048
 
 
 class Engine(Protocol):
@@ -51,8 +53,11 @@ def engine_for(beam_flags: str | None, out: Path | None) -> Engine:
 
 
 def in_process(work: Work, rows: Iterable[Any], weigh: Weigh | None = None) -> Iterator[Any]:
-    """The work runs on other threads, while this one reads rows, hands on results and hears Ctrl-C."""
-    batches = (part for batch in batched(rows, BATCH_ROWS) for part in _divided(batch, weigh))
+    """Weighed batches are short, and run on other threads while this one reads, writes and hears Ctrl-C."""
+    if not weigh:
+        yield from itertools.chain.from_iterable(map(work, batched(rows, _BATCH_ROWS)))
+        return
+    batches = (part for batch in batched(rows, CALL_ROWS) for part in _divided(batch, weigh))
     pending: collections.deque[Future[list[Any]]] = collections.deque()
     threads = ThreadPoolExecutor(_CONCURRENT_BATCHES, "tfdialog-rows")
     try:
@@ -67,12 +72,12 @@ def in_process(work: Work, rows: Iterable[Any], weigh: Weigh | None = None) -> I
 
 
 def _divided(batch: list[Any], weigh: Weigh | None) -> list[list[Any]]:
-    return [batch[part] for part in slices(map(weigh, batch), CALL_WORK, BATCH_ROWS)] if weigh else [batch]
+    return [batch[part] for part in slices(map(weigh, batch), CALL_WORK, CALL_ROWS)] if weigh else [batch]
 
 
 def streaming(work: Work, rows: Iterable[Any], weigh: Weigh | None = None) -> Iterator[Any]:
     """Like `in_process`, but it answers the rows that have arrived without waiting for a full batch."""
-    waiting: queue.Queue[Any] = queue.Queue(2 * BATCH_ROWS)
+    waiting: queue.Queue[Any] = queue.Queue(2 * _BATCH_ROWS)
 
     def read() -> None:
         try:
@@ -84,7 +89,7 @@ def streaming(work: Work, rows: Iterable[Any], weigh: Weigh | None = None) -> It
 
     threading.Thread(target=read, daemon=True).start()
     while True:
-        batch = [waiting.get() for _ in range(min(max(waiting.qsize(), 1), BATCH_ROWS))]
+        batch = [waiting.get() for _ in range(min(max(waiting.qsize(), 1), _BATCH_ROWS))]
         end = batch.pop() if isinstance(batch[-1], Exception) else None
         for part in _divided(batch, weigh):
             yield from work(part)
@@ -110,7 +115,7 @@ def _with_beam(
         raise InputError(f"--beam: {error}") from None
     with scratch_folder(scratch, "shards") as folder:
         shards = []
-        for index, shard in enumerate(batched(rows, BATCH_ROWS * _SHARD_BATCHES)):
+        for index, shard in enumerate(batched(rows, _SHARD_ROWS)):
             shards.append(f"{folder}/{index}")
             Path(shards[-1]).write_bytes(msgspec.json.encode(shard))
         say(f"Beam is working on {len(shards):,} shards")

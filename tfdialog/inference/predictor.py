@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from tfdialog.errors import InputError
-from tfdialog.inference.batches import BATCH_ROWS
+from tfdialog.inference.batches import CALL_ROWS
 from tfdialog.progress import say
 from tfdialog.runs.folder import find_saved_model
 from tfdialog.runs.storage import find_damage
 from tfdialog.startup import start_tensorflow
 from tfdialog.work import CALL_WORK, Workload, slices
+
+_EXPLAINED_ROWS = 128  # Each is padded to thousands of numbers.
 
 
 class Predictor:
@@ -82,10 +84,10 @@ class Predictor:
         def call(**tensors: Any) -> dict[str, Any]:
             return {key: values for key, values in function(**tensors).items() if not only or key in only}
 
-        answers = []
-        for part in slices(Workload.of(self.description, signature).rows(columns), CALL_WORK, BATCH_ROWS):
+        answers, most_rows = [], _EXPLAINED_ROWS if signature == "explain" else CALL_ROWS
+        for part in slices(Workload.of(self.description, signature).rows(columns), CALL_WORK, most_rows):
             batch = {name: column[part] for name, column in columns.items()}
-            answers += answer_rows(call, batch, self.description.get("labels", ()))
+            answers += answer_rows(call, batch, self.description.get("labels", ()), most_rows)
         return answers
 
 

@@ -11,7 +11,6 @@ from tfdialog.errors import InputError
 from tfdialog.pairs import split_pairs, unpadded_suggestions
 from tfdialog.text.words import as_tensor
 
-_BATCH_ROWS = 256
 _BY_LABEL = ("probabilities", "belief")
 _decode = np.frompyfunc(bytes.decode, 1, 1)
 
@@ -20,6 +19,7 @@ def answer_rows(
     signature: Callable[..., Mapping[str, tf.Tensor]],
     columns: Mapping[str, Sequence[str]],
     labels: Sequence[str] = (),
+    batch_rows: int = 256,
 ) -> list[dict[str, Any]]:
     """Calls `signature` on batches of equally long columns, which are its arguments by name.
 
@@ -28,8 +28,8 @@ def answer_rows(
         name, and padding is left out.
     """
     answers = []
-    for start in range(0, max(map(len, columns.values())), _BATCH_ROWS):
-        batch = {name: as_tensor(values[start : start + _BATCH_ROWS]) for name, values in columns.items()}
+    for start in range(0, max(map(len, columns.values())), batch_rows):
+        batch = {name: as_tensor(values[start : start + batch_rows]) for name, values in columns.items()}
         outputs = {key: _as_lists(values) for key, values in sorted(signature(**batch).items())}
         for values in zip(*outputs.values(), strict=True):
             answers.append(_named(dict(zip(outputs, values, strict=True)), labels))
