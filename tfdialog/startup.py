@@ -4,6 +4,7 @@ Importing it takes seconds, so all input is checked before. The command line imp
 lines hidden. A library must not redirect its user's stderr, so in Python the next `import` loads it as usual.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -19,6 +20,11 @@ def start_tensorflow() -> None:
         import_tensorflow()
 
 
+def leave_cores_for_two_batches() -> None:
+    """Two batches run side by side, each on a thread of its own. Threads that share an op get the rest."""
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max((os.cpu_count() or 1) - 2, 1)))
+
+
 def import_tensorflow() -> None:
     """No environment variable hides all lines, so stderr is held back. It is shown if the import fails."""
     if "tensorflow" in sys.modules:
@@ -30,6 +36,7 @@ def import_tensorflow() -> None:
     stderr = os.dup(2)
     with tempfile.TemporaryFile() as held:
         os.dup2(held.fileno(), 2)
+        gc.disable()  # The imports make half a million lasting objects, which no collection need ever visit.
         try:
             import tensorflow as tf
             import tensorflow_text  # noqa: F401  (registers the ops that exports use)
@@ -40,6 +47,8 @@ def import_tensorflow() -> None:
             os.write(stderr, held.read())
             raise
         finally:
+            gc.freeze()
+            gc.enable()
             sys.stderr.flush()
             os.dup2(stderr, 2)
             os.close(stderr)

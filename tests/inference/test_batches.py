@@ -5,6 +5,7 @@ import pytest
 
 from tfdialog.errors import InputError
 from tfdialog.inference.batches import in_process, streaming
+from tfdialog.work import CALL_WORK
 
 
 def doubled(rows):
@@ -12,8 +13,15 @@ def doubled(rows):
 
 
 @pytest.mark.parametrize("engine", [in_process, streaming])
-def test_an_endless_stream_is_answered_in_order(engine):
-    assert list(itertools.islice(engine(doubled, itertools.count()), 1000)) == list(range(0, 2000, 2))
+@pytest.mark.parametrize("weigh", [None, lambda row: row % 100])
+def test_an_endless_stream_is_answered_in_order(engine, weigh):
+    assert list(itertools.islice(engine(doubled, itertools.count(), weigh), 3000)) == list(range(0, 6000, 2))
+
+
+@pytest.mark.parametrize("engine", [in_process, streaming])
+def test_heavy_rows_make_small_batches(engine):
+    sizes = list(engine(lambda rows: [len(rows)] * len(rows), range(100), lambda _: CALL_WORK / 4))
+    assert len(sizes) == 100 and max(sizes) <= 4
 
 
 def test_a_pipes_row_is_answered_before_the_next_is_written_and_its_error_comes_after():
