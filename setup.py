@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="tfdialog",
-    version="0.3.4",
+    version="0.4.0",
     description="Small conversation models that people can steer and understand, served by TF Serving.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -3,16 +3,14 @@
     python benchmarks/intent_speed.py RUN --python PEER_PYTHON
 
 A run with an encoder meets sentence-transformers and ONNX Runtime, on CLINC150's queries and on e-mails. A
-run without one meets fastText and sentence-transformers, and `tfdialog predict` is timed too. fastText needs
+run without one meets fastText and sentence-transformers. fastText needs
 the `benchmarks` extra, and PEER_PYTHON needs sentence-transformers and onnxruntime.
 """
 
 import argparse
-import csv
 import itertools
 import json
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -25,7 +23,6 @@ from intent_peers import fit_fasttext, spaced
 
 ROUNDS, SECONDS = 5, 1.5
 BATCH, MAIL_BATCH, MAIL_WORDS = 256, 64, 100
-PREDICTED_ROWS = 200_000
 OURS = "SavedModel"
 ENCODERS = {
     "sentence-transformers": encoder_peers.sentence_transformers,
@@ -102,23 +99,6 @@ def race(saved_model: Path, texts: list[str], size: int, peers: list[str], pytho
         return contest(commands, ROUNDS, "texts/s", [(OURS, peer) for peer in peers])[OURS]
 
 
-def time_predict(run: Path, texts: list[str], model_rate: float) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "texts.csv")
-        with source.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(
-                [["text"], *zip(itertools.islice(itertools.cycle(texts), PREDICTED_ROWS))]
-            )
-        started = time.perf_counter()
-        command = ["predict", str(run), str(source), "--out", f"{folder}/answers.csv"]
-        subprocess.run([sys.executable, "-m", "tfdialog", *command], check=True, capture_output=True)
-        seconds = time.perf_counter() - started
-    share = PREDICTED_ROWS / seconds / model_rate
-    print(
-        f"tfdialog predict, {PREDICTED_ROWS:,} rows to CSV: {seconds:.0f} s, {share:.2f}x the {OURS}'s rate"
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -143,8 +123,7 @@ def main() -> None:
         print("e-mails")
         race(saved_model, mails(texts[: 8 * MAIL_BATCH]), MAIL_BATCH, list(ENCODERS), arguments.python)
     else:
-        rate = race(saved_model, texts, BATCH, ["fastText", "sentence-transformers"], arguments.python)
-        time_predict(arguments.run, texts, rate)
+        race(saved_model, texts, BATCH, ["fastText", "sentence-transformers"], arguments.python)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,15 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
+
+import numpy as np
 
 import tfdialog
 from tests.compatibility.surface import write_surface
 from tests.tiny_encoder import write_transformer
 from tfdialog import train
+from tfdialog.chat.suggestions.ranker import train_ranker
 from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.storage import write_checksums
 
@@ -47,6 +51,7 @@ REQUESTS = {
         ("generate", {"attributes": "act=question", "options": "beam=2"}),
         ("generate", {"options": "temperature=0.8;seed=1;samples=2"}),
     ],
+    "replies": [("serving_default", {}), ("suggest", {}), ("suggest", {"attributes": "act=question"})],
     "intent": [("serving_default", {}), ("explain", {})],
     "tagger": [("serving_default", {})],
 }
@@ -63,17 +68,31 @@ def write_corpus(path):
             print(json.dumps({"turns": turns}), file=file)
 
 
-def store(kind, target, encoder=None):
-    folder = f"{kind}-encoder" if encoder else kind
+def coarse_ranker(*arguments):
+    """A ranker has half a million weights whatever its data. Rounded, they pack into a tenth of the room."""
+    ranker = train_ranker(*arguments)
+    for weight in ranker.weights:
+        weight.assign(np.round(weight.numpy() * 8) / 8 + 0.0)
+    return ranker
+
+
+def store(name, target, encoder=None):
+    """`name` is a kind of model, or `replies` for a chat model that only suggests."""
+    folder, kind = f"{name}-encoder" if encoder else name, name.replace("replies", "chat")
+    asked = {"set": SMALL | SETTINGS[name]} if name == kind else {"replies": "replies.txt"}
+    Path("replies.txt").write_text(
+        "Do you like tea or rice?\nI like jazz much more than rain.\nTry {name}!\n"
+    )
     column = {"label": "act"} if kind == "intent" else {}
-    train(kind, "dialogs.jsonl", folder, set=SMALL | SETTINGS[kind], column=column, encoder=encoder or "none")
+    with mock.patch("tfdialog.chat.steps.train_ranker", coarse_ranker):
+        train(kind, "dialogs.jsonl", folder, column=column, encoder=encoder or "none", **asked)
     model = tfdialog.load(folder)
     answers = {
         "description": model.description,
         "texts": TEXTS,
         "requests": [
-            {"signature": name, "inputs": inputs, "answers": model.predict(TEXTS, name, **inputs)}
-            for name, inputs in REQUESTS[kind]
+            {"signature": signature, "inputs": inputs, "answers": model.predict(TEXTS, signature, **inputs)}
+            for signature, inputs in REQUESTS[name]
         ],
     }
     (target / f"{folder}.json").write_text(json.dumps(answers, indent=1, ensure_ascii=False) + "\n", "utf-8")
@@ -95,7 +114,7 @@ if __name__ == "__main__":
         write_corpus(Path("dialogs.jsonl"))
         (tiny := Path("tiny")).mkdir()
         write_transformer(tiny)
-        for kind, encoder in itertools.product(SETTINGS, [None, tiny]):
-            store(kind, made, encoder)
+        for name, encoder in (("chat", None), ("replies", tiny), ("intent", tiny), ("tagger", None)):
+            store(name, made, encoder)
         write_surface(made / "surface.json")
         shutil.copytree(made, target)

@@ -131,7 +131,8 @@ def test_the_stored_keras_model_answers_alike_through_todays_code(stored):
 def test_the_stored_settings_and_label_rules_open(stored):
     run, expected = stored
     version, described = RunFolder.open(run).published(), expected["description"]
-    assert (version.kind, version.settings.model.units) == (described["kind"], 16)
+    units = 16 if described.get("decoder", True) else 256
+    assert (version.kind, version.settings.model.units) == (described["kind"], units)
     values = Transform.read(version.file(Transform.FILE)).values
     assert list(values.values()) == list(described.get("attributes", {"": described.get("labels")}).values())
 

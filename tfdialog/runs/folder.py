@@ -26,7 +26,7 @@ from tfdialog.runs.storage import digest, find_damage, locked, read_checksums, r
 from tfdialog.settings.base import Settings
 from tfdialog.settings.parsing import restore
 
-FORMAT = 7
+FORMAT = 8
 """Rises when a release writes runs that an earlier one would misread."""
 
 _DRAFTS = (".partial-*", "artifacts/.partial-*", "versions/.partial-*")

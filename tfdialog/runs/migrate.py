@@ -1,7 +1,7 @@
 """Turning what an earlier release stored into today's form. No other module knows the earlier formats.
 
 Release 0.1.0 wrote format 1, 0.2.0 format 2, 0.3.0 format 3, 0.3.1 format 4, 0.3.2 format 5,
-0.3.3 format 6, 0.3.4 format 7, and 0.3.5 format 8. The stored files are left as they are, and converted
+0.3.3 format 6, 0.3.4 format 7, and 0.4.0 format 8. The stored files are left as they are, and converted
 when they are read.
 """
 
