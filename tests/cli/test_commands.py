@@ -148,7 +148,7 @@ def test_a_second_annotation_keeps_the_marks_of_the_first(made, tmp_path):
 
 def test_beams_processes_give_what_one_process_gives(made, tmp_path, monkeypatch):
     pytest.importorskip("apache_beam")
-    monkeypatch.setattr(batches, "_SHARD_BATCHES", 1)
+    monkeypatch.setattr(batches, "_SHARD_ROWS", 256)
     corpus = write_dialogs(tmp_path / "raw.jsonl", 600)
     (tmp_path / "texts.txt").write_text("".join(f"Do you love {n} cats?\n" for n in range(600)))
     for flags, command in (

@@ -8,6 +8,7 @@ a finished model its row in the HParams tab.
 import contextlib
 import contextvars
 import functools
+import html
 import io
 import itertools
 import os
@@ -187,7 +188,7 @@ def _without_details(cell: str | Pieces, known: Collection[str]) -> str:
     """A text as Markdown, without the words that are not `known` or that a placeholder would replace."""
     pieces = [(cell, False)] if isinstance(cell, str) else cell
     text = "".join(piece for piece, _ in pieces)
-    facts = Counter(words_in(text)) - Counter(words_in(Placeholders().apply(text)))
+    facts = Counter(words_in(html.unescape(text))) - Counter(words_in(Placeholders().apply(text)))
     facts.update(words_in(" ".join(filter(has_detail, text.split()))))
     characters = list(text)
     for found in _WORD.finditer(text):
