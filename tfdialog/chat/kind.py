@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -57,11 +57,10 @@ class ChatKind(Kind[ChatSettings]):
     def configure(cls, step: TrainStep, earlier: Version | None) -> Self:
         """Adds the defaults that depend on the command, each only if the command is silent on it."""
         kind, given = super().configure(step, earlier), flatten(step.settings)
-        defaults: dict[str, Any] = (
-            _decoder_defaults(kind.settings, given, earlier)
-            if _has_decoder(kind, given)
-            else {"fit.decoder": False}
-        )
+        earlier_hred = earlier if earlier and cast(ChatSettings, earlier.settings).fit.decoder else None
+        defaults: dict[str, Any] = {"fit.decoder": False}
+        if _has_decoder(kind, given, earlier_hred):
+            defaults = _decoder_defaults(kind.settings, given, earlier_hred)
         if kind.step.encoder == AUTO and not (kind.settings.model.context_turns or step.replies):
             kind.step = msgspec.structs.replace(kind.step, encoder="")
         computed = kind.settings.data.computed
@@ -166,30 +165,29 @@ class ChatKind(Kind[ChatSettings]):
         return [Path(file) for file in files if file and Path(file).is_file()]
 
 
-def _has_decoder(kind: ChatKind, given: Mapping[str, Any]) -> bool:
+def _has_decoder(kind: ChatKind, given: Mapping[str, Any], earlier_hred: Version | None) -> bool:
     """`--replies` leaves the decoder out, unless the command asks for something that only a decoder has."""
     step = kind.step
     if "fit.decoder" in given or step.replies in ("", NO_REPLIES):
         return kind.settings.fit.decoder
-    wanted = [key for key in given if not _WITHOUT_DECODER.fullmatch(key)] + ["--vectors"] * bool(
-        step.vectors
-    )
-    if step.init_from and _writes(RunFolder.open(step.init_from, "chat").published()):
+    wanted = _only_for_decoder(given, step)
+    if earlier_hred:
         wanted.append("--init-from")
     if wanted:
         say(f"{wanted[0]} is for the decoder, so that is trained too")
     return bool(wanted)
 
 
-def _writes(version: Version) -> bool:
-    return cast(ChatSettings, version.settings).fit.decoder
+def _only_for_decoder(keys: Iterable[str], step: TrainStep) -> list[str]:
+    """Those of these settings, and of the step's flags, that nothing but a decoder uses."""
+    found = [key for key in keys if not _WITHOUT_DECODER.fullmatch(key)]
+    return [*found, "--vectors"] if step.vectors else found
 
 
 def _decoder_defaults(
     settings: ChatSettings, given: Mapping[str, Any], earlier: Version | None
 ) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
-    earlier = earlier if earlier and _writes(earlier) else None
     # A stored recipe always names its rewards, if only as the empty table that means the paper's.
     if not any(key.startswith(("rl.rewards", "rl.dull", "preset")) for key in given):
         defaults["rl.rewards"] = _NEW_RUN_REWARDS
@@ -206,10 +204,7 @@ def _check_without_decoder(settings: ChatSettings, step: TrainStep, has_replies:
         raise InputError("This model has no decoder, so it needs --replies. Or train it without that flag.")
     pairs = zip(fields(settings), fields(ChatSettings()), strict=True)
     changed = [own.key for own, usual in pairs if own.default != usual.default]
-    idle = [key for key in changed if not _WITHOUT_DECODER.fullmatch(key)] + ["--vectors"] * bool(
-        step.vectors
-    )
-    if idle:
+    if idle := _only_for_decoder(changed, step):
         raise InputError(f"{idle[0]} has no effect on a model with no decoder. Train with fit.decoder=true.")
 
 

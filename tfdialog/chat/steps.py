@@ -268,7 +268,7 @@ class ChatSteps(Steps[ChatKind]):
         """A model for `data`, which starts from the previous model's weights or else from `vectors`."""
         settings, previous = self.settings, training.previous
         speaker = self._speaker(data, previous)
-        placeholders = Placeholders(speaker.names, speaker.german, speaker.terms)
+        placeholders = speaker.fact_finder
 
         def texts_of(turn: Turn) -> list[str]:
             rewritten = speaker.placeholders and settings.data.reply_as in ("", turn.speaker)

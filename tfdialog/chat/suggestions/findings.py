@@ -21,7 +21,7 @@ from tfdialog.text.words import as_tensor
 METRICS = ("match_rate", "match_rate_commonest", "list_coverage", "coverage", "ranking_accuracy")
 
 _ROWS_SHOWN = 12
-_LEAST_COVERED = 0.1
+_LEAST_LIST_COVERAGE = 0.1  # below it, too few turns match for the figures to judge a model
 
 
 def ranker_scores(ranker: ReplyRanker, sample: Sequence[Exchange]) -> np.ndarray:
@@ -116,7 +116,7 @@ def list_verdict(figures: Mapping[str, Any], split: str) -> Text:
     if "match_rate" not in figures:
         return Text("")
     ours, covered = figures["match_rate"], figures["list_coverage"]
-    if covered < _LEAST_COVERED:
+    if covered < _LEAST_LIST_COVERAGE:
         verdict = "These figures cannot judge a list so unlike the log. Read the samples."
     elif figures["beats_commonest"]:
         verdict = "So the model beats those."
@@ -127,5 +127,5 @@ def list_verdict(figures: Mapping[str, Any], split: str) -> Text:
         f"suggestions matches the real turn in {ours:.0%} ({figures['match_rate_low']:.0%} to "
         f"{figures['match_rate_high']:.0%}), with its {1 - figures['coverage']:.0%} of silence as misses. "
         f"Always offering the three commonest replies gets {figures['match_rate_commonest']:.0%}. {verdict}",
-        warning=covered < _LEAST_COVERED or not figures["beats_commonest"],
+        warning=covered < _LEAST_LIST_COVERAGE or not figures["beats_commonest"],
     )

@@ -13,6 +13,7 @@ from sklearn.linear_model import Ridge
 
 from tfdialog.chat.attributes import AttributeSpace
 from tfdialog.chat.measures import CANDIDATES
+from tfdialog.chat.settings import SUGGESTIONS
 from tfdialog.chat.suggestions.approved import ApprovedReplies, context_features, context_words
 from tfdialog.chat.suggestions.ranker import ReplyRanker
 from tfdialog.data.mining import CommonReply
@@ -30,7 +31,7 @@ _CONTEXTS_AT_ONCE, _FEWEST_CONTEXTS = 512, 4
 _HANDLE_WEIGHT = 3.0
 _RIDGE, _SHRINKAGE = 7.0, 0.004
 _SOFTNESS = 0.06  # of the cosine at which a sentence begins to match
-_LEAST_COVERED = 0.3
+_SHARE_TO_MATCH = 0.3  # the cosine of a match is lowered until this share of the log has one
 _USUAL_WEIGHTS = np.array([0.5, 0.3])  # of the ranker and of the regression, where validation says little
 _SHARPNESS = 1.5  # without it, a common reply too often beats the one that fits this very context
 _VOTE_TEMPERATURE, _LEAST_VOTE = 0.05, 1e-3
@@ -83,7 +84,7 @@ class ListFitter:
         nearest = similarity.nearest(self.parts, templates)  # [log, replies]
         # Macros that are worded unlike the log seldom reach a match, so less is asked of them.
         enough = np.clip(
-            np.quantile(nearest.max(1), 1 - _LEAST_COVERED), similarity.related, similarity.match
+            np.quantile(nearest.max(1), 1 - _SHARE_TO_MATCH), similarity.related, similarity.match
         )
         matches = special.expit((nearest - enough) / _SOFTNESS)
         covered = matches.max(1, keepdims=True)
@@ -218,7 +219,7 @@ def _sample(train: Sequence[Dialog], turns: int, speaker: str) -> tuple[list[Dia
 def _commonest(matches: np.ndarray) -> list[int]:
     """The three replies of which one matches most turns [log, replies]: what needs no model."""
     chosen, left = list[int](), np.ones(len(matches), np.float32)
-    for _ in range(min(3, matches.shape[1])):
+    for _ in range(min(SUGGESTIONS, matches.shape[1])):
         gains = left @ matches
         gains[chosen] = -1
         chosen.append(int(gains.argmax()))

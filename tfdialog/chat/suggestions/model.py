@@ -40,6 +40,10 @@ class Speaker(msgspec.Struct, frozen=True):
     german: bool = False
     terms: tuple[str, ...] = ()
 
+    @property
+    def fact_finder(self) -> Placeholders:
+        return Placeholders(self.names, self.german, self.terms)
+
 
 @keras.saving.register_keras_serializable("tfdialog")
 class SuggestionModel(DialogModel):
@@ -95,8 +99,7 @@ class SuggestionModel(DialogModel):
 
     @property
     def placeholders(self) -> Placeholders | None:
-        speaker = self.speaker
-        return Placeholders(speaker.names, speaker.german, speaker.terms) if speaker.placeholders else None
+        return self.speaker.fact_finder if self.speaker.placeholders else None
 
     @property
     def judge(self) -> Encode | None:

@@ -22,7 +22,7 @@ from tfdialog.text.turns import Turns, any_in_window, context_turns
 from tfdialog.text.words import as_tensor
 
 _LATER_FIT_WEIGHT, _LEAST_CHANCE = 0.2, 0.3
-_LEAST_COVERED = 0.4  # of the usual chance that any approved reply matches the next turn
+_LEAST_ANY_CHANCE = 0.4  # of the usual chance that any approved reply matches the next turn
 _UNLIKE, _ALIKE = 0.4, 0.8  # the cosines between which two replies come to say much the same
 _CONTENDERS = 9  # the likeliest other replies, against which the suggested ones are weighed
 _BATCH_ROWS = 256
@@ -121,7 +121,7 @@ class Suggester:
         probability, contenders = tf.exp(log_prob), min(_CONTENDERS, len(approved.replies))
         others = tf.math.top_k(tf.where(covered, 0.0, probability), contenders).values
         suggested = tf.reduce_sum(tf.where(covered, probability, 0.0), 1, keepdims=True)
-        least = _LEAST_COVERED if self.settings.coverage < 1 else 0.0
+        least = _LEAST_ANY_CHANCE if self.settings.coverage < 1 else 0.0
         has_reply = (turns.windows.row_lengths() > 0) & (any_chance >= least)
         shares = tf.cast(has_reply, tf.float32)[:, None] * tf.concat([suggested, others], 1)
         signs = [ranker.familiarity(features, turns.windows), tf.reduce_max(fit, 1, keepdims=True)]
@@ -146,6 +146,7 @@ class Suggester:
         evidence = Evidence(tuple((slope * weights).tolist()), float(offset))
         total = tf.add_n(evidence.uncertainty(signs, shares)).numpy()
         total = total[has_reply] if (has_reply := shares.any(1)).any() else 0 * total
+        # The contexts for which the list has nothing are silent already, so more of the others are answered.
         coverage = self.settings.coverage
         coverage = min(coverage / max(has_reply.mean(), coverage), max(coverage, _MOST_COVERAGE))
         threshold = Thresholds(total, np.ones(len(total), bool)).for_coverage(coverage)
