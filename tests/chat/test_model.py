@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tfdialog import HRED, InputError, Tokenizer, dialog_dataset
 from tfdialog.chat.likelihood import Scorer
-from tfdialog.nn.model import warm_start
 from tfdialog.nn.optimizer import AdamWithSparseAdagrad
+from tfdialog.nn.warm_start import warm_start
 
 DIALOG = [
     {"text": "Tell me about tea.", "act": "directive", "emotion": "none"},

@@ -18,8 +18,10 @@ from tfdialog import HRED, InputError, Run, Tokenizer
 from tfdialog.chat.kind import ChatKind
 from tfdialog.chat.suggestions.findings import list_verdict
 from tfdialog.chat.suggestions.fitting import ListFitter
+from tfdialog.chat.suggestions.reply_lists import _read_sheet
 from tfdialog.cli.main import cli
 from tfdialog.client import Client
+from tfdialog.data.mining import CommonReply
 from tfdialog.data.records import Dialog, Turn
 from tfdialog.inference.answering import Request
 from tfdialog.pairs import best_suggestion
@@ -28,10 +30,12 @@ from tfdialog.runs.folder import RunFolder
 from tfdialog.runs.model_files import load_model, stored_config
 from tfdialog.runs.recipe import TrainStep
 from tfdialog.server import Server
-from tfdialog.text.turns import exchanges
+from tfdialog.text.turns import context_turns, exchanges
+from tfdialog.text.words import as_tensor
 
 BALANCE, HELP = "What is my balance?", "I need help."
 STRANGE = "Penguins waddle across frozen lakes"
+BRANDS = {"acme": "Send us your order number.", "globex": "Please call the depot."}
 MINED = {
     "Have a nice day.",
     "Your balance is {amount}.",
@@ -278,15 +282,49 @@ def test_the_ranker_is_logged_on_training_and_validation_data(quick_run):
         assert len(losses := events.series["ranker/loss"].values()) == 8 and 0 < min(losses) < math.log(100)
 
 
-def test_a_common_handle_counts_more_than_a_word_and_a_rare_word_not_at_all(quick_run):
+@pytest.fixture(scope="module")
+def brands(quick_run):
+    """A fitter for a log in which only the handle of the first turn, far back, decides the last reply."""
     model = load_model(quick_run.folder / "model.keras", 0)
-    turns = [(f"@acme parcel {'zebra' * (n == 0)}" if n % 2 == 0 else "hello", "Sorry.") for n in range(12)]
-    log = [Dialog((Turn(asked), Turn(said, {}, "agent"))) for asked, said in turns]
-    weights = ListFitter(model.ranker, model.space, log, list(exchanges(log, 2, "agent")), "agent").idf
-    handle, word, rare = weights[
-        model.ranker.text_features(["@acme parcel zebra"]).words.values % len(weights)
+    log = []
+    for n in range(40):
+        brand = ("acme", "globex")[n % 2]
+        texts = [
+            f"@{brand} @user{n} parcel",
+            "Hello.",
+            "It is late.",
+            "Since when?",
+            "Monday.",
+            BRANDS[brand],
+        ]
+        log.append(Dialog(tuple(Turn(text, {}, "agent" * (k % 2)) for k, text in enumerate(texts))))
+    return ListFitter(model.ranker, model.space, log, list(exchanges(log, 6, "agent")), "agent")
+
+
+def test_a_common_handle_decides_from_any_turn_and_a_customers_handle_is_not_kept(brands):
+    approved = brands.fit([CommonReply(text) for text in BRANDS.values()])
+    common = brands.ranker.text_features(["@acme @globex"]).words.values.numpy()
+    assert sorted(approved.handles) == sorted(common)
+    contexts = [f"@{brand} parcel\nHello.\nIt is late.\nSince when?\nMonday." for brand in BRANDS]
+    turns, _ = context_turns(as_tensor(contexts), 12)
+    features = brands.ranker.features(turns.text)
+    ranked = brands.ranker.context_vectors(features, turns.windows)
+    _, chances, _ = approved.scores(ranked, features, turns.windows)
+    assert chances[0, 0] > 2 * chances[0, 1] and chances[1, 1] > 2 * chances[1, 0]
+
+
+def test_the_fit_counts_less_for_a_list_of_the_logs_own_sentences(brands):
+    own, macros = (list(map(CommonReply, texts)) for texts in (BRANDS.values(), ["Bear with us.", "Sorry!"]))
+    assert (brands.fit(own).fit_weight, brands.fit(macros).fit_weight) == (pytest.approx(0.3), 1.0)
+
+
+def test_a_sheets_row_of_totals_is_no_reply(tmp_path, capsys):
+    (tmp_path / "replies.csv").write_text("text,count\nYour total is {amount}.,7\nBye.,5\nTotal,12\n")
+    assert [reply.text for reply in _read_sheet(str(tmp_path / "replies.csv"), {})] == [
+        "Your total is {amount}.",
+        "Bye.",
     ]
-    assert (handle, rare) == (pytest.approx(3 * word), 0) and word > 0
+    assert "'Total' is taken for the sum" in capsys.readouterr().err
 
 
 def test_the_stored_recipe_of_a_run_with_no_decoder_gives_the_same_settings(quick_run):

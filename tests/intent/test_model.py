@@ -10,7 +10,7 @@ from tfdialog.intent.answers import Scores, decide
 from tfdialog.intent.gains import fit_gains
 from tfdialog.intent.labels import ReadBatches
 from tfdialog.intent.settings import Calibration
-from tfdialog.nn.model import warm_start
+from tfdialog.nn.warm_start import warm_start
 from tfdialog.opinions import CONFLICTING
 
 TEXTS = ["check my balance please", "play some jazz", "what is my balance now , then ?", "", "play"]

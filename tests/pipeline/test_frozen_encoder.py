@@ -15,7 +15,7 @@ from tfdialog.data.records import Dialog, Turn
 from tfdialog.nn.encoder import turn_vectors
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
-from tfdialog.nn.model import starting_encoder
+from tfdialog.nn.warm_start import starting_encoder
 from tfdialog.pipeline.kind import Data, Training, load_steps
 from tfdialog.pipeline.training import configure
 from tfdialog.runs.recipe import TrainStep

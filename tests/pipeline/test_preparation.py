@@ -75,6 +75,21 @@ def test_labels_are_chosen_folded_and_computed(prepare, log, capsys):
     assert "Rare or private values of mood were folded into `other`" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("exchanges", "carried"), [(2, ("brand",)), (1, ())])
+def test_a_label_of_the_whole_conversation_is_no_choice_of_the_speaker(prepare, tmp_path, exchanges, carried):
+    """Only the agent has a `tone`, and the `act` changes. One exchange does not show what stays."""
+
+    def turns(n):
+        brand = {"brand": "ab"[n % 2]}
+        asked = {"text": f"Where is item {n}?", "speaker": "customer", "act": "question"}
+        told = {"text": "On its way.", "speaker": "agent", "act": "inform", "tone": "xy"[n % 2]}
+        return [asked | brand, told | brand] * exchanges
+
+    (path := tmp_path / "log.jsonl").write_text("\n".join(json.dumps({"turns": turns(n)}) for n in range(50)))
+    fitted = Transform.read(prepare("chat", path, {"data.reply_as": "agent"}).path / Transform.FILE)
+    assert (list(fitted.values), fitted.carried) == (["act", "brand", "tone"], carried)
+
+
 @pytest.mark.parametrize(("kind", "becomes"), [("tagger", "other"), ("chat", "new")])
 def test_a_value_that_training_lacks_is_other_only_to_a_classifier_that_folds(prepare, log, kind, becomes):
     features = prepare(kind, log, {"data.attributes": "mood", "data.top_values": 2})

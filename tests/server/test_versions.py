@@ -11,8 +11,8 @@ import pytest
 
 from tests.server.toys import call, eventually, predict, publish, write_warmup
 from tfdialog import InputError
+from tfdialog.memory import release_memory
 from tfdialog.server.config import configure_models, read_models
-from tfdialog.server.memory import release_memory
 from tfdialog.server.servable import RequestError
 from tfdialog.server.service import Repository
 

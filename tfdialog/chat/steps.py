@@ -34,9 +34,9 @@ from tfdialog.errors import InputError
 from tfdialog.inference.predictor import Predictor
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.encoder.turn_vectors import TurnVectors
-from tfdialog.nn.model import warm_start
 from tfdialog.nn.summaries import TEXTS_LOGGED, log_texts
 from tfdialog.nn.tuning import require_agents
+from tfdialog.nn.warm_start import warm_start
 from tfdialog.pipeline.blessing import no_worse, not_compared
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.pipeline.vocabulary import dialog_vocabulary
@@ -139,7 +139,10 @@ class ChatSteps(Steps[ChatKind]):
 
     def tune(self, model: SuggestionModel, data: Data, checkpoint_dir: Path, log_dir: Path) -> Findings:
         rl = self.settings.rl
-        if not (isinstance(model, HRED) and rl.steps and model.space.controls):
+        if not (isinstance(model, HRED) and rl.steps):
+            return Findings()
+        if not model.space.controls:
+            say("the replies have no attribute to pick, so there is no policy to tune")
             return Findings()
         self._check_tuning(data)
         from tfdialog.chat.policy import tune_attribute_policy  # loads TF-Agents

@@ -28,9 +28,9 @@ from tfdialog.intent.settings import IntentSettings
 from tfdialog.intent.targets import is_known, truth_of, values_of
 from tfdialog.nn.encoder.layer import PretrainedEncoder
 from tfdialog.nn.fitting import compile_for_fit, fit
-from tfdialog.nn.model import warm_start
 from tfdialog.nn.optimizer import reset_optimizer
 from tfdialog.nn.summaries import is_logging, log_epoch, log_scalars, logging_to
+from tfdialog.nn.warm_start import warm_start
 from tfdialog.pipeline.kind import Data, Training
 from tfdialog.progress import say
 from tfdialog.text.datasets import text_dataset

@@ -68,6 +68,6 @@ def encoder_of(name: str, version: Version | None) -> Encode | None:
         return None
     start_tensorflow()
     from tfdialog.nn.encoder.turn_vectors import TurnVectors
-    from tfdialog.nn.model import starting_encoder
+    from tfdialog.nn.warm_start import starting_encoder
 
     return TurnVectors(starting_encoder(name, load_model(stored, 0) if stored else None)).array

@@ -44,8 +44,8 @@ class Data:
         labels: The values of each label in training, in sorted order. A classifier has exactly one label.
         vectors: A file of word vectors, if there is one.
         cross_validated: The parts in whose place the training texts' out-of-fold predictions stand.
-        context_attributes: The labels that only other speakers than the replying one had. Each replying turn
-            now has the latest value before it.
+        context_attributes: The labels that the replying speaker does not choose. Each of its turns now has
+            the latest value.
         multi_label: Whether a text can have several labels or none, as a value of `join_labels`.
         meanings: The clusters behind the label `meaning`, if that was computed.
         traffic: Labelled rows from `export --validation`, which take the place of `validation` in

@@ -12,8 +12,9 @@ import tensorflow as tf
 from tfdialog.errors import RunFailure
 from tfdialog.nn.encoder.files import find_encoder
 from tfdialog.nn.fitting import Position, compile_for_fit, fit, op_determinism
-from tfdialog.nn.model import TextModel, starting_encoder
+from tfdialog.nn.model import TextModel
 from tfdialog.nn.summaries import logging_to
+from tfdialog.nn.warm_start import starting_encoder
 from tfdialog.pipeline.cluster import Cluster, strategy
 from tfdialog.pipeline.kind import Data, Steps, Training
 from tfdialog.reports.page import Chapter, Findings, Plot, Table, Text

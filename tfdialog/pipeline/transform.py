@@ -37,6 +37,7 @@ from tfdialog.runs.storage import read_json
 from tfdialog.settings.base import Labelling, Settings
 
 _SPEAKER = "speaker"
+_FEWEST_LONG_DIALOGS = 20  # in fewer, a label could stay the same by chance
 
 
 class Transform(msgspec.Struct, frozen=True):
@@ -49,7 +50,8 @@ class Transform(msgspec.Struct, frozen=True):
         merge_speakers: Whether a speaker's consecutive turns are joined.
         computed: The attributes computed from the text.
         speaker: The speaker whose replies are learned, as the settings spell it.
-        carried: The labels that only other speakers have. Each of its turns takes the latest value before it.
+        carried: The labels that this speaker does not choose: those that only others have, and those of the
+            whole conversation. Each of its turns takes the latest value.
         multi_label: Whether a text can have several labels, or none.
         meanings: The values of `meaning`. They need an encoder, so `apply` leaves them to `Meanings.apply`.
     """
@@ -241,11 +243,24 @@ def _fit(train: Sequence[Dialog], settings: Settings, before: Transform | None, 
         computed = (
             fit_computed(texts, names, settings.data.split_seed, clusters=rules.clusters) if names else None
         )
-    carried = tuple(name for name in labels if speaker and name not in of_speaker)
+    chosen = of_speaker - _conversation_labels(train, speaker)
+    carried = tuple(name for name in labels if speaker and name not in chosen)
     fitted = Transform(labels, folded, settings.classifies, rules.merge_speakers, computed, speaker, carried)
     if settings.classifies:
         _require_classes(fitted, source)
     return fitted
+
+
+def _conversation_labels(train: Iterable[Dialog], speaker: str) -> set[str]:
+    """The labels, such as a ticket's brand, of which all turns of a dialog have one value on both sides."""
+    long_dialogs, changing = Counter[str](), set[str]()
+    for dialog in train:
+        replies = sum(_is_spoken_by(turn, speaker) for turn in dialog.turns)
+        for name in {name for turn in dialog.turns for name in turn.labels}:
+            long_dialogs[name] += 2 <= replies < len(dialog.turns)
+            if len({turn.labels.get(name) for turn in dialog.turns}) > 1:
+                changing.add(name)
+    return {name for name, count in long_dialogs.items() if count >= _FEWEST_LONG_DIALOGS} - changing
 
 
 def _chosen_labels(rules: Labelling, own: set[str], available: Iterable[str], source: str) -> list[str]:
@@ -301,9 +316,7 @@ def _findings(fitted: Transform, train: Iterable[Dialog]) -> Findings:
         metrics[f"{name}_values"] = len(values)
         blocks.append(Text(f"{name}: {_listing(values, 60)}."))
         if name in fitted.carried:
-            blocks.append(
-                Text(f"{fitted.speaker} never has {name}, so it is read from the context, not picked.")
-            )
+            blocks.append(Text(f"{fitted.speaker} does not choose {name}, so it is read from the context."))
         if model_labelled[name]:
             metrics[f"{name}_model_labelled"] = model_labelled[name]
             blocks.append(Text(f"{model_labelled[name]:,} training turns have a model-labelled {name}."))

@@ -1,7 +1,5 @@
 """How a model passes from one step to the next."""
 
-import ctypes
-import gc
 import json
 import zipfile
 from pathlib import Path
@@ -9,6 +7,7 @@ from typing import Any
 
 from tfdialog.errors import TRAIN_AGAIN, InputError
 from tfdialog.kinds import KINDS, part_of
+from tfdialog.memory import return_garbage
 
 _LARGE_BYTES = 50 * 2**20
 
@@ -20,9 +19,7 @@ def load_model(path: Path, seed: int) -> Any:
     for kind in KINDS:
         part_of(kind, "signatures")  # importing a model's class registers it with Keras
     if path.is_file() and path.stat().st_size > _LARGE_BYTES:
-        gc.collect()  # the last step's copy of the model is held only by cycles among its layers and graphs
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)  # glibc would else keep about 200 MB of what that freed
+        return_garbage()  # else about 200 MB of the last step's copy of the model would stay
     keras.utils.set_random_seed(seed)
     try:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)

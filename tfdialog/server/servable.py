@@ -17,7 +17,7 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from tfdialog.errors import InputError
-from tfdialog.server.memory import load_apart, release_after
+from tfdialog.memory import load_apart, release_after
 from tfdialog.server.metrics import AnswerCounts
 from tfdialog.work import Workload
 

@@ -12,10 +12,10 @@ from tensorflow_serving.apis.get_model_status_pb2 import ModelVersionStatus
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
 from tfdialog.errors import InputError
+from tfdialog.memory import release_memory
 from tfdialog.server.batcher import Batcher
 from tfdialog.server.config import Batching, Limits, log, wanted_versions
 from tfdialog.server.devices import gpu_name
-from tfdialog.server.memory import release_memory
 from tfdialog.server.metrics import AnswerCounts, Metrics
 from tfdialog.server.servable import LoadError, RequestError, Servable, Signature, Tensors, load_servable
 from tfdialog.work import CALL_WORK

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfdialog.data.records import Dialog, Turn
 from tfdialog.errors import InputError
-from tfdialog.nn.model import warm_start
+from tfdialog.nn.warm_start import warm_start
 from tfdialog.pipeline.blessing import no_worse
 from tfdialog.pipeline.kind import Check, Data, Steps, Training
 from tfdialog.pipeline.vocabulary import dialog_vocabulary

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import keras
 import msgspec
@@ -18,6 +18,7 @@ from tfdialog.text.turns import Turns
 _MOST_LOG_EVIDENCE = 40.0
 _TURN_WEIGHTS = (1.0, 0.6, 0.5)  # of the last turn, the one before it, and the mean of the earlier ones
 _WORD_BUCKETS, _WORD_TURNS, _WORD_WEIGHT = 2048, 3, 1.2
+_HANDLE_WEIGHT = 1.4
 _BEFORE, _AFTER = "\x01", "\x02"  # the marks round a fact
 
 
@@ -38,26 +39,39 @@ class Evidence(msgspec.Struct, frozen=True):
         return opinion.vacuity, opinions.dissonance(opinion.belief)
 
 
-def context_words(turns: TurnFeatures, windows: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each context's turns' encoder vectors [M, 3 D], and flags [M, buckets] for its last turns' words."""
-    after, row, rows = turns_after(windows), windows.value_rowids(), windows.nrows()
-    slots = len(_TURN_WEIGHTS)
-    cell = row * slots + tf.minimum(after, slots - 1)
-    means = tf.math.unsorted_segment_mean(tf.gather(turns.encoded, windows.values), cell, rows * slots)
-    encoded = tf.reshape(means, [rows, slots * turns.encoded.shape[1]])
-    recent = after < _WORD_TURNS
-    words = tf.gather(turns.words, tf.boolean_mask(windows.values, recent))
-    cell = tf.gather(tf.boolean_mask(row, recent), words.value_rowids()) * _WORD_BUCKETS
-    cell += words.values % _WORD_BUCKETS
-    counts = tf.math.unsorted_segment_sum(tf.ones_like(cell, tf.float32), cell, rows * _WORD_BUCKETS)
-    return encoded, tf.reshape(tf.minimum(counts, 1.0), [rows, _WORD_BUCKETS])
+class ContextParts(NamedTuple):
+    """What the regressions read of M contexts, before it is weighted."""
 
+    encoded: tf.Tensor
+    """[M, 3 D]: the encoder's vectors of the turns."""
+    words: tf.Tensor
+    """[M, buckets]: flags for the words of the last turns."""
+    addressed: tf.Tensor
+    """[M, handles]: flags for the handles that any turn names."""
 
-def context_features(encoded: tf.Tensor, words: tf.Tensor, idf: tf.Tensor) -> tf.Tensor:
-    """What the regressions read [M, features]: `context_words` with their weights, and then a 1."""
-    weights = np.repeat(np.array(_TURN_WEIGHTS, np.float32), encoded.shape[1] // len(_TURN_WEIGHTS))
-    tf_idf = _WORD_WEIGHT * tf.math.l2_normalize(words * idf, 1)
-    return tf.concat([encoded * weights, tf_idf, tf.ones_like(tf_idf[:, :1])], 1)
+    @classmethod
+    def of(cls, turns: TurnFeatures, windows: tf.RaggedTensor, handles: Sequence[int]) -> Self:
+        after, row, rows = turns_after(windows), windows.value_rowids(), windows.nrows()
+        slots = len(_TURN_WEIGHTS)
+        cell = row * slots + tf.minimum(after, slots - 1)
+        means = tf.math.unsorted_segment_mean(tf.gather(turns.encoded, windows.values), cell, rows * slots)
+        words = tf.gather(turns.words, windows.values)
+        word_row, is_recent = (tf.gather(part, words.value_rowids()) for part in (row, after < _WORD_TURNS))
+        cell = word_row * _WORD_BUCKETS + words.values % _WORD_BUCKETS
+        counts = tf.math.unsorted_segment_sum(tf.cast(is_recent, tf.float32), cell, rows * _WORD_BUCKETS)
+        is_handle = tf.cast(words.values[:, None] == tf.constant(handles, tf.int64), tf.float32)
+        return cls(
+            tf.reshape(means, [rows, slots * turns.encoded.shape[1]]),
+            tf.reshape(tf.minimum(counts, 1.0), [rows, _WORD_BUCKETS]),
+            tf.minimum(tf.math.unsorted_segment_sum(is_handle, word_row, rows), 1.0),
+        )
+
+    def features(self, idf: tf.Tensor) -> tf.Tensor:
+        """The parts with their weights, and then a 1: [M, features]."""
+        weights = np.repeat(np.array(_TURN_WEIGHTS, np.float32), self.encoded.shape[1] // len(_TURN_WEIGHTS))
+        tf_idf = _WORD_WEIGHT * tf.math.l2_normalize(self.words * idf, 1)
+        addressed = _HANDLE_WEIGHT * tf.math.l2_normalize(self.addressed, 1)
+        return tf.concat([self.encoded * weights, tf_idf, addressed, tf.ones_like(tf_idf[:, :1])], 1)
 
 
 class ApprovedReplies(keras.layers.Layer):
@@ -69,12 +83,14 @@ class ApprovedReplies(keras.layers.Layer):
         encoded: The width D of the pretrained encoder's vectors, or 0.
         meaning_width: That of `meanings`.
         commonest: The positions of the three replies that match most turns of the log.
+        handles: The ranker's hashes of the handles that many dialogs address, such as a brand's.
+        fit_weight: How much the fit counts for the first suggestion, beside the log of the chance to match.
         evidence: The fields of an `Evidence`.
 
     Attributes:
         vectors: [R, width + D]: the ranker's vector, times its weight, and the encoder's.
         meanings: [R, meaning_width]: unit vectors by which replies are alike.
-        to_reply: [features, D]: from `context_features` to what multiplies a reply's encoder vector.
+        to_reply: [features, D]: from `ContextParts.features` to what multiplies a reply's encoder vector.
         to_match: [features, R + 1]: from those to the chance that each reply matches the next turn, over the
             mean chance. The last column is the same for the chance that any reply does.
         values: [R, K]: the attributes, as the list gives them or else as like replies of the log have them.
@@ -89,13 +105,16 @@ class ApprovedReplies(keras.layers.Layer):
         encoded: int,
         meaning_width: int = ReplyRanker.meaning_width,
         commonest: Sequence[int] = (0, 1, 2),
+        handles: Sequence[int] = (),
+        fit_weight: float = 1.0,
         evidence: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(trainable=False)
         self.replies = msgspec.convert(list(replies), tuple[CommonReply, ...], from_attributes=True)
         self.value_counts, self.commonest = tuple(value_counts), tuple(commonest[: len(replies)])
+        self.handles, self.fit_weight = tuple(handles), fit_weight
         self.evidence = msgspec.convert(evidence or {}, Evidence)
-        count, features = len(replies), len(_TURN_WEIGHTS) * encoded + _WORD_BUCKETS + 1
+        count, features = len(replies), len(_TURN_WEIGHTS) * encoded + _WORD_BUCKETS + len(handles) + 1
 
         def table(*shape: int, dtype: str = "float32") -> keras.Variable:
             return self.add_weight(shape=shape, initializer="zeros", dtype=dtype)
@@ -118,7 +137,7 @@ class ApprovedReplies(keras.layers.Layer):
 
         The fit follows `log p(reply | context) - log p(reply)`. `ranked` are the ranker's context vectors.
         """
-        features = context_features(*context_words(turns, windows), self.idf.value)
+        features = ContextParts.of(turns, windows, self.handles).features(self.idf.value)
         context = tf.concat([ranked, tf.matmul(features, self.to_reply.value)], 1)
         chances = tf.nn.relu(tf.matmul(features, self.to_match.value))
         return tf.matmul(context, self.vectors.value, transpose_b=True), chances[:, :-1], chances[:, -1]
@@ -144,6 +163,8 @@ class ApprovedReplies(keras.layers.Layer):
             "value_counts": list(self.value_counts),
             "meaning_width": self.meanings.shape[1],
             "commonest": list(self.commonest),
+            "handles": list(self.handles),
+            "fit_weight": self.fit_weight,
             "evidence": msgspec.to_builtins(self.evidence),
         }
 

@@ -2,9 +2,9 @@
 
 import random
 import re
+import statistics
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,10 +14,10 @@ from sklearn.linear_model import Ridge
 from tfdialog.chat.attributes import AttributeSpace
 from tfdialog.chat.measures import CANDIDATES
 from tfdialog.chat.settings import SUGGESTIONS
-from tfdialog.chat.suggestions.approved import ApprovedReplies, context_features, context_words
+from tfdialog.chat.suggestions.approved import ApprovedReplies, ContextParts
 from tfdialog.chat.suggestions.ranker import ReplyRanker
-from tfdialog.data.mining import CommonReply
-from tfdialog.data.placeholders import COPYABLE, Placeholders, facts
+from tfdialog.data.mining import CommonReply, reply_words
+from tfdialog.data.placeholders import COPYABLE, FEWEST_DIALOGS, Placeholders, facts
 from tfdialog.data.records import Dialog
 from tfdialog.data.sentences import reply_parts
 from tfdialog.data.similarity import Similarity
@@ -28,23 +28,16 @@ from tfdialog.text.words import as_tensor
 
 _MOST_LOGGED = 8000
 _CONTEXTS_AT_ONCE, _FEWEST_CONTEXTS = 512, 4
-_HANDLE_WEIGHT = 3.0
-_RIDGE, _SHRINKAGE = 7.0, 0.004
+_MOST_HANDLES = 256
+_RIDGE, _SHRINKAGE = 10.0, 0.004
 _SOFTNESS = 0.06  # of the cosine at which a sentence begins to match
 _SHARE_TO_MATCH = 0.3  # the cosine of a match is lowered until this share of the log has one
 _USUAL_WEIGHTS = np.array([0.5, 0.3])  # of the ranker and of the regression, where validation says little
 _SHARPNESS = 1.5  # without it, a common reply too often beats the one that fits this very context
+_LOGGED_FIT_WEIGHT = 0.3
 _VOTE_TEMPERATURE, _LEAST_VOTE = 0.05, 1e-3
 _ALIKE = 0.7  # above this likeness, a logged reply counts as an example of an approved one
 _FEWEST_EXAMPLES, _LEAST_SHARE_COPIED = 5, 0.9
-
-
-class _Contexts(NamedTuple):
-    """N contexts, as the ranker reads them and as the regressions do."""
-
-    ranked: np.ndarray
-    encoded: np.ndarray
-    words: np.ndarray
 
 
 class ListFitter:
@@ -70,9 +63,11 @@ class ListFitter:
         self.parts = list(map(reply_parts, self.templates))
         self.logged = ranker.reply_vectors(ranker.text_features(self.templates))
         self.encode = ranker.turn_vectors.array if ranker.turn_vectors.width else None
-        contexts = self._read(self.log)
-        self.idf = self._word_weights(contexts.words.sum(0))
-        self.features = context_features(contexts.encoded, contexts.words, self.idf).numpy()
+        self.handles = self._common_handles(dialogs)
+        _, contexts = self._read(self.log)
+        counts = np.sum(contexts.words, 0)  # a rare word teaches nothing, and would outweigh those that do
+        self.idf = (idf(counts, len(self.log)) * (counts >= _FEWEST_CONTEXTS)).astype(np.float32)
+        self.features = contexts.features(self.idf).numpy()
         self.to_reply = self._reply_regression()
         self.weights = _SHARPNESS * self._weights(held_out)
 
@@ -93,7 +88,15 @@ class ListFitter:
 
         counts = [len(values) for values in self.space.values.values()]
         width = ranker.turn_vectors.width
-        approved = ApprovedReplies(replies, counts, width, width or ranker.meaning_width, _commonest(matches))
+        approved = ApprovedReplies(
+            replies,
+            counts,
+            width,
+            width or ranker.meaning_width,
+            _commonest(matches),
+            self.handles,
+            self._fit_weight(templates),
+        )
         approved.idf.assign(self.idf)
         approved.to_reply.assign(self.weights[1] * self.to_reply)
         approved.to_match.assign(
@@ -109,32 +112,29 @@ class ListFitter:
             self._tag(approved, nearest)
         return approved
 
-    def _read(self, found: Sequence[Exchange]) -> _Contexts:
-        parts = []
+    def _read(self, found: Sequence[Exchange]) -> tuple[np.ndarray, ContextParts]:
+        """The contexts as the ranker reads them, and as the regressions do."""
+        batches = []
         for batch in batched([exchange.context for exchange in found], _CONTEXTS_AT_ONCE):
             turns, _ = context_turns(as_tensor(batch), self.ranker.turns)
             features = self.ranker.features(turns.text)
-            parts.append(
-                (
-                    self.ranker.context_vectors(features, turns.windows),
-                    *context_words(features, turns.windows),
-                )
-            )
-        return _Contexts(*map(np.concatenate, zip(*parts, strict=True)))
+            parts = ContextParts.of(features, turns.windows, self.handles)
+            batches.append((self.ranker.context_vectors(features, turns.windows), *parts))
+        ranked, *joined = map(np.concatenate, zip(*batches, strict=True))
+        return ranked, ContextParts(*joined)
 
-    def _word_weights(self, counts: np.ndarray) -> np.ndarray:
-        """The IDF of each bucket of words, from the number of contexts that hold it.
+    def _common_handles(self, dialogs: Sequence[Dialog]) -> list[int]:
+        """Such a handle says which brand or team is asked, and each has its own phrases."""
+        texts = (" ".join(turn.text for turn in dialog.turns).lower() for dialog in dialogs)
+        counts = Counter(word for text in texts for word in sorted(set(re.findall(r"(?<!\w)@\w+", text))))
+        common = [word for word, count in counts.most_common(_MOST_HANDLES) if count >= FEWEST_DIALOGS]
+        return np.unique(self.ranker.text_features(common).words.values).tolist() if common else []
 
-        A rare word teaches nothing, and would outweigh those that do. A common handle says which brand or
-        team is asked, so it counts more.
-        """
-        weights = idf(counts, len(self.log)) * (counts >= _FEWEST_CONTEXTS)
-        handles = Counter(
-            word for e in self.log for word in set(re.findall(r"(?<!\w)@\w+", e.context.lower()))
-        )
-        if common := [word for word, count in handles.items() if count >= _FEWEST_CONTEXTS]:
-            weights[self.ranker.text_features(common).words.values % len(weights)] *= _HANDLE_WEIGHT
-        return weights.astype(np.float32)
+    def _fit_weight(self, templates: Sequence[str]) -> float:
+        """The log shows when its own sentences are said, so for a list of those the fit counts less."""
+        logged = {reply_words(part) for own in self.parts for part in own}
+        share = statistics.fmean(reply_words(template) in logged for template in templates)
+        return 1 - (1 - _LOGGED_FIT_WEIGHT) * share
 
     def _regression(self, targets: np.ndarray) -> np.ndarray:
         """The ridge regression [features, targets] from the log's contexts. The last feature is always 1."""
@@ -158,11 +158,11 @@ class ListFitter:
 
     def _weights(self, held_out: Sequence[Exchange]) -> np.ndarray:
         """The weights under which the held-out replies are likeliest, each among a hundred of them."""
-        contexts = self._read(held_out)
+        ranked, contexts = self._read(held_out)
         replies = self.ranker.text_features([exchange.reply for exchange in held_out])
-        guessed = context_features(contexts.encoded, contexts.words, self.idf).numpy() @ self.to_reply
+        guessed = contexts.features(self.idf).numpy() @ self.to_reply
         pairs = (
-            (contexts.ranked, self.ranker.reply_vectors(replies).numpy()),
+            (ranked, self.ranker.reply_vectors(replies).numpy()),
             (guessed, replies.encoded.numpy()),
         )
         groups = [

@@ -30,7 +30,7 @@ class Speaker(msgspec.Struct, frozen=True):
         terms: Those that never do.
         german: Whether it writes German, in which a capital alone marks no name.
         choices: By attribute, the values that it has. With no entry, it has all.
-        context_attributes: Those that only the other side has. They are read from the context, not picked.
+        context_attributes: Those that it does not choose. They are read from the context.
     """
 
     placeholders: bool = False

@@ -26,6 +26,8 @@ from tfdialog.runs.model_files import stored_config
 
 MINED, NO_REPLIES = "mined", "none"
 
+_TOTAL = re.compile(r"(?i)(?:(?:grand )?totals?|sum):?")
+
 
 def read_replies(
     source: str, data: Data, settings: ChatSettings, encoder: str, version: Version | None
@@ -116,7 +118,9 @@ def _read_sheet(source: str, attributes: Mapping[str, Sequence[str]]) -> list[Co
         text = row.text.strip()
         if odd := [part for part in re.findall(r"\{[^{}]*\}", text) if not re.fullmatch(PLACEHOLDER, part)]:
             say(f"warning: {row.place}: {odd[0]} is no placeholder, which is a lower-case word in braces.")
-        if text:
+        if _TOTAL.fullmatch(text):
+            say(f"warning: {row.place}: {text!r} is taken for the sum of the counts, and is left out.")
+        elif text:
             replies.setdefault(text, CommonReply(text, _stated_values(row, attributes)))
     for note in rows.notes:
         say(f"warning: {note}")

@@ -21,7 +21,7 @@ from tfdialog.nn.abstention import Thresholds
 from tfdialog.text.turns import Turns, any_in_window, context_turns
 from tfdialog.text.words import as_tensor
 
-_LATER_FIT_WEIGHT, _LEAST_CHANCE = 0.2, 0.3
+_LATER_FIT_WEIGHT, _LEAST_CHANCE = 0.1, 0.3
 _LEAST_ANY_CHANCE = 0.4  # of the usual chance that any approved reply matches the next turn
 _UNLIKE, _ALIKE = 0.4, 0.8  # the cosines between which two replies come to say much the same
 _CONTENDERS = 9  # the likeliest other replies, against which the suggested ones are weighed
@@ -87,7 +87,7 @@ class Suggester:
     def choose(self, context: tf.Tensor, forced: tf.Tensor, spread: tf.Tensor) -> Choice:
         """Takes the best reply, lowers those that are like it by `spread` [B], and repeats.
 
-        The first is to be the very reply, so it goes by `fit + log chance to match`. The others are to raise
+        The score is `weight * fit + log chance to match`. The second and third suggestions are to raise
         the chance that one of the three will do, so their fit counts less.
         """
         ranker, approved = self.ranker, self.approved
@@ -99,7 +99,7 @@ class Suggester:
         common = tf.math.log(chance + _LEAST_CHANCE) + by_attributes
         log_prob, remaining = (
             tf.where(allowed, tf.nn.log_softmax(tf.where(allowed, weight * fit + common, NEVER)), NEVER)
-            for weight in (1.0, _LATER_FIT_WEIGHT)
+            for weight in (approved.fit_weight, _LATER_FIT_WEIGHT)
         )
 
         chosen, scores, covered = [], list[tf.Tensor](), tf.zeros_like(log_prob, tf.bool)

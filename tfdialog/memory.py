@@ -1,4 +1,4 @@
-"""Giving the memory of an unloaded version back to the system.
+"""Giving the memory of an unloaded model back to the system.
 
 A loaded graph is very many small objects. glibc can return only whole free pages, so it matters that those
 of two versions do not lie among each other, and that it is asked to return them.
@@ -44,9 +44,14 @@ def release_memory() -> None:
     """Returns what a load, or the end of a version, has left since the last call."""
     if _has_garbage.is_set():
         _has_garbage.clear()
-        gc.collect()  # A graph is full of cycles, and serving seldom sets off a full collection.
-        if _IS_GLIBC:
-            _LIBC.malloc_trim(0)
+        return_garbage()
+
+
+def return_garbage() -> None:
+    """Returns the memory of the models that are no longer used."""
+    gc.collect()  # A graph is full of cycles, and a full collection seldom comes by itself.
+    if _IS_GLIBC:
+        _LIBC.malloc_trim(0)
 
 
 def _keep_freed_blocks(size: int) -> None:
