@@ -68,6 +68,17 @@ def test_an_encoder_groups_other_words_under_a_wording_that_holds_nobodys_detail
     assert mined(*turns, encode=encode) == {"The box is on its way.": 8}
 
 
+def test_a_sentence_that_is_full_of_facts_is_mined_only_if_it_recurs():
+    def encode(texts):
+        return np.ones((len(texts), 1))
+
+    words, offer = ["first", "then", "now", "soon", "later"], "We have 2 rooms for 3 days at $4, $5 or $6 {}."
+    common = [[f"We have rooms for days at or {' '.join(words)}..."]] * 5
+    found = mined(*([offer.format(word)] for word in words), *common, encode=encode)
+    assert not any("{amount}" in text for text in found)
+    assert len(mined(*[[offer.format("now")]] * 5)) == 1
+
+
 def test_a_log_without_capitals_is_mined_and_a_common_name_stays_out():
     turns = [[f"thank you {name}, how can i help"] for name in ("ana", "bo") for _ in range(6)]
     words = ["now", "soon", "then", "first", "later"]

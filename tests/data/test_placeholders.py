@@ -9,6 +9,9 @@ from tfdialog.data.records import Dialog, Turn
     [
         ("Your balance is $1,045.20.", "Your balance is {amount}."),
         ("It costs forty five dollars, or 40 €.", "It costs {amount}, or {amount}."),
+        ("It is 905.4USD, 12 GBP, EUR 30 or $365.36USD.", "It is {amount}, {amount}, {amount} or {amount}."),
+        ("Stay Sept 8 to 20, or May 3-9th.", "Stay {date} to {date}, or {date}-{date}."),
+        ("Come May 3 until 6 pm, or May 3 to 9 June.", "Come {date} until {time}, or {date} to {date}."),
         ("Call 415-200-2000 or +44 20 7946 0000.", "Call {phone} or {phone}."),
         ("Write to help@a.example or see www.a.example/x.", "Write to {email} or see {link}."),
         ("Come at 6:30 pm on March 9th, or at half past six.", "Come at {time} on {date}, or at {time}."),

@@ -20,6 +20,7 @@ MOST_REPLIES = 1000
 
 _MOST_COMPARED = 20_000
 _FEWEST_WORDS = 3  # "Oh no!" is no reply, unless it recurs as a whole turn
+_MOST_PLACEHOLDERS = 4  # a sentence with more tells of one customer's case, unless it recurs
 _ROWS_AT_ONCE = 1024
 _WORD = re.compile(r"\{[a-z_]+\}|[\u3040-\u9fff\u0e00-\u0e7f]|\w+(?:['’]\w+)*|[^\s\x00-\x7f]")
 _NEGATION = re.compile(r"no|not|never|cannot|unable|.*n['’]t|dont|doesnt|cant|isnt")
@@ -123,7 +124,8 @@ def _can_be_shown(wording: _Wording, common: set[str]) -> bool:
     if wording.recurs:
         return True
     doubtful_name = _NAME in text and (len(wording.dialogs) == 1 or text.startswith(_NAME))
-    return not (doubtful_name or _BROKEN_OFF.search(text) or _LEANS_BACK.match(text))
+    is_one_case = len(re.findall(PLACEHOLDER, text)) > _MOST_PLACEHOLDERS
+    return not (doubtful_name or is_one_case or _BROKEN_OFF.search(text) or _LEANS_BACK.match(text))
 
 
 def _is_tidy(text: str) -> bool:

@@ -32,14 +32,21 @@ _SPELLED = rf"(?:one[ -])?(?:{NUMBER_WORDS})(?:(?: and |[ -])(?:one|{NUMBER_WORD
 _FIGURE = r"\d+(?:[.,]\d+)*"
 _HOUR = rf"(?:\d\d?(?:[:.]\d\d)?|one|{_SPELLED})"
 _DAY_PART = r"(?: ?[ap]\.m\.| ?[ap]m\b| o['\"’ ]?clock| in the (?:morning|afternoon|evening|night))"
-_CURRENCY = r"(?:[$€£]|(?:dollar|buck|euro|pound)s?\b)"
-_MONTH = r"(?:january|february|march|april|(?-i:May)|june|july|august|september|october|november|december)"
+_CODE = r"(?:usd|eur|gbp|cad|aud|chf|inr|jpy)"
+_CURRENCY = rf"(?:[$€£]|(?:dollar|buck|euro|pound)s?\b|{_CODE}\b)"
+_MONTH = (
+    r"(?:january|february|march|april|(?-i:May)|june|july|august|september|october|november|december"
+    r"|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)"
+)
 _DAY = r"\d\d?(?:st|nd|rd|th)"
 _STREET = r"(?:street|st|avenue|ave|road|rd|boulevard|blvd|drive|lane|way|place|court|square|plaza|parkway)"
 
 COPYABLE = {
     "email": r"[\w.%+-]+@[\w-]+(?:\.[\w-]+)+",
-    "amount": rf"(?i:[$€£¥₹] ?{_FIGURE}|\b(?:{_FIGURE}|one|{_SPELLED}) ?{_CURRENCY})",
+    "amount": (
+        rf"(?i:(?:[$€£¥₹]|\b{_CODE}) ?{_FIGURE}(?: ?{_CODE}\b)?"
+        rf"|\b(?:{_FIGURE}|one|{_SPELLED}) ?{_CURRENCY})"
+    ),
     "date": (
         rf"(?i:\b(?:\d{{4}}-\d\d-\d\d|\d\d?/\d\d?/\d{{2,4}}|(?:the )?(?:day after )?tomorrow"
         rf"|{_MONTH} (?:the )?(?:{_DAY}|\d\d?)(?:,? \d{{4}})?"
@@ -57,6 +64,10 @@ COPYABLE = {
 # A link without its scheme has a path or a common ending. An e-mail address is left to its own pattern.
 _BARE_LINK = rf"(?<![\w@.-])(?:[A-Za-z0-9-]+\.)+(?:[a-z]{{2,}}/\S*[\w/]|{LINK_ENDING}(?![.\w]*@))"
 _IN_WORD = rf"[^\W{SCRIPTS_WITHOUT_SPACES}]"  # else a figure would take a whole Chinese clause with it
+_LAST_DAY = re.compile(  # as in "May 8 to 20"
+    rf"(?i)(\b{_MONTH} (?:{_DAY}|\d\d?)(?:[-–]| to | until ))(?:{_DAY}|\d\d?)\b"
+    rf"(?![.,:]\d|{_DAY_PART}| (?:of )?{_MONTH}\b)"
+)
 _PATTERNS = {
     "link": rf"(?i:https?://|s?ftps?://|www\.)\S*[\w/]|{_BARE_LINK}",
     **COPYABLE,
@@ -117,7 +128,7 @@ class Placeholders:
 
     def apply(self, text: str) -> str:
         """`@1157 Your balance is $45. ^AB` becomes `Your balance is {amount}.`"""
-        text = unsigned(text)
+        text = _LAST_DAY.sub(r"\1{date}", unsigned(text))
         for kind, pattern in _COMPILED.items():
             text = pattern.sub(f"{{{kind}}}", text)
         shouted = text.isupper()
