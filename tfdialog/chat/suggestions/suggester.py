@@ -22,6 +22,7 @@ from tfdialog.text.turns import Turns, any_in_window, context_turns
 from tfdialog.text.words import as_tensor
 
 _LATER_FIT_WEIGHT, _LEAST_CHANCE = 0.1, 0.3
+_CONTEXT_WEIGHT = 1 / 3  # of a supplied attribute, since the context has mostly told the same
 _LEAST_ANY_CHANCE = 0.4  # of the usual chance that any approved reply matches the next turn
 _UNLIKE, _ALIKE = 0.4, 0.8  # the cosines between which two replies come to say much the same
 _CONTENDERS = 9  # the likeliest other replies, against which the suggested ones are weighed
@@ -165,6 +166,8 @@ class Suggester:
                 allowed &= (wanted < 0) | (wanted == self.approved.values.value[:, k])
             else:
                 tag_scores = self.approved.tag_scores.value[:, start : start + count]
-                score += tf.matmul(tf.one_hot(forced[:, k], count), tag_scores, transpose_b=True)
+                score += _CONTEXT_WEIGHT * tf.matmul(
+                    tf.one_hot(forced[:, k], count), tag_scores, transpose_b=True
+                )
             start += count
         return score, allowed
