@@ -41,7 +41,8 @@ def test_it_runs_and_draws_its_plots(name, kernel, tmp_path):
     stored = plots(notebook)
     (tmp_path / "pipelines").symlink_to(FOLDER.parent / "pipelines")
     (folder := tmp_path / "notebooks").mkdir()
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n%cd -q {folder}"))
+    start = f"import os\nos.chdir({str(folder)!r})\n%reset -f"  # the last notebook's folder is gone by now
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(start))
     client = nbclient.NotebookClient(notebook, kernel, timeout=600)
     client.execute()
     client.kc.stop_channels()
