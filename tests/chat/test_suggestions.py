@@ -313,6 +313,17 @@ def test_a_common_handle_decides_from_any_turn_and_a_customers_handle_is_not_kep
     assert chances[0, 0] > 2 * chances[0, 1] and chances[1, 1] > 2 * chances[1, 0]
 
 
+def test_neither_a_rare_word_nor_the_handle_of_one_threads_branches_counts(brands):
+    turns = [
+        (f"@ana parcel {'zebra' * (n == 0)}" if n % 2 == 0 else "hello", f"Sorry {n}.") for n in range(12)
+    ]
+    log = [Dialog((Turn(asked), Turn(said, {}, "agent")), "thread") for asked, said in turns]
+    fitter = ListFitter(brands.ranker, brands.space, log, list(exchanges(log, 2, "agent")), "agent")
+    word, rare = fitter.idf[brands.ranker.text_features(["parcel zebra"]).words.values % len(fitter.idf)]
+    assert rare == 0 and word > 0
+    assert fitter.handles == []
+
+
 def test_the_fit_counts_less_for_a_list_of_the_logs_own_sentences(brands):
     own, macros = (list(map(CommonReply, texts)) for texts in (BRANDS.values(), ["Bear with us.", "Sorry!"]))
     assert (brands.fit(own).fit_weight, brands.fit(macros).fit_weight) == (pytest.approx(0.3), 1.0)

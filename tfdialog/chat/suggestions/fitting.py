@@ -16,6 +16,7 @@ from tfdialog.chat.measures import CANDIDATES
 from tfdialog.chat.settings import SUGGESTIONS
 from tfdialog.chat.suggestions.approved import ApprovedReplies, ContextParts
 from tfdialog.chat.suggestions.ranker import ReplyRanker
+from tfdialog.data.details import turns_by_origin
 from tfdialog.data.mining import CommonReply, reply_words
 from tfdialog.data.placeholders import COPYABLE, FEWEST_DIALOGS, Placeholders, facts
 from tfdialog.data.records import Dialog
@@ -124,10 +125,14 @@ class ListFitter:
         return ranked, ContextParts(*joined)
 
     def _common_handles(self, dialogs: Sequence[Dialog]) -> list[int]:
-        """Such a handle says which brand or team is asked, and each has its own phrases."""
-        texts = (" ".join(turn.text for turn in dialog.turns).lower() for dialog in dialogs)
-        counts = Counter(word for text in texts for word in sorted(set(re.findall(r"(?<!\w)@\w+", text))))
-        common = [word for word, count in counts.most_common(_MOST_HANDLES) if count >= FEWEST_DIALOGS]
+        """The hashes of the handles of five dialogs or more. They say which brand or team is asked."""
+        uses = dict.fromkeys(
+            (handle, origin)
+            for origin, turn in turns_by_origin(dialogs)
+            for handle in re.findall(r"(?<!\w)@\w+", turn.text.lower())
+        )
+        counts = Counter(handle for handle, _ in uses)
+        common = [handle for handle, count in counts.most_common(_MOST_HANDLES) if count >= FEWEST_DIALOGS]
         return np.unique(self.ranker.text_features(common).words.values).tolist() if common else []
 
     def _fit_weight(self, templates: Sequence[str]) -> float:
