@@ -32,8 +32,8 @@ _SPELLED = rf"(?:one[ -])?(?:{NUMBER_WORDS})(?:(?: and |[ -])(?:one|{NUMBER_WORD
 _FIGURE = r"\d+(?:[.,]\d+)*"
 _HOUR = rf"(?:\d\d?(?:[:.]\d\d)?|one|{_SPELLED})"
 _DAY_PART = r"(?: ?[ap]\.m\.| ?[ap]m\b| o['\"’ ]?clock| in the (?:morning|afternoon|evening|night))"
-_CODE = r"(?:usd|eur|gbp|cad|aud|chf|inr|jpy)"
-_CURRENCY = rf"(?:[$€£]|(?:dollar|buck|euro|pound)s?\b|{_CODE}\b)"
+_ISO_CURRENCY = r"(?:usd|eur|gbp|cad|aud|chf|inr|jpy)"
+_CURRENCY = rf"(?:[$€£]|(?:dollar|buck|euro|pound)s?\b|{_ISO_CURRENCY}\b)"
 _MONTH = (
     r"(?:january|february|march|april|(?-i:May)|june|july|august|september|october|november|december"
     r"|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)"
@@ -44,7 +44,7 @@ _STREET = r"(?:street|st|avenue|ave|road|rd|boulevard|blvd|drive|lane|way|place|
 COPYABLE = {
     "email": r"[\w.%+-]+@[\w-]+(?:\.[\w-]+)+",
     "amount": (
-        rf"(?i:(?:[$€£¥₹]|\b{_CODE}) ?{_FIGURE}(?: ?{_CODE}\b)?"
+        rf"(?i:(?:[$€£¥₹]|\b{_ISO_CURRENCY}) ?{_FIGURE}(?: ?{_ISO_CURRENCY}\b)?"
         rf"|\b(?:{_FIGURE}|one|{_SPELLED}) ?{_CURRENCY})"
     ),
     "date": (
@@ -64,7 +64,7 @@ COPYABLE = {
 # A link without its scheme has a path or a common ending. An e-mail address is left to its own pattern.
 _BARE_LINK = rf"(?<![\w@.-])(?:[A-Za-z0-9-]+\.)+(?:[a-z]{{2,}}/\S*[\w/]|{LINK_ENDING}(?![.\w]*@))"
 _IN_WORD = rf"[^\W{SCRIPTS_WITHOUT_SPACES}]"  # else a figure would take a whole Chinese clause with it
-_LAST_DAY = re.compile(  # as in "May 8 to 20"
+_LAST_DAY = re.compile(  # the day that ends a range, as in "May 8 to 20"
     rf"(?i)(\b{_MONTH} (?:{_DAY}|\d\d?)(?:[-–]| to | until ))(?:{_DAY}|\d\d?)\b"
     rf"(?![.,:]\d|{_DAY_PART}| (?:of )?{_MONTH}\b)"
 )
